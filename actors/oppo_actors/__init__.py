@@ -1,0 +1,1 @@
+"""Environments, bonuses and the playing of groups. Internal: users import `oppo_dist`."""

@@ -1,0 +1,1 @@
+"""Bonuses: each gives a transition a novelty, about 1/visits."""

@@ -1,0 +1,91 @@
+"""From a bonus's settings to its class and its instance. A user's file takes the same road as a built-in."""
+
+import hashlib
+import importlib
+import inspect
+import linecache
+import sys
+import types
+from typing import Any
+
+import torch
+from pydantic import create_model
+
+from oppo_actors.bonuses.as_online import AsOnline
+from oppo_actors.bonuses.base import Bonus, LearnedBonus, OnlineBonus
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.exact import place, seeded, threads
+from oppo_actors.fields import Settings
+from oppo_actors.settings import BUILT_IN_BONUSES, ActingSettings, BonusSettings
+from oppo_actors.streams import Purpose, stream
+
+SHARED_SETTINGS = ("lr", "scaling")
+"""Settings of every bonus that a constructor may ask for by name."""
+
+
+def bonus_class(name: str, source: str | None = None) -> type[Bonus]:
+    """A built-in by its name, or `FILE.py:Class` from the file's `source`, which this executes."""
+    if source is None:
+        return getattr(importlib.import_module(f"oppo_actors.bonuses.{name}"), BUILT_IN_BONUSES[name])
+    file, _, class_name = name.rpartition(":")
+    namespace = vars(_execute(file, source))
+    bonuses = {
+        key: value
+        for key, value in namespace.items()
+        if isinstance(value, type) and issubclass(value, LearnedBonus | OnlineBonus)
+        if value not in (LearnedBonus, OnlineBonus)
+    }
+    if class_name not in bonuses:
+        found = ", ".join(bonuses) or "none"
+        raise ValueError(f"{file} has no LearnedBonus or OnlineBonus named {class_name!r}; it has {found}")
+    if missing := ", ".join(sorted(bonuses[class_name].__abstractmethods__)):
+        raise ValueError(f"{class_name} must define {missing}")
+    return bonuses[class_name]
+
+
+def own_settings(cls: type[Bonus]) -> type[Settings]:
+    """The constructor's arguments after `env`, as a model that checks their types."""
+    fields: dict[str, Any] = {}
+    for name, argument in list(inspect.signature(cls.__init__, eval_str=True).parameters.items())[2:]:
+        if argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
+            continue
+        if name in BonusSettings.model_fields and name not in SHARED_SETTINGS:
+            raise ValueError(f"{cls.__name__} cannot have a setting called {name}: bonus.{name} has a meaning already")
+        if argument.annotation is argument.empty and argument.default in (argument.empty, None):
+            raise ValueError(f"{cls.__name__}'s setting {name} needs a type annotation")
+        annotation = type(argument.default) if argument.annotation is argument.empty else argument.annotation
+        fields[name] = (annotation, ... if argument.default is argument.empty else argument.default)
+    return create_model(cls.__name__, __base__=Settings, **fields)
+
+
+def build_bonus(
+    settings: ActingSettings, source: str | None, env: EnvInfo, device: torch.device, bf16: bool = False
+) -> Bonus:
+    """The same initial weights in every process."""
+    cls = bonus_class(settings.bonus.name, source)
+    model = own_settings(cls)
+    arguments = model.model_validate({name: getattr(settings.bonus, name) for name in model.model_fields})
+    with threads(1), seeded(stream(settings.seed, Purpose.BONUS_INIT)):
+        bonus = cls(env, **dict(arguments))
+    place(bonus, device)
+    if isinstance(bonus, LearnedBonus):
+        if not any(parameter.requires_grad for parameter in bonus.parameters()):
+            raise ValueError(f"{cls.__name__} has no parameters to train; make it an OnlineBonus")
+        if settings.bonus.online:
+            return AsOnline(env, bonus, settings.bonus.lr)  # In fp32: bf16 is slower on a single sample.
+    bonus.bf16 = bf16
+    return bonus
+
+
+def _execute(file: str, source: str) -> types.ModuleType:
+    name = f"oppo_user_bonus_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    if name not in sys.modules:
+        sys.modules[name] = module = types.ModuleType(name)
+        label = f"{file} ({name})"
+        linecache.cache[label] = (len(source), None, source.splitlines(keepends=True), label)  # For tracebacks.
+        try:
+            exec(compile(source, label, "exec"), vars(module))
+        except Exception as error:
+            del sys.modules[name]
+            raise ValueError(f"{file} failed to load: {type(error).__name__}: {error}") from error
+    return sys.modules[name]

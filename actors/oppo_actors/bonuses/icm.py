@@ -1,0 +1,73 @@
+"""The intrinsic curiosity module (Pathak et al. 2017)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
+from oppo_actors.fields import Share
+from oppo_actors.layers import ConvStack, zero_bias
+from oppo_actors.transitions import Transitions
+
+HIDDEN = 256
+VECTOR_FEATURES = 64
+
+
+class ICM(LearnedBonus):
+    """Novelty is the squared error of a forward model, in features that an inverse model shapes.
+
+    The loss is (1 - alpha) * inverse + alpha * forward. As in the original code, both reach the encoder.
+    """
+
+    def __init__(self, env: EnvInfo, alpha: Share = 0.2) -> None:
+        super().__init__(env)
+        self._alpha, self._images, self._num_actions = alpha, env.has_images, env.num_actions
+        self.encoder: nn.Module
+        if env.has_images:
+            convs = ConvStack(
+                env.stack,
+                FRAME_SIZE // 2,
+                [(32, 3, 2)] * 4,
+                same=True,
+                scale=1 / 255,
+                activation=functional.elu,
+                initialise=_glorot,
+            )
+            self.encoder, size = convs, convs.features
+        else:
+            size = VECTOR_FEATURES
+            self.encoder = nn.Sequential(nn.Linear(env.frame_shape[0], size), nn.ELU(), nn.Linear(size, size), nn.ELU())
+        self.inverse_model = _head(2 * size, env.num_actions)
+        self.forward_model = _head(size + env.num_actions, size)
+
+    def novelty(self, batch: Transitions) -> Tensor:
+        return self._forward_error(*self._features(batch), batch.action)
+
+    def loss(self, batch: Transitions) -> Tensor:
+        before, after = self._features(batch)
+        logits = self.inverse_model(torch.cat([before, after], 1))
+        inverse = functional.cross_entropy(logits, batch.action, reduction="none")
+        return (1 - self._alpha) * inverse + self._alpha * 0.5 * self._forward_error(before, after, batch.action)
+
+    def _features(self, batch: Transitions) -> tuple[Tensor, Tensor]:
+        states = torch.cat([batch.state, batch.next_state]).float()
+        before, after = self.encoder(functional.avg_pool2d(states, 2) if self._images else states).chunk(2)
+        return before, after
+
+    def _forward_error(self, before: Tensor, after: Tensor, action: Tensor) -> Tensor:
+        predicted = self.forward_model(torch.cat([before, functional.one_hot(action, self._num_actions)], 1))
+        return (predicted - after).square().sum(1)
+
+
+def _glorot(layer: nn.Conv2d) -> nn.Conv2d:
+    nn.init.xavier_uniform_(layer.weight)
+    return zero_bias(layer)
+
+
+def _head(inputs: int, outputs: int) -> nn.Sequential:
+    """Each unit's weights start with norm 0.01, as in the original."""
+    first, second = zero_bias(nn.Linear(inputs, HIDDEN)), zero_bias(nn.Linear(HIDDEN, outputs))
+    for layer in (first, second):
+        layer.weight.data = 0.01 * functional.normalize(torch.randn_like(layer.weight), dim=1)
+    return nn.Sequential(first, nn.ReLU(), second)

@@ -1,0 +1,132 @@
+"""Pseudo-counts from a PixelCNN (Ostrovski et al. 2017), built as Taïga et al. released it."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from oppo_actors.bonuses.base import OnlineBonus
+from oppo_actors.bonuses.pseudo_count import LEVELS, SIDE, inverse_pseudo_count
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.fields import Positive
+from oppo_actors.layers import fan_in_uniform
+from oppo_actors.transitions import Transitions
+
+WIDTH, POSITION_WIDTH, HEAD_WIDTH = 16, 4, 64
+
+
+class PixelCNN(OnlineBonus):
+    """Takes one optimiser step on each frame. The gain of that step is scaled by c / sqrt(frames seen)."""
+
+    is_count = True
+    needs_images = True
+    frames_seen: Tensor
+
+    def __init__(self, env: EnvInfo, c: Positive = 1.0, lr: float = 1e-4) -> None:
+        super().__init__(env)
+        self._c = c
+        self.model = DensityModel()
+        self.optimizer = TensorFlowRMSProp(sum(parameter.numel() for parameter in self.model.parameters()), lr)
+        self.register_buffer("frames_seen", torch.tensor(0))
+
+    def update(self, batch: Transitions) -> Tensor:
+        frames = batch.frame[:, ::2, ::2].long() // (256 // LEVELS)  # TensorFlow 1's bilinear halving.
+        gains = torch.stack([self.prediction_gain(frame) for frame in frames])
+        seen = self.frames_seen + torch.arange(1, len(frames) + 1, device=frames.device)
+        self.frames_seen += len(frames)
+        return inverse_pseudo_count(self._c * gains / seen.sqrt())
+
+    def prediction_gain(self, levels: Tensor) -> Tensor:
+        """Learn one frame [42, 42], and return the rise in its log-probability."""
+        parameters = list(self.model.parameters())
+        with torch.enable_grad():
+            before = self.model.surprise(levels)
+            gradients = torch.autograd.grad(before.mean(), parameters)
+        with torch.no_grad():
+            self.optimizer.step(parameters, gradients)
+            return (before - self.model.surprise(levels)).sum()
+
+
+class TensorFlowRMSProp(nn.Module):
+    """The mean square starts at 1, and epsilon is under the root.
+
+    Torch's rule differs in both, and would move small gradients up to 100 times further, which is the gain itself.
+    """
+
+    DECAY, MOMENTUM, EPSILON = 0.9, 0.9, 1e-4
+    mean_square: Tensor
+    velocity: Tensor
+
+    def __init__(self, size: int, lr: float) -> None:
+        super().__init__()
+        self._lr = lr
+        self.register_buffer("mean_square", torch.ones(size))
+        self.register_buffer("velocity", torch.zeros(size))
+
+    def step(self, parameters: list[nn.Parameter], gradients: tuple[Tensor, ...]) -> None:
+        gradient = torch.cat([part.reshape(-1) for part in gradients])
+        self.mean_square.lerp_(gradient.square(), 1 - self.DECAY)
+        self.velocity.mul_(self.MOMENTUM).addcdiv_(gradient, (self.mean_square + self.EPSILON).sqrt(), value=self._lr)
+        for parameter, move in zip(parameters, self.velocity.split([p.numel() for p in parameters]), strict=True):
+            parameter.sub_(move.view(parameter.shape))
+
+
+class DensityModel(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        bound = math.sqrt(6 / (SIDE * (SIDE + POSITION_WIDTH)))  # Glorot's, TensorFlow's default.
+        self.position = nn.Parameter(torch.empty(1, SIDE, SIDE, POSITION_WIDTH).uniform_(-bound, bound))
+        self.first = _MaskedConv(1, WIDTH, 7, sees_centre=False)
+        self.blocks = nn.ModuleList([_Block(), _Block()])
+        self.head_position = _pointwise(POSITION_WIDTH, WIDTH)
+        self.head = nn.Sequential(nn.ReLU(), _pointwise(WIDTH, HEAD_WIDTH), nn.ReLU(), _pointwise(HEAD_WIDTH, LEVELS))
+
+    def forward(self, levels: Tensor) -> Tensor:
+        """Logits [42, 42, 8] for each pixel, from the pixels before it. Channels are last throughout."""
+        hidden = self.first(levels.float()[None, :, :, None])
+        for block in self.blocks:
+            hidden = block(hidden, self.position)
+        return self.head(hidden + self.head_position(self.position))[0]
+
+    def surprise(self, levels: Tensor) -> Tensor:
+        """Each pixel's -log p, flat."""
+        logits = self(levels).flatten(0, 1).T.contiguous()  # Softmax over a short last axis is slow.
+        return -logits.log_softmax(0).gather(0, levels.reshape(1, -1))[0]
+
+
+class _Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv = _MaskedConv(WIDTH, 2 * WIDTH, 3, sees_centre=True)
+        self.position = _pointwise(POSITION_WIDTH, 2 * WIDTH)
+        self.output = _pointwise(WIDTH, WIDTH)
+
+    def forward(self, hidden: Tensor, position: Tensor) -> Tensor:
+        first, second = (self.conv(hidden) + self.position(position)).chunk(2, dim=-1)
+        # The released code adds the gate's halves, where the usual gate multiplies them.
+        return hidden + self.output(first.contiguous().tanh() + second.contiguous().sigmoid())
+
+
+class _MaskedConv(nn.Module):
+    """Sees the rows above a pixel and the pixels to its left. The kernel's lower rows, all masked, are not stored."""
+
+    mask: Tensor
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, *, sees_centre: bool) -> None:
+        super().__init__()
+        self._reach = kernel // 2
+        conv = nn.Conv2d(inputs, outputs, (self._reach + 1, kernel))
+        self.conv = fan_in_uniform(conv, math.sqrt(3 * (self._reach + 1) / kernel))  # The whole kernel's fan-in.
+        mask = torch.ones(self._reach + 1, kernel)
+        mask[-1, self._reach + sees_centre :] = 0
+        self.register_buffer("mask", mask, persistent=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        weight = self.conv.weight * self.mask
+        outputs = functional.conv2d(inputs.permute(0, 3, 1, 2), weight, self.conv.bias, padding=self._reach)
+        return outputs[:, :, : inputs.shape[1]].permute(0, 2, 3, 1)
+
+
+def _pointwise(inputs: int, outputs: int) -> nn.Linear:
+    return fan_in_uniform(nn.Linear(inputs, outputs), math.sqrt(3))

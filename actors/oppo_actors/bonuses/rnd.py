@@ -1,0 +1,67 @@
+"""Random network distillation (Burda et al. 2019)."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
+from oppo_actors.layers import ConvStack, Dense, mixed_precision, orthogonal
+from oppo_actors.moments import ReleasedMoments, RunningMoments
+from oppo_actors.transitions import Transitions
+
+INPUT_CLIP = 5.0
+LEAKY_SLOPE = 0.2  # TensorFlow's, which the original used. Torch's is 0.01.
+IMAGE_FEATURES, VECTOR_FEATURES = 512, 64
+
+
+class RND(LearnedBonus):
+    """Novelty is the mean squared error of a predictor against a fixed random network, on one whitened frame.
+
+    With `scaling="released"` it follows Taïga et al.'s code instead: SAME padding, and inputs divided by a
+    variance whose estimate is fed its own clamped output.
+    """
+
+    def __init__(self, env: EnvInfo, scaling: str = "return") -> None:
+        super().__init__(env)
+        self._released, self._images = scaling == "released", env.has_images
+        self.inputs = (ReleasedMoments if self._released else RunningMoments)(env.frame_shape)
+        self.target = _Embedding(env, hidden_layers=0, same=self._released).requires_grad_(False)
+        self.predictor = _Embedding(env, hidden_layers=2, same=self._released)
+
+    def novelty(self, batch: Transitions) -> Tensor:
+        inputs = self._whiten(batch.frame)
+        inputs = inputs[:, None] if self._images else inputs
+        return (self.predictor(inputs, self.bf16) - self.target(inputs, self.bf16)).square().mean(1)
+
+    def observe(self, batch: Transitions) -> None:
+        self.inputs.update(self._whiten(batch.frame) if self._released else batch.frame)
+
+    def _whiten(self, frames: Tensor) -> Tensor:
+        spread = (self.inputs.var if self._released else self.inputs.var.sqrt()).float()
+        return (frames - self.inputs.mean.float()).div_(spread).clamp_(-INPUT_CLIP, INPUT_CLIP)
+
+
+class _Embedding(nn.Module):
+    def __init__(self, env: EnvInfo, hidden_layers: int, same: bool) -> None:
+        super().__init__()
+        layers: list[nn.Module]
+        if env.has_images:
+            activation = partial(functional.leaky_relu, negative_slope=LEAKY_SLOPE, inplace=True)
+            convs = ConvStack(1, FRAME_SIZE, same=same, activation=activation)
+            layers, size, width = [convs], convs.features, IMAGE_FEATURES
+        else:
+            size = width = VECTOR_FEATURES
+            layers = [orthogonal(nn.Linear(env.frame_shape[0], width)), nn.LeakyReLU(LEAKY_SLOPE)]
+        for _ in range(hidden_layers):
+            layers += [orthogonal(Dense(size, width)), nn.ReLU(inplace=True)]
+            size = width
+        self.body = nn.Sequential(*layers)
+        self.output = orthogonal(Dense(size, width))
+
+    def forward(self, inputs: Tensor, bf16: bool) -> Tensor:
+        with mixed_precision(inputs, bf16):
+            features = self.body(inputs)
+        return self.output(features.to(torch.float32))

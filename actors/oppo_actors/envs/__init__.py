@@ -1,0 +1,1 @@
+"""The environments: Atari, the bandit tile and Gymnasium."""

@@ -1,0 +1,72 @@
+"""What a group needs of an environment."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+
+FRAME_SIZE = 84
+IMAGE_STACK = 4
+
+Kind = Literal["atari", "tile", "gymnasium"]
+Step = tuple[np.ndarray, float, bool, bool]
+"""The frame, the raw reward, terminated, truncated. The frame may be overwritten by the next call."""
+
+
+@dataclass(frozen=True)
+class EnvInfo:
+    """An environment's shapes. Public: `observation_shape`, `frame_shape`, `num_actions` and `has_images`."""
+
+    kind: Kind
+    frame_shape: tuple[int, ...]
+    dtype: str
+    num_actions: int
+    frames_per_step: int = 1
+    has_rooms: bool = False
+
+    @property
+    def has_images(self) -> bool:
+        return len(self.frame_shape) == 2
+
+    @property
+    def stack(self) -> int:
+        return IMAGE_STACK if self.has_images else 1
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return (self.stack, *self.frame_shape) if self.has_images else self.frame_shape
+
+    @property
+    def frame_bytes(self) -> int:
+        return int(np.prod(self.frame_shape)) * np.dtype(self.dtype).itemsize
+
+
+class Env(ABC):
+    """One environment. It owns no generator: all its randomness comes from the one that it is handed."""
+
+    @abstractmethod
+    def reset(self, rng: np.random.Generator) -> np.ndarray: ...
+
+    @abstractmethod
+    def step(self, action: int, rng: np.random.Generator) -> Step: ...
+
+    @abstractmethod
+    def snapshot(self) -> bytes: ...
+
+    @abstractmethod
+    def restore(self, snapshot: bytes) -> None:
+        """Continue exactly as the environment that gave the snapshot would."""
+
+    def room(self) -> int:
+        """Only where `EnvInfo.has_rooms`."""
+        raise NotImplementedError
+
+    def goal(self) -> float | None:
+        """On the bandit tile, the mean reward of the tile that the agent stands on."""
+        return None
+
+
+def shrink(grey: np.ndarray) -> np.ndarray:
+    return cv2.resize(grey, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)

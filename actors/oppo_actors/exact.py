@@ -1,0 +1,75 @@
+"""The rules that make PyTorch compute the same bits in every process."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oppo_actors.arrays import Arrays, prefixed, under
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Sums round differently at each thread count, so every computation names its own."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def seeded(rng: np.random.Generator, device: torch.device | None = None) -> Iterator[None]:
+    """Lend torch's default generator a seed, for layers' initialisers and users' bonuses, and then put it back."""
+    cuda = [device] if device is not None and device.type == "cuda" else []
+    seed = int(rng.integers(2**63))
+    with torch.random.fork_rng(devices=cuda):
+        torch.default_generator.manual_seed(seed)
+        if cuda:
+            torch.cuda.manual_seed(seed)
+        yield
+
+
+def place(module: nn.Module, device: torch.device) -> None:
+    """Move a module to its device, with channels-last convolutions."""
+    module.to(device)
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+
+
+def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    """Contiguous copies, which later updates leave alone."""
+    return {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
+        for name, tensor in tensors.items()
+    }
+
+
+def load_module(module: nn.Module, arrays: Arrays) -> None:
+    """Copy into the module's own parameters, which keep their strides."""
+    module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+
+
+def optimizer_state(optimizer: torch.optim.Optimizer) -> Arrays:
+    arrays: Arrays = {}
+    for index, slots in optimizer.state_dict()["state"].items():
+        arrays |= prefixed(str(index), to_arrays(slots))
+    return arrays
+
+
+def load_optimizer(optimizer: torch.optim.Optimizer, arrays: Arrays) -> None:
+    """Give each moment its parameter's strides: fused Adam walks memory, and would silently mix up the elements."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    state = {}
+    for index, parameter in enumerate(parameters):
+        slots = {name: torch.tensor(array) for name, array in under(str(index), arrays).items()}
+        if slots:
+            state[index] = {
+                name: torch.empty_like(parameter).copy_(saved) if saved.shape == parameter.shape else saved
+                for name, saved in slots.items()
+            }
+    optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})

@@ -1,0 +1,44 @@
+"""The base class and the field types of every group of settings."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_WHOLE = re.compile(r"([+-]?\d{1,30}(?:\.\d{0,30})?(?:e[+-]?\d{1,2})?) ?([kmb]?)")
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3}){2,}")  # One comma alone may be a decimal comma.
+
+
+def parse_whole(value: Any) -> int:
+    """Read `10M`, `1e7`, `10_000_000`, `2.5k` or `1B` exactly."""
+    text = str(value).strip().lower().replace("_", "")
+    match = _WHOLE.fullmatch(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+    number = Decimal(match[1]) * _SUFFIXES[match[2]] if match else None
+    if number is None or number != number.to_integral_value():
+        raise ValueError("should be a whole number, such as 128, 10M, 1e7, 10_000_000 or 1B")
+    return int(number)
+
+
+def _refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+AnyCase = BeforeValidator(_lower)
+Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(parse_whole)]
+Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(parse_whole)]
+Real = Annotated[float, BeforeValidator(_refuse_bool)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

@@ -1,0 +1,43 @@
+"""Running means and variances, in float64."""
+
+import torch
+from torch import Tensor, nn
+
+
+class RunningMoments(nn.Module):
+    """The moments of everything seen so far, started as in RND's code: mean 0, variance 1, count 1e-4."""
+
+    count: Tensor
+    mean: Tensor
+    var: Tensor
+
+    def __init__(self, shape: tuple[int, ...] = (), prior_count: float = 1e-4) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.tensor(prior_count, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("var", torch.ones(shape, dtype=torch.float64))
+
+    def update(self, batch: Tensor) -> None:
+        """Merge in a batch [N, *shape]."""
+        batch = batch.double()
+        mean = batch.mean(0)
+        var = (batch - mean).square_().mean(0)
+        share = len(batch) / (self.count + len(batch))
+        delta = mean - self.mean
+        self.var.copy_((1 - share) * self.var + share * var + share * (1 - share) * delta.square())
+        self.mean += share * delta
+        self.count += len(batch)
+
+
+class ReleasedMoments(RunningMoments):
+    """The one-sample rule of Taïga et al.'s released RND code, whose "deviation" is the variance."""
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        super().__init__(shape, prior_count=0)
+
+    def update(self, batch: Tensor) -> None:
+        for sample in batch.double():
+            self.count += 1
+            t, delta = self.count, sample - self.mean
+            self.mean += delta / t
+            self.var.copy_((t * self.var + delta.square() * t / (t + 1)) / (t + 1))

@@ -1,0 +1,58 @@
+"""The segment: one group's share of a round."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from oppo_actors.arrays import Arrays
+
+
+@dataclass(frozen=True)
+class Segment:
+    """T steps of B environments whose observations stack S frames. Joined segments make a whole round."""
+
+    frames: np.ndarray
+    """[S + T, B, ...]: the first observation's stack, then the frame seen after each step.
+
+    Where a step ends an episode, that is the next episode's first frame.
+    """
+    last_frames: np.ndarray
+    """[E, ...]: the true last frame of each episode that ended, by step and then by environment."""
+    actions: np.ndarray  # [T, B], as are the next five
+    rewards: np.ndarray  # Raw: the learner clips.
+    terminated: np.ndarray
+    truncated: np.ndarray
+    log_probs: np.ndarray
+    novelty: np.ndarray
+    values: np.ndarray  # [T, B, value heads], under the weights that acted
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+    @property
+    def stack(self) -> int:
+        return len(self.frames) - len(self.actions)
+
+    def final_observations(self) -> np.ndarray:
+        """What each environment shows after the last step: the first observation of the next round."""
+        frames = self.frames[-self.stack :].copy()
+        for back, ended in enumerate(self.ended[::-1][: self.stack - 1], 1):
+            frames[:-back, ended] = 0
+        return frames[0] if self.stack == 1 else np.ascontiguousarray(frames.swapaxes(0, 1))
+
+    def arrays(self) -> Arrays:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def join(segments: Sequence[Segment]) -> Segment:
+    """Put groups side by side, in the order given."""
+    joined = {
+        field.name: np.concatenate([getattr(segment, field.name) for segment in segments], axis=1)
+        for field in fields(Segment)
+        if field.name != "last_frames"
+    }
+    steps = np.concatenate([np.nonzero(segment.ended)[0] for segment in segments])
+    last_frames = np.concatenate([segment.last_frames for segment in segments])
+    return Segment(last_frames=last_frames[np.argsort(steps, kind="stable")], **joined)

@@ -1,0 +1,26 @@
+"""Every random number of a run comes from here, so none depends on which process draws it."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Purpose(IntEnum):
+    """Stored runs depend on these numbers: add to them, never renumber."""
+
+    FIRST_RESET = 0
+    ENV = 1
+    ACT = 2
+    WARMUP_RESET = 3
+    WARMUP = 4
+    NETWORK_INIT = 5
+    TARGET_INIT = 6
+    BONUS_INIT = 7
+    BONUS_SCORE = 8
+    BONUS_TRAIN = 9
+    LEARN = 10
+    EVALUATE = 11
+
+
+def stream(seed: int, purpose: Purpose, group: int = 0, round_: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, group, round_)))

@@ -1,0 +1,1 @@
+"""Networks, losses and learners. Internal: users import `oppo_dist`."""

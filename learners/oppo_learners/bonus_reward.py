@@ -1,0 +1,51 @@
+"""From novelty to the reward, or for OPPO the local uncertainty, that a learner trains on."""
+
+import torch
+from torch import Tensor, nn
+
+from oppo_actors.moments import ReleasedMoments, RunningMoments
+from oppo_actors.settings import BonusSettings
+
+
+def discounted_sums(values: Tensor, carried: Tensor, gamma: float) -> Tensor:
+    """F_t = gamma * F_(t-1) + values_t over time, from `carried` [N]. `values` is [T, N].
+
+    It looks backwards, unlike a return, and ignores episode ends, as RND's code does.
+    """
+    sums = []
+    for row in values:
+        carried = gamma * carried + row
+        sums.append(carried)
+    return torch.stack(sums)
+
+
+class BonusReward(nn.Module):
+    """Caps the novelty, takes its root and scales it, as the settings say. `bonus.beta` is left to the learner."""
+
+    carried: Tensor
+
+    def __init__(self, settings: BonusSettings, num_envs: int) -> None:
+        super().__init__()
+        self._settings = settings
+        self.moments = ReleasedMoments() if settings.scaling == "released" else RunningMoments()
+        self.register_buffer("carried", torch.zeros(num_envs, dtype=torch.float64))
+
+    def forward(self, novelty: Tensor) -> Tensor:
+        """One round [T, N], on the CPU. Call it once for each round: it updates the running moments."""
+        settings, reward = self._settings, novelty.double()
+        if settings.max_novelty is not None:
+            reward = reward.clamp(max=settings.max_novelty)
+        if settings.root:
+            reward = reward.sqrt()
+        if settings.scaling == "return":
+            sums = discounted_sums(reward, self.carried, settings.gamma)
+            self.carried.copy_(sums[-1])
+            self.moments.update(sums.flatten())
+            reward = reward / self.moments.var.sqrt()
+        elif settings.scaling == "released":
+            reward = torch.cat([self._released(error) for error in reward.reshape(-1, 1)]).view_as(reward)
+        return reward.float()
+
+    def _released(self, error: Tensor) -> Tensor:
+        self.moments.update(error)
+        return (error - self.moments.mean) / self.moments.var

@@ -1,0 +1,48 @@
+"""Training a learned bonus on a round's fresh transitions."""
+
+import numpy as np
+import torch
+
+from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.bonuses.state import StateGuard
+from oppo_actors.exact import seeded
+from oppo_actors.settings import ActingSettings
+from oppo_actors.streams import Purpose, stream
+from oppo_actors.transitions import Transitions
+from oppo_learners.adam import Adam
+from oppo_learners.batching import chunks, env_minibatches
+
+ADAM_EPSILON = 1e-8
+
+
+class BonusTrainer:
+    """It has an optimiser and a random stream of its own, so a bonus with no weight leaves the agent untouched."""
+
+    def __init__(self, settings: ActingSettings, bonus: LearnedBonus, device: torch.device) -> None:
+        self.bonus = bonus
+        self.optimizer = Adam(bonus, settings.bonus.lr, ADAM_EPSILON)
+        self._settings, self._device = settings, device
+        self._guard = StateGuard(bonus)
+
+    def observe(self, transitions: Transitions) -> None:
+        with torch.no_grad():
+            for rows in chunks(np.arange(len(transitions)), self._device):
+                self.bonus.observe(transitions[rows])
+
+    def train(self, transitions: Transitions, round_: int) -> float:
+        """Return the mean loss, or NaN if the masks happened to keep nothing."""
+        settings, bonus = self._settings, self._settings.bonus
+        rng = stream(settings.seed, Purpose.BONUS_TRAIN, round_=round_)
+        losses = []
+        self.optimizer.begin_round(bonus.lr)
+        with seeded(rng, self._device):
+            self.observe(transitions)
+            for minibatch in bonus.epochs * env_minibatches(len(transitions), settings.num_envs, bonus.minibatches):
+                kept = minibatch[rng.random(len(minibatch)) < bonus.train_fraction]
+                for rows in chunks(kept, self._device):
+                    loss = self.bonus.loss(transitions[rows])
+                    (loss.sum() / len(kept)).backward()
+                    losses.append(loss.detach())
+                self.optimizer.step()
+        self._guard.check()
+        return torch.cat(losses).mean().item() if losses else float("nan")

@@ -1,0 +1,111 @@
+"""What every learner does with a round, whatever its algorithm."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from oppo_actors.arrays import Arrays, prefixed, under
+from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.exact import load_module, place, threads, to_arrays
+from oppo_actors.segment import Segment
+from oppo_actors.transitions import Transitions
+from oppo_learners.adam import Adam
+from oppo_learners.bonus_reward import BonusReward
+from oppo_learners.bonus_trainer import BonusTrainer
+from oppo_learners.settings import Experiment
+
+Metrics = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    threads: int = 1
+    bf16: bool = False
+
+
+@dataclass(frozen=True)
+class Learned:
+    updates: int
+    metrics: Metrics
+
+
+class Learner(ABC):
+    def __init__(
+        self, experiment: Experiment, env: EnvInfo, network: nn.Module, bonus: LearnedBonus | None, hardware: Hardware
+    ) -> None:
+        self._experiment, self._env, self._hardware, self._device = experiment, env, hardware, hardware.device
+        place(network, hardware.device)
+        self._network = network
+        self._optimizer = Adam(network, experiment.lr, experiment.adam_epsilon, experiment.max_grad_norm)
+        self._bonus_reward = BonusReward(experiment.bonus, experiment.num_envs)
+        self._trainer = None if bonus is None else BonusTrainer(experiment, bonus, hardware.device)
+
+    @abstractmethod
+    def _update(self, segment: Segment, reward: Tensor, bonus: Tensor | None, round_: int) -> Learned:
+        """Train the network on a whole round. `reward` is clipped, `bonus` scaled; both are [T, N] on the CPU."""
+
+    def warm_up(self, segment: Segment) -> None:
+        assert self._trainer is not None
+        with threads(self._hardware.threads):
+            self._trainer.observe(self._transitions(segment))
+
+    def learn(self, segment: Segment, round_: int) -> Learned:
+        experiment = self._experiment
+        metrics = {"lr": self._learning_rate(round_)}
+        with threads(self._hardware.threads), torch.enable_grad():
+            reward, bonus = torch.tensor(segment.rewards), None
+            if experiment.bonus.name != "none":
+                novelty = torch.tensor(segment.novelty)
+                bonus = self._bonus_reward(novelty)
+                metrics |= {
+                    "novelty_mean": novelty.mean().item(),
+                    "novelty_max": novelty.max().item(),
+                    "bonus_mean": bonus.mean().item(),
+                }
+            self._optimizer.begin_round(metrics["lr"])
+            learned = self._update(segment, reward.clamp(-1, 1) if experiment.clip_rewards else reward, bonus, round_)
+            if self._trainer is not None:
+                metrics["bonus_loss"] = self._trainer.train(self._transitions(segment), round_)
+            self._check_finite(round_)
+        return Learned(learned.updates, metrics | learned.metrics)
+
+    def weights(self) -> Arrays:
+        """What the actors need: the network, and a learned bonus with its input statistics."""
+        with threads(self._hardware.threads):
+            return to_arrays(self._broadcast())
+
+    def state(self) -> Arrays:
+        """All that `weights` leaves out."""
+        state = prefixed("optimizer", self._optimizer.state())
+        state |= prefixed("bonus_reward", to_arrays(self._bonus_reward.state_dict()))
+        return state | (prefixed("bonus_optimizer", self._trainer.optimizer.state()) if self._trainer else {})
+
+    def restore(self, weights: Arrays, state: Arrays) -> None:
+        load_module(self._network, under("network", weights))
+        self._optimizer.restore(under("optimizer", state))
+        load_module(self._bonus_reward, under("bonus_reward", state))
+        if self._trainer is not None:
+            load_module(self._trainer.bonus, under("bonus", weights))
+            self._trainer.optimizer.restore(under("bonus_optimizer", state))
+
+    def _broadcast(self) -> dict[str, Tensor]:
+        tensors = self._network.state_dict(prefix="network/")
+        return tensors | (self._trainer.bonus.state_dict(prefix="bonus/") if self._trainer else {})
+
+    def _transitions(self, segment: Segment) -> Transitions:
+        return Transitions.of(segment, self._device, self._experiment.bonus.scored)
+
+    def _learning_rate(self, round_: int) -> float:
+        experiment = self._experiment
+        frames = round_ * experiment.steps_per_round * self._env.frames_per_step
+        return experiment.lr * max(0.0, 1 - frames / (experiment.anneal_frames or math.inf))
+
+    def _check_finite(self, round_: int) -> None:
+        modules = [self._network, *([self._trainer.bonus] if self._trainer else [])]
+        if not torch.stack([weight.detach().sum() for m in modules for weight in m.parameters()]).isfinite().all():
+            raise FloatingPointError(f"the weights stopped being finite in round {round_}; try a lower learning rate")

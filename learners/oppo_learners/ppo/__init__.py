@@ -1,0 +1,1 @@
+"""PPO, PPO with a bonus, and OPPO."""

@@ -1,0 +1,39 @@
+"""PPO's objective."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oppo_learners.settings import PPOSettings
+
+
+class Targets(NamedTuple):
+    action: Tensor  # [N]
+    log_prob: Tensor  # [N], as the actor computed it
+    advantage: Tensor  # [N]
+    value: Tensor  # [N, heads]
+
+
+class Terms(NamedTuple):
+    """Each is [N]. The names are those of the metrics."""
+
+    loss: Tensor
+    policy_loss: Tensor
+    value_loss: Tensor
+    entropy: Tensor
+    approx_kl: Tensor
+    clip_fraction: Tensor
+
+
+def ppo_loss(logits: Tensor, values: Tensor, targets: Targets, settings: PPOSettings) -> Terms:
+    """The clipped surrogate (Imagawa et al. 2019, eq. 11), each head's squared error, unclipped, and the entropy."""
+    log_probs = logits.log_softmax(1)
+    log_ratio = log_probs.gather(1, targets.action[:, None])[:, 0] - targets.log_prob
+    ratio = log_ratio.exp()
+    clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
+    policy_loss = -torch.minimum(ratio * targets.advantage, clipped * targets.advantage)
+    value_loss = (values - targets.value).square().sum(1)
+    entropy = -(log_probs.exp() * log_probs).sum(1)
+    loss = policy_loss + settings.value_weight * value_loss - settings.entropy * entropy
+    return Terms(loss, policy_loss, value_loss, entropy, ratio - 1 - log_ratio, (ratio != clipped).float())

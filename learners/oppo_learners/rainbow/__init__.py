@@ -1,0 +1,1 @@
+"""Dopamine's Rainbow: C51, n-step returns and prioritised replay."""

@@ -1,0 +1,40 @@
+"""Sampling in proportion to priority, in a few tensor operations on any device."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+class Priorities:
+    """A sum tree of two levels. A block's sum is always added up afresh in float64, so it cannot drift."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self._width = math.isqrt(size - 1) + 1
+        self._blocks = torch.zeros(math.ceil(size / self._width), self._width, device=device)
+        self._sums = torch.zeros(len(self._blocks), dtype=torch.float64, device=device)
+        self.values = self._blocks.view(-1)[:size]
+
+    def total(self) -> Tensor:
+        return self._sums.sum()
+
+    def set(self, slots: Tensor, priorities: Tensor) -> None:
+        self.values[slots] = priorities
+        if len(slots) >= len(self._blocks):
+            self._sums.copy_(self._blocks.sum(1, dtype=torch.float64))
+        else:
+            blocks = slots // self._width
+            self._sums[blocks] = self._blocks[blocks].sum(1, dtype=torch.float64)
+
+    def find(self, shares: Tensor) -> Tensor:
+        """The slots at the given shares [N] of the total mass. Rounding never leads to one with no priority."""
+        ends = self._sums.cumsum(0)
+        mass = _below(shares * ends[-1], ends[-1])
+        block = torch.searchsorted(ends, mass, right=True)
+        inner_ends = self._blocks[block].cumsum(1, dtype=torch.float64)
+        inner_mass = _below((mass - (ends - self._sums)[block]).clamp(min=0), inner_ends[:, -1])
+        return block * self._width + torch.searchsorted(inner_ends, inner_mass[:, None], right=True)[:, 0]
+
+
+def _below(mass: Tensor, limit: Tensor) -> Tensor:
+    return torch.minimum(mass, limit * (1 - 1e-15))

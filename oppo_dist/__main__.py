@@ -1,0 +1,3 @@
+from oppo_dist.cli.main import app
+
+app(prog_name="oppo-dist")

@@ -1,0 +1,16 @@
+"""`oppo-dist`: the commands."""
+
+import typer
+
+from oppo_dist.cli.train import train
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(train)
+
+
+@app.callback()
+def main() -> None:
+    """Exploration research on sticky-action Atari: OPPO, PPO and Rainbow, with bonuses.
+
+    Exit status: 0 done, 1 failed, 2 refused input, 130 interrupted.
+    """

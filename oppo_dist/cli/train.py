@@ -1,0 +1,59 @@
+"""`oppo-dist train`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from oppo_dist.cli.exits import exit_statuses
+from oppo_dist.errors import InputError
+
+if TYPE_CHECKING:
+    from oppo_dist.config.config import Config
+
+
+def _option(metavar: str, help_: str) -> Any:
+    return typer.Option(metavar=metavar, help=help_, show_default=False)
+
+
+def train(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE.yaml]", help="Settings; flags override them.")] = None,
+    preset: Annotated[str | None, _option("NAME", "Start from a paper's settings, such as oppo-atari.")] = None,
+    algo: Annotated[str | None, _option("oppo|ppo|rainbow", "The learner. Default: oppo.")] = None,
+    env: Annotated[str | None, _option("NAME", "An Atari game, bandit_tile or a Gymnasium id.")] = None,
+    bonus: Annotated[str | None, _option("NAME", "none, count, rnd, icm, cts, pixelcnn or FILE.py:Class.")] = None,
+    frames: Annotated[str | None, _option("N", "The budget in emulator frames, such as 10M.")] = None,
+    seed: Annotated[str | None, _option("N", "Default: 0.")] = None,
+    set_: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")
+    ] = None,
+    out: Annotated[str | None, _option("DIR", "The run folder. Default: one under runs/, named for the run.")] = None,
+    runtime: Annotated[str | None, _option("ray|inline", "inline is one process. Default: ray.")] = None,
+    actors: Annotated[str | None, _option("N", "Env actors. Default: as many as the cores can use.")] = None,
+    device: Annotated[str | None, _option("auto|cpu|cuda", "Where the learner runs. Default: auto.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the settings and the needs, and stop.")] = False,
+) -> None:
+    """Train an agent. The same command again resumes it, and a larger --frames extends it."""
+    flags = {"preset": preset, "algo": algo, "env": env, "bonus.name": bonus, "frames": frames, "seed": seed}
+    flags |= {"runtime": runtime, "actors": actors, "device": device}
+    with exit_statuses():
+        config = _config(file, {key: value for key, value in flags.items() if value is not None}, set_ or [])
+        from oppo_dist.cli.train_output import print_dry_run, train_with_progress
+
+        (print_dry_run if dry_run else train_with_progress)(config, out)
+
+
+def _config(file: Path | None, settings: dict[str, Any], assignments: list[str]) -> "Config":
+    from oppo_dist.config.config import Config
+    from oppo_dist.config.keys import flatten
+    from oppo_dist.config.user_files import parse_yaml
+
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as --set lr=1e-4, and got {assignment!r}")
+        is_yaml = text.strip() in ("null", "~") or text.lstrip().startswith(("[", "{"))
+        for name, value in flatten({key: parse_yaml(text, f"--set {key}") if is_yaml else text}).items():
+            if settings.setdefault(name, value) != value:
+                raise InputError(f"{name} is given twice, as {settings[name]} and as {value}")
+    return Config(**settings) if file is None else Config.from_file(file, **settings)

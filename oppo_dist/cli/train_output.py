@@ -1,0 +1,105 @@
+"""What `oppo-dist train` prints: a progress bar on a terminal, and plain lines in a log."""
+
+import math
+import sys
+import time
+from datetime import timedelta
+
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+
+from oppo_dist.config.config import Config
+from oppo_dist.plan import Plan, make_plan, run_folder
+from oppo_dist.store.run_files import read_summary, settings_yaml
+from oppo_dist.train_run import run_to_end
+from oppo_dist.training import RoundResult, Training
+
+LINE_SECONDS = 10
+RATE_SMOOTHING = 0.2
+
+
+def print_dry_run(config: Config, out: str | None) -> None:
+    plan = make_plan(config.resolved, run_folder(config.resolved, out))
+    print(settings_yaml(plan.stored_settings), end="")
+    for line in [*_describe(plan), f"about {plan.setup.memory_bytes / 1e9:.1f} GB of memory in all"]:
+        print(f"# {line}")
+
+
+def train_with_progress(config: Config, out: str | None) -> None:
+    with Training(config, out) as training:
+        plan = training.plan
+        print("\n".join(_describe(plan)), flush=True)
+        display = _Display(plan)
+        try:
+            with display.bar:
+                run_to_end(training, display.round, display.warm_up)
+        except KeyboardInterrupt:
+            saved = f"a checkpoint at {training.saved_frames:,} frames" if training.saved_frames else "nothing to save"
+            print(f"interrupted, with {saved}; the same command resumes the run", flush=True)
+            raise
+    summary = read_summary(plan.folder)
+    score = "no episode has ended" if summary["score"] is None else f"score {_number(summary['score'])}"
+    print(f"done: {summary['frames']:,} frames, {summary['episodes']:,} episodes, {score}")
+    print(f"results are in {plan.folder}")
+
+
+def _describe(plan: Plan) -> list[str]:
+    experiment, setup = plan.config.experiment, plan.setup
+    bonus = "" if experiment.bonus.name == "none" else f" with {experiment.bonus.name}"
+    where = "one process" if setup.runtime == "inline" else f"{_many(setup.actors, 'env actor')} on Ray"
+    lines = [
+        f"{experiment.algo}{bonus} on {experiment.env}, seed {experiment.seed}: "
+        f"{plan.rounds * plan.frames_per_round:,} frames in {_many(plan.rounds, 'round')}, into {plan.folder}",
+        f"{where}; learner on {setup.device}, {setup.precision}, {_many(setup.learner_threads, 'thread')}",
+    ]
+    if setup.replay_bytes:
+        lines.append(f"the replay will grow to {setup.replay_bytes / 1e9:.2f} GB")
+    if plan.checkpoint:
+        verb = "already trained to" if plan.rounds_done == plan.rounds else "resuming from"
+        lines.append(f"{verb} {plan.checkpoint.totals.frames:,} frames")
+    return lines
+
+
+class _Display:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))
+        self.bar = Progress(BarColumn(bar_width=12), text, disable=not sys.stdout.isatty(), refresh_per_second=2)
+        self._task = self.bar.add_task("starting the workers", total=None)
+        self._printed = -math.inf
+        self._round_seconds: float | None = None
+
+    def warm_up(self, steps: int) -> None:
+        total = self._plan.config.experiment.bonus.warmup_steps
+        self._show(steps, total, f"warm-up: {steps:,}/{total:,} steps per environment, outside the budget")
+
+    def round(self, result: RoundResult) -> None:
+        per_round, metrics = self._plan.frames_per_round, result.metrics
+        seconds = per_round / metrics["frames_per_second"]
+        if self._round_seconds is None:
+            self._round_seconds, self._printed = seconds, -math.inf
+        self._round_seconds += RATE_SMOOTHING * (seconds - self._round_seconds)
+        total = self._plan.rounds * per_round
+        parts = [
+            f"{result.frames:,}/{total:,} frames",
+            f"{per_round / self._round_seconds:,.0f} frames/s",
+            f"score {_number(result.score)}",
+            *([f"novelty {_number(metrics['novelty_mean'])}"] if "novelty_mean" in metrics else []),
+            *([f"rooms {metrics['rooms']}"] if "rooms" in metrics else []),
+            f"{timedelta(seconds=round((total - result.frames) / per_round * self._round_seconds))} left",
+        ]
+        self._show(result.frames, total, "  ".join(parts))
+
+    def _show(self, done: int, total: int, text: str) -> None:
+        self.bar.update(self._task, completed=done, total=total, description=text)
+        if self.bar.disable and (done == total or time.monotonic() - self._printed >= LINE_SECONDS):
+            self._printed = time.monotonic()
+            print(text, flush=True)
+
+
+def _number(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

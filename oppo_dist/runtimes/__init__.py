@@ -1,0 +1,1 @@
+"""Where the workers run: in this process, or on Ray."""

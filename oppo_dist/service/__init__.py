@@ -1,0 +1,1 @@
+"""The rollout service, which carries segments from the actors to the learner."""

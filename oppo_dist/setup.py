@@ -1,0 +1,109 @@
+"""Settling a placement on this machine, and refusing one that the machine cannot hold."""
+
+from dataclasses import dataclass
+
+import torch
+
+from oppo_dist import machine
+from oppo_dist.config.resolve import Resolved
+from oppo_dist.errors import InputError
+from oppo_learners.rainbow.replay_size import bytes_per_transition
+
+MAX_AUTO_THREADS = 16
+PROCESS_BYTES = 500_000_000
+"""About what a process holds once it has loaded torch and a network."""
+ROUND_COPIES = 5
+"""How many copies of a round's frames the actors, the service and the learner may hold at once."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A placement with nothing left on `auto`."""
+
+    runtime: str
+    actors: int
+    device: str
+    bonus_device: str
+    precision: str
+    learner_threads: int
+    overlap: bool
+    """Whether actors play the next round while the learner trains. It changes the time taken, never the result."""
+    replay_bytes: int
+    memory_bytes: int
+
+    @property
+    def actors_use_bf16(self) -> bool:
+        """Actors are on CPUs, and a GPU's bf16 says nothing of those."""
+        return self.precision == "bf16" and self.device == "cpu"
+
+
+def settle(config: Resolved, precision: str | None = None, learner_threads: int | None = None) -> Setup:
+    """`precision` and `learner_threads` are a stored run's, which stand in for `auto`."""
+    placement, experiment, cores = config.placement, config.experiment, machine.cores()
+    device = _device("device", placement.device, "cuda" if torch.cuda.is_available() else "cpu")
+    is_neural = experiment.bonus.online and experiment.bonus.name not in ("count", "cts")
+    bonus_device = _device("bonus_device", placement.bonus_device, device if is_neural else "cpu")
+    actors = _actors(config, cores, device) if placement.runtime == "ray" else 1
+    is_light = experiment.network == "mlp"
+
+    if placement.precision != "auto":
+        precision = placement.precision
+    precision = precision or ("bf16" if machine.has_fast_bf16(device) and not is_light else "fp32")
+
+    # Threads that wait for each other crawl when one of them loses its core. So a CPU learner either has cores
+    # of its own or, where it would be left with too few, takes turns with the actors on all of them.
+    can_overlap = experiment.policy_lag > 0 and placement.runtime == "ray"
+    others = actors + experiment.bonus.online
+    own_cores = cores - others if can_overlap and cores >= 4 * others else cores
+    automatic = 1 if is_light or device == "cuda" else min(own_cores, MAX_AUTO_THREADS)
+    threads = placement.learner_threads or learner_threads or automatic
+    overlap = can_overlap and (threads == 1 or threads + others <= cores)
+
+    replay, memory = _check_memory(config, device, processes=others + 2 if placement.runtime == "ray" else 1)
+    return Setup(placement.runtime, actors, device, bonus_device, precision, threads, overlap, replay, memory)
+
+
+def _device(key: str, asked: str, automatic: str) -> str:
+    if asked == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"{key} is cuda, but torch {torch.__version__} finds no GPU; use cpu or auto")
+    return automatic if asked == "auto" else asked
+
+
+def _actors(config: Resolved, cores: int, device: str) -> int:
+    groups, asked = config.experiment.num_groups, config.placement.actors
+    if asked is None:
+        most = min(groups, max(cores - (device == "cuda"), 1))
+        groups_each = -(-groups // most)
+        return -(-groups // groups_each)  # More actors than this would not shorten the busiest one's round.
+    if asked > cores:
+        raise InputError(
+            f"{asked} actors need {asked} cores, and this machine has {cores}; use --actors {min(cores, groups)}"
+        )
+    if asked > groups:
+        raise InputError(
+            f"{asked} actors are more than the {groups} groups (num_envs / group_size), so some would sit idle; "
+            f"use --actors {groups}"
+        )
+    return asked
+
+
+def _check_memory(config: Resolved, device: str, processes: int) -> tuple[int, int]:
+    """Return the bytes of the replay, and those of the whole run in main memory."""
+    experiment, env, have = config.experiment, config.envs.info, machine.memory_bytes()
+    rest = processes * PROCESS_BYTES + ROUND_COPIES * experiment.steps_per_round * env.frame_bytes
+    if rest > have:
+        raise InputError(
+            f"the run needs about {rest / 1e9:.1f} GB, and this machine has {have / 1e9:.1f} GB; "
+            "lower num_envs, rollout_steps or actors"
+        )
+    if experiment.algo != "rainbow":
+        return 0, rest
+    capacity, each = experiment.rainbow.replay_capacity, bytes_per_transition(env)
+    room = int(0.9 * (machine.memory_bytes("cuda") if device == "cuda" else have - rest))
+    if capacity * each > room:
+        fits = room // each
+        raise InputError(
+            f"a replay of {capacity:,} transitions needs {capacity * each / 1e9:.1f} GB, and the learner has "
+            f"{room / 1e9:.1f} GB for it; rainbow.replay_capacity={fits - fits % 1000 or fits} would fit"
+        )
+    return capacity * each, rest + (capacity * each if device == "cpu" else 0)

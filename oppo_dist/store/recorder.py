@@ -1,0 +1,103 @@
+"""Writing a run's folder while it trains."""
+
+import time
+from typing import Any
+
+from oppo_dist.config.resolve import BONUS_FILE
+from oppo_dist.plan import Plan
+from oppo_dist.round_loop import FinishedRound
+from oppo_dist.snapshot import ReplayNews, Snapshot
+from oppo_dist.store.checkpoints import Checkpoints
+from oppo_dist.store.curves import Curves
+from oppo_dist.store.run_files import library_versions, write_settings, write_summary
+from oppo_dist.store.tables import EPISODES, TableWriter
+from oppo_dist.store.totals import SCORE_WINDOW, Totals
+
+FLUSH_SECONDS = 30
+
+
+class Recorder:
+    """Opening one takes the folder back to the plan's checkpoint. Tables always reach the disk before a checkpoint."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._folder, self.checkpoint = plan, plan.folder, plan.checkpoint
+        self.totals = Totals(**vars(plan.checkpoint.totals)) if plan.checkpoint else Totals()
+        self._checkpoints = Checkpoints(plan.folder)
+        self._versions = library_versions()
+
+        write_settings(self._folder, plan.stored_settings)
+        if plan.config.bonus_source is not None:
+            self._folder.write(BONUS_FILE, plan.config.bonus_source.encode())
+        self._checkpoints.prune(self.checkpoint, plan.config.placement.keep_checkpoints)
+        self._episodes = TableWriter(self._folder, "episodes", self.totals.frames, EPISODES)
+        self._metrics = TableWriter(self._folder, "metrics", self.totals.frames)
+        self.flush("running")
+        self._curves = Curves(self._folder, self.totals.frames, plan.restarts)
+
+    def record(self, round_: FinishedRound, seconds: float) -> tuple[dict[str, float], list[dict[str, Any]]]:
+        """Add a round, and return its row of metrics and its rows of episodes."""
+        totals, experiment, env = self.totals, self._plan.config.experiment, self._plan.config.envs.info
+        episodes = [
+            episode._asdict()
+            | {
+                "frames": totals.frames + (episode.step + 1) * experiment.num_envs * env.frames_per_step,
+                "rooms": None if episode.room_ids is None else len(episode.room_ids),
+            }
+            for episode in round_.episodes
+        ]
+        totals.rounds += 1
+        totals.steps += experiment.steps_per_round
+        totals.frames += self._plan.frames_per_round
+        totals.updates += round_.updates
+        totals.episodes += len(episodes)
+        totals.seconds += seconds
+        totals.recent_scores = (totals.recent_scores + [episode.score for episode in round_.episodes])[-SCORE_WINDOW:]
+        totals.room_ids = sorted(round_.room_ids.union(totals.room_ids))
+
+        scalars = {"score": totals.score, "frames_per_second": self._plan.frames_per_round / seconds}
+        scalars |= ({"rooms": len(totals.room_ids)} if env.has_rooms else {}) | round_.metrics
+        row = {"round": totals.rounds - 1} | self._counters() | scalars
+        self._episodes.append(episodes)
+        self._metrics.append([row])
+        self._curves.add(totals.frames, scalars)
+        if time.monotonic() - self._flushed > FLUSH_SECONDS:
+            self.flush("running")
+        return row, episodes
+
+    def save(self, snapshot: Snapshot, replay: ReplayNews) -> None:
+        self._flush_tables()
+        self.checkpoint = self._checkpoints.save(snapshot, replay, self.totals, self.checkpoint)
+        self._checkpoints.prune(self.checkpoint, self._plan.config.placement.keep_checkpoints)
+        self.flush("running")
+
+    def flush(self, status: str, error: str | None = None) -> None:
+        self._flush_tables()
+        plan, totals, checkpoint = self._plan, self.totals, self.checkpoint
+        summary = {
+            "status": status,
+            "error": error,
+            **self._counters(),
+            "rounds": totals.rounds,
+            "score": totals.score,
+            "rooms": len(totals.room_ids) if plan.config.envs.info.has_rooms else None,
+            "frames_per_second": totals.frames_per_second,
+            "seconds": totals.seconds,
+            "checkpoint_frames": checkpoint.totals.frames if checkpoint else None,
+            "weights_sha256": checkpoint.weights_sha256 if checkpoint else None,
+            "device": plan.setup.device,
+            "versions": self._versions,
+            "restarts": plan.restarts,
+            "changes": plan.changes,
+        }
+        write_summary(self._folder, summary)
+        self._flushed = time.monotonic()
+
+    def close(self) -> None:
+        self._curves.close()
+
+    def _counters(self) -> dict[str, Any]:
+        return {name: getattr(self.totals, name) for name in ("frames", "steps", "updates", "episodes")}
+
+    def _flush_tables(self) -> None:
+        self._episodes.flush()
+        self._metrics.flush()

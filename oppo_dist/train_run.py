@@ -1,0 +1,44 @@
+"""Training a run to its budget."""
+
+import os
+from collections.abc import Callable
+
+from oppo_dist.config.config import Config
+from oppo_dist.interrupts import stop_requests
+from oppo_dist.stored_run import Run, load_run
+from oppo_dist.training import RoundResult, Training
+
+
+def train(
+    config: Config,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    callback: Callable[[RoundResult], object] | None = None,
+) -> Run:
+    """Train in the folder `out`, resuming or extending the run that is there, and return it.
+
+    `callback` is called after each round. If it returns a true value, the run saves a checkpoint and returns early.
+    Ctrl-C and SIGTERM save one too, and then raise `KeyboardInterrupt`.
+    """
+    with Training(config, out) as training:
+        run_to_end(training, on_round=callback or (lambda _: None))
+    return load_run(training.plan.folder.path)
+
+
+def run_to_end(
+    training: Training, on_round: Callable[[RoundResult], object], on_warm_up: Callable[[int], None] = lambda _: None
+) -> None:
+    with stop_requests() as signalled:
+        for steps in training.start():
+            if signalled.is_set():
+                raise KeyboardInterrupt
+            on_warm_up(steps)
+        asked = False
+        while not training.finished:
+            stopping = asked or signalled.is_set()
+            if stopping and training.can_save:
+                training.save()
+                break
+            asked |= bool(on_round(training.step(may_save_next=stopping)))
+        if signalled.is_set() and not training.finished:
+            raise KeyboardInterrupt
