@@ -29,6 +29,11 @@ def has_fast_bf16(device: str) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def in_ray_job() -> bool:
+    """Whether `ray job submit` started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
 def _limit(name: str) -> list[int]:
     words = (_CGROUP / name).read_text().split() if (_CGROUP / name).is_file() else ["max"]
     return [] if words[0] == "max" else [int(word) for word in words]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from oppo_dist.config.config import Config
 from oppo_dist.interrupts import stop_requests
-from oppo_dist.stored_run import Run, load_run
+from oppo_dist.stored_run import Run
 from oppo_dist.training import RoundResult, Training
 
 
@@ -22,7 +22,7 @@ def train(
     """
     with Training(config, out) as training:
         run_to_end(training, on_round=callback or (lambda _: None))
-    return load_run(training.plan.folder.path)
+    return Run(training.plan.folder)
 
 
 def run_to_end(

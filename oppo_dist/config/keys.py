@@ -18,7 +18,7 @@ Flat = dict[str, Any]
 
 
 def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
-    found = {}
+    found: dict[str, FieldInfo] = {}
     for name, field in model.model_fields.items():
         if isinstance(field.default, BaseModel):
             found |= fields_of(type(field.default), f"{prefix}{name}.")

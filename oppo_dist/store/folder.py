@@ -21,6 +21,9 @@ class Folder:
     def __str__(self) -> str:
         return str(self.path)
 
+    def child(self, name: str) -> "Folder":
+        return Folder(self.path / name)
+
     def exists(self, name: str) -> bool:
         return (self.path / name).exists()
 

@@ -3,6 +3,7 @@
 import json
 import math
 import platform
+from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
@@ -21,7 +22,8 @@ _FIRST_KEYS = ("algo", "env", "frames", "seed")
 def library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
-        versions |= {library: found.version for found in list(metadata.distributions(name=library))[:1]}
+        with suppress(metadata.PackageNotFoundError):  # Ray, on a machine that only runs inline.
+            versions[library] = metadata.version(library)
     return versions
 
 

@@ -64,7 +64,7 @@ def build_bonus(
     """The same initial weights in every process."""
     cls = bonus_class(settings.bonus.name, source)
     model = own_settings(cls)
-    arguments = model.model_validate({name: getattr(settings.bonus, name) for name in model.model_fields})
+    arguments = model.model_validate({name: value for name, value in settings.bonus if name in model.model_fields})
     with threads(1), seeded(stream(settings.seed, Purpose.BONUS_INIT)):
         bonus = cls(env, **dict(arguments))
     place(bonus, device)

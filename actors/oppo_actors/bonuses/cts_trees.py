@@ -18,6 +18,9 @@ NODE = np.dtype([("counts", "<u4", LEVELS), ("children", "<u4", LEVELS), ("total
 class ContextTrees:
     """Tree i predicts `symbols[targets[i]]` from `symbols[contexts[i]]`, whose first entry is nearest the root."""
 
+    _nodes: np.ndarray
+    _used: int
+
     def __init__(self, targets: np.ndarray, contexts: np.ndarray) -> None:
         self._targets, self._contexts = targets, contexts
         roots = np.zeros(len(targets), NODE)

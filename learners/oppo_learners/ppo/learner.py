@@ -33,7 +33,8 @@ class PPOLearner(Learner):
         value, onward, within_episode = self._values(segment, transitions)
 
         first = gae(reward, value[..., 0], within_episode[..., 0], ended=ended, gamma=experiment.gamma, lam=lam)
-        advantages, advantage, metrics = [first], experiment.ppo.reward_weight * first, {}
+        advantages, advantage = [first], experiment.ppo.reward_weight * first
+        metrics: Metrics = {}
         if bonus is not None:
             next_value, cut = (within_episode, ended) if experiment.bonus.episodic else (onward, ended & False)
             second = gae(bonus, value[..., 1], next_value[..., 1], ended=cut, gamma=experiment.bonus.gamma, lam=lam)

@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 import ray
 from ray._private import node, ray_constants, services
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too: makes 127.0.0.1 the node's address, and every bind's.

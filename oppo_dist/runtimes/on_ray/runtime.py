@@ -7,11 +7,10 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from oppo_dist import machine
 from oppo_dist.errors import InputError, RunFailed
 from oppo_dist.runtimes.base import Future, Needs, Runtime, T, Worker
+from oppo_dist.runtimes.on_ray.connection import connected
 from oppo_dist.runtimes.on_ray.host import Host
-from oppo_dist.runtimes.on_ray.loopback import loopback_ray
 from oppo_dist.runtimes.on_ray.service import RayService
 
 
@@ -19,8 +18,7 @@ class RayRuntime(Runtime):
     def __init__(self) -> None:
         self._cleanup = ExitStack()
         self._asked = {"CPU": 0.0, "GPU": 0.0}
-        if not ray.is_initialized():
-            self._cleanup.enter_context(loopback_ray(machine.cores()))
+        self._cleanup.enter_context(connected())
 
     def service(self, groups: int, max_rounds: int) -> RayService:
         service = RayService(groups, max_rounds)

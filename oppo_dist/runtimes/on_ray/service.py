@@ -1,5 +1,7 @@
 """The rollout service as a Ray actor. It holds segments by value, so they outlive the actor that played them."""
 
+from typing import Any
+
 import numpy as np
 import ray
 
@@ -12,7 +14,7 @@ class RayService(RolloutService):
     """A handle, which travels to every worker."""
 
     def __init__(self, groups: int, max_rounds: int) -> None:
-        self.shelf = ray.remote(_RemoteShelf).options(num_cpus=0).remote(groups, max_rounds)
+        self.shelf: Any = ray.remote(_RemoteShelf).options(num_cpus=0).remote(groups, max_rounds)
 
     def put(self, key: RoundKey, group: int, segment: Segment) -> None:
         ray.get(self.shelf.put.remote(key, group, encode(segment.arrays())))

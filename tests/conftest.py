@@ -1,0 +1,13 @@
+import pytest
+import torch
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    """One private Ray for a module's tests, which saves each run from starting its own."""
+    from oppo_dist.runtimes.on_ray.loopback import loopback_ray
+
+    with loopback_ray(cpus=2):
+        yield
