@@ -13,6 +13,7 @@ import torch
 from oppo_actors.bonuses.catalogue import build_bonus
 from oppo_actors.bonuses.state import StateGuard
 from oppo_dist.config.keys import Flat, flatten, refusals
+from oppo_dist.config.placement import NOT_STORED
 from oppo_dist.config.resolve import Resolved, experiment_of
 from oppo_dist.errors import InputError
 from oppo_dist.setup import Setup, settle
@@ -45,6 +46,15 @@ class Plan:
         """The budget, rounded up to a whole round. A run never shrinks."""
         return max(-(-self.config.frames // self.frames_per_round), self.rounds_done)
 
+    def budgets_kept_by(self, rounds: int) -> list[int]:
+        """Those of `keep_at` that the last of so many rounds reaches."""
+        return [budget for budget in self.config.placement.keep_at if -(-budget // self.frames_per_round) == rounds]
+
+    def checkpoint_follows(self, rounds: int) -> bool:
+        frames, every = rounds * self.frames_per_round, self.config.placement.checkpoint_every
+        is_due = frames // every > (frames - self.frames_per_round) // every
+        return is_due or rounds >= self.rounds or bool(self.budgets_kept_by(rounds))
+
     @property
     def restarts(self) -> int:
         return self.summary.get("restarts", -1) + 1
@@ -60,7 +70,7 @@ class Plan:
             self.config.frames if self.config.frames > done_before_last_round else self.rounds * self.frames_per_round
         )
         settled = {"frames": frames, "precision": self.setup.precision, "learner_threads": self.setup.learner_threads}
-        return self.config.settings | settled
+        return {key: value for key, value in (self.config.settings | settled).items() if key not in NOT_STORED}
 
 
 def run_folder(config: Resolved, out: str | os.PathLike[str] | None) -> Folder:

@@ -98,9 +98,7 @@ class Training:
     def step(self, *, may_save_next: bool = False) -> RoundResult:
         """Run one round, and save a checkpoint if one is due. `may_save_next` makes sure that `can_save` afterwards."""
         assert self._loop is not None and self._recorder is not None
-        plan, every = self.plan, self.plan.config.placement.checkpoint_every
-        frames, is_last = (self.rounds + 1) * plan.frames_per_round, self.rounds + 1 >= plan.rounds
-        is_due = is_last or frames // every > (frames - plan.frames_per_round) // every
+        is_last, is_due = self.rounds + 1 >= self.plan.rounds, self.plan.checkpoint_follows(self.rounds + 1)
         round_ = self._loop.step(play_ahead=not is_last, score_ahead=not (is_due or may_save_next))
 
         started, self._clock = self._clock, time.perf_counter()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from oppo_dist.config.keys import Flat, flatten, nest
+from oppo_dist.config.placement import RAY_ONLY
 from oppo_dist.config.resolve import anchored, resolve
 from oppo_dist.config.user_files import read_yaml
 
@@ -46,5 +47,5 @@ class Config:
 
 def _overridden(settings: Flat, overrides: Flat) -> Flat:
     if str(overrides.get("runtime")).lower() == "inline":  # So that a Ray run's config can be tried in one process.
-        settings = {key: value for key, value in settings.items() if key != "actors"}
+        settings = {key: value for key, value in settings.items() if key not in RAY_ONLY}
     return settings | overrides

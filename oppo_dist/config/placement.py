@@ -1,29 +1,50 @@
 """The placement: where a run is computed. It never identifies a run."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from oppo_actors.fields import AnyCase, Count, Settings
+from oppo_actors.fields import AnyCase, Count, Positive, Settings
 
 
 def _auto_is_none(value: Any) -> Any:
     return None if str(value).strip().lower() == "auto" else value
 
 
+def _listed(value: Any) -> Any:
+    """One budget, or several with commas between them, in place of a list."""
+    if isinstance(value, list | tuple):
+        return value
+    if re.search(r"\d,\d{3}(\D|$)", str(value)):
+        raise ValueError("should be a list, such as [10M, 50M]: its commas could also separate thousands")
+    return str(value).split(",")
+
+
 CountOrAuto = Annotated[Annotated[Count, Field(le=65_536)] | None, BeforeValidator(_auto_is_none)]
 Device = Annotated[Literal["auto", "cpu", "cuda"], AnyCase]
+
+
+RAY_ONLY = ("actors", "learners", "address", "actor_timeout_seconds", "learner_timeout_seconds")
+NOT_STORED = ("address", "redis")
+"""These belong to one start of a run, and may hold a password."""
 
 
 class Placement(Settings):
     runtime: Annotated[Literal["ray", "inline"], AnyCase] = "ray"
     actors: CountOrAuto = None
+    learners: Annotated[Count, Field(le=1024)] = 1
+    address: str | None = None
+    redis: str | None = None
     device: Device = "auto"
     bonus_device: Device = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
     learner_threads: CountOrAuto = None
     checkpoint_every: Count = 250_000
     keep_checkpoints: Count = 2
+    keep_at: Annotated[list[Count], BeforeValidator(_listed)] = []
+    actor_timeout_seconds: Positive = 120.0
+    learner_timeout_seconds: Positive = 1800.0
 
 
 class Budget(Settings):

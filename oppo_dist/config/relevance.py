@@ -3,6 +3,7 @@
 from oppo_actors.envs.base import EnvInfo
 from oppo_dist.config.defaults import BonusTraits
 from oppo_dist.config.keys import Flat
+from oppo_dist.config.placement import RAY_ONLY
 
 
 def ignored_settings(values: Flat, env: EnvInfo, bonus: BonusTraits) -> dict[str, str]:
@@ -34,7 +35,7 @@ def ignored_settings(values: Flat, env: EnvInfo, bonus: BonusTraits) -> dict[str
         ("bonus.side bonus.levels", name != "count" or env.has_images, "the observations are not images"),
         ("bonus.bin_width", name != "count" or env.dtype == "float32", "the observations are not real vectors"),
         ("bonus_device", values["bonus.online"], "the bonus is scored on the env actors"),
-        ("actors", values["runtime"] == "ray", "runtime is inline, which is one process"),
+        (" ".join(RAY_ONLY), values["runtime"] == "ray", "runtime is inline, which is one process"),
     ]
     ignored: dict[str, str] = {}
     for patterns, counts, reason in rules:

@@ -19,7 +19,7 @@ from oppo_dist.snapshot import ReplayNews, Snapshot
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.totals import Totals
 
-ROOT, PACKS, MANIFEST = "checkpoints", "replay", "manifest.json"
+ROOT, PACKS, KEPT, MANIFEST = "checkpoints", "replay", "kept", "manifest.json"
 ROUNDS_PER_PACK = 256
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,17 @@ class Checkpoints:
 
     def weights(self, checkpoint: Checkpoint) -> Arrays:
         return self._tensors(checkpoint, f"weights-{checkpoint.totals.rounds}")
+
+    def kept(self) -> list[int]:
+        """The budgets of `keep_at` that the run has reached."""
+        return [int(name.partition(".")[0]) for name in self._folder.names(f"{ROOT}/{KEPT}")]
+
+    def kept_weights(self, budget: int) -> Arrays:
+        """The weights at the end of the round in which the run reached `budget` frames."""
+        return safetensors.numpy.load(self._folder.read(_kept_name(budget)))
+
+    def keep(self, budget: int, weights: Arrays) -> None:
+        self._folder.write(_kept_name(budget), safetensors.numpy.save(weights))
 
     def snapshot(self, checkpoint: Checkpoint) -> Snapshot:
         groups = decode(self._folder.read(f"{checkpoint.path}/groups.arrow"))
@@ -151,6 +162,10 @@ def _files(snapshot: Snapshot) -> Iterator[tuple[str, bytes]]:
     weights = {f"weights-{version}": arrays for version, arrays in snapshot.weights.items()}
     for name, arrays in (weights | {"learner": snapshot.learner, "bonus": snapshot.bonus}).items():
         yield f"{name}.safetensors", safetensors.numpy.save(arrays)
+
+
+def _kept_name(budget: int) -> str:
+    return f"{ROOT}/{KEPT}/{budget:015d}.safetensors"
 
 
 def _last_round(pack: str) -> int:

@@ -66,6 +66,8 @@ class Recorder:
 
     def save(self, snapshot: Snapshot, replay: ReplayNews) -> None:
         self._flush_tables()
+        for budget in self._plan.budgets_kept_by(snapshot.rounds):
+            self._checkpoints.keep(budget, snapshot.weights[snapshot.rounds])
         self.checkpoint = self._checkpoints.save(snapshot, replay, self.totals, self.checkpoint)
         self._checkpoints.prune(self.checkpoint, self._plan.config.placement.keep_checkpoints)
         self.flush("running")
