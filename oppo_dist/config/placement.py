@@ -42,7 +42,7 @@ class Placement(Settings):
     learner_threads: CountOrAuto = None
     checkpoint_every: Count = 250_000
     keep_checkpoints: Count = 2
-    keep_at: Annotated[list[Count], BeforeValidator(_listed)] = []
+    keep_at: Annotated[list[Count], BeforeValidator(_listed)] = Field(default=[])
     actor_timeout_seconds: Positive = 120.0
     learner_timeout_seconds: Positive = 1800.0
 
