@@ -32,6 +32,14 @@ _TAIGA = {
     "checkpoint_every": 1_000_000,
 }
 _TAIGA_RND = _TAIGA | {"bonus.name": "rnd", "bonus.scaling": "released", "bonus.beta": 5e-5}
+_BILLION = {
+    "env": "montezuma_revenge",
+    "frames": 1_000_000_000,
+    "policy_lag": 1,
+    "group_size": 4,
+    # The budgets of Taïga et al.'s tables, and two more.
+    "keep_at": [10_000_000, 50_000_000, 100_000_000, 200_000_000, 500_000_000, 1_000_000_000],
+}
 _STANDARD_PPO = {
     "algo": "ppo",
     "network": "nature",
@@ -68,6 +76,9 @@ PRESETS = {
     "taiga-cts-second-set": Preset("atari", _TAIGA | {"bonus.name": "cts", "bonus.beta": 1e-4}),
     "taiga-rnd-second-set": Preset("atari", _TAIGA_RND),  # The second sweep chose the same constants.
     "taiga-pixelcnn-released": Preset("atari", _TAIGA | {"bonus.name": "pixelcnn", "bonus.beta": 0.5, "bonus.c": 0.1}),
+    "oppo-1b": Preset("atari", _BURDA | _BILLION | {"algo": "oppo", "checkpoint_every": 5_000_000}),
+    # Taïga et al. ran every agent for 1B frames. On Montezuma's Revenge only RND gained from it (section 3.5).
+    "rainbow-1b": Preset("atari", _TAIGA_RND | _BILLION | {"num_envs": 32, "rollout_steps": 32}),
 }
 
 _FOR_ANY_BONUS = ("bonus.gamma", "bonus.scored")
