@@ -1,0 +1,1 @@
+"""Studies: games × methods × seeds × grids, as many ordinary runs under one folder."""
