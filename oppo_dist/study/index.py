@@ -4,11 +4,13 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import yaml
+
 from oppo_dist.errors import InputError
 from oppo_dist.store.folder import Folder
 
 FORMAT = 1
-INDEX = "study.json"
+INDEX, FAILURES = "study.json", "failures.json"
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class StudyRun:
 
 @dataclass(frozen=True)
 class StudyIndex:
-    """All but `runs` are the keys of a study file. Runs are listed whether or not they have begun."""
+    """A study file's content, and its runs, which are listed whether or not they have begun."""
 
     name: str
     envs: list[str]
@@ -43,6 +45,8 @@ class StudyIndex:
     frames: int
     baseline: str | None
     runs: list[StudyRun]
+    env_frames: dict[str, int] = field(default_factory=dict)
+    """The budgets of those environments that do not take `frames`."""
 
 
 def is_study(folder: Folder) -> bool:
@@ -66,6 +70,38 @@ def read_index(folder: Folder) -> StudyIndex:
 
 def write_index(folder: Folder, index: StudyIndex) -> None:
     folder.write(INDEX, json.dumps({"format": FORMAT} | asdict(index), indent=1).encode() + b"\n")
+
+
+def study_yaml(index: StudyIndex) -> str:
+    """The text of a study file that defines this study."""
+    document = {
+        "name": index.name,
+        "envs": index.envs,
+        "seeds": index.seeds,
+        "frames": {"default": index.frames} | index.env_frames if index.env_frames else index.frames,
+        "baseline": index.baseline,
+        "base": index.base,
+        "methods": {
+            label: method.settings | ({"grid": method.grid} if method.grid else {})
+            for label, method in index.methods.items()
+        },
+    }
+    return yaml.safe_dump({key: value for key, value in document.items() if value}, sort_keys=False, allow_unicode=True)
+
+
+def read_failures(folder: Folder) -> dict[str, str]:
+    """By path, why runs failed in the study's last start. Some failed too early to leave a summary of their own."""
+    try:
+        return json.loads(folder.read(FAILURES))["runs"] if folder.exists(FAILURES) else {}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{FAILURES} in {folder} is damaged: {error!r}. It is safe to delete") from error
+
+
+def write_failures(folder: Folder, failures: dict[str, str]) -> None:
+    if failures:
+        folder.write(FAILURES, json.dumps({"format": FORMAT, "runs": failures}, indent=1).encode() + b"\n")
+    else:
+        folder.delete(FAILURES)
 
 
 def _parse(stored: dict[str, Any]) -> StudyIndex:
