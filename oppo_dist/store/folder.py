@@ -1,74 +1,69 @@
-"""Files under one root, each of which appears whole or not at all."""
+"""Files under one root, on a disk or in a bucket, each of which appears whole or not at all."""
 
-import fcntl
+import copy
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from oppo_dist.errors import InputError
+from oppo_dist.store.disk import Disk
+
+if TYPE_CHECKING:
+    from oppo_dist.store.bucket import Bucket
+
+_URI = re.compile(r"\s*(\w[\w+.-]*://|(s3|gs):/)", re.IGNORECASE)  # pathlib turns s3:// into s3:/.
 
 
 class Folder:
-    """Names are relative, with `/` between their parts."""
+    """At a path, or an `s3://` or `gs://` URI. `Folder(str(folder))` is the same folder.
+
+    Names are relative, with `/` between their parts.
+    """
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        if "://" in str(location):
-            raise InputError(f"{location} is a URI, and a run folder must be a local path")
-        self.path = Path(location).expanduser().absolute()
+        self._files: Disk | Bucket
+        if _URI.match(str(location)):
+            from oppo_dist.store import bucket  # Loads pyarrow.
+
+            self._files = bucket.Bucket.at(str(location))
+        else:
+            self._files = Disk(Path(location).expanduser().absolute())
 
     def __str__(self) -> str:
-        return str(self.path)
+        return str(self._files)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self._files, Disk)
 
     def child(self, name: str) -> "Folder":
-        return Folder(self.path / name)
+        child = copy.copy(self)
+        child._files = self._files.child(name)
+        return child
 
     def exists(self, name: str) -> bool:
-        return (self.path / name).exists()
+        return self._files.exists(name)
 
     def names(self, folder: str = "") -> list[str]:
-        """Sorted, and without hidden files, which unfinished writes are."""
-        path = self.path / folder
-        return sorted(entry.name for entry in path.iterdir() if entry.name[0] != ".") if path.is_dir() else []
+        """Sorted, and without hidden files, which unfinished writes and a bucket's lease are."""
+        return sorted(name for name in self._files.entries(folder) if name[0] != ".")
 
     def read(self, name: str) -> bytes:
-        return (self.path / name).read_bytes()
+        """Only a `FileNotFoundError` means that the file is not there. After another `OSError` it may well be."""
+        return self._files.read(name)
 
     def write(self, name: str, data: bytes) -> None:
-        target = self.path / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = target.with_name(f".{target.name}.unfinished")
-        try:
-            with unfinished.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(target)
-        except OSError as error:
-            unfinished.unlink(missing_ok=True)
-            raise OSError(error.errno, f"cannot write {target}: {error.strerror}") from error
+        self._files.write(name, data)
 
     def delete(self, name: str) -> None:
-        path = self.path / name
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+        """A file, or a folder with all that it holds, if there is one."""
+        self._files.delete(name)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Create the folder, and keep other drivers out of it. The kernel frees the lock when its holder dies."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.path, os.O_RDONLY)
-        except OSError as error:
-            raise InputError(f"cannot use {self} as a folder: {error.strerror}") from error
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another process is training in {self}") from None
-            yield
-        finally:
-            os.close(descriptor)
+    def locked(self) -> AbstractContextManager[None]:
+        """Create the folder, and keep other drivers out of it."""
+        return self._files.locked()
+
+    def is_locked(self) -> bool:
+        """Whether a live driver holds the folder. In a bucket, a killed one seems to until its lease has run out."""
+        return self._files.is_locked()

@@ -1,0 +1,90 @@
+"""A `Folder`'s files on a disk."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from oppo_dist.errors import InputError
+
+
+class Disk:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __str__(self) -> str:
+        return str(self._path)
+
+    def child(self, name: str) -> "Disk":
+        return Disk(self._path / name)
+
+    def exists(self, name: str) -> bool:
+        return (self._path / name).exists()
+
+    def entries(self, folder: str) -> list[str]:
+        try:
+            return [entry.name for entry in (self._path / folder).iterdir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def read(self, name: str) -> bytes:
+        return (self._path / name).read_bytes()
+
+    def write(self, name: str, data: bytes) -> None:
+        target = self._path / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = target.with_name(f".{target.name}.unfinished")
+        try:
+            with unfinished.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(target)
+        except OSError as error:
+            unfinished.unlink(missing_ok=True)
+            raise OSError(error.errno, f"cannot write {target}: {error.strerror}") from error
+
+    def delete(self, name: str) -> None:
+        path = self._path / name
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel frees the lock when its holder dies."""
+        try:
+            self._path.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self._path, os.O_RDONLY)
+        except OSError as error:
+            raise InputError(f"cannot use {self} as a folder: {error.strerror}") from error
+        try:
+            while not _take(descriptor, fcntl.LOCK_EX):
+                if self.is_locked():
+                    raise InputError(f"another process is training in {self}")
+                time.sleep(0.01)  # Someone was only looking.
+            yield
+        finally:
+            os.close(descriptor)
+
+    def is_locked(self) -> bool:
+        """Those who look take a shared lock for an instant, which `locked` can tell from a driver's."""
+        if not self._path.is_dir():
+            return False
+        descriptor = os.open(self._path, os.O_RDONLY)
+        try:
+            return not _take(descriptor, fcntl.LOCK_SH)
+        finally:
+            os.close(descriptor)
+
+
+def _take(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,95 @@
+"""What a folder promises, on a disk and in a bucket alike."""
+
+import fcntl
+import os
+import pickle
+import threading
+import uuid
+
+import pytest
+
+from oppo_dist.errors import InputError
+from oppo_dist.store import bucket_lease
+from oppo_dist.store.folder import Folder
+from tests.s3_server import s3_server
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture(params=["disk", "bucket"])
+def folder(request, tmp_path, monkeypatch):
+    if request.param == "disk":
+        return Folder(tmp_path / "a run")
+    request.getfixturevalue("s3")
+    monkeypatch.setattr(bucket_lease, "SECONDS", 4.0)
+    return Folder(f"s3://runs/{uuid.uuid4()}/a run")
+
+
+def test_a_new_folder_is_empty(folder):
+    assert not folder.exists("") and not folder.exists("file") and not folder.is_locked()
+    assert folder.names() == folder.names("below") == []
+    with pytest.raises(FileNotFoundError, match="a run/file"):
+        folder.read("file")
+
+
+@pytest.mark.parametrize("name", ["plain", "deep/er/file.gz", "η 100% + #1=a&b"])
+def test_a_file_holds_what_was_written_last(folder, name):
+    for data in (b"first and longer", b"", b"\x00\xff"):
+        folder.write(name, data)
+        assert folder.read(name) == data
+    assert folder.exists(name) and folder.exists("")
+    assert folder.names() == [name.partition("/")[0]]
+
+
+def test_names_are_sorted_one_level_deep_and_not_hidden(folder):
+    for name in ("b/2", "b/10/x", "a", ".hidden", "bb"):
+        folder.write(name, b"x")
+    assert folder.names() == ["a", "b", "bb"]
+    assert folder.names("b") == folder.child("b").names() == ["10", "2"]
+    assert folder.names("a") == []
+
+
+def test_deleting_spares_names_that_only_begin_alike(folder):
+    for name in ("1/a", "1/b/c", "10/a", "1.txt", "file"):
+        folder.write(name, b"x")
+    for name in ("1", "file", "never there"):
+        folder.delete(name)
+    assert folder.names() == ["1.txt", "10"]
+
+
+def test_a_folder_reaches_another_process_as_text_or_pickled(folder):
+    child = folder.child("seed 0")
+    child.write("file", b"x")
+    assert Folder(str(child)).read("file") == pickle.loads(pickle.dumps(child)).read("file") == b"x"
+    assert child.is_local == (not str(child).startswith("s3://"))
+
+
+def test_a_second_driver_is_refused_until_the_first_has_left(folder):
+    other = Folder(str(folder))
+    with folder.locked():
+        assert other.is_locked() and other.names() == []
+        with pytest.raises(InputError, match="another process is training"), other.locked():
+            pass
+        folder.write("file", b"the first is undisturbed")
+        assert other.is_locked()
+    assert not other.is_locked()
+    with other.locked():
+        assert folder.is_locked()
+
+
+def test_a_driver_is_not_refused_because_someone_is_looking(tmp_path):
+    looking = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(looking, fcntl.LOCK_SH)
+    threading.Timer(0.1, os.close, [looking]).start()
+    with Folder(tmp_path).locked():
+        assert Folder(tmp_path).is_locked()
+
+
+def test_a_file_in_the_place_of_the_folder_is_refused(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="cannot use"), Folder(tmp_path / "file").locked():
+        pass
