@@ -94,8 +94,7 @@ def test_a_checkpoint_and_a_resume_take_few_requests(s3, uri):
     with Training(config, uri) as training:
         list(training.start())
         per_resume = requests()
-    print(per_checkpoint, per_resume)
-    assert per_checkpoint <= 50 and per_resume <= 100
+    assert per_checkpoint <= 45 and per_resume <= 80
 
 
 def test_a_file_of_several_upload_parts_comes_back_whole(uri):
