@@ -50,16 +50,24 @@ class BonusTraits:
 
 
 def with_defaults(given: Flat, env: EnvInfo, bonus: BonusTraits) -> Flat:
-    """Every setting. `given` holds checked values, among them `algo` and `bonus.name`."""
-    values = {key: info.default for key, info in (FIELDS | bonus.fields).items() if not info.is_required()}
+    """Every setting. `given` holds checked values, among them `algo`, `bonus.name` and the bonus's own."""
+    values = {key: info.default for key, info in FIELDS.items() if not info.is_required()}
     values |= _for_agent(given["algo"], env) | given
     values["atari.max_frames"] = PROTOCOL_CAPS[values["atari.protocol"]]
-    values["group_size"] = max(n for n in range(1, min(values["group_size"], 16) + 1) if values["num_envs"] % n == 0)
+    values["frames"] = values["anneal_frames"] or values["frames"]
+    if "group_size" not in given:
+        values["group_size"] = largest_divisor(values["num_envs"], at_most=values["group_size"])
     if given["bonus.name"] != "none":
-        values |= _for_bonus(values, env, bonus)
+        values |= _for_bonus(values, env, bonus, given.get("bonus.scaling"))
+        if "bonus.lr" in bonus.fields and isinstance(own_lr := bonus.fields["bonus.lr"].default, float):
+            values["bonus.lr"] = own_lr
         if given.get("bonus.scaling") == "released":
             values |= _RELEASED_RND
     return values | given
+
+
+def largest_divisor(whole: int, at_most: int) -> int:
+    return max(n for n in range(1, at_most + 1) if whole % n == 0)
 
 
 def _for_agent(algo: str, env: EnvInfo) -> Flat:
@@ -71,7 +79,7 @@ def _for_agent(algo: str, env: EnvInfo) -> Flat:
     return values | ({"oppo.c": 1e-3} if env.kind == "tile" else {})
 
 
-def _for_bonus(values: Flat, env: EnvInfo, bonus: BonusTraits) -> Flat:
+def _for_bonus(values: Flat, env: EnvInfo, bonus: BonusTraits, scaling: str | None) -> Flat:
     algo = values["algo"]
     common = {
         "bonus.online": not bonus.learned,
@@ -82,6 +90,8 @@ def _for_bonus(values: Flat, env: EnvInfo, bonus: BonusTraits) -> Flat:
     if algo == "rainbow":
         scaled = {"bonus.scaling": "none" if bonus.is_count else "return", "bonus.clip_total": bonus.is_count}
         own = _RAINBOW_BONUSES.get(values["bonus.name"], {})
+        if scaling == "return":  # The paper's weights suit only the unscaled bonus.
+            own = own | {"bonus.beta": 0.1}
         if not values["clip_rewards"]:  # The clamp would cut the environment's own rewards.
             own = own | {"bonus.clip_total": False} | ({"bonus.max_novelty": 1.0} if bonus.is_count else {})
         return common | scaled | {"bonus.beta": 0.1, "bonus.epochs": 1} | own

@@ -1,20 +1,23 @@
 """Settings as a flat mapping from dotted keys to values, and the reading of one value."""
 
 import re
-import reprlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from oppo_dist.config.placement import Budget, Placement
+from oppo_dist.config.redis_url import URL_START, check_url, quoted
 from oppo_dist.errors import InputError, nearest
 from oppo_learners.settings import Experiment
 
 Flat = dict[str, Any]
+
+MAX_VALUE_CHARACTERS = 4096
+"""Of any value but a map, which has a limit of its own."""
 
 
 def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
@@ -30,18 +33,36 @@ def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
 FIELDS = fields_of(Experiment) | fields_of(Budget) | fields_of(Placement)
 SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
 
+# What other libraries call a setting, where the nearest spelling would point to the wrong one.
+_OTHER_NAMES = {
+    "lr": "learning_rate",
+    "env": "game env_id env_name",
+    "gamma": "discount",
+    "frames": "steps timesteps total_timesteps total_steps budget",
+    "rollout_steps": "num_steps n_steps rollout_fragment_length",
+    "actors": "workers num_workers num_env_runners",
+    "atari.sticky": "repeat_action_probability",
+    "ppo.entropy": "ent_coef",
+    "ppo.value_weight": "vf_coef",
+    "rainbow.replay_capacity": "buffer_size",
+    "rainbow.min_replay_steps": "learning_starts min_replay_history",
+    "the flag --out": "out output out_dir",
+}
+
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Flat:
     """Nested and dotted keys mix freely, in any letter case. `bonus: rnd` is short for `bonus.name: rnd`."""
     flat: Flat = {}
     for name, value in settings.items():
         key = prefix + str(name).strip().lower().replace("-", "_")
-        if key in SECTIONS and (value is None or isinstance(value, Mapping)):
+        if key == "bonus" and not isinstance(value, Mapping):
+            entries = {"bonus.name": "none" if value is None else value}
+        elif key in SECTIONS and (value is None or isinstance(value, Mapping)):
             entries = flatten(value or {}, f"{key}.")
         else:
-            entries = {"bonus.name" if key == "bonus" else key: value}
+            entries = {key: value}
         if twice := flat.keys() & entries.keys():
-            raise InputError(f"{min(twice)} is given twice")
+            raise InputError(f"{quoted(min(twice))} is given twice")
         flat |= entries
     return flat
 
@@ -59,11 +80,34 @@ def nest(flat: Flat) -> dict[str, Any]:
 
 def read_value(key: str, value: Any, fields: Mapping[str, FieldInfo] = FIELDS) -> Any:
     if key not in fields:
-        namesakes = [known for known in fields if known.rpartition(".")[2] == key.rpartition(".")[2]]
-        hint = " or ".join(namesakes) or nearest(key, fields)
-        raise InputError(f"unknown setting {reprlib.repr(key)}; the nearest is {hint}")
+        raise InputError(describe_unknown(key, fields))
+    reader = adapter(fields[key])
+    if isinstance(value, str) and key != "tile.map":
+        value = value.strip()
+        if len(value) > MAX_VALUE_CHARACTERS:
+            raise InputError(f"{key} is longer than the limit of {MAX_VALUE_CHARACTERS:,} characters")
+        if value.lower() in ("none", "null"):
+            with suppress(ValidationError):
+                return reader.validate_python(None)
+        if not value and key in FIELDS:
+            raise InputError(f"{key} is empty; give it a value, or leave it out")
+    if key == "redis" and value is not None:
+        check_url(value)
+    elif key in FIELDS and URL_START.search(str(value)):
+        raise InputError(f"{key} cannot be a Redis URL; that goes in redis")
     with refusals(key):
-        return _adapter(fields[key]).validate_python(value)
+        return reader.validate_python(value)
+
+
+def describe_unknown(key: str, known: Collection[str]) -> str:
+    if key in SECTIONS:
+        example = next(each for each in FIELDS if each.startswith(f"{key}."))
+        return f"{key} is a section, and takes no value of its own; set a key in it, such as {example}"
+    name = key.rpartition(".")[2]
+    hints = [each for each in known if each.rpartition(".")[2] == name]
+    hints = hints or [ours for ours, theirs in _OTHER_NAMES.items() if name in theirs.split()]
+    hint = " or ".join(hints) or nearest(key[:80], [*known, "preset", *SECTIONS])
+    return f"unknown setting {quoted(key)}; the nearest is {hint}"
 
 
 @contextmanager
@@ -77,20 +121,25 @@ def refusals(key: str = "") -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
-@cache
-def _adapter(field: FieldInfo) -> TypeAdapter:
+@lru_cache(maxsize=512)
+def adapter(field: FieldInfo) -> TypeAdapter:
     annotation: Any = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
     return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
 
 
 def _describe(error: ValidationError, key: str) -> str:
     first = error.errors()[0]
-    key = key or ".".join(map(str, first["loc"]))
+    key, given = key or ".".join(map(str, first["loc"])), first["input"]
     problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if not key:
         return problem
-    if first["type"] == "literal_error":
-        problem += (
-            f"; the nearest is {nearest(str(first['input']), re.findall(r'[a-z0-9_]+(?=.(?:,| or|$))', problem))}"
-        )
-    return f"{key} cannot be {reprlib.repr(first['input'])}: {problem}"
+    if first["type"] in ("literal_error", "enum"):
+        choices = [choice.strip("'") for choice in re.split(", | or ", first["ctx"]["expected"])]
+        problem += f"; the nearest is {nearest(str(given)[:80], choices)}"
+    elif first["type"] in ("float_parsing", "float_type"):
+        problem = "should be a number, such as 0.25 or 1e-4"
+    elif first["type"] in ("bool_parsing", "bool_type"):
+        problem = "should be true or false"
+    if key == "tile.map" and isinstance(given, str):  # The problem names the row.
+        return f"tile.map: {problem}"
+    return f"{key} cannot be {'empty' if given is None else quoted(given)}: {problem}"

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from oppo_actors.envs.base import Kind
+from oppo_dist.config.defaults import largest_divisor
 from oppo_dist.config.keys import Flat
+from oppo_dist.config.redis_url import quoted
 from oppo_dist.errors import InputError, nearest
 
 
@@ -13,8 +15,8 @@ class Preset:
     settings: Flat
 
 
-# Both papers' code treats an episode cut at the cap as over.
-_TILE = {"env": "bandit_tile", "frames": 1_000_000, "bootstrap_truncated": False, "bonus.gamma": 0.9801}
+# The code of RND, which OPPO follows, and that of Dopamine treat an episode cut at the cap as over.
+_TILE = {"env": "bandit_tile", "frames": 1_000_000, "bootstrap_truncated": False}
 _BURDA = {
     "atari.protocol": "rnd",
     "bootstrap_truncated": False,
@@ -24,6 +26,7 @@ _BURDA = {
     "frames": 200_000_000,
     "checkpoint_every": 2_000_000,
 }
+_RND_BASELINE = {"algo": "ppo", "bonus.name": "rnd", "bonus.gamma": 0.9801}  # With OPPO's pair of discounts.
 _TAIGA = {
     "algo": "rainbow",
     "bootstrap_truncated": False,
@@ -31,7 +34,7 @@ _TAIGA = {
     "frames": 200_000_000,
     "checkpoint_every": 1_000_000,
 }
-_TAIGA_RND = _TAIGA | {"bonus.name": "rnd", "bonus.scaling": "released", "bonus.beta": 5e-5}
+_TAIGA_RND = _TAIGA | {"bonus.name": "rnd", "bonus.online": True, "bonus.scaling": "released", "bonus.beta": 5e-5}
 _BILLION = {
     "env": "montezuma_revenge",
     "frames": 1_000_000_000,
@@ -59,11 +62,13 @@ _STANDARD_PPO = {
 PRESETS = {
     "oppo-tile": Preset("tile", _TILE | {"algo": "oppo", "bonus.name": "rnd"}),
     "oppo-tile-count": Preset("tile", _TILE | {"algo": "oppo", "bonus.name": "count"}),
-    "rnd-tile": Preset("tile", _TILE | {"algo": "ppo", "bonus.name": "rnd"}),
+    "rnd-tile": Preset("tile", _TILE | _RND_BASELINE),
     "ppo-tile": Preset("tile", _TILE | {"algo": "ppo"}),
     "oppo-atari": Preset("atari", _BURDA | {"algo": "oppo"}),
-    "rnd-atari": Preset("atari", _BURDA | {"algo": "ppo", "bonus.gamma": 0.9801}),
-    "burda-rnd": Preset("atari", _BURDA | {"algo": "ppo", "gamma": 0.999, "bonus.gamma": 0.99}),
+    "rnd-atari": Preset("atari", _BURDA | _RND_BASELINE),
+    "burda-rnd": Preset(
+        "atari", _BURDA | {"algo": "ppo", "gamma": 0.999, "bonus.gamma": 0.99, "frames": 1_970_000_000}
+    ),
     "ppo-atari": Preset("atari", _STANDARD_PPO),
     "taiga-epsilon-greedy": Preset("atari", _TAIGA),
     "taiga-noisy": Preset("atari", _TAIGA | {"rainbow.noisy": True}),
@@ -82,20 +87,43 @@ PRESETS = {
 }
 
 _FOR_ANY_BONUS = ("bonus.gamma", "bonus.scored")
+_KINDS = {"atari": "Atari games", "tile": "bandit_tile"}
 
 
 def find_preset(name: str) -> Preset:
     key = name.strip().lower().replace("_", "-")
     if key not in PRESETS:
-        raise InputError(f"unknown preset {name!r}; the nearest is {nearest(key, PRESETS)}")
+        raise InputError(f"unknown preset {quoted(name)}; the nearest is {nearest(key[:80], PRESETS)}")
     return PRESETS[key]
 
 
 def inherited(preset: Preset, given: Flat) -> Flat:
-    """The preset's settings that still hold under the user's. Constants tuned for one bonus never pass to another."""
-    settings = preset.settings
-    if (given.get("algo", settings["algo"]) == "rainbow") != (settings["algo"] == "rainbow"):
-        raise InputError(f"the preset's settings are for {settings['algo']}, and do not suit algo {given['algo']}")
-    if given.get("bonus.name", settings.get("bonus.name")) == settings.get("bonus.name"):
-        return settings
-    return {key: value for key, value in settings.items() if not key.startswith("bonus.") or key in _FOR_ANY_BONUS}
+    """The preset's settings that still hold under the user's.
+
+    Constants tuned for one bonus never pass to another, nor a `bonus.beta` to another scaling.
+    """
+    settings = dict(preset.settings)
+    changed = {key for key, value in given.items() if value != settings.get(key)}
+    if "algo" in changed and "rainbow" in (given["algo"], settings["algo"]):
+        raise InputError(
+            f"the preset is made for algo {settings['algo']}, and not for {given['algo']}; "
+            f"{_instead(given['algo'], preset.made_for)}"
+        )
+    if "bonus.name" in changed:
+        settings = {key: value for key, value in settings.items() if key[:6] != "bonus." or key in _FOR_ANY_BONUS}
+    if given.get("bonus.scaling") not in (None, settings.get("bonus.scaling", "none")):
+        settings.pop("bonus.beta", None)
+    if "num_envs" in changed and "group_size" in settings:
+        settings["group_size"] = largest_divisor(given["num_envs"], at_most=settings["group_size"])
+    return settings
+
+
+def check_suits(preset: Preset, env: str, kind: Kind) -> None:
+    if preset.made_for != kind:
+        instead = _instead(preset.settings["algo"], kind)
+        raise InputError(f"the preset is made for {_KINDS[preset.made_for]}, and not for {env}; {instead}")
+
+
+def _instead(algo: str, kind: Kind) -> str:
+    suited = [name for name, preset in PRESETS.items() if (preset.settings["algo"], preset.made_for) == (algo, kind)]
+    return f"leave it out, or use {suited[0]}" if suited else "leave it out"

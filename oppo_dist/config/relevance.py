@@ -4,18 +4,30 @@ from oppo_actors.envs.base import EnvInfo
 from oppo_dist.config.defaults import BonusTraits
 from oppo_dist.config.keys import Flat
 from oppo_dist.config.placement import RAY_ONLY
+from oppo_dist.errors import InputError
+
+
+class IgnoredSetting(InputError):
+    """The run would make no use of `key`, though another algorithm, bonus or environment might."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
 
 
 def ignored_settings(values: Flat, env: EnvInfo, bonus: BonusTraits) -> dict[str, str]:
     """Each key that has no effect, with the reason."""
     algo, name = values["algo"], values["bonus.name"]
+    label = name.rpartition(":")[2]
     in_batches = bonus.learned and not values["bonus.online"]
-    by_bonus, by_algo = f"the bonus is {name}", f"algo is {algo}"
+    by_bonus, by_algo = f"the bonus is {label}", f"algo is {algo}"
     unused = "; use oppo.beta to weigh the bonus" if algo == "oppo" else ""
     # The keys, where one that ends in a dot is a whole section; when they count; why they do not.
     rules = [
         ("atari.", env.kind == "atari", f"{values['env']} is not an Atari game"),
         ("tile.", env.kind == "tile", "env is not bandit_tile"),
+        ("tile.high_mean", "G" in values["tile.map"], "the map has no G"),
+        ("tile.low_mean", "g" in values["tile.map"], "the map has no g"),
         ("ppo.", algo != "rainbow", by_algo),
         ("oppo.", algo == "oppo", by_algo),
         ("rainbow.", algo == "rainbow", by_algo),
@@ -29,7 +41,7 @@ def ignored_settings(values: Flat, env: EnvInfo, bonus: BonusTraits) -> dict[str
         ("bonus.episodic", algo != "rainbow", by_algo),
         ("bonus.gamma", algo != "rainbow" or values["bonus.scaling"] == "return", "bonus.scaling is not return"),
         ("bonus.scored", name != "icm", "ICM scores whole transitions"),
-        ("bonus.warmup_steps", bonus.observes, f"{name} keeps no input statistics"),
+        ("bonus.warmup_steps", bonus.observes, f"{label} keeps no input statistics"),
         ("bonus.lr", bonus.learned or "bonus.lr" in bonus.fields, by_bonus),
         ("bonus.epochs bonus.minibatches bonus.train_fraction", in_batches, "the bonus learns online"),
         ("bonus.side bonus.levels", name != "count" or env.has_images, "the observations are not images"),

@@ -1,27 +1,33 @@
 """Reading the files that a user names, within limits."""
 
-import re
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 
+from oppo_dist.config.redis_url import cut_at_url, quoted
 from oppo_dist.errors import InputError
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 10
 MAX_VALUES = 10_000
-"""Counted with every alias expanded."""
+MAX_CHARACTERS = 1_000_000
+"""The last three are counted with every alias expanded."""
+
+_LOADER = yaml.CSafeLoader  # Unlike PyYAML's own parser, libyaml takes a tab after a colon, as the standard does.
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+_TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "null", "timestamp", "value", "seq", "map")}
 
 
 def read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {cut_at_url(str(path))}: {getattr(error, 'strerror', error)}") from None
     if len(text.encode()) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 1024} KiB")
     return text
@@ -34,62 +40,96 @@ def read_yaml(path: Path) -> dict[str, Any]:
     """
     document = parse_yaml(read_text(path), str(path))
     if not isinstance(document, dict):
-        raise InputError(f"{path} should hold settings, one `key: value` to a line")
+        raise InputError(f"{path} should hold settings, one `key: value` to a line, with a space after the colon")
     return document
 
 
 def parse_yaml(text: str, origin: str) -> Any:
+    """No error is chained, because the parser's may quote a line that holds a password."""
     try:
         _check_limits(text)
-        return yaml.load(text, _TextLoader)
+        root = yaml.compose(text, _LOADER)
+        return None if root is None else _value(root)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: {error.problem}") from error
+        raise InputError(origin + _describe(error, text)) from None
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{origin}: {error}") from error
+        raise InputError(f"{origin}: {str(error).splitlines()[0]}") from None
 
 
-class _TextLoader(yaml.SafeLoader):
-    yaml_implicit_resolvers: ClassVar[dict] = {}  # type: ignore[misc]
+def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
+    # A line with no colon is noticed only at the next one.
+    mark = error.context_mark if error.context == "while scanning a simple key" else error.problem_mark
+    line = mark.line if mark else 0
+    problem = ", ".join(filter(None, [error.context, error.problem]))
+    if "".join(text.split("\n")[line : line + 1]).lstrip(" ").startswith("\t"):
+        problem = "it is indented with a tab; use spaces"
+    elif error.problem == "exceeded maximum nesting depth":  # libyaml looks ahead, and may meet its own limit first.
+        problem = _TOO_DEEP
+    elif error.problem in ("could not find expected ':'", "mapping values are not allowed in this context"):
+        problem += "; write one `key: value` to a line, with a space after the colon"
+    return f", line {line + 1}: {problem}"
 
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return node
+
+def _value(node: yaml.Node) -> Any:
+    if node.tag not in _PLAIN_TAGS:
+        raise _fault(node, "tags are not supported; quote a value that begins with !")
+    if isinstance(node, yaml.MappingNode):
+        return _mapping(node)
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item) for item in node.value]
+    return None if node.tag == _TAG + "null" else node.value
 
 
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|Null|NULL|)$"), [*"~nN", ""])
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
+def _mapping(node: yaml.MappingNode) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise _fault(key, "a key should be a name")
+        if key.tag == _TAG + "merge":
+            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                if not isinstance(source, yaml.MappingNode):
+                    raise _fault(key, "<< should be followed by an alias of some settings")
+                merged = _mapping(source) | merged
+        elif key.value in own:
+            raise _fault(key, f"{quoted(key.value)} is given twice")
+        else:
+            # `bonus:` with nothing under it is an empty section, whereas `bonus: null` turns the bonus off.
+            is_empty_section = key.value.lower() == "bonus" and value.tag == _TAG + "null" and not value.value
+            own[key.value] = {} if is_empty_section else _value(value)
+    return merged | own
+
+
+def _fault(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
 def _check_limits(text: str) -> None:
     """Measure the document from the parser's events, before anything is built."""
-    anchored: dict[str, tuple[int, int]] = {}  # The values and the depth of each finished anchor.
-    open_nodes: list[tuple[str | None, int]] = []  # The anchor, and the count of values at its start.
-    depths, values = [0], 0
-    for event in yaml.parse(text, _TextLoader):
+    anchored: dict[str | None, tuple[int, int, int]] = {}  # The values, characters and depth of each finished anchor.
+    open_nodes: list[tuple[str | None, int, int]] = []  # The anchor, and the two counts at its start.
+    depths, values, characters = [0], 0, 0
+    for event in yaml.parse(text, _LOADER):
         if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((event.anchor, values))
+            open_nodes.append((event.anchor, values, characters))
             depths.append(0)
             values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            (anchor, start), depth = open_nodes.pop(), depths.pop() + 1
-            anchored[anchor or ""] = values - start, depth
-            depths[-1] = max(depths[-1], depth)
-        elif isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in open_nodes):
-                raise ValueError(f"the alias *{event.anchor} is inside its own anchor")
-            size, depth = anchored.get(str(event.anchor), (1, 0))
-            values += size
+            (anchor, values_before, characters_before), depth = open_nodes.pop(), depths.pop() + 1
+            anchored[anchor] = values - values_before, characters - characters_before, depth
             depths[-1] = max(depths[-1], depth)
         elif isinstance(event, yaml.ScalarEvent):
-            values += 1
+            anchored[event.anchor] = 1, len(event.value), 0
+            values, characters = values + 1, characters + len(event.value)
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _, _ in open_nodes):
+                raise ValueError(f"the alias *{event.anchor} is inside its own anchor")
+            more_values, more_characters, depth = anchored.get(event.anchor, (1, 0, 0))
+            values, characters = values + more_values, characters + more_characters
+            depths[-1] = max(depths[-1], depth)
         if len(open_nodes) + depths[-1] > MAX_DEPTH:
-            raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+            raise ValueError(_TOO_DEEP)
         if values > MAX_VALUES:
             raise ValueError(f"it holds more than the limit of {MAX_VALUES:,} keys and values, aliases expanded")
+        if characters > MAX_CHARACTERS:
+            raise ValueError(f"it holds more than the limit of {MAX_CHARACTERS:,} characters, aliases expanded")

@@ -1,0 +1,113 @@
+"""The bonus that a config names: its class, and the settings that its constructor takes."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import PydanticUserError
+from pydantic.fields import FieldInfo
+
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.fields import parse_whole
+from oppo_actors.settings import BUILT_IN_BONUSES
+from oppo_dist.config.defaults import BonusTraits
+from oppo_dist.config.keys import FIELDS, Flat, adapter, describe_unknown, fields_of, read_value, refusals
+from oppo_dist.config.redis_url import quoted
+from oppo_dist.config.relevance import IgnoredSetting
+from oppo_dist.config.user_files import read_text
+from oppo_dist.errors import InputError, nearest
+
+BONUS_FILE = "bonus.py"
+"""What a user's bonus file is called in a run, so that where it came from is no part of the experiment."""
+
+
+def load_bonus(given: Flat, env: EnvInfo) -> tuple[BonusTraits, str | None]:
+    """Return the traits, and a user's file's source. In `given`, settle the name and the bonus's own settings."""
+    name, source = given["bonus.name"], None
+    if ":" in name:
+        file, _, class_name = name.rpartition(":")
+        source = read_text(Path(file))
+        digest = hashlib.sha256(source.encode()).hexdigest()
+        if given.setdefault("bonus.sha256", digest) != digest:
+            raise InputError(f"{file} was edited: it does not match bonus.sha256. Remove that key to use it as it is")
+        given["bonus.name"] = f"{BONUS_FILE}:{class_name}"
+    elif name.endswith(".py"):
+        raise InputError(f"unknown bonus {quoted(name)}; name its class too, as FILE.py:Class")
+    elif name not in (choices := ["none", *BUILT_IN_BONUSES]):
+        raise InputError(f"unknown bonus {quoted(name)}; the nearest is {nearest(name, choices)}")
+    traits = BonusTraits() if name == "none" else _traits(name, source, env, given["env"])
+
+    label = name.rpartition(":")[2]
+    for key in given:
+        if key not in FIELDS and key not in traits.fields:
+            raise IgnoredSetting(_describe_unknown(key, label, traits), key)
+    for key, field in traits.fields.items():
+        if key in FIELDS:
+            continue
+        if key not in given and field.is_required():
+            raise InputError(f"{label} needs a value for {key}; add --set {key}=VALUE")
+        given[key] = _read_own(key, given.get(key, field.default), field)
+    return traits, source
+
+
+def _traits(name: str, source: str | None, env: EnvInfo, env_name: str) -> BonusTraits:
+    from oppo_actors.bonuses.base import LearnedBonus  # These load torch, which the checks so far did without.
+    from oppo_actors.bonuses.catalogue import bonus_class, own_settings
+
+    label = name.rpartition(":")[2]
+    with refusals():
+        cls = bonus_class(name, source)
+        try:
+            fields = fields_of(own_settings(cls), "bonus.")
+        except (NameError, PydanticUserError) as error:  # An annotation of no type, or of one that text cannot give.
+            raise InputError(
+                f"{label}'s settings must be numbers, text, booleans, choices or lists of them: "
+                + str(error).partition(". ")[0]
+            ) from error
+    if capitalised := [key for key in fields if key != key.lower()]:
+        raise InputError(f"settings are in lower case; rename {label}'s {capitalised[0]} to {capitalised[0].lower()}")
+    if cls.needs_images and not env.has_images:
+        raise InputError(f"the {label} bonus needs images, which {env_name} does not give; count, rnd and icm work")
+    observes = issubclass(cls, LearnedBonus) and cls.observe is not LearnedBonus.observe
+    return BonusTraits(issubclass(cls, LearnedBonus), cls.is_count, observes, fields)
+
+
+def _describe_unknown(key: str, label: str, traits: BonusTraits) -> str:
+    if label == "none":
+        return f"unknown setting {quoted(key)}, and there is no bonus; choose one with --bonus"
+    own = ", ".join(each for each in traits.fields if each not in FIELDS)
+    unknown = describe_unknown(key, [each for each in FIELDS | traits.fields if each.startswith("bonus.")])
+    return f"{unknown}. The bonus is {label}, " + (f"with its own {own}" if own else "with no settings of its own")
+
+
+def _read_own(key: str, value: Any, field: FieldInfo) -> Any:
+    """As plain data, which `config.yaml` can hold, and the same from a file as from Python.
+
+    A file gives only text, which a loose type such as `tuple` or `int | str` would keep. So text is tried as a
+    number or a boolean first.
+    """
+    if value is None and field.default is None:  # As in `seed: int = None`.
+        return None
+    guess = _guess(value)
+    if isinstance(guess, bool) and field.annotation in (int, float):
+        raise InputError(f"{key} cannot be {quoted(value)}: should be a number")
+    try:
+        checked = adapter(field).validate_python(guess)
+    except ValueError:
+        checked = read_value(key, value, {key: field})
+    with refusals():
+        return adapter(field).dump_python(checked, mode="json")
+
+
+def _guess(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_guess(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _guess(item) for name, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    for read in (int, float, parse_whole):
+        with suppress(ValueError):
+            return read(value)
+    return {"true": True, "false": False, "null": None, "none": None}.get(value.strip().lower(), value)

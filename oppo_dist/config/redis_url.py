@@ -1,0 +1,52 @@
+"""The `redis` setting, whose password must reach no message, even when it was typed in the wrong place."""
+
+import re
+import reprlib
+from typing import Any
+from urllib.parse import urlsplit
+
+from oppo_dist.errors import InputError
+
+URL_START = re.compile(r"\b(rediss?|unix):/", re.IGNORECASE)  # One slash, because a `Path` keeps only one.
+
+_REPR = reprlib.Repr()
+_REPR.maxstring = _REPR.maxother = 80
+
+
+def cut_at_url(text: str) -> str:
+    """Nothing after a URL's scheme is kept: in a malformed one, any part may be the password."""
+    return f"{text[: found.end()]}/..." if (found := URL_START.search(text)) else text
+
+
+def quoted(value: Any) -> str:
+    """What a user gave, for a message: short, on one line, and with no password."""
+    return _REPR.repr(cut_at_url(str(value)) if URL_START.search(str(value)) else value)
+
+
+def check_url(url: Any) -> None:
+    if problem := _problem(url):
+        raise InputError(f"redis {problem}. The value is not shown, as it may hold a password")
+
+
+def without_password(url: str) -> str:
+    """Of a checked URL. The user and the query go too, since a password can stand in either."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _problem(url: Any) -> str | None:
+    if not isinstance(url, str) or not url.startswith(("redis://", "rediss://", "unix://")):
+        return "should be a URL that begins with redis://, rediss:// or unix://, such as redis://HOST:6379"
+    try:
+        parts = urlsplit(url)
+        is_whole = parts.port != 0 and "@" not in parts.path + parts.query and not re.search(r"[#\s]", url)
+    except ValueError:
+        is_whole = False
+    if is_whole and parts.scheme == "unix":
+        return None if parts.path else "should name a socket, such as unix:///run/redis.sock"
+    if is_whole and parts.hostname and re.fullmatch(r"(/\d*)?", parts.path):
+        return None
+    return (
+        "should have the form redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]; "
+        "percent-encode a password's punctuation, or put the password in REDISCLI_AUTH"
+    )
