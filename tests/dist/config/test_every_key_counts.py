@@ -1,0 +1,146 @@
+"""No setting is accepted and then ignored: in each kind of run, changing any accepted key changes the weights."""
+
+import itertools
+
+import pytest
+
+from oppo_dist import Config, train
+from oppo_dist.config.keys import fields_of, flatten
+from oppo_learners.settings import Experiment
+
+SMALL = {"runtime": "inline", "learner_threads": 1, "device": "cpu", "num_envs": 4, "group_size": 4, "rollout_steps": 8}
+TILE = SMALL | {"env": "bandit_tile", "frames": 96, "mlp_width": 8, "tile.map": "g.S.G", "tile.max_steps": 4}
+TILE |= {"tile.variance": 4}  # Rewards beyond 1, for the clipping to cut.
+PPO = {"ppo.epochs": 2, "ppo.minibatches": 2}
+RAINBOW = {"algo": "rainbow", "rainbow.min_replay_steps": 24, "rainbow.batch_size": 8, "rainbow.steps_per_update": 8}
+RAINBOW |= {"rainbow.epsilon_decay_steps": 1, "frames": 256}
+RAINBOW |= {"lr": 0.05}  # So that the greedy action changes from round to round, without which a lag has no effect.
+ATARI = SMALL | {"env": "Pong", "frames": 64, "num_envs": 1, "group_size": 1, "rollout_steps": 16, "precision": "fp32"}
+ATARI |= {"network": "nature", "ppo.epochs": 1, "ppo.minibatches": 1}
+
+OTHER_VALUES = {
+    "seed": 1,
+    "num_envs": 8,
+    "group_size": 2,
+    "rollout_steps": 4,
+    "mlp_width": 9,
+    "gamma": 0.5,
+    "lr": 0.01,
+    "anneal_frames": 500,
+    "adam_epsilon": 0.1,
+    "max_grad_norm": 1e-3,
+    "network": "dopamine",
+    "atari.protocol": "rnd",
+    "atari.sticky": 0.9,
+    "atari.max_frames": 32,
+    "tile.map": "G.S.g",
+    "tile.high_mean": 0.6,
+    "tile.low_mean": 0.2,
+    "tile.variance": 1,
+    "tile.max_steps": 2,
+    "bonus.scored": "state",
+    "bonus.beta": 0.05,
+    "bonus.max_novelty": 1e-6,
+    "bonus.gamma": 0.5,
+    "bonus.warmup_steps": 3,
+    "bonus.lr": 0.01,
+    "bonus.epochs": 3,
+    "bonus.minibatches": 1,
+    "bonus.train_fraction": 0.5,
+    "bonus.alpha": 0.9,
+    "bonus.side": 84,
+    "bonus.levels": 256,
+    "bonus.bin_width": 0.001,
+    "bonus.c": 1e-3,
+    "ppo.epochs": 1,
+    "ppo.minibatches": 1,
+    "ppo.gae_lambda": 0.5,
+    "ppo.clip": 1e-6,
+    "ppo.entropy": 0.1,
+    "ppo.value_weight": 0.1,
+    "ppo.reward_weight": 3,
+    "oppo.beta": 2,
+    "oppo.c": 5,
+    "oppo.eta2": "sum",
+    "rainbow.atoms": 11,
+    "rainbow.v_min": -5,
+    "rainbow.v_max": 5,
+    "rainbow.n_step": 2,
+    "rainbow.batch_size": 4,
+    "rainbow.steps_per_update": 16,
+    "rainbow.target_every_steps": 32,
+    "rainbow.min_replay_steps": 64,
+    "rainbow.replay_capacity": 128,
+    "rainbow.epsilon": 0.9,
+    "rainbow.epsilon_decay_steps": 1000,
+    "rainbow.noisy_sigma": 0.1,
+}
+DEFINING = {"env", "algo", "bonus.name", "bonus.sha256"}
+"""These choose the kind of run."""
+
+EVERY_KEY = ""
+# The settings, and the beginnings of the keys to try: all of them, or those that earlier runs leave in doubt.
+RUNS = {
+    "oppo rnd": (TILE | PPO | {"bonus.warmup_steps": 8}, EVERY_KEY),
+    "ppo count": (TILE | PPO | {"algo": "ppo", "bonus.name": "count"}, "bonus."),
+    "rainbow": (TILE | RAINBOW, EVERY_KEY),
+    "rainbow icm": (TILE | RAINBOW | {"bonus.name": "icm"}, "bonus."),
+    "noisy": (SMALL | {"env": "CartPole-v1", "frames": 32, "algo": "rainbow", "rainbow.noisy": True}, "rainbow.noisy_"),
+    "cartpole count": (SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "bonus.name": "count"}, "bonus.bin_width"),
+    "atari count": (ATARI | {"bonus.name": "count"}, ("atari.", "network", "bonus.side", "bonus.levels")),
+    "atari pixelcnn": (ATARI | {"bonus.name": "pixelcnn", "bonus.max_novelty": None}, ("bonus.c", "bonus.lr")),
+}
+EVERY_PAIR = {
+    f"{algo} {bonus}{' online' * online}": (
+        TILE
+        | (RAINBOW if algo == "rainbow" else PPO)
+        | {"algo": algo, "bonus.name": bonus}
+        | ({"bonus.online": True} if online else {})
+        ,
+        EVERY_KEY,
+    )
+    for algo, bonus, online in itertools.product(("oppo", "ppo", "rainbow"), ("none", "count", "rnd", "icm"), (0, 1))
+    if (algo, bonus) != ("oppo", "none") and (not online or bonus in ("rnd", "icm"))
+}
+
+
+def changes(settings, prefixes):
+    """Each key of the experiment that this run accepts, with another value for it."""
+    resolved, placement = flatten(Config(**settings).to_dict()), Config(**settings).resolved.placement
+    fixed = DEFINING | {"frames", *type(placement).model_fields}
+    fixed |= {"network"} if resolved["network"] == "mlp" else set()  # The only one for vectors.
+    fixed |= {"bonus.online"} if resolved["bonus.name"] == "count" else set()
+    for key, value in resolved.items():
+        if key.startswith(prefixes) and key not in fixed:
+            flipped = {"policy_lag": 1 - (value == 1), "bonus.scaling": "none" if value == "return" else "return"}
+            yield key, not value if isinstance(value, bool) else (OTHER_VALUES | flipped)[key]
+
+
+def without_effect(settings, prefixes, folder):
+    def weights(name, **change):
+        given = settings | change
+        if change.get("rainbow.noisy"):
+            del given["rainbow.epsilon_decay_steps"]
+        return train(Config(**given), folder / name).summary["weights_sha256"]
+
+    before = weights("before")
+    assert weights("again") == before
+    tried = dict(changes(settings, prefixes))
+    assert tried
+    return [key for key, value in tried.items() if weights(key, **{key: value}) == before]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_every_accepted_key_changes_the_weights(name, tmp_path):
+    assert without_effect(*RUNS[name], tmp_path) == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", EVERY_PAIR)
+def test_every_accepted_key_changes_the_weights_of_every_pair(name, tmp_path):
+    assert without_effect(*EVERY_PAIR[name], tmp_path) == []
+
+
+def test_no_key_is_left_untried():
+    tried = {key for run in RUNS.values() for key, _ in changes(*run)}
+    assert fields_of(Experiment).keys() - tried == DEFINING
