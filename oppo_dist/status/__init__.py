@@ -1,0 +1,1 @@
+"""How far a run or a study has come. Nothing here loads torch or Ray."""

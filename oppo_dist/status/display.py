@@ -1,0 +1,102 @@
+"""Progress as text and as tables. Labels and errors are the user's text, and never markup."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from typing import get_args
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from oppo_dist.status.of_study import seconds_left
+from oppo_dist.status.progress import STAGES, Progress, State
+from oppo_dist.study.index import StudyIndex, StudyRun
+
+_ADVICE = {
+    "interrupted": "; the same command resumes it",
+    "died": ": its driver is gone, and the same command resumes it from the checkpoint",
+}
+
+
+def describe_run(progress: Progress) -> list[str]:
+    facts = {
+        "state": progress.state + _ADVICE.get(progress.state, "") + (f": {progress.error}" if progress.error else ""),
+        "progress": f"{progress.frames:,} of {progress.budget:,} frames ({_percent([progress])})",
+        "checkpoint": f"{progress.checkpoint_frames:,} frames" if progress.checkpoint_frames else "none yet",
+        "speed": progress.frames_per_second and f"{progress.frames_per_second:,.0f} frames/s",
+        "time left": progress.frames_left
+        and _duration(progress.seconds_left) + ("" if progress.is_live else " of training"),
+        "score": "no episode has ended"
+        if progress.score is None
+        else f"{number(progress.score)} (raw, the mean of the last 100 training episodes)",
+        "restarts": f"{progress.restarts}, and {progress.recoveries} failures survived",
+        "waiting for": STAGES.get(progress.slowest_stage or ""),
+    }
+    stages = [
+        f"  {STAGES[name]:<16} busy {stage.busy_seconds:.3g} s and waiting {stage.waiting_seconds:.3g} s a round"
+        for name, stage in progress.stages.items()
+    ]
+    return [f"{name:<12} {value}" for name, value in facts.items() if value] + stages
+
+
+def study_line(index: StudyIndex, progress: dict[str, Progress]) -> str:
+    counts = Counter(each.state for each in progress.values())
+    states = ", ".join(f"{counts[state]:,} {state}" for state in get_args(State) if counts[state])
+    left = seconds_left(index, progress)
+    frames = f"{_percent(progress.values())} of {short(sum(each.budget for each in progress.values()))} frames"
+    return f"{index.name}: {states}; {frames}" + ("" if left is None else f"; about {_duration(left)} left")
+
+
+def runs_table(runs: Sequence[StudyRun], progress: dict[str, Progress]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
+    for title in ("env", "method"):
+        table.add_column(title, overflow="fold")
+    for title in ("seed", "state", "done", "frames/s", "left", "score", "restarts", "waits for"):
+        table.add_column(title, justify="left" if title in ("state", "waits for") else "right", no_wrap=True)
+    for run in runs:
+        each = progress[run.path]
+        cells = (
+            run.env,
+            method_name(run),
+            run.seed,
+            each.state,
+            _percent([each]),
+            f"{each.frames_per_second:,.0f}" if each.frames_per_second else "",
+            _duration(each.seconds_left) if each.state == "running" else "",
+            "" if each.score is None else number(each.score),
+            each.restarts or "",
+            each.slowest_stage if each.state == "running" and each.slowest_stage else "",
+        )
+        table.add_row(*(Text(str(cell)) for cell in cells))
+    return table
+
+
+def failure_lines(index: StudyIndex, progress: dict[str, Progress]) -> list[str]:
+    return [
+        f"failed: {run.path}: {progress[run.path].error}" for run in index.runs if progress[run.path].state == "failed"
+    ]
+
+
+def method_name(run: StudyRun) -> str:
+    return " ".join([run.method, *(f"{key}={value}".replace("\n", "/") for key, value in run.grid.items())])
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def short(frames: int) -> str:
+    """As a budget is typed, such as 200M."""
+    size, suffix = next((pair for pair in ((10**9, "B"), (10**6, "M"), (10**3, "k")) if frames >= pair[0]), (1, ""))
+    return f"{round(frames / size, 2):,g}{suffix}"
+
+
+def _percent(runs: Iterable[Progress]) -> str:
+    """Rounded down, so that 100% means finished."""
+    done, total = map(sum, zip(*((min(each.frames, each.budget), each.budget) for each in runs), strict=True))
+    return f"{100 * done // total}%"
+
+
+def _duration(seconds: float | None) -> str:
+    return "unknown" if seconds is None else str(timedelta(seconds=round(seconds)))
