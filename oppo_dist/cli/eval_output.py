@@ -1,0 +1,57 @@
+"""What `oppo-dist eval` prints."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+from oppo_dist.config.keys import read_value
+from oppo_dist.errors import InputError
+from oppo_dist.evaluation.agent import open_agent
+from oppo_dist.evaluation.play import play_episodes
+from oppo_dist.evaluation.scores import evaluation_record
+from oppo_dist.evaluation.video import Video
+from oppo_dist.status.display import number
+from oppo_dist.store.folder import Folder
+
+
+def print_evaluation(
+    run: str, episodes: int, at: str | None, seed: int, video_path: Path | None, trust: bool, as_json: bool
+) -> None:
+    agent = open_agent(Folder(run), None if at is None else _budget(at), trust)
+    video = None if video_path is None else Video(video_path, agent, trust)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("playing", total=episodes)
+        played = play_episodes(agent.experiment, agent.envs, agent.weights, episodes, seed, lambda _: bar.advance(task))
+    record = evaluation_record(agent, played, seed)
+    print(json.dumps(record, indent=2) if as_json else "\n".join(_describe(record)), flush=True)
+    if video is not None:
+        video.write(played[0].actions, seed)
+        if not as_json:
+            print(f"the first episode, which scored {number(played[0].score)}, is in {video.path}")
+
+
+def _budget(text: str) -> int:
+    try:
+        return read_value("frames", text)
+    except InputError as error:
+        raise InputError(f"--at: {error}") from None
+
+
+def _describe(record: dict[str, Any]) -> list[str]:
+    episodes, atari = record["episodes"], record["atari"]
+    protocol = f" (sticky {atari['sticky']}, cap {atari['max_frames']:,} frames)" if atari else ""
+    mean = f"mean raw score {number(record['mean'])} over {len(episodes):,} episode{'s' * (len(episodes) != 1)}"
+    if record["interval"]:
+        mean += f"; {record['confidence']:.0%} interval {' to '.join(map(number, record['interval']))}"
+    cut, wrapped = (sum(episode[name] for episode in episodes) for name in ("truncated", "wrapped"))
+    details = [
+        *(f"{name} {number(record[name])}" for name in ("median", "min", "max")),
+        f"{cut} cut at the cap",
+        *([f"{wrapped} in which the game's score counter rolled over"] if wrapped else []),
+        *([f"rooms {record['rooms']}"] if record["rooms"] else []),
+    ]
+    return [f"{record['env']}{protocol}, with the weights at {record['frames']:,} frames", mean, ", ".join(details)]

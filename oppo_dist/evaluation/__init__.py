@@ -1,0 +1,1 @@
+"""Scoring and filming a trained agent, in one process and with no Ray."""

@@ -1,0 +1,89 @@
+"""Playing whole episodes with fixed weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from oppo_actors.arrays import Arrays
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.group import WRAP_REWARD
+from oppo_actors.streams import Purpose, stream
+from oppo_dist.trained_policy import TrainedPolicy
+from oppo_learners.settings import Experiment
+
+MAX_ENVS = 8
+MAX_GYMNASIUM_STEPS = 27_000
+"""Some Gymnasium environments have no time limit, and an agent can stay in them for ever. This is Atari's."""
+
+
+@dataclass
+class PlayedEpisode:
+    env: int
+    score: float = 0.0
+    length: int = 0
+    truncated: bool = False
+    wrapped: bool = False
+    room_ids: set[int] = field(default_factory=set)
+    actions: list[int] = field(default_factory=list)
+
+
+def env_stream(seed: int, env: int) -> np.random.Generator:
+    """No training stream has this purpose, whatever its seed. The policy draws from round 0 of it."""
+    return stream(seed, Purpose.EVALUATE, env, round_=1)
+
+
+def play_episodes(
+    experiment: Experiment,
+    envs: EnvFactory,
+    weights: Arrays,
+    episodes: int,
+    seed: int,
+    on_episode: Callable[[PlayedEpisode], None] = lambda _: None,
+) -> list[PlayedEpisode]:
+    """The episodes by environment, and then in the order played.
+
+    Each environment's share is fixed beforehand. Taking the first to finish would favour the short ones.
+    """
+    policy, count = TrainedPolicy(experiment, envs.info, weights, seed), min(episodes, MAX_ENVS)
+    players = [_Player(envs, index, len(range(index, episodes, count)), seed) for index in range(count)]
+    while playing := [player for player in players if len(player.episodes) < player.share]:
+        stacks = np.stack([player.stack for player in playing])
+        actions = np.asarray(policy.act(stacks.reshape(len(playing), *envs.info.observation_shape)))
+        for player, action in zip(playing, actions.tolist(), strict=True):
+            if finished := player.step(action):
+                on_episode(finished)
+    return [episode for player in players for episode in player.episodes]
+
+
+class _Player:
+    def __init__(self, envs: EnvFactory, index: int, share: int, seed: int) -> None:
+        self._env, self._info, self._index, self._rng = envs.make(), envs.info, index, env_stream(seed, index)
+        self.share, self.episodes = share, list[PlayedEpisode]()
+        self.stack = np.zeros((envs.info.stack, *envs.info.frame_shape), envs.info.dtype)
+        self._begin()
+
+    def step(self, action: int) -> PlayedEpisode | None:
+        episode, kind = self._episode, self._info.kind
+        frame, reward, terminated, truncated = self._env.step(action, self._rng)
+        self._see(frame)
+        episode.actions.append(action)
+        episode.score += reward
+        episode.length += 1
+        episode.wrapped |= kind == "atari" and reward <= WRAP_REWARD
+        if not (terminated or truncated or (kind == "gymnasium" and episode.length >= MAX_GYMNASIUM_STEPS)):
+            return None
+        episode.truncated = not terminated
+        self.episodes.append(episode)
+        self._begin()
+        return episode
+
+    def _begin(self) -> None:
+        self._episode = PlayedEpisode(self._index)
+        self.stack[:] = 0
+        self._see(self._env.reset(self._rng))
+
+    def _see(self, frame: np.ndarray) -> None:
+        self.stack[:-1], self.stack[-1] = self.stack[1:], frame
+        if self._info.has_rooms:
+            self._episode.room_ids.add(self._env.room())

@@ -1,0 +1,50 @@
+"""What an evaluation found."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median, stdev
+from typing import Any
+
+from scipy.special import stdtrit
+
+from oppo_dist.evaluation.agent import StoredAgent
+from oppo_dist.evaluation.play import PlayedEpisode
+from oppo_dist.store.checkpoints import weights_sha256
+
+FORMAT = 1
+CONFIDENCE = 0.95
+
+
+def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:
+    """Student's interval for the mean. One episode gives none."""
+    if len(scores) < 2:
+        return None
+    half = float(stdtrit(len(scores) - 1, (1 + CONFIDENCE) / 2)) * stdev(scores) / math.sqrt(len(scores))
+    return fmean(scores) - half, fmean(scores) + half
+
+
+def evaluation_record(agent: StoredAgent, episodes: Sequence[PlayedEpisode], seed: int) -> dict[str, Any]:
+    """What `eval --json` prints."""
+    scores, info = [episode.score for episode in episodes], agent.envs.info
+    return {
+        "format": FORMAT,
+        "run": str(agent.folder),
+        "env": agent.experiment.env,
+        "atari": agent.experiment.atari.model_dump() if info.kind == "atari" else None,
+        "frames": agent.frames,
+        "weights_sha256": weights_sha256(agent.weights),
+        "seed": seed,
+        "mean": fmean(scores),
+        "interval": mean_interval(scores),
+        "confidence": CONFIDENCE,
+        "std": stdev(scores) if len(scores) > 1 else None,
+        "median": median(scores),
+        "min": min(scores),
+        "max": max(scores),
+        "rooms": len(set().union(*(episode.room_ids for episode in episodes))) if info.has_rooms else None,
+        "episodes": [
+            {name: getattr(episode, name) for name in ("env", "score", "length", "truncated", "wrapped")}
+            | {"rooms": len(episode.room_ids) if info.has_rooms else None}
+            for episode in episodes
+        ],
+    }
