@@ -2,10 +2,16 @@
 
 import typer
 
+from oppo_dist.cli.eval import evaluate
+from oppo_dist.cli.status import status
+from oppo_dist.cli.study import study
 from oppo_dist.cli.train import train
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train)
+app.command("eval")(evaluate)
+app.command()(study)
+app.command()(status)
 
 
 @app.callback()

@@ -1,7 +1,7 @@
 """`study.json`: what a study folder holds, or will. Reading it loads neither torch nor Ray."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import yaml
@@ -47,6 +47,8 @@ class StudyIndex:
     runs: list[StudyRun]
     env_frames: dict[str, int] = field(default_factory=dict)
     """The budgets of those environments that do not take `frames`."""
+    tuned_on: list[str] = field(default_factory=list)
+    """The games on which the methods' constants were chosen, which a report marks."""
 
 
 def is_study(folder: Folder) -> bool:
@@ -80,6 +82,7 @@ def study_yaml(index: StudyIndex) -> str:
         "seeds": index.seeds,
         "frames": {"default": index.frames} | index.env_frames if index.env_frames else index.frames,
         "baseline": index.baseline,
+        "tuned_on": index.tuned_on,
         "base": index.base,
         "methods": {
             label: method.settings | ({"grid": method.grid} if method.grid else {})
@@ -110,4 +113,4 @@ def _parse(stored: dict[str, Any]) -> StudyIndex:
     for run in runs:
         if {"", ".", ".."} & set(run.path.split("/")):
             raise ValueError(f"the path {run.path} leads out of the study")
-    return StudyIndex(**stored | {"methods": methods, "runs": runs})
+    return replace(StudyIndex(**stored), methods=methods, runs=runs)

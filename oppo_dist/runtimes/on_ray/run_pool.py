@@ -1,0 +1,149 @@
+"""Whole runs as Ray tasks, which Ray packs onto its cores, memory and GPUs."""
+
+import os
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from oppo_dist.store.folder import Folder
+from oppo_dist.study.needs import RunNeeds
+
+PROBE_SECONDS = 60
+_NODE_ID = "ray.io/node-id"
+
+Report = Callable[[Any], bool]
+"""Tells the driver of a run's progress, and answers whether the run should stop."""
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    cpus: float
+    gpus: float
+    memory_bytes: float
+
+
+@dataclass(frozen=True)
+class Lost:
+    """The run's process or machine went away."""
+
+    cause: str
+
+
+class RunPool:
+    """Runs are known by a key. Each gets a fresh process, so that none inherits anything from the one before."""
+
+    def __init__(self) -> None:
+        self._here = ray.get_runtime_context().get_node_id()
+        self._board: Any = ray.remote(_Board).options(num_cpus=0, label_selector={_NODE_ID: self._here}).remote()
+        self._task: Any = ray.remote(max_calls=1, max_retries=0)(_work)
+        self._tasks: dict[str, Any] = {}
+        self._allowed: list[str] | None = None
+
+    def nodes(self) -> list[Node]:
+        """Those on which runs may start."""
+        return [
+            Node(node["NodeID"], *(node["Resources"].get(name, 0) for name in ("CPU", "GPU", "memory")))
+            for node in ray.nodes()
+            if node["Alive"] and (self._allowed is None or node["NodeID"] in self._allowed)
+        ]
+
+    def keep_to_nodes_that_see(self, folder: Folder) -> int:
+        """Elsewhere the same path would be another disk. Returns how many nodes that leaves out."""
+        others, token = [node.id for node in self.nodes() if node.id != self._here], f".probe-{secrets.token_hex(8)}"
+        self._allowed = [self._here]
+        if others:
+            folder.write(token, b"")
+            probe: Any = ray.remote(num_cpus=0)(_sees)
+            probes = {probe.options(label_selector={_NODE_ID: id_}).remote(str(folder), token): id_ for id_ in others}
+            answered, silent = ray.wait(list(probes), num_returns=len(probes), timeout=PROBE_SECONDS)
+            self._allowed += [probes[each] for each in answered if _outcome(each) is True]
+            for each in silent:
+                ray.cancel(each, force=True)
+            folder.delete(token)
+        return len(others) + 1 - len(self._allowed)
+
+    def start(self, key: str, needs: RunNeeds, work: Callable[..., Any], *args: Any) -> None:
+        """Call `work(*args, report)` once Ray has room for it."""
+        options: dict[str, Any] = {"num_cpus": 0, "label_selector": {_NODE_ID: self._here}}
+        if not needs.own_actors:
+            # Ray offers only part of a node's memory, and a run that needs more than that can still have it alone.
+            fitting = [
+                node.memory_bytes for node in self.nodes() if node.cpus >= needs.cpus and node.gpus >= needs.gpus
+            ]
+            memory = int(min(needs.memory_bytes, max(fitting, default=needs.memory_bytes)))
+            options = {"num_cpus": needs.cpus, "num_gpus": needs.gpus, "memory": memory}
+            if self._allowed is not None:
+                options["label_selector"] = {_NODE_ID: f"in({','.join(self._allowed)})"}
+        hide_gpus = not needs.own_actors and not needs.gpus
+        self._tasks[key] = self._task.options(**options).remote(self._board, key, hide_gpus, work, *args)
+
+    def poll(self, seconds: float) -> tuple[dict[str, Any], dict[str, Any]]:
+        """By key: the last report of each run under way, and what the runs that have ended returned, or `Lost`."""
+        ray.wait(list(self._tasks.values()), timeout=seconds)
+        over = ray.wait(list(self._tasks.values()), num_returns=len(self._tasks), timeout=0)[0]
+        ended = {key: _outcome(self._tasks.pop(key)) for key, task in list(self._tasks.items()) if task in over}
+        return ray.get(self._board.read.remote(list(ended))), ended
+
+    def stop(self) -> list[str]:
+        """Ask the runs under way to stop. Withdraws the others, and returns their keys."""
+        begun = ray.get(self._board.stop.remote())
+        waiting = [key for key in self._tasks if key not in begun]
+        for key in waiting:
+            ray.cancel(self._tasks.pop(key), force=True)
+        return waiting
+
+    def close(self) -> None:
+        for task in self._tasks.values():
+            ray.cancel(task, force=True)
+        ray.kill(self._board)
+
+
+class _Board:
+    def __init__(self) -> None:
+        self._reports: dict[str, Any] = {}
+        self._stopping = False
+
+    def report(self, key: str, progress: Any) -> bool:
+        if key in self._reports or not self._stopping:
+            self._reports[key] = progress
+        return self._stopping
+
+    def read(self, ended: list[str]) -> dict[str, Any]:
+        for key in ended:
+            self._reports.pop(key, None)
+        return self._reports
+
+    def stop(self) -> set[str]:
+        self._stopping = True
+        return set(self._reports)
+
+
+def _work(board: Any, key: str, hide_gpus: bool, work: Callable[..., Any], *args: Any) -> Any:
+    if hide_gpus:  # So that `device: auto` cannot take a GPU that was given to other runs.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+    def report(progress: Any) -> bool:
+        try:
+            return ray.get(board.report.remote(key, progress))
+        except RayError:  # The driver is gone.
+            return True
+
+    return work(*args, report)
+
+
+def _sees(location: str, name: str) -> bool:
+    return Folder(location).exists(name)
+
+
+def _outcome(task: Any) -> Any:
+    try:
+        return ray.get(task)
+    except RayTaskError as error:
+        return Lost(f"{type(error.cause).__name__}: {error.cause}")
+    except RayError as error:
+        return Lost(str(error).strip().splitlines()[0])

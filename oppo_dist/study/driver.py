@@ -1,0 +1,150 @@
+"""Taking a study's runs through Ray, until all have ended or a stop is requested."""
+
+import logging
+import threading
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from oppo_dist import machine
+from oppo_dist.errors import InputError
+from oppo_dist.interrupts import stop_requests
+from oppo_dist.runtimes.on_ray.connection import connected
+from oppo_dist.runtimes.on_ray.run_pool import Lost, RunPool
+from oppo_dist.status.progress import Progress
+from oppo_dist.store.folder import Folder
+from oppo_dist.study.index import write_failures, write_index
+from oppo_dist.study.needs import RunNeeds, needs_of
+from oppo_dist.study.runs import PlannedRun, Study
+from oppo_dist.study.survey import survey
+from oppo_dist.study.worker import train_one
+
+POLL_SECONDS = 0.5
+QUEUED = 16
+"""Runs handed to Ray beyond its room. They are the demand for which an autoscaler adds nodes."""
+MAX_LOSSES = 3
+"""How often in a row a run may lose its process without getting further than before."""
+
+log = logging.getLogger(__name__)
+
+Watcher = Callable[[dict[str, Progress]], None]
+
+
+@dataclass(frozen=True)
+class Packing:
+    address: str | None = None
+    parallel: int | None = None
+    runs_per_gpu: int | None = None
+
+
+def run_study(study: Study, folder: Folder, packing: Packing, watch: Watcher) -> dict[str, Progress]:
+    """Returns each run's progress by its path, as `watch` is shown it all along. A stop saves the runs under way."""
+    with folder.locked():
+        progress = survey(study, folder)
+        pending = [run for run in study.runs if progress[run.entry.path].state != "done"]
+        for run in pending:
+            _ = run.config  # Reads the user's files now, so that an edit next week cannot reach the later runs.
+            progress[run.entry.path] = replace(progress[run.entry.path], state="waiting", error=None)
+        if not pending:
+            _record(study, folder)
+            return progress
+        with stop_requests() as stop, connected(packing.address), closing(RunPool()) as pool:
+            driver = _Driver(pool, folder, packing, pending, progress)
+            _record(study, folder)
+            driver.drive(stop, watch)
+    return progress
+
+
+def _record(study: Study, folder: Folder) -> None:
+    write_index(folder, study.index)
+    write_failures(folder, {})
+
+
+class _Driver:
+    def __init__(
+        self, pool: RunPool, folder: Folder, packing: Packing, runs: list[PlannedRun], progress: dict[str, Progress]
+    ) -> None:
+        self._pool, self._folder, self._packing, self._progress = pool, folder, packing, progress
+        self._runs = {run.entry.path: run for run in runs}
+        self._queue, self._active = deque(self._runs), set[str]()
+        self._losses: Counter[str] = Counter()
+        self._furthest: Counter[str] = Counter()
+
+        # A run with actors of its own is driven, and written, from this machine.
+        if folder.is_local and any(run.like.placement.runtime == "inline" for run in runs):
+            self._keep_to_the_folder()
+        has_gpus = any(node.gpus for node in pool.nodes())
+        self._needs = {path: needs_of(run.like, has_gpus, packing.runs_per_gpu) for path, run in self._runs.items()}
+        self._may_grow = not folder.is_local and bool(packing.address or machine.in_ray_job())
+        self._may_queue = self._may_grow and not any(needs.own_actors for needs in self._needs.values())
+        for needs in set(self._needs.values()):
+            self._check_room(needs)
+
+    def drive(self, stop: threading.Event, watch: Watcher) -> None:
+        stopping = False
+        while True:
+            if stop.is_set() and not stopping:
+                stopping = True
+                self._active.difference_update(self._pool.stop())
+            if not stopping:
+                self._admit()
+            if not self._active:
+                return
+            reports, ended = self._pool.poll(POLL_SECONDS)
+            self._progress.update(reports)
+            for path, outcome in ended.items():
+                self._end(path, outcome, stopping)
+            watch(self._progress)
+
+    def _keep_to_the_folder(self) -> None:
+        if left_out := self._pool.keep_to_nodes_that_see(self._folder):
+            log.warning(
+                "%d of Ray's nodes cannot see %s, and will get no runs; to use them, give a bucket or a shared disk",
+                *(left_out, self._folder),
+            )
+
+    def _check_room(self, needs: RunNeeds) -> None:
+        nodes = self._pool.nodes()
+        if needs.own_actors or any(node.cpus >= needs.cpus and node.gpus >= needs.gpus for node in nodes):
+            return
+        most = f"{max(node.cpus for node in nodes):g} cores and {max(node.gpus for node in nodes):g} GPUs"
+        problem = f"some runs need {needs}, and no node that can write to {self._folder} has more than {most}"
+        if not self._may_grow:
+            raise InputError(problem)
+        log.warning("%s; they wait for such a node to join", problem)
+
+    def _admit(self) -> None:
+        """Runs with actors start only where there is room for all of them, lest several each get a part and wait."""
+        nodes = self._pool.nodes()
+        cpus = sum(node.cpus for node in nodes) - sum(self._needs[path].cpus for path in self._active)
+        gpus = sum(node.gpus for node in nodes) - sum(self._needs[path].gpus for path in self._active)
+        queued = sum(self._progress[path].state == "waiting" for path in self._active)
+        while self._queue and len(self._active) < (self._packing.parallel or len(self._runs)):
+            needs = self._needs[path := self._queue[0]]
+            fits = needs.cpus <= cpus and (not needs.gpus or needs.gpus <= gpus + 1e-6)
+            if not (fits or not self._active or (self._may_queue and queued < QUEUED)):
+                return
+            cpus, gpus, queued = cpus - needs.cpus, gpus - needs.gpus, queued + 1
+            self._active.add(self._queue.popleft())
+            location = str(self._folder.child(path))
+            self._pool.start(path, needs, train_one, self._runs[path].config, location, self._progress[path])
+
+    def _end(self, path: str, outcome: Progress | Lost, stopping: bool) -> None:
+        self._active.remove(path)
+        cause = "something other than the study stopped it"
+        if isinstance(outcome, Lost):
+            cause, outcome = outcome.cause, replace(self._progress[path], state="died")
+        if outcome.state in ("died", "interrupted") and not stopping:
+            self._losses[path] = 1 if outcome.frames > self._furthest[path] else self._losses[path] + 1
+            self._furthest[path] = max(self._furthest[path], outcome.frames)
+            if self._losses[path] < MAX_LOSSES:
+                log.warning("%s lost its process, and will resume from its checkpoint: %s", path, cause)
+                self._queue.appendleft(path)
+                outcome = replace(outcome, state="waiting")
+            else:
+                outcome = replace(outcome, state="failed", error=f"it lost its process {MAX_LOSSES} times: {cause}")
+        self._progress[path] = outcome
+        if outcome.state == "failed":
+            errors = {path: each.error or "" for path, each in self._progress.items() if each.state == "failed"}
+            write_failures(self._folder, errors)

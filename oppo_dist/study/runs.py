@@ -1,0 +1,199 @@
+"""From a study's definition to its runs, each with checked settings and a folder of its own."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from oppo_actors.envs.atari import games
+from oppo_dist.config.config import Config
+from oppo_dist.config.keys import Flat, read_value
+from oppo_dist.config.resolve import Resolved
+from oppo_dist.errors import InputError
+from oppo_dist.study.definition import MAX_RUNS, Definition, within
+from oppo_dist.study.index import Method, StudyIndex, StudyRun
+
+_PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.+=,-]{0,79}")
+_FILE_KEYS = ("tile.map", "bonus.name")
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    entry: StudyRun
+    settings: Flat
+    like: Resolved
+    """A run that differs from this one at most in its seed and its Atari game, and so needs the same resources."""
+
+    @cached_property
+    def config(self) -> Config:
+        """It holds the text of the user's files as they were at its first use."""
+        return Config(**self.settings)
+
+
+@dataclass(frozen=True)
+class Study:
+    index: StudyIndex
+    runs: list[PlannedRun]
+    """Seed by seed, so that a study cut short still compares every method on every game."""
+
+
+def plan_study(definition: Definition) -> Study:
+    grids = {label: _grid_of(method, definition) for label, method in definition.methods.items()}
+    points = sum(math.prod(map(len, grid.values())) for grid in grids.values())
+    if (count := points * len(definition.budgets) * len(definition.seeds)) > MAX_RUNS:
+        raise InputError(f"the study has {count:,} runs, and the limit is {MAX_RUNS:,}")
+
+    shared, methods, runs = _Effects(), {}, []
+    for label, method in definition.methods.items():
+        with within(f"method {label}"):
+            own_runs = _plan_method(definition, label, grids[label], shared)
+        swept = {key: _distinct([run.entry.grid[key] for run in own_runs]) for key in own_runs[0].entry.grid}
+        methods[label] = Method(method.settings, swept)
+        runs += own_runs
+    with within("base or grid"):
+        shared.refuse_unused()
+
+    seed_order, env_order = ({key: n for n, key in enumerate(keys)} for keys in (definition.seeds, definition.budgets))
+    runs.sort(key=lambda run: (seed_order[run.entry.seed], env_order[run.entry.env]))
+    frames = Counter(definition.budgets.values()).most_common(1)[0][0]
+    index = StudyIndex(
+        name=definition.name,
+        envs=list(definition.budgets),
+        base={key: value for key, value in definition.base.items() if key in shared.used},
+        methods=methods,
+        seeds=definition.seeds,
+        frames=frames,
+        baseline=definition.baseline,
+        runs=[run.entry for run in runs],
+        env_frames={env: budget for env, budget in definition.budgets.items() if budget != frames},
+        tuned_on=definition.tuned_on,
+    )
+    return Study(index, runs)
+
+
+@dataclass
+class _Effects:
+    """A setting may pass over the runs on which it has no effect, so long as it has one on some run."""
+
+    used: set[str] = field(default_factory=set)
+    passed_over: dict[str, InputError] = field(default_factory=dict)
+
+    def note(self, key: str, refusal: InputError | None) -> None:
+        if refusal is None:
+            self.used.add(key)
+        else:
+            self.passed_over.setdefault(key, refusal)
+
+    def refuse_unused(self) -> None:
+        for key, refusal in self.passed_over.items():
+            if key not in self.used:
+                raise refusal
+
+
+def _grid_of(method: Method, definition: Definition) -> dict[str, list[Any]]:
+    return {key: values for key, values in definition.grid.items() if key not in method.settings} | method.grid
+
+
+def _plan_method(definition: Definition, label: str, grid: dict[str, list[Any]], shared: _Effects) -> list[PlannedRun]:
+    method, own, atari = definition.methods[label], _Effects(), set(games())
+    runs: dict[str, PlannedRun] = {}
+    for values in itertools.product(*grid.values()):
+        point = dict(zip(grid, values, strict=True))
+        resolved: dict[tuple[str, int], tuple[Flat, Resolved]] = {}
+        for env, frames in definition.budgets.items():
+            # Resolving a game loads its emulator, and what holds for one game's settings holds for all.
+            if (kind := ("atari" if env in atari else env, frames)) not in resolved:
+                given = definition.base | method.settings | point
+                settings, like, refusals = _effective(given | {"env": env, "frames": frames})
+                for key in given:
+                    effects = own if key in method.settings or key in method.grid else shared
+                    effects.note(key, refusals.get(key))
+                resolved[kind] = settings, like
+            settings, like = resolved[kind]
+            typed = {key: _typed(key, value, like) for key, value in point.items() if key in settings}
+            for seed in definition.seeds:
+                entry = StudyRun(_path(env, label, typed, seed), env, label, seed, typed, frames)
+                runs.setdefault(entry.path, PlannedRun(entry, settings | {"env": env, "seed": seed}, like))
+    own.refuse_unused()
+    _check_grid(grid, list(runs.values()), len(definition.budgets) * len(definition.seeds))
+    return list(runs.values())
+
+
+def _effective(given: Flat) -> tuple[Flat, Resolved, dict[str, InputError]]:
+    """The settings that have an effect on this run, resolved, and for each of the others the reason why not."""
+    settings, refusals = _placed(given), dict[str, InputError]()
+    while True:
+        try:
+            return settings, Config(**settings).resolved, refusals
+        except InputError as error:
+            key = next((key for key in settings if _has_no_effect(key, error)), None)
+            if key is None:
+                raise
+            refusals[key] = error
+            del settings[key]
+
+
+def _placed(given: Flat) -> Flat:
+    """One process and one thread, which is the quickest way through many runs, unless the study asks for more.
+
+    Nothing is left on `auto`, which would give each run the whole machine.
+    """
+    actors, threads = (read_value(key, given.get(key)) for key in ("actors", "learner_threads"))
+    runtime = read_value("runtime", given.get("runtime", "ray" if actors else "inline"))
+    if runtime == "ray" and not actors:
+        raise InputError("runtime ray gives each run actors of its own; say how many, as in `actors: 8`")
+    return given | {"runtime": runtime, "learner_threads": threads or 1}
+
+
+def _has_no_effect(key: str, error: InputError) -> bool:
+    is_other_bonus = key.startswith("bonus.") and str(error).startswith(f"unknown setting {key!r}")
+    return is_other_bonus or str(error).startswith(f"{key} would be ignored")
+
+
+def _check_grid(grid: dict[str, list[Any]], runs: list[PlannedRun], runs_per_point: int) -> None:
+    for key in grid:
+        if 0 < sum(key in run.entry.grid for run in runs) < len(runs):
+            raise InputError(f"the grid's {key} has an effect on only some of its runs; split it into two methods")
+    for key in runs[0].entry.grid:
+        if len(_distinct([run.entry.grid[key] for run in runs])) < len(grid[key]):
+            raise InputError(f"the grid gives {key} the same value twice")
+    if len(runs) < runs_per_point * math.prod(len(grid[key]) for key in runs[0].entry.grid):
+        raise InputError("the grid names two files that are called the same; rename one")
+
+
+def _typed(key: str, value: Any, like: Resolved) -> Any:
+    """A file stays a path, by which a study file can name it again."""
+    if key == "preset":
+        return str(value).strip().lower().replace("_", "-")
+    return value if _is_file(key, value) else to_jsonable_python(like.settings[key])
+
+
+def _is_file(key: str, value: Any) -> bool:
+    return key in _FILE_KEYS and isinstance(value, str) and PurePath(value).is_absolute()
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return list({repr(value): value for value in values}.values())
+
+
+def _path(env: str, label: str, point: dict[str, Any], seed: int) -> str:
+    """It depends on nothing else in the study, nor on where the user's files lie, so that a study can grow and move."""
+    shown = {key: PurePath(value).name if _is_file(key, value) else value for key, value in sorted(point.items())}
+    grid = ",".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in shown.items())
+    names = [env.lower(), label.lower(), *([grid] if grid else [])]
+    return "/".join([*map(_folder_name, names), f"seed-{seed}"])
+
+
+def _folder_name(text: str) -> str:
+    if _PLAIN_NAME.fullmatch(text):
+        return text
+    words = re.sub(r"[^a-z0-9_=,]+", "-", text.lower())[:48].strip("-_=,")
+    return f"{words}-{hashlib.sha256(text.encode()).hexdigest()[:8]}".lstrip("-")

@@ -1,0 +1,64 @@
+"""One run of a study, in the process that Ray gave it."""
+
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from oppo_dist.config.config import Config
+from oppo_dist.errors import InputError
+from oppo_dist.status.progress import RECENT_ROUNDS, Progress, pace
+from oppo_dist.store.folder import Folder
+from oppo_dist.train_run import run_to_end
+from oppo_dist.training import RoundResult, Training
+
+REPORT_SECONDS = 0.5
+LOCK_SECONDS = 60
+"""A killed study's workers outlive it by moments, and in a bucket their leases by half a minute."""
+
+
+def train_one(config: Config, location: str, before: Progress, report: Callable[[Progress], bool]) -> Progress:
+    """Train until the budget, a failure, or `report` says to stop, and return how the run then stands."""
+    reporter = _Reporter(replace(before, state="starting", error=None), report)
+    try:
+        deadline = time.monotonic() + LOCK_SECONDS
+        reporter.before_rounds()
+        while Folder(location).is_locked() and time.monotonic() < deadline:
+            time.sleep(REPORT_SECONDS)
+            reporter.before_rounds()
+        with Training(config, location) as training:
+            reporter.progress = replace(
+                reporter.progress, frames=training.saved_frames, restarts=training.plan.restarts
+            )
+            run_to_end(training, reporter.after_round, lambda _: reporter.before_rounds())
+        return replace(reporter.progress, state="done" if training.finished else "interrupted")
+    except KeyboardInterrupt:
+        return replace(reporter.progress, state="interrupted")
+    except Exception as error:
+        if not isinstance(error, InputError):
+            traceback.print_exc()
+        return replace(reporter.progress, state="failed", error=str(error) or type(error).__name__)
+
+
+class _Reporter:
+    def __init__(self, progress: Progress, report: Callable[[Progress], bool]) -> None:
+        self.progress, self._report = progress, report
+        self._recent: deque[Mapping[str, float]] = deque(maxlen=RECENT_ROUNDS)
+        self._reported = 0.0
+
+    def before_rounds(self) -> None:
+        """There is nothing to save yet."""
+        if self._report(self.progress):
+            raise KeyboardInterrupt
+
+    def after_round(self, result: RoundResult) -> bool:
+        self._recent.append(result.metrics)
+        score = result.score if result.episodes else None
+        self.progress = replace(self.progress, state="running", frames=result.frames, score=score)
+        if time.monotonic() - self._reported < REPORT_SECONDS:
+            return False
+        self._reported = time.monotonic()
+        rate, stages = pace(self._recent)
+        self.progress = replace(self.progress, frames_per_second=rate, stages=stages)
+        return self._report(self.progress)
