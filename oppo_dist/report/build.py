@@ -1,0 +1,89 @@
+"""Making a report, from the folders named to the files written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oppo_dist.report.cautions import cautions
+from oppo_dist.report.curve_panels import frames_label, window_words
+from oppo_dist.report.drawing import rendered
+from oppo_dist.report.output import PAGE, earlier_files, write_files
+from oppo_dist.report.page import page
+from oppo_dist.report.parts import Plot, Section
+from oppo_dist.report.protocols import protocol
+from oppo_dist.report.results import Results, read_results
+from oppo_dist.report.sections import aggregates, areas, exploration, inventory, learning, sweeps
+from oppo_dist.report.sources import find_runs
+from oppo_dist.report.table_formats import as_csv, as_latex
+from oppo_dist.report.wording import assignments, count, game_title
+from oppo_dist.store.folder import Folder
+
+_SECTIONS = (
+    learning.curves,
+    learning.scores,
+    areas.areas,
+    aggregates.aggregates,
+    exploration.exploration,
+    sweeps.sweeps,
+    inventory.inventory,
+)
+
+
+@dataclass(frozen=True)
+class Written:
+    contents: str
+    files: list[str]
+    warnings: list[str]
+
+
+def write_report(
+    locations: Sequence[str], out: Folder, baseline: str | None = None, window: int | None = None
+) -> Written:
+    """Nothing is written until everything has been made."""
+    earlier_files(out)
+    results = read_results(find_runs(locations), baseline, window)
+    sections = sections_of(results)
+    warnings = cautions(results) + [warning for section in sections for warning in section.warnings]
+    sections = [section for section in sections if section.parts]
+
+    files = sweeps.winner_files(results) | {"tables/curves.csv": inventory.curve_rows(results)}
+    for part in (part for section in sections for part in section.parts):
+        if isinstance(part, Plot):
+            files |= {f"figures/{part.name}.{suffix}": data for suffix, data in rendered(part).items()}
+        else:
+            files |= {f"tables/{part.name}.csv": as_csv(part), f"tables/{part.name}.tex": as_latex(part)}
+    facts = _facts(results)
+    files[PAGE] = page(_title(results), facts, warnings, sections, files)
+    with out.locked():
+        write_files(out, files)
+    return Written(facts["Runs"], sorted(files), warnings)
+
+
+def sections_of(results: Results) -> list[Section]:
+    return [make(results) for make in _SECTIONS]
+
+
+def _title(results: Results) -> str:
+    if studies := dict.fromkeys(study.index.name for study in results.sources.studies):
+        return ", ".join(studies)
+    games = list(map(game_title, results.timelines))
+    return ", ".join(games) if len(games) < 4 else count(len(games), "game")
+
+
+def _facts(results: Results) -> dict[str, str]:
+    runs, timelines = results.sources.runs, results.timelines.values()
+    games, methods = len({run.env for run in runs}), len({run.method for run in runs})
+    done = sum(run.state == "done" for run in runs)
+    facts = {
+        "Runs": f"{count(len(runs), 'run')} of {count(methods, 'method')} in {count(games, 'game')}; {done:,} done",
+        "Score": "The raw score of whole training episodes, without clipping or bonus, as a mean over those that "
+        f"ended in {window_words(timelines)}. These are not evaluation episodes.",
+        "Budgets": frames_label(timelines),
+    }
+    settings = {key: value for digest in results.digests for key, value in protocol(digest.run).items()}
+    if settings := {key: value for key, value in settings.items() if key != "tile.map"}:
+        facts["Protocol"] = assignments(settings.items())
+    if methods > 1:
+        facts["Baseline"] = results.baseline
+    if results.tunings:
+        facts["Winners"] = "; ".join(f"{method}: {tuning.winner.name}" for method, tuning in results.tunings.items())
+    return facts

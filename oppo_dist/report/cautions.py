@@ -1,0 +1,75 @@
+"""What a reader must know before trusting the numbers."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from oppo_dist.report.drawing import undrawable
+from oppo_dist.report.results import Results
+from oppo_dist.report.wording import count, game_title, listing, short
+
+ENOUGH_SEEDS = 5
+"""As on Atari in both papers."""
+
+
+def cautions(results: Results) -> list[str]:
+    return [*results.sources.warnings, *_states(results), *_comparison(results), *_seeds(results), *_oddities(results)]
+
+
+def _states(results: Results) -> Iterator[str]:
+    runs = results.sources.runs
+    for state in ("failed", "damaged", "missing", "unfinished"):
+        names = [
+            f"{run}"
+            + (f", at {short(run.reach)} of {short(run.budget)} frames" if run.reach else "")
+            + (f" ({run.problem})" if run.problem else "")
+            for run in runs
+            if run.state == state
+        ]
+        if names:
+            yield f"{state.capitalize()}, {len(names):,} of {count(len(runs), 'run')}: {listing(names)}."
+
+
+def _comparison(results: Results) -> Iterator[str]:
+    longest: dict[str, int] = defaultdict(int)
+    for digest in results.digests:
+        longest[digest.run.env] = max(longest[digest.run.env], digest.run.budget)
+    early = [
+        f"{game_title(game)} at {short(timeline.final)} of {short(longest[game])} frames"
+        for game, timeline in results.timelines.items()
+        if timeline.final < longest[game]
+    ]
+    if early:
+        yield f"Not every run goes equally far, so final scores and areas are taken early: {listing(early)}."
+    if uncounted := [str(digest.run) for digest in results.digests if not digest.counts]:
+        yield (
+            f"Without a score at the frames compared, and so in no final score, area or aggregate, "
+            f"{count(len(uncounted), 'run')}: {listing(uncounted)}."
+        )
+
+
+def _seeds(results: Results) -> Iterator[str]:
+    seeds = {
+        (method, game): len(results.counted(method, game)) for method in results.methods for game in results.timelines
+    }
+    few = {cell: number for cell, number in seeds.items() if 0 < number < ENOUGH_SEEDS}
+    if few:
+        cells = (f"{method} in {game_title(game)} has {number}" for (method, game), number in few.items())
+        single = " One seed gives no deviation and no interval." if 1 in few.values() else ""
+        yield (
+            f"Too few seeds: {listing(cells, 4)}. With fewer than {ENOUGH_SEEDS}, differences may be chance and "
+            f"bootstrap intervals are too narrow.{single}"
+        )
+
+
+def _oddities(results: Results) -> Iterator[str]:
+    if wrapped := [f"{digest.run} ({digest.wrapped:,})" for digest in results.digests if digest.wrapped]:
+        yield (
+            "The game's score counter rolled over in some episodes. They count with the score that the emulator gave, "
+            f"which is too low: {listing(wrapped)}."
+        )
+    for library in ("oppo-dist", "ale-py"):
+        versions = {digest.run.summary.get("versions", {}).get(library) for digest in results.digests} - {None}
+        if len(versions) > 1:
+            yield f"The runs were made with different versions of {library}: {listing(sorted(versions))}."
+    if labels := undrawable(results.methods):
+        yield f"The figures' font lacks some characters of these labels, and shows boxes: {listing(labels)}."

@@ -1,0 +1,69 @@
+"""Curves against frames: each seed thin, and their mean bold inside a band of one standard deviation."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from oppo_dist.report.drawing import Pen, add_legend, line_keys, panels, pens, short_ticks
+from oppo_dist.report.results import Results
+from oppo_dist.report.timeline import Timeline
+from oppo_dist.report.wording import game_title, short
+
+BANDS = "Bold lines are means over seeds, bands are ± one standard deviation, and thin lines are single seeds."
+
+
+def curve_figure(results: Results, shown: Mapping[str, tuple[str, str]], unit: str) -> Figure:
+    """`shown` gives, for each panel's title, the game and the name of the curve."""
+    figure, axes = panels(list(shown))
+    own_pens, drawn = pens(results.methods, results.baseline), set()
+    for panel, (game, name) in zip(axes, shown.values(), strict=True):
+        points = results.timelines[game].points
+        for method, pen in own_pens.items():
+            if runs := [run for run in results.runs(method, game) if name in run.curves]:
+                averaged = [run for run in runs if run.counts] or runs
+                _draw(panel, points, [run.curves[name] for run in runs], [run.curves[name] for run in averaged], pen)
+                drawn.add(method)
+        if not panel.dataLim.y0 <= panel.dataLim.y1:
+            panel.text(0.5, 0.5, "no episode has ended yet", ha="center", transform=panel.transAxes)
+        panel.set_xlim(0, points[-1])
+        short_ticks(panel.xaxis, 5 if len(axes) > 2 else 8, whole=True)
+        short_ticks(panel.yaxis, 6, whole=name == "rooms")
+    figure.supxlabel(frames_label(results.timelines[game] for game, _ in shown.values()))
+    figure.supylabel(unit)
+    add_legend(figure, line_keys({method: pen for method, pen in own_pens.items() if method in drawn}))
+    return figure
+
+
+def game_panels(results: Results, name: str) -> dict[str, tuple[str, str]]:
+    """One for each game in which a run has this curve."""
+    having = {game for games in results.methods.values() for game, runs in games.items() if name in runs[0].curves}
+    return {game_title(game): (game, name) for game in results.timelines if game in having}
+
+
+def frames_label(timelines: Iterable[Timeline]) -> str:
+    per_step = {timeline.frames_per_step for timeline in timelines}
+    if len(per_step) > 1:
+        return f"Frames ({max(per_step)} to a step on Atari, and 1 elsewhere)"
+    return "Steps (1 frame each)" if per_step == {1} else f"Frames ({max(per_step)} to a step)"
+
+
+def window_words(timelines: Iterable[Timeline]) -> str:
+    """`the last 1M frames`."""
+    windows = sorted({timeline.window for timeline in timelines})
+    span = short(windows[0]) if len(windows) == 1 else f"{short(windows[0])} to {short(windows[-1])}"
+    return f"the last {span} frames" + ("" if len(windows) == 1 else " (by game)")
+
+
+def _draw(panel: Axes, points: np.ndarray, seeds: list[np.ndarray], averaged: list[np.ndarray], pen: Pen) -> None:
+    mean = np.mean(averaged, axis=0)  # NaN unless every seed has a value, so the mean never jumps as one drops out.
+    if len(averaged) > 1:
+        sd = np.std(averaged, axis=0, ddof=1)
+        panel.fill_between(points, mean - sd, mean + sd, color=pen["color"], alpha=0.12, linewidth=0)
+    if len(seeds) > 1:
+        lines = [np.column_stack([points, curve]) for curve in seeds]
+        panel.add_collection(LineCollection(lines, colors=pen["color"], linewidths=0.45, alpha=0.45))
+    is_dot = np.count_nonzero(~np.isnan(mean)) == 1
+    panel.plot(points, mean, linewidth=1.6, zorder=3, marker="o" if is_dot else "", clip_on=not is_dot, **pen)

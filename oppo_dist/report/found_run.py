@@ -1,0 +1,73 @@
+"""What is known of a run before its tables are read."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from oppo_actors.envs.base import Kind
+from oppo_actors.settings import FRAME_SKIP
+from oppo_dist.config.keys import Flat
+from oppo_dist.config.placement import Placement
+from oppo_dist.report.wording import assignments
+from oppo_dist.store.folder import Folder
+
+_NOT_THE_METHOD = {"env", "seed", "frames", *Placement.model_fields}
+
+
+@dataclass(frozen=True)
+class FoundRun:
+    folder: Folder
+    env: str
+    method: str
+    seed: int
+    budget: int
+    grid: dict[str, Any] = field(default_factory=dict)
+    settings: Flat = field(default_factory=dict)
+    summary: dict[str, Any] = field(default_factory=dict)
+    failure: str | None = None
+    damage: str | None = None
+
+    @property
+    def reach(self) -> int:
+        """The frames that count: a last round may pass the budget, and rounds differ in size between methods."""
+        return 0 if self.damage else min(self.summary.get("frames", 0), self.budget)
+
+    @property
+    def state(self) -> str:
+        if self.damage:
+            return "damaged"
+        if self.reach == self.budget:
+            return "done"
+        if self.failure or self.summary.get("status") == "failed":
+            return "failed"
+        return "unfinished" if self.settings else "missing"
+
+    @property
+    def problem(self) -> str:
+        reason = self.damage or (self.state == "failed" and (self.failure or self.summary.get("error"))) or ""
+        return " ".join(str(reason).split())[:300]
+
+    @property
+    def kind(self) -> Kind:
+        return "atari" if "atari.sticky" in self.settings else "tile" if "tile.map" in self.settings else "gymnasium"
+
+    @property
+    def frames_per_step(self) -> int:
+        return FRAME_SKIP if self.kind == "atari" else 1
+
+    @cached_property
+    def point(self) -> str:
+        """Of its method's grid; empty without one."""
+        return assignments(sorted(self.grid.items()))
+
+    @cached_property
+    def method_settings(self) -> Flat:
+        """The experiment, without its game and its seed."""
+        return {key: value for key, value in self.settings.items() if key not in _NOT_THE_METHOD}
+
+    @cached_property
+    def signature(self) -> str:
+        return repr(sorted(self.method_settings.items()))
+
+    def __str__(self) -> str:
+        return f"{self.env}, {self.method}{f' ({self.point})' if self.point else ''}, seed {self.seed}"

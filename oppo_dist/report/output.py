@@ -1,0 +1,42 @@
+"""The folder that a report is written to."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from oppo_dist.errors import InputError
+from oppo_dist.store.folder import Folder
+
+FORMAT = 1
+MANIFEST, PAGE = "report.json", "index.html"
+_OWN_NAME = re.compile(r"(figures/|tables/)?[\w-]+\.\w+")
+
+
+def is_report(folder: Folder) -> bool:
+    return folder.exists(MANIFEST)
+
+
+def earlier_files(folder: Folder) -> list[str]:
+    """Those that the last report in this folder wrote. A folder that holds anything else is refused."""
+    if not is_report(folder):
+        if folder.names():
+            raise InputError(f"{folder} holds other files, and no report; choose an empty or a new folder for --out")
+        return []
+    try:
+        manifest = json.loads(folder.read(MANIFEST))
+        version, names = int(manifest["format"]), [name for name in manifest["files"] if _OWN_NAME.fullmatch(name)]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{MANIFEST} in {folder} is not a report's; choose another folder for --out") from error
+    if version > FORMAT:
+        raise InputError(f"{folder} has format {version}, and this release reads up to {FORMAT}; upgrade it")
+    return names
+
+
+def write_files(folder: Folder, files: Mapping[str, bytes]) -> None:
+    """Replace the earlier report, of which no figure may stay behind to pass for a current one."""
+    for name in earlier_files(folder):
+        if name not in files:
+            folder.delete(name)
+    folder.write(MANIFEST, json.dumps({"format": FORMAT, "files": sorted(files)}, indent=1).encode() + b"\n")
+    for name, data in files.items():
+        folder.write(name, data)

@@ -1,0 +1,72 @@
+"""The report as one HTML page, which runs no script and loads nothing."""
+
+import base64
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from importlib.resources import files
+
+from oppo_dist.report.parts import Plot, Section, Table
+from oppo_dist.report.table_formats import shown, text_columns
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_OPEN_ROWS = 20
+"""A longer table starts folded."""
+_PIXELS_PER_DOT = 2 / 3
+
+
+def page(
+    title: str,
+    facts: Mapping[str, str],
+    warnings: Sequence[str],
+    sections: Sequence[Section],
+    made: Mapping[str, bytes],
+) -> bytes:
+    """`made` holds the files of the figures."""
+    lines = [
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        f"<title>{escape(title)}</title>",
+        f"<style>\n{files('oppo_dist.report').joinpath('page.css').read_text('utf-8')}</style>",
+        f"<h1>{escape(title)}</h1>\n<nav>",
+        *(f'<a href="#s{number}">{escape(section.title)}</a>' for number, section in enumerate(sections)),
+        "</nav>\n<dl>",
+        *(f"<dt>{escape(name)}</dt><dd>{escape(text)}</dd>" for name, text in facts.items()),
+        "</dl>",
+    ]
+    if warnings:
+        lines += ['<ul class="warnings">', *(f"<li>{escape(warning)}</li>" for warning in warnings), "</ul>"]
+    for number, section in enumerate(sections):
+        lines.append(f'<h2 id="s{number}">{escape(section.title)}</h2>')
+        for part in section.parts:
+            lines += _figure(part, made[f"figures/{part.name}.png"]) if isinstance(part, Plot) else _table(part)
+    return "\n".join([*lines, "</html>\n"]).encode()
+
+
+def _figure(plot: Plot, png: bytes) -> Iterator[str]:
+    (width,) = struct.unpack(">I", png[16:20])
+    yield f"<figure>\n<figcaption><b>{escape(plot.title)}.</b> {escape(plot.caption)}"
+    yield f"{_links('figures', plot.name, 'pdf', 'png')}</figcaption>"
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    yield f'<img alt="{escape(plot.title)}" width="{round(width * _PIXELS_PER_DOT)}" src="{source}">\n</figure>'
+
+
+def _table(table: Table) -> Iterator[str]:
+    classes = [' class="text"' if is_text else "" for is_text in text_columns(table)]
+
+    def row(tag: str, cells: Sequence) -> str:
+        pairs = zip(classes, cells, strict=True)
+        return "<tr>" + "".join(f"<{tag}{class_}>{escape(shown(cell))}</{tag}>" for class_, cell in pairs) + "</tr>"
+
+    is_short = len(table.rows) <= _OPEN_ROWS
+    size = "" if is_short else f" ({len(table.rows):,} rows)"
+    yield f"<details{' open' if is_short else ''}>\n<summary><b>{escape(table.title)}</b>{size}</summary>"
+    yield f"<p>{escape(f'{table.unit}. {table.note}')} {_links('tables', table.name, 'csv', 'tex')}</p>"
+    yield f'<div class="scroll"><table>\n<thead>{row("th", table.header)}</thead>\n<tbody>'
+    yield from (row("td", cells) for cells in table.rows)
+    yield "</tbody></table></div>\n</details>"
+
+
+def _links(folder: str, name: str, *suffixes: str) -> str:
+    return " ".join(f'<a class="file" href="{folder}/{name}.{suffix}">{name}.{suffix}</a>' for suffix in suffixes)

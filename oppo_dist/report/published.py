@@ -1,0 +1,51 @@
+"""The published scores that ship with the package. `data/README.md` credits them."""
+
+import csv
+from functools import cache
+from importlib.resources import files
+
+from oppo_dist.config.keys import Flat
+
+AGENTS = {
+    "epsilon-greedy": "ε-greedy",
+    "rnd": "RND",
+    "cts": "CTS",
+    "pixelcnn": "PixelCNN",
+    "icm": "ICM",
+    "noisy-nets": "NoisyNets",
+}
+"""Taïga et al.'s agents, all of them Rainbow, and their names in the paper."""
+
+PROTOCOL: Flat = {
+    "atari.protocol": "dopamine",
+    "atari.sticky": 0.25,
+    "atari.max_frames": 108_000,
+    "atari.full_action_space": False,
+}
+CREDIT = 'Taïga et al. 2020, "On Bonus-Based Exploration Methods in the Arcade Learning Environment", tables 2 to 5'
+HUMAN_CREDIT = "Wang et al. 2016, as Dopamine lists them, measured with no-op starts and without sticky actions"
+
+
+@cache
+def published_scores() -> dict[tuple[str, str, int], float]:
+    """By game, agent and frames."""
+    return {(row["game"], row["method"], int(row["frames"])): float(row["score"]) for row in _rows("taiga2020_scores")}
+
+
+@cache
+def random_and_human() -> dict[str, tuple[float, float]]:
+    return {row["game"]: (float(row["random"]), float(row["human"])) for row in _rows("human_random_scores")}
+
+
+def published_agent(settings: Flat) -> str | None:
+    """The published agent with the same learner and the same way to explore, whatever the method is labelled."""
+    if settings["algo"] != "rainbow":
+        return None
+    bonus, noisy = settings["bonus.name"], settings.get("rainbow.noisy")
+    if bonus == "none":
+        return "noisy-nets" if noisy else "epsilon-greedy"
+    return bonus if bonus in AGENTS and not noisy else None
+
+
+def _rows(name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader(files("oppo_dist.report").joinpath(f"data/{name}.csv").read_text("utf-8").splitlines()))

@@ -1,0 +1,87 @@
+"""What the agents found: rooms, a first reward, the tile's better goal, and how the bonus compares with counts."""
+
+import math
+import statistics
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from oppo_dist.report.curve_panels import BANDS, curve_figure, game_panels, window_words
+from oppo_dist.report.digest import RATIOS, Digest
+from oppo_dist.report.parts import Arrival, Cell, Plot, Section, Table
+from oppo_dist.report.results import Results
+from oppo_dist.report.sections.learning import SPREAD
+from oppo_dist.report.statistics import spread
+from oppo_dist.report.wording import game_title, short
+
+_RATIO_TITLES = dict(zip(RATIOS, ("Novelty, unscaled", "Bonus, as the learner uses it"), strict=True))
+
+
+def exploration(results: Results) -> Section:
+    return Section("Exploration", [*_rooms(results), *_tile(results), _first_reward(results)])
+
+
+def _rooms(results: Results) -> Iterator[Plot | Table]:
+    if not (shown := game_panels(results, "rooms")):
+        return
+    title, what = "Rooms found", "Distinct rooms that a run has entered in training so far"
+    yield Plot("rooms", title, f"{what}. {BANDS}", lambda: curve_figure(results, shown, title))
+    rows = []
+    for name, (game, _) in shown.items():
+        timeline = results.timelines[game]
+        at, row = timeline.index(timeline.final), list[Cell]([name, timeline.final])
+        for method in results.methods:
+            row.append(spread([run.curves["rooms"][at] for run in results.runs(method, game) if "rooms" in run.curves]))
+        rows.append(row)
+    yield Table("rooms", title, f"{what}: {SPREAD}", ["Game", "Frames", *results.methods], rows)
+
+
+def _tile(results: Results) -> Iterator[Plot]:
+    if not (shown := game_panels(results, "goal")):
+        return
+    ((game, _),) = shown.values()
+    window, title = window_words([results.timelines[game]]), "True mean of the goal reached"
+    caption = f"The score without its noise, over the training episodes of {window}; 0 where none was reached. {BANDS}"
+    yield Plot("goal", title, caption, lambda: curve_figure(results, shown, title))
+    if ratios := {heading: (game, name) for name, heading in _RATIO_TITLES.items() if game_panels(results, name)}:
+        caption = (
+            f"The mean of bonus × n over {window}, where n counts the run's visits to the state so far: figure 3 of "
+            f"Imagawa et al. 2019. A bonus of exactly 1/n would lie on the dashed line. {BANDS}"
+        )
+        yield Plot("bonus_ratio", "Ratio of the bonus to 1/n", caption, lambda: _ratio_figure(results, ratios))
+
+
+def _ratio_figure(results: Results, shown: dict[str, tuple[str, str]]) -> Figure:
+    figure = curve_figure(results, shown, "Ratio to 1/n")
+    for panel, (game, name) in zip(figure.axes, shown.values(), strict=True):
+        curves = [run.curves.get(name, []) for method in results.methods for run in results.runs(method, game)]
+        values = np.concatenate([[1.0], *curves])
+        positive = values[values > 0]  # A band may reach below zero, so the limits come from the lines.
+        panel.set_ylim(positive.min() / 2, positive.max() * 2)
+        panel.set_yscale("log")
+        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if positive.max() < 30 * positive.min() else (1,)))
+        panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value)))
+        panel.yaxis.set_minor_formatter(NullFormatter())
+        panel.axhline(1, color="0.4", linestyle="--", linewidth=0.8)
+    return figure
+
+
+def _first_reward(results: Results) -> Table:
+    rows: list[list[Cell]] = [
+        [game_title(game), timeline.final]
+        + [_arrival(results.counted(method, game), timeline.final) for method in results.methods]
+        for game, timeline in results.timelines.items()
+    ]
+    unit = (
+        "Frames until the end of the first training episode with a positive raw score, or on the bandit tile the "
+        "first that reached a goal: the median over seeds (those that had one, of all)"
+    )
+    note = "A seed that had none counts as ∞, and so the median is ∞ unless most seeds had one."
+    return Table("first_reward", "Frames to the first reward", unit, ["Game", "Frames", *results.methods], rows, note)
+
+
+def _arrival(runs: list[Digest], final: int) -> Arrival | None:
+    frames = [run.first_reward if run.first_reward <= final else math.inf for run in runs]
+    return Arrival(statistics.median(frames), sum(map(math.isfinite, frames)), len(frames)) if frames else None

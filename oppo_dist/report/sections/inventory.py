@@ -1,0 +1,71 @@
+"""What went into the report: each method's settings, how episodes ended, and every run."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from oppo_dist.report.digest import Digest
+from oppo_dist.report.labels import differing_keys
+from oppo_dist.report.parts import Cell, Section, Table
+from oppo_dist.report.results import Results
+from oppo_dist.report.table_formats import csv_bytes
+from oppo_dist.report.wording import game_title, setting
+
+
+def inventory(results: Results) -> Section:
+    return Section("Methods and runs", [*_methods(results), _truncated(results), _runs(results)])
+
+
+def curve_rows(results: Results) -> bytes:
+    """Every run's learning curve as CSV, for figures of one's own."""
+
+    def rows() -> Iterator[list[Any]]:
+        for digest in results.digests:
+            run, timeline = digest.run, results.timelines[digest.run.env]
+            own = [run.env, run.method, run.point, run.seed, timeline.window]
+            for frames, score in zip(timeline.points.tolist(), digest.curves["score"].tolist(), strict=True):
+                if not math.isnan(score):
+                    yield [*own, frames, score]
+
+    return csv_bytes(["env", "method", "point", "seed", "window_frames", "frames", "raw_training_score"], rows())
+
+
+def _methods(results: Results) -> Iterator[Table]:
+    settings = [results.example(method).method_settings for method in results.methods]
+    rows = [[key, *(setting(own[key]) if key in own else None for own in settings)] for key in differing_keys(settings)]
+    if rows:
+        unit = "Settings as in config.yaml, from each method's first game"
+        yield Table("methods", "Settings in which the methods differ", unit, ["Setting", *results.methods], rows)
+
+
+def _truncated(results: Results) -> Table:
+    rows: list[list[Cell]] = [
+        [game_title(game), *(_percent_truncated(results.runs(method, game)) for method in results.methods)]
+        for game in results.timelines
+    ]
+    unit = "Percent of all training episodes that the time limit ended"
+    return Table("truncated", "Episodes cut short", unit, ["Game", *results.methods], rows)
+
+
+def _percent_truncated(runs: list[Digest]) -> float | None:
+    episodes = sum(run.episodes for run in runs)
+    return 100 * sum(run.truncated for run in runs) / episodes if episodes else None
+
+
+def _runs(results: Results) -> Table:
+    digests = {id(digest.run): digest for digest in results.digests}
+    has_grid = any(run.grid for run in results.sources.runs)
+    rows: list[list[Cell]] = []
+    for run in results.sources.runs:
+        row: list[Cell] = [game_title(run.env), run.method, *([run.point] if has_grid else []), run.seed]
+        row += [run.state + (f": {run.problem}" if run.problem else ""), run.reach]
+        if own := digests.get(id(run)):
+            first_reward = int(own.first_reward) if math.isfinite(own.first_reward) else None
+            row += [own.episodes, own.wrapped, own.final, own.area, first_reward]
+        else:
+            row += [None] * 5
+        rows.append([*row, str(run.folder)])
+    header = ["Game", "Method", *(["Point"] if has_grid else []), "Seed", "State", "Frames", "Episodes", "Wrapped"]
+    header += ["Final score", "Area", "Frames to first reward", "Folder"]
+    unit = "Raw training scores, at the frames of the table of final scores; the area is the curve's mean height"
+    return Table("runs", "Every run", unit, header, rows)

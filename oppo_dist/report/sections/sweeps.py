@@ -1,0 +1,134 @@
+"""Grids: how the final score depends on each key, and each method's winner."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from oppo_dist.report.curve_panels import frames_label
+from oppo_dist.report.drawing import Pen, add_legend, line_keys, panels, short_ticks
+from oppo_dist.report.parts import Cell, Plot, Section, Table
+from oppo_dist.report.results import Results
+from oppo_dist.report.tuning import Point, Tuning
+from oppo_dist.report.wording import setting
+from oppo_dist.study.index import Method, study_yaml
+
+_RULE = (
+    "The rule is that of Taïga et al., appendix A. Points whose mean final score is within one standard error of the "
+    "best are comparable, and of these the one whose mean curve first gets that high wins."
+)
+_WINNER: Pen = {"color": "#d55e00", "linewidth": 2, "zorder": 4}
+_COMPARABLE: Pen = {"color": "#0072b2", "linewidth": 1.1, "zorder": 3}
+_OTHER: Pen = {"color": "0.7", "linewidth": 0.8, "zorder": 2}
+_STAR: Pen = {"color": "#d55e00", "marker": "*", "markersize": 13, "linestyle": "", "zorder": 4}
+_BEST: Pen = {"color": "#0072b2", "marker": "o", "markersize": 4, "zorder": 3}
+_DOT: Pen = {"color": "0.7", "marker": "o", "markersize": 3, "linestyle": ""}
+
+
+def sweeps(results: Results) -> Section:
+    tunings = results.tunings
+    if not tunings:
+        return Section("", [])
+    scales = {tuning.pool.scale.name: tuning.pool.scale.definition for tuning in tunings.values()}
+    score, definitions = " or ".join(scales), " ".join(scales.values())
+    rows: list[list[Cell]] = [
+        [method, point.name, _verdict(tuning, point), point.runs, point.final, point.error, _frames(point)]
+        for method, tuning in tunings.items()
+        for point in tuning.ranking
+    ]
+    header = ["Method", "Point", "Verdict", "Runs", "Final score", "Standard error", "Frames to get there"]
+    unit = f"Final {score} of training episodes: the mean over seeds, and then over games"
+    parts: list[Plot | Table] = [
+        Plot("sensitivity", "Sensitivity", f"{unit}. {definitions}", lambda: _sensitivity(tunings, score)),
+        Plot("grid_curves", "Curves of the grid", f"Each point's mean {score}.", lambda: _curves(tunings, score)),
+        Table("grid", "Points of the grid, ranked", unit, header, rows, f"{_RULE} {definitions}"),
+    ]
+    warnings = [
+        "Outside the section on grids, a method with a grid is its winning point. That point was chosen on these same "
+        "runs, so its scores are optimistic: run winners.yaml with other seeds or games for a fair comparison.",
+        *(f"The grid of {method}: {text}" for method, tuning in tunings.items() for text in tuning.pool.left_out),
+        *(
+            f"Every point in the grid of {method} has the same final score, so its winner says little."
+            for method, tuning in tunings.items()
+            if len(tuning.ranking) > 1 and len({point.final for point in tuning.ranking}) == 1
+        ),
+    ]
+    return Section("Grids", parts, warnings)
+
+
+def winner_files(results: Results) -> dict[str, bytes]:
+    """A study file for each study with a grid. A method that has no winner yet keeps its grid."""
+    files: dict[str, bytes] = {}
+    for study in results.sources.studies:
+        methods = dict(study.index.methods)
+        tuned = [label for label in methods if study.labels.get(label) in results.tunings]
+        for label in tuned:
+            methods[label] = Method(methods[label].settings | results.tunings[study.labels[label]].winner.grid)
+        if tuned:
+            text = study_yaml(replace(study.index, name=f"{study.index.name}-winners", methods=methods))
+            runs = [run for run in results.sources.runs if run.method in study.labels.values() and run.grid]
+            if open_runs := sum(run.state != "done" for run in runs):
+                text = f"# Provisional: {open_runs:,} of the grid's {len(runs):,} runs were not done.\n{text}"
+            files[f"winners{f'-{len(files) + 1}' if files else ''}.yaml"] = text.encode()
+    return files
+
+
+def _verdict(tuning: Tuning, point: Point) -> str:
+    return "winner" if point is tuning.winner else "comparable" if point.comparable else ""
+
+
+def _frames(point: Point) -> int | None:
+    return int(point.frames_to_reach) if math.isfinite(point.frames_to_reach) else None
+
+
+def _sensitivity(tunings: dict[str, Tuning], score: str) -> Figure:
+    shown = [(method, key) for method, tuning in tunings.items() for key in tuning.winner.grid]
+    figure, axes = panels([method for method, _ in shown], extra_height=0.8)
+    for panel, (method, key) in zip(axes, shown, strict=True):
+        _key_panel(panel, tunings[method], key)
+    figure.supylabel(f"Final {score}")
+    keys = {"Winner": _STAR, "Best point with this value, ± standard error": _BEST}
+    keys |= {"Other points": _DOT} if len(shown) > len(tunings) else {}
+    add_legend(figure, {name: Line2D([], [], **pen) for name, pen in keys.items()})
+    return figure
+
+
+def _key_panel(panel: Axes, tuning: Tuning, key: str) -> None:
+    """Values are evenly spaced, since sweeps are often geometric and may hold 0 or a name."""
+    places = {text: at for at, text in enumerate(dict.fromkeys(map(setting, _sorted_values(tuning, key))))}
+    place = {point.name: places[setting(point.grid.get(key))] for point in tuning.ranking}
+    best = {place[point.name]: point for point in sorted(tuning.ranking, key=lambda point: point.final)}
+    panel.plot(list(place.values()), [point.final for point in tuning.ranking], **_DOT)
+    line = [best[at] for at in sorted(best)]
+    panel.errorbar(sorted(best), [point.final for point in line], [point.error for point in line], capsize=2, **_BEST)
+    panel.plot(place[tuning.winner.name], tuning.winner.final, **_STAR)
+    labels = [text if len(text) <= 14 else f"…{text[-13:]}" for text in places]
+    every = math.ceil(len(labels) / 14)
+    is_crowded = len(labels) * (max(map(len, labels)) + 1) > 30
+    panel.set_xticks(range(0, len(labels), every), labels[::every], rotation=90 if is_crowded else 0)
+    panel.set(xlabel=key, xlim=(-0.5, len(labels) - 0.5))
+    short_ticks(panel.yaxis, 6)
+
+
+def _sorted_values(tuning: Tuning, key: str) -> list[Any]:
+    values = [point.grid.get(key) for point in tuning.ranking]
+    return sorted(values, key=lambda value: (0, value) if isinstance(value, int | float) else (1, setting(value)))
+
+
+def _curves(tunings: dict[str, Tuning], score: str) -> Figure:
+    figure, axes = panels([f"{method}: {tuning.winner.name}" for method, tuning in tunings.items()])
+    for panel, tuning in zip(axes, tunings.values(), strict=True):
+        for point in tuning.ranking:
+            pen = _WINNER if point is tuning.winner else _COMPARABLE if point.comparable else _OTHER
+            panel.plot(tuning.pool.points, point.curve, **pen)
+        panel.set_xlim(0, tuning.pool.points[-1])
+        short_ticks(panel.xaxis, whole=True)
+        short_ticks(panel.yaxis, 6)
+    pools = [tuning.pool for tuning in tunings.values()]
+    figure.supxlabel(frames_label(pool.timelines[game] for pool in pools for game in pool.games))
+    figure.supylabel(score.capitalize())
+    add_legend(figure, line_keys({"Winner, as in the title": _WINNER, "Comparable": _COMPARABLE, "Others": _OTHER}))
+    return figure

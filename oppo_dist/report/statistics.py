@@ -1,0 +1,120 @@
+"""Statistics across games and seeds, after Agarwal et al. 2021.
+
+Scores come as one array per game, `[..., seeds]`. Games may have different numbers of seeds, and weigh the same.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+RESAMPLES = 10_000
+CONFIDENCE = 0.95
+_BATCH_SCORES = 500_000
+
+Scores = Sequence[np.ndarray]
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Spread(NamedTuple):
+    mean: float
+    sd: float
+    seeds: int
+
+
+def spread(values: Sequence[float] | np.ndarray) -> Spread:
+    """The mean and the sample standard deviation of the seeds that have a value."""
+    known = np.asarray(values, float)
+    known = known[~np.isnan(known)]
+    count = len(known)
+    return Spread(
+        float(known.mean()) if count else math.nan, float(known.std(ddof=1)) if count > 1 else math.nan, count
+    )
+
+
+def mean(scores: Scores) -> np.ndarray:
+    return np.mean([game.mean(axis=-1) for game in scores], axis=0)
+
+
+def median(scores: Scores) -> np.ndarray:
+    """Of the games' means."""
+    return np.median([game.mean(axis=-1) for game in scores], axis=0)
+
+
+def standard_error(scores: Scores) -> float:
+    """Of `mean`, from the seeds' spread within each game. NaN if a game has one seed."""
+    return math.sqrt(sum(spread(game).sd ** 2 / len(game) for game in scores)) / len(scores)
+
+
+def interquartile_mean(scores: Scores) -> np.ndarray:
+    """The mean of all n runs without the best and the worst ⌊n/4⌋.
+
+    A run weighs 1 / its game's seeds, and the same share of the weight is cut, so a run on the edge may count in part.
+    """
+    pooled = np.concatenate(scores, axis=-1)
+    weights = np.concatenate([np.full(game.shape[-1], 1 / (game.shape[-1] * len(scores))) for game in scores])
+    cut = len(weights) // 4 / len(weights)
+    order = np.argsort(pooled, axis=-1)
+    kept = np.diff(np.cumsum(weights[order], axis=-1).clip(cut, 1 - cut), axis=-1, prepend=cut)
+    return (np.take_along_axis(pooled, order, axis=-1) * kept).sum(axis=-1) / (1 - 2 * cut)
+
+
+def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
+    """The share of runs that score above each threshold, `[..., thresholds]`."""
+    return sum((game[..., None] > thresholds).mean(axis=-2) for game in scores) / np.float64(len(scores))
+
+
+def probability_of_improvement(scores: Scores, others: Scores) -> np.ndarray:
+    """How often a run beats a run of the other method in the same game. A tie counts a half."""
+    pairs = zip(scores, others, strict=True)
+    signs = [np.sign(ours[..., :, None] - theirs[..., None, :]).mean(axis=(-2, -1)) for ours, theirs in pairs]
+    return (1 + np.mean(signs, axis=0)) / 2
+
+
+def bootstrap(statistic: Callable[..., np.ndarray], *samples: Scores, resamples: int = RESAMPLES) -> np.ndarray:
+    """The statistic and its percentile interval, `[3, ...]`, drawing seeds anew within each game of each sample.
+
+    A game with one seed would add no width, so then there is no interval. The draws are the same in every report.
+    """
+    value = statistic(*samples)
+    seeds = [len(game) for sample in samples for game in sample]
+    if min(seeds) < 2:
+        return np.stack([value, np.full_like(value, np.nan), np.full_like(value, np.nan)])
+    rng, estimates = np.random.default_rng(0), []
+    batch = max(1, _BATCH_SCORES // max(sum(seeds), max(seeds) ** 2))
+    for done in range(0, resamples, batch):
+        size = min(batch, resamples - done)
+        drawn = [[game[rng.integers(len(game), size=(size, len(game)))] for game in sample] for sample in samples]
+        estimates.append(statistic(*drawn))
+    tail = (1 - CONFIDENCE) / 2
+    return np.stack([value, *np.quantile(np.concatenate(estimates), [tail, 1 - tail], axis=0)])
+
+
+def improvement(area: float, baseline: float) -> float:
+    """In percent of the baseline's size, so that better is positive below zero too. Any change from 0 is infinite."""
+    if baseline == 0 and not math.isnan(area):
+        return math.copysign(math.inf, area) if area else 0.0
+    return 100 * (area - baseline) / abs(baseline) if baseline else math.nan
+
+
+def moving_average(frames: np.ndarray, values: np.ndarray, points: np.ndarray, window: int) -> np.ndarray:
+    """The mean of the values whose sorted `frames` lie in (point - window, point], and NaN before the first.
+
+    Where that window is empty, as long episodes can leave it, the window ends at the last value before it instead.
+    """
+    ends = np.searchsorted(frames, points, "right")
+    result, known = np.full(len(points), np.nan), ends > 0
+    if known.any():
+        ends, points = ends[known], points[known]
+        latest = frames[ends - 1]
+        starts = np.searchsorted(frames, np.where(latest > points - window, points, latest) - window, "right")
+        # Each window is summed by itself: differences of a running sum would carry rounding, and a NaN, forward.
+        sums = np.add.reduceat(np.append(values, 0.0), np.column_stack([starts, ends]).ravel())[::2]
+        result[known] = sums / (ends - starts)
+    return result

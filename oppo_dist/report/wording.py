@@ -1,0 +1,48 @@
+"""Numbers, games and lists as a reader sees them."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+MISSING = "\N{EN DASH}"
+
+
+def short(number: float, digits: int = 4) -> str:
+    """`200M`, `2.5k`, `0.25`."""
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(number) >= size * 0.99995:
+            return f"{number / size:.{digits}g}{suffix}"
+    return f"{round(number, 12) + 0:.{digits}g}"
+
+
+def decimals(number: float) -> int:
+    return 3 if 0 < abs(number) < 10 else 1 if abs(number) < 1000 else 0
+
+
+def figure(number: float, places: int | None = None) -> str:
+    if not math.isfinite(number):
+        return MISSING if math.isnan(number) else "∞" if number > 0 else "−∞"
+    places = decimals(number) if places is None else places
+    return f"{round(number, places) + 0:,.{places}f}".replace("-", "−")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def game_title(env: str) -> str:
+    """A ROM's name as the papers print it. A Gymnasium id stays as it is."""
+    return env.replace("_", " ").title() if env.replace("_", "").isalnum() and env.islower() else env
+
+
+def setting(value: Any) -> str:
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else " ".join(str(value).split())
+
+
+def assignments(settings: Iterable[tuple[str, Any]]) -> str:
+    return ", ".join(f"{key}={setting(value)}" for key, value in settings)
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    return "; ".join(names[:most]) + (f"; and {len(names) - most:,} more" if len(names) > most else "")
