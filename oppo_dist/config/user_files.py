@@ -38,7 +38,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
     YAML's own guesses would make `1e-4` a string, `010` eight and `no` false.
     """
-    document = parse_yaml(read_text(path), str(path))
+    # Text pasted from a web page is indented with no-break spaces, which YAML would take for part of a top-level key.
+    document = parse_yaml(read_text(path).replace("\N{NO-BREAK SPACE}", " "), str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} should hold settings, one `key: value` to a line, with a space after the colon")
     return document
@@ -59,10 +60,13 @@ def parse_yaml(text: str, origin: str) -> Any:
 def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
     # A line with no colon is noticed only at the next one.
     mark = error.context_mark if error.context == "while scanning a simple key" else error.problem_mark
-    line = mark.line if mark else 0
+    line, column = (mark.line, mark.column) if mark else (0, 0)
+    row = "".join(text.split("\n")[line : line + 1])
     problem = ", ".join(filter(None, [error.context, error.problem]))
-    if "".join(text.split("\n")[line : line + 1]).lstrip(" ").startswith("\t"):
+    if row.lstrip(" ").startswith("\t"):
         problem = "it is indented with a tab; use spaces"
+    elif error.problem == "found character that cannot start any token":
+        problem = f"no key or value can begin with {row[column : column + 1]}; remove it, or quote the value"
     elif error.problem == "exceeded maximum nesting depth":  # libyaml looks ahead, and may meet its own limit first.
         problem = _TOO_DEEP
     elif error.problem in ("could not find expected ':'", "mapping values are not allowed in this context"):
