@@ -1,5 +1,6 @@
 """The rules that make PyTorch compute the same bits in every process."""
 
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -23,14 +24,21 @@ def threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def seeded(rng: np.random.Generator, device: torch.device | None = None) -> Iterator[None]:
-    """Lend torch's default generator a seed, for layers' initialisers and users' bonuses, and then put it back."""
+    """Lend the global generators a seed, for layers' initialisers and users' bonuses, and then put them back."""
     cuda = [device] if device is not None and device.type == "cuda" else []
     seed = int(rng.integers(2**63))
     with torch.random.fork_rng(devices=cuda):
         torch.default_generator.manual_seed(seed)
         if cuda:
             torch.cuda.manual_seed(seed)
-        yield
+        python_state, numpy_generator = random.getstate(), np.random.get_bit_generator()
+        random.seed(seed)
+        np.random.set_bit_generator(np.random.MT19937(seed))
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_bit_generator(numpy_generator)
 
 
 def place(module: nn.Module, device: torch.device) -> None:

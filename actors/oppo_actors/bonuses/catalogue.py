@@ -6,7 +6,8 @@ import inspect
 import linecache
 import sys
 import types
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import torch
 from pydantic import create_model
@@ -45,15 +46,23 @@ def bonus_class(name: str, source: str | None = None) -> type[Bonus]:
 
 def own_settings(cls: type[Bonus]) -> type[Settings]:
     """The constructor's arguments after `env`, as a model that checks their types."""
+    arguments = list(inspect.signature(cls.__init__).parameters.values())[1:]
+    if not arguments or arguments[0].default is not inspect.Parameter.empty:
+        raise ValueError(f"{cls.__name__}.__init__ must take env first, and then its settings")
     fields: dict[str, Any] = {}
-    for name, argument in list(inspect.signature(cls.__init__, eval_str=True).parameters.items())[2:]:
+    for argument in arguments[1:]:
+        name = argument.name
         if argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
             continue
         if name in BonusSettings.model_fields and name not in SHARED_SETTINGS:
             raise ValueError(f"{cls.__name__} cannot have a setting called {name}: bonus.{name} has a meaning already")
-        if argument.annotation is argument.empty and argument.default in (argument.empty, None):
-            raise ValueError(f"{cls.__name__}'s setting {name} needs a type annotation")
-        annotation = type(argument.default) if argument.annotation is argument.empty else argument.annotation
+        if name != (key := name.lower().lstrip("_")):
+            raise ValueError(f"{cls.__name__}'s setting {name} cannot be a key, which is in lower case; call it {key}")
+        if not _is_plain(annotation := _setting_type(cls, argument)):
+            raise ValueError(
+                f"{cls.__name__}'s setting {name} cannot be stored in a YAML file; annotate it as bool, int, float, "
+                "str or a Literal, or as a union, list or tuple of those, such as tuple[int, ...]"
+            )
         fields[name] = (annotation, ... if argument.default is argument.empty else argument.default)
     return create_model(cls.__name__, __base__=Settings, **fields)
 
@@ -75,6 +84,30 @@ def build_bonus(
             return AsOnline(env, bonus, settings.bonus.lr)  # In fp32: bf16 is slower on a single sample.
     bonus.bf16 = bf16
     return bonus
+
+
+def _setting_type(cls: type[Bonus], argument: inspect.Parameter) -> Any:
+    """Each annotation is read alone, because `env`'s may name a type that the file never imports."""
+    if argument.annotation is argument.empty:
+        if argument.default is argument.empty or argument.default is None:
+            raise ValueError(f"{cls.__name__}'s setting {argument.name} needs a type annotation")
+        return type(argument.default)
+    holder = types.SimpleNamespace(__annotations__={argument.name: argument.annotation})
+    try:
+        return get_type_hints(holder, inspect.unwrap(cls.__init__).__globals__, include_extras=True)[argument.name]
+    except NameError as error:
+        raise ValueError(f"the type of {cls.__name__}'s setting {argument.name} cannot be read: {error}") from error
+
+
+def _is_plain(annotation: Any) -> bool:
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _is_plain(parts[0])
+    if origin is Literal:
+        return all(_is_plain(type(choice)) for choice in parts)
+    if origin in (Union, types.UnionType, list, tuple, Sequence):
+        return bool(parts) and all(_is_plain(part) for part in parts if part is not ...)
+    return annotation in (bool, int, float, str, types.NoneType)
 
 
 def _execute(file: str, source: str) -> types.ModuleType:

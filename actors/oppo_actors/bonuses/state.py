@@ -1,10 +1,12 @@
 """Saving a bonus with no code from its author: its `state_dict`, and any optimiser that it holds."""
 
+import hashlib
 import pickle
+import types
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,12 +15,12 @@ from oppo_actors.bonuses.base import Bonus
 from oppo_actors.exact import load_module, load_optimizer, optimizer_state, to_arrays
 
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
-_DATA = (bool, int, float, str, list, tuple, dict, set, np.ndarray, np.generic, np.random.Generator)
+_CODE = (type, types.FunctionType, types.MethodType, types.ModuleType)
 
 
 def bonus_state(bonus: Bonus) -> Arrays:
     arrays = prefixed("module", to_arrays(bonus.state_dict()))
-    for path, _, value in _attributes(bonus):
+    for path, value in _attributes(bonus):
         if isinstance(value, torch.optim.Optimizer):
             arrays |= prefixed(path, optimizer_state(value))
     return arrays
@@ -26,7 +28,7 @@ def bonus_state(bonus: Bonus) -> Arrays:
 
 def restore_bonus(bonus: Bonus, arrays: Arrays) -> None:
     load_module(bonus, under("module", arrays))
-    for path, _, value in _attributes(bonus):
+    for path, value in _attributes(bonus):
         if isinstance(value, torch.optim.Optimizer):
             load_optimizer(value, under(path, arrays))
 
@@ -39,27 +41,85 @@ class StateGuard:
         for name, value in bonus.state_dict().items():
             if not isinstance(value, Tensor):
                 raise ValueError(f"{type(bonus).__name__}.get_extra_state must return one tensor (at {name})")
-        self._start = self._unsaved()
+        self._start, self._layout = self._unsaved(), _layout(bonus)
 
     def check(self) -> None:
-        for path, value in self._unsaved().items():
-            if self._start.get(path) != value:
-                raise ValueError(
-                    f"{type(self._bonus).__name__} changes self{path.removeprefix('bonus')}, which a checkpoint would "
-                    "not hold. Register it as a buffer, or define get_extra_state and set_extra_state."
-                )
+        if altered := self._unsaved().items() - self._start.items():
+            (_, owner, name), _ = min(altered)
+            raise ValueError(
+                f"{owner} changes self.{name}, which a checkpoint would not hold. "
+                "Register it as a buffer, or define get_extra_state and set_extra_state."
+            )
+        if changed := _layout(self._bonus).items() ^ self._layout.items():
+            raise ValueError(
+                f"the bonus changes the shape or type of {min(name for name, _ in changed)}, so a checkpoint could not "
+                "be loaded. Keep what grows in a plain attribute, and define get_extra_state and set_extra_state."
+            )
 
-    def _unsaved(self) -> dict[str, bytes]:
-        return {
-            path: pickle.dumps(value.detach().cpu().numpy() if isinstance(value, Tensor) else value)
-            for path, owner, value in _attributes(self._bonus)
-            if isinstance(value, (Tensor, *_DATA)) and type(owner).get_extra_state is nn.Module.get_extra_state
-            if not type(owner).__module__.startswith(("torch.", "oppo_actors."))
-        }
+    def _unsaved(self) -> dict[tuple[str, str, str], bytes]:
+        """A digest of each attribute of the user's own modules, but for those that save their state themselves."""
+        bonus = self._bonus
+        optimizers = [value for _, value in _attributes(bonus) if isinstance(value, torch.optim.Optimizer)]
+        saved = {id(part) for part in (*bonus.modules(), *optimizers, *_saved_tensors(bonus).values())}
+        digests = {}
+        for path, module in bonus.named_modules():
+            if _is_users(type(module)) and type(module).get_extra_state is nn.Module.get_extra_state:
+                shared = {key: v for cls in type(module).__mro__ if _is_users(cls) for key, v in vars(cls).items()}
+                for name, value in (shared | vars(module) | module._buffers).items():
+                    if name not in _TORCH_ATTRIBUTES and not name.startswith("__"):
+                        digests[path, type(module).__name__, name] = _digest(value, saved)
+        return digests
 
 
-def _attributes(bonus: Bonus) -> Iterator[tuple[str, nn.Module, Any]]:
+@contextmanager
+def read_only(bonus: Bonus) -> Iterator[None]:
+    """Around scoring. What an actor's copy learned would depend on which groups that actor hosts."""
+    before = [(name, tensor, tensor._version) for name, tensor in _saved_tensors(bonus).items()]
+    yield
+    after = _saved_tensors(bonus)
+    for name, tensor, version in before:
+        if after.get(name) is not tensor or tensor._version != version:
+            raise ValueError(
+                f"{type(bonus).__name__}.novelty changes self.{name}, but each actor holds only a copy. "
+                "Change it in observe, or make the bonus an OnlineBonus."
+            )
+
+
+def _digest(value: Any, saved: set[int]) -> bytes:
+    """Of the data that can be reached from `value`, leaving out code and whatever is `saved`."""
+
+    class Reader(pickle.Pickler):
+        def persistent_id(self, part: Any) -> Any:
+            if id(part) in saved or isinstance(part, _CODE):
+                return "kept"
+            return part.detach().cpu().numpy().tobytes() if isinstance(part, Tensor) else None
+
+    digest = hashlib.sha256()
+    with suppress(TypeError, pickle.PicklingError):  # An open file or a lock is no state to resume from.
+        Reader(types.SimpleNamespace(write=digest.update)).dump(value)
+    return digest.digest()
+
+
+def _saved_tensors(bonus: Bonus) -> dict[str, Tensor]:
+    """Those of the `state_dict`, without the extra state, which can be slow to gather."""
+    return {
+        f"{path}.{name}".removeprefix("."): tensor
+        for path, module in bonus.named_modules()
+        for name, tensor in (module._parameters | module._buffers).items()
+        if tensor is not None and name not in module._non_persistent_buffers_set
+    }
+
+
+def _layout(bonus: Bonus) -> dict[str, tuple[torch.Size, torch.dtype]]:
+    return {name: (tensor.shape, tensor.dtype) for name, tensor in _saved_tensors(bonus).items()}
+
+
+def _is_users(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] not in ("torch", "oppo_actors", "abc", "builtins")
+
+
+def _attributes(bonus: Bonus) -> Iterator[tuple[str, Any]]:
     for prefix, module in bonus.named_modules(prefix="bonus"):
         for name, value in vars(module).items():
             if name not in _TORCH_ATTRIBUTES:
-                yield f"{prefix}.{name}", module, value
+                yield f"{prefix}.{name}", value

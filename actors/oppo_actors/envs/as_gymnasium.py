@@ -13,18 +13,20 @@ class AsGymnasium(gymnasium.Env):
     """Gives the observations that an agent sees in training, and raw rewards."""
 
     def __init__(self, factory: EnvFactory) -> None:
-        self._env, self._info = factory.make(), factory.info
+        self._factory, self._env, self._info = factory, factory.make(), factory.info
         info = factory.info
         low, high = (0, 255) if info.dtype == "uint8" else (-np.inf, np.inf)
         self.observation_space = spaces.Box(low, high, info.observation_shape, np.dtype(info.dtype).type)
         self.action_space = spaces.Discrete(info.num_actions)
         self._stack = np.zeros((info.stack, *info.frame_shape), info.dtype)
-        self._playing = False
+        self._playing = self._used = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
+        if seed is not None and self._used and self._info.kind == "atari":
+            self._env = self._factory.make()  # In many games a reset depends on the game before it.
         self._stack[:] = 0
-        self._playing = True
+        self._playing = self._used = True
         return self._push(self._env.reset(self.np_random)), self._details()
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
@@ -35,6 +37,9 @@ class AsGymnasium(gymnasium.Env):
         frame, reward, terminated, truncated = self._env.step(int(action), self.np_random)
         self._playing = not (terminated or truncated)
         return self._push(frame), float(reward), terminated, truncated, self._details()
+
+    def close(self) -> None:
+        self._env.close()
 
     def _push(self, frame: np.ndarray) -> np.ndarray:
         self._stack[:-1], self._stack[-1] = self._stack[1:], frame

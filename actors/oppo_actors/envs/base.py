@@ -67,6 +67,9 @@ class Env(ABC):
         """On the bandit tile, the mean reward of the tile that the agent stands on."""
         return None
 
+    def close(self) -> None:  # noqa: B027
+        """Only a Gymnasium environment has anything to release."""
+
 
 def shrink(grey: np.ndarray) -> np.ndarray:
     return cv2.resize(grey, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)

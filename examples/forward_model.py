@@ -1,0 +1,25 @@
+"""The error of a forward model on fixed random features (Burda et al. 2018), as a bonus of the learned kind.
+
+oppo-dist train --env Frostbite --bonus examples/forward_model.py:ForwardModel --set bonus.width=128
+"""
+
+import math
+
+import torch
+from torch import nn
+
+from oppo_dist import LearnedBonus
+
+
+class ForwardModel(LearnedBonus):
+    def __init__(self, env, width: int = 64):
+        super().__init__(env)
+        self.scale = 1 / 255 if env.has_images else 1.0
+        self.features = nn.Linear(math.prod(env.observation_shape), width).requires_grad_(False)
+        self.action = nn.Embedding(env.num_actions, width)
+        self.predictor = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, width))
+
+    def novelty(self, batch):
+        before, after = (self.features(state.flatten(1) * self.scale) for state in (batch.state, batch.next_state))
+        predicted = self.predictor(torch.cat([before, self.action(batch.action)], dim=1))
+        return (predicted - after).square().mean(1)

@@ -1,0 +1,77 @@
+"""A group's state, taken at any step, continues identically in a fresh group."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+from oppo_actors.arrays import decode, encode
+from oppo_actors.envs.atari import games
+from oppo_actors.settings import TileSettings
+from tests.actors.playing import assert_same_segment, factory, new_group, play
+
+
+def check_restores(envs, *, around_the_end, follow):
+    """Play past the first episode's end, and restore at each of these distances from it."""
+    group, states, steps = new_group(envs), [], []
+    group.reset(np.random.default_rng(0))
+    end = None
+    while end is None or len(steps) < end + max(around_the_end) + follow:
+        states.append(group.state())
+        steps.append(play(group, envs.info.num_actions, 1, seed=len(steps)))
+        end = end or (len(steps) if steps[-1].episodes else None)
+
+    for start in (max(end + distance, 0) for distance in around_the_end):
+        twin = new_group(envs)
+        twin.restore(decode(encode(states[start])))
+        for step in range(start, start + follow):
+            played = play(twin, envs.info.num_actions, 1, seed=step)
+            assert_same_segment(played.segment, steps[step].segment)
+            assert (played.episodes, played.room_ids) == (steps[step].episodes, steps[step].room_ids)
+
+
+@pytest.mark.parametrize(
+    ("game", "protocol"),
+    [("pong", "dopamine"), ("montezuma_revenge", "rnd"), ("qbert", "dopamine"), ("tetris", "dopamine")],
+)
+def test_a_game_continues_exactly_across_an_episode_end(game, protocol):
+    envs = factory(game, protocol=protocol, max_frames=480)
+    check_restores(envs, around_the_end=(-30, 0, 70), follow=90)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("game", games())
+def test_every_game_continues_exactly(game):
+    check_restores(factory(game, max_frames=4_800), around_the_end=(-300, -10, 0, 60), follow=120)
+
+
+@pytest.mark.parametrize("name", ["bandit_tile", "CartPole-v1", "FrozenLake-v1", "Blackjack-v1"])
+def test_other_environments_continue_exactly(name):
+    check_restores(factory(name, TileSettings(max_steps=20)), around_the_end=(-5, -1, 0, 3), follow=60)
+
+
+def test_a_group_can_move_back_and_forth_between_used_emulators():
+    envs = factory("qbert", max_frames=200)
+    home, visited = new_group(envs), [new_group(envs), new_group(envs)]
+    home.reset(np.random.default_rng(0))
+    state = home.state()
+    for round_ in range(4):
+        host = visited[round_ % 2]
+        host.restore(state)
+        assert_same_segment(play(host, 6, 40, round_).segment, play(home, 6, 40, round_).segment)
+        state = host.state()
+
+
+class Unseeded(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.random.default_rng().random(1, np.float32), {}
+
+
+def test_an_environment_that_ignores_its_seed_is_not_resumed_silently(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Unseeded-v0", Unseeded)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    group = new_group(factory(spec.id))
+    group.reset(np.random.default_rng(0))
+    with pytest.raises(RuntimeError, match="Unseeded-v0 cannot be resumed"):
+        new_group(factory(spec.id)).restore(group.state())
