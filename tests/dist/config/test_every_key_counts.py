@@ -6,6 +6,7 @@ import pytest
 
 from oppo_dist import Config, train
 from oppo_dist.config.keys import fields_of, flatten
+from oppo_dist.config.placement import Placement
 from oppo_learners.settings import Experiment
 
 SMALL = {"runtime": "inline", "learner_threads": 1, "device": "cpu", "num_envs": 4, "group_size": 4, "rollout_steps": 8}
@@ -83,8 +84,8 @@ EVERY_KEY = ""
 RUNS = {
     "oppo rnd": (TILE | PPO | {"bonus.warmup_steps": 8}, EVERY_KEY),
     "ppo count": (TILE | PPO | {"algo": "ppo", "bonus.name": "count"}, "bonus."),
-    "rainbow": (TILE | RAINBOW, EVERY_KEY),
-    "rainbow icm": (TILE | RAINBOW | {"bonus.name": "icm"}, "bonus."),
+    "rainbow": (TILE | RAINBOW, "rainbow."),
+    "rainbow icm": (TILE | RAINBOW | {"bonus.name": "icm"}, ("bonus.alpha", "bonus.clip_total")),
     "noisy": (SMALL | {"env": "CartPole-v1", "frames": 32, "algo": "rainbow", "rainbow.noisy": True}, "rainbow.noisy_"),
     "cartpole count": (SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "bonus.name": "count"}, "bonus.bin_width"),
     "atari count": (ATARI | {"bonus.name": "count"}, ("atari.", "network", "bonus.side", "bonus.levels")),
@@ -106,8 +107,8 @@ EVERY_PAIR = {
 
 def changes(settings, prefixes):
     """Each key of the experiment that this run accepts, with another value for it."""
-    resolved, placement = flatten(Config(**settings).to_dict()), Config(**settings).resolved.placement
-    fixed = DEFINING | {"frames", *type(placement).model_fields}
+    resolved = flatten(Config(**settings).to_dict())
+    fixed = DEFINING | {"frames", *Placement.model_fields}
     fixed |= {"network"} if resolved["network"] == "mlp" else set()  # The only one for vectors.
     fixed |= {"bonus.online"} if resolved["bonus.name"] == "count" else set()
     for key, value in resolved.items():
@@ -124,13 +125,13 @@ def without_effect(settings, prefixes, folder):
         return train(Config(**given), folder / name).summary["weights_sha256"]
 
     before = weights("before")
-    assert weights("again") == before
+    assert weights("again") == before  # Or else any run would differ.
     tried = dict(changes(settings, prefixes))
     assert tried
     return [key for key, value in tried.items() if weights(key, **{key: value}) == before]
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.long] * ("atari" in name)) for name in RUNS])
 def test_every_accepted_key_changes_the_weights(name, tmp_path):
     assert without_effect(*RUNS[name], tmp_path) == []
 

@@ -9,6 +9,7 @@ import pytest
 
 import oppo_dist
 from oppo_actors.bonuses.catalogue import bonus_class, own_settings
+from oppo_actors.envs.tile_map import DEFAULT_MAP
 from oppo_actors.settings import BUILT_IN_BONUSES
 from oppo_dist import Config
 from oppo_dist.config import keys, user_files
@@ -55,8 +56,8 @@ def test_each_fixed_default_is_the_codes():
         for bonus in ("rnd", "count", "pixelcnn" if env == "Pong" else "icm")
     ] + [Config(env="Pong", algo="rainbow", rainbow={"noisy": True})]
     for key in fixed.keys() - {"algo", "rainbow.noisy"}:  # Those two are set above.
-        value = [] if fixed[key] == "[]" else fixed[key]
-        assert {config == config.replace(**{key: value}) for config in configs if key in config} == {True}, key
+        value = read_value(key, {"[]": [], "default": DEFAULT_MAP}.get(fixed[key], fixed[key]), every_field())
+        assert {config[key] == value for config in configs if key in config} == {True}, key
 
 
 def test_the_defaults_that_vary_are_the_codes():
