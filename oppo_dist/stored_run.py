@@ -5,8 +5,10 @@ import sys
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
 import pyarrow as pa
 
+from oppo_actors.envs.as_gymnasium import AsGymnasium
 from oppo_actors.envs.factory import EnvFactory
 from oppo_dist.config.keys import nest, refusals
 from oppo_dist.config.resolve import experiment_of
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """A run, finished or not. Public: `path`, `config`, `summary`, `episodes`, `metrics` and `policy`."""
+    """A run, finished or not. Public: `path`, `config`, `summary`, `episodes`, `metrics`, `policy` and `make_env`."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder, self.path = folder, str(folder)
@@ -48,6 +50,10 @@ class Run:
         if (checkpoint := checkpoints.newest()) is None:
             raise InputError(f"{self.path} has no checkpoint yet")
         return TrainedPolicy(experiment, self.envs().info, checkpoints.weights(checkpoint), seed)
+
+    def make_env(self) -> gymnasium.Env:
+        """One environment with the run's own settings, such as its protocol or its map."""
+        return AsGymnasium(self.envs())
 
     def envs(self) -> EnvFactory:
         experiment = experiment_of(self.settings)

@@ -1,12 +1,17 @@
 """Training a run to its budget."""
 
+import logging
 import os
 from collections.abc import Callable
+
+import numpy as np
 
 from oppo_dist.config.config import Config
 from oppo_dist.interrupts import stop_requests
 from oppo_dist.stored_run import Run
 from oppo_dist.training import RoundResult, Training
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -17,11 +22,20 @@ def train(
 ) -> Run:
     """Train in the folder `out`, resuming or extending the run that is there, and return it.
 
-    `callback` is called after each round. If it returns a true value, the run saves a checkpoint and returns early.
+    `callback` is called after each round. If it returns True, the run saves a checkpoint and returns early.
     Ctrl-C and SIGTERM save one too, and then raise `KeyboardInterrupt`.
     """
+    if not isinstance(config, Config):
+        raise TypeError(f"train takes Config(...) or Config.from_file(...), and got {type(config).__name__}")
+
+    def asks_to_stop(result: RoundResult) -> bool:
+        answer = None if callback is None else callback(result)
+        return isinstance(answer, bool | np.bool_) and bool(answer)  # Not, say, the count that `file.write` returns.
+
     with Training(config, out) as training:
-        run_to_end(training, on_round=callback or (lambda _: None))
+        run_to_end(training, on_round=asks_to_stop)
+        if not training.finished:
+            log.warning("the callback returned True, so the run stopped at %s frames", f"{training.saved_frames:,}")
     return Run(training.plan.folder)
 
 

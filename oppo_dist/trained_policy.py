@@ -2,11 +2,13 @@
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from oppo_actors.arrays import Arrays, under
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.exact import load_module, threads
 from oppo_actors.streams import Purpose, stream
+from oppo_dist.errors import InputError
 from oppo_learners.agents import build_policy
 from oppo_learners.settings import Experiment
 
@@ -21,12 +23,20 @@ class TrainedPolicy:
 
     def act(self, observations: np.ndarray) -> int | np.ndarray:
         """An action for one observation of `make_env`, or an array of actions for a batch of them."""
-        observations, shape = np.asarray(observations), self._env.observation_shape
-        if shape not in (observations.shape, observations.shape[1:]):
-            raise ValueError(f"expected an observation of shape {shape} or a batch of them, got {observations.shape}")
-        if self._env.has_images and observations.dtype != np.uint8:
-            raise ValueError(f"expected uint8 pixels from 0 to 255, got {observations.dtype}")
+        is_one = np.shape(observations) == self._env.observation_shape
+        batch = checked_batch(np.asarray(observations)[None] if is_one else observations, self._env)
         with threads(1), torch.no_grad():
-            batch = observations.astype(self._env.dtype, order="C").reshape(-1, *shape)
             actions = self._policy.act(batch, None, self._rng).actions
-        return int(actions[0]) if observations.shape == shape else actions
+        return int(actions[0]) if is_one else actions
+
+
+def checked_batch(observations: ArrayLike, env: EnvInfo) -> np.ndarray:
+    """A copy that a network can take. Pixels scaled to [0, 1] would give actions too, all of them wrong."""
+    batch, shape = np.asarray(observations), env.observation_shape
+    if batch.shape[1:] != shape:
+        raise InputError(f"expected observations of shape {shape}, as `make_env` gives, and got an array {batch.shape}")
+    if env.has_images and batch.dtype != np.uint8:
+        raise InputError(f"expected uint8 pixels from 0 to 255, and got {batch.dtype}")
+    if not env.has_images and not np.isfinite(batch).all():
+        raise InputError("the observations hold NaN or infinity")
+    return batch.astype(env.dtype, order="C")
