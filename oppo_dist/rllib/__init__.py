@@ -1,0 +1,12 @@
+"""OPPO and Rainbow with bonuses as RLlib algorithms. `docs/rllib.md` is the manual.
+
+The names in `__all__` are the public interface. Every submodule is internal.
+"""
+
+from oppo_dist.rllib.oppo import OPPO, OPPOConfig
+from oppo_dist.rllib.rainbow import RainbowBonus, RainbowBonusConfig
+from oppo_dist.rllib.startup import register, start_ray
+
+__all__ = ["OPPO", "OPPOConfig", "RainbowBonus", "RainbowBonusConfig", "register", "start_ray"]
+
+register()

@@ -1,0 +1,228 @@
+"""RLlib's `Algorithm` over the engine. It has none of RLlib's env runners or learners, and computes nothing itself."""
+
+import logging
+import os
+import pickle
+import secrets
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Collection
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, Self
+
+import ray
+from pyarrow import fs
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.utils import deep_update, force_list
+from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+from ray.tune import Checkpoint, PlacementGroupFactory
+
+from oppo_dist.errors import InputError
+from oppo_dist.evaluation.play import play_episodes
+from oppo_dist.interrupts import stop_requests
+from oppo_dist.rllib import results, saved_run, support
+from oppo_dist.rllib.config import EngineConfig
+from oppo_dist.rllib.module import AgentModule, agent_module
+from oppo_dist.rllib.named_files import saved_files
+from oppo_dist.rllib.resources import placement_group
+from oppo_dist.rllib.startup import start_ray
+from oppo_dist.rllib.working_run import WorkingRun
+from oppo_dist.stored_run import Run
+from oppo_dist.training import RoundResult
+
+FORMAT = 1
+
+PathLike = str | os.PathLike[str]
+
+
+class EngineAlgorithm(Algorithm):
+    config: EngineConfig
+    metrics: MetricsLogger
+    _logdir: Any
+
+    def __init__(self, config: Any = None, env: Any = None, **kwargs: Any) -> None:
+        start_ray()
+        self._home = Path.cwd()  # Tune is about to leave it for the trial's folder.
+        self._in_trial = ray.util.get_current_placement_group() is not None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._interrupted = threading.Event()
+        self.env_runner_group = None
+        super().__init__(self.get_default_config() if config is None else config, env, **kwargs)
+
+    @classmethod
+    def default_resource_request(cls, config: Any) -> PlacementGroupFactory:
+        full: Any = cls.get_default_config().update_from_dict(config)
+        return placement_group(full, full.engine_config(Path.cwd(), in_trial=True).resolved.placement)
+
+    def _setup_logdir(self) -> None:
+        if self._storage:
+            super()._setup_logdir()
+        else:  # In place of a new folder under ~/ray_results.
+            self._scratch = tempfile.TemporaryDirectory(prefix="oppo-dist-", ignore_cleanup_errors=True)
+            self._logdir = self._scratch.name
+
+    def setup(self, config: Any) -> None:
+        if "log_level" in self.config.chosen():
+            for name in "oppo_dist", "ray.rllib":
+                logging.getLogger(name).setLevel(self.config.log_level)
+        self.callbacks = [create() for create in force_list(self.config.callbacks_class)]
+        for callback in self.callbacks:
+            support.check_hooks(type(callback))
+        self._set_up_metrics()
+        self._run = self._open_run(seed=secrets.randbits(31))
+        self._recent: deque[dict[str, Any]] = deque(maxlen=self.config.metrics_num_episodes_for_smoothing)
+        self._call("on_algorithm_init", metrics_logger=self.metrics)
+
+    def train(self) -> dict[str, Any]:
+        """Ctrl-C waits for the end of the round, so that the algorithm can still be saved or trained."""
+        with nullcontext(threading.Event()) if self.is_actor() else stop_requests() as self._interrupted:
+            result = super().train()
+        if self._interrupted.is_set():
+            raise KeyboardInterrupt
+        return result
+
+    def step(self) -> dict[str, Any]:
+        rounds = self._play_iteration()
+        for round_ in rounds:
+            self._recent.extend(round_.new_episodes)
+        result = results.iteration_result(rounds, self._recent, self._run.config.resolved.experiment)
+        if (interval := self.config.evaluation_interval) and (self.iteration + 1) % interval == 0:
+            result["evaluation"] = self.evaluate()
+        return deep_update(self.metrics.compile(), result, True) | {"done": self._run.training.finished}
+
+    def evaluate(self, parallel_train_future: None = None) -> dict[str, Any]:  # type: ignore[override]
+        """The episodes of `oppo-dist eval` with its default seed, played with the current weights."""
+        self._call("on_evaluate_start", metrics_logger=self.metrics)
+        config, weights = self._run.config.resolved, self._run.weights()
+        episodes = play_episodes(config.experiment, config.envs, weights, self.config.evaluation_duration, seed=0)
+        result = results.evaluation_result([vars(episode) for episode in episodes])
+        self._call("on_evaluate_end", metrics_logger=self.metrics, evaluation_metrics=result)
+        return result
+
+    def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> AgentModule | None:
+        """A copy on the CPU, which later training leaves alone."""
+        return agent_module(self._run.config.resolved, self._run.weights()) if module_id == DEFAULT_MODULE_ID else None
+
+    def get_weights(self, policies: list[str] | None = None) -> dict[str, Any]:
+        modules = {name: self.get_module(name) for name in ([DEFAULT_MODULE_ID] if policies is None else policies)}
+        return {name: module.get_state() for name, module in modules.items() if module}
+
+    def set_weights(self, weights: Any) -> None:
+        raise InputError("weights cannot be set: a run's weights follow from its experiment. Restore a checkpoint")
+
+    def get_state(
+        self, components: str | Collection[str] | None = None, *, not_components: Any = None, **kwargs: Any
+    ) -> dict[str, Any]:
+        if components or not_components:
+            raise InputError("the state has no separate components; get_weights() gives the network alone")
+        files = saved_run.as_finished(self._run.files(), self._run.frames)
+        state = {"format": FORMAT, "frames": self._run.frames, "training_iteration": self.iteration}
+        return state | {"metrics_logger": self.metrics.get_state(), saved_run.RUN: files}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """A state that is refused changes nothing."""
+        if state.get("format") != FORMAT:
+            raise InputError(
+                f"this is no whole state of {type(self).__name__} in format {FORMAT}, which this release reads"
+            )
+        files = state[saved_run.RUN]
+        seed = saved_run.settings_of(files)["seed"] if files else self._run.config["seed"]
+        run = self._open_run(seed, files)
+        if (found := run.frames) != state["frames"]:
+            run.close()
+            raise InputError(f"the checkpoint was saved at {state['frames']:,} frames, but its run/ holds {found:,}")
+        self._run.close()
+        self._run, self._iteration = run, state["training_iteration"]
+        self.metrics.set_state(state["metrics_logger"])
+        self._recent.clear()
+        if files:
+            stored = Run(run.training.plan.folder)
+            self._recent.extend(stored.episodes[-self.config.metrics_num_episodes_for_smoothing :].to_pylist())
+
+    def save_to_path(
+        self,
+        path: PathLike | None = None,
+        *,
+        state: dict[str, Any] | None = None,
+        filesystem: fs.FileSystem | None = None,
+        use_msgpack: bool = False,
+    ) -> str:
+        """RLlib's files, and beside them `run/`, a run folder that `oppo_dist.load_run` opens."""
+        if use_msgpack:
+            raise InputError("the engine cannot honour use_msgpack; the checkpoint's run/ holds no pickle anyway")
+        state = dict(state or self.get_state())
+        location = saved_run.locate(path or tempfile.mkdtemp(prefix="oppo-dist-checkpoint-"), filesystem)
+        saved_run.write_run(location, state.pop(saved_run.RUN), marker=self.METADATA_FILE_NAME)
+        saved = super().save_to_path(location[1], state=state, filesystem=location[0])
+        return str(path) if "://" in str(path) else saved
+
+    def restore_from_path(  # type: ignore[override]
+        self, path: PathLike, *, component: str | None = None, filesystem: fs.FileSystem | None = None
+    ) -> None:
+        if component is not None:
+            raise InputError("the state has no separate components: a checkpoint is restored whole")
+        location = saved_run.locate(path, filesystem)
+        state = pickle.loads(saved_run.read_file(location, f"{self.STATE_FILE_NAME}.pkl"))
+        self.set_state(state | {saved_run.RUN: saved_run.read_run(location)})
+        self._call("on_checkpoint_loaded")
+
+    @classmethod
+    def from_checkpoint(  # type: ignore[override]
+        cls, path: PathLike | Checkpoint, filesystem: fs.FileSystem | None = None, *, config: Any = None
+    ) -> Self:
+        """`config` may give another placement, such as more env runners, but no other experiment."""
+        if isinstance(path, Checkpoint):
+            filesystem, path = path.filesystem, path.path
+        location = saved_run.locate(path, filesystem)
+        # RLlib's own version would go on with a default config if this could not be loaded.
+        saved = pickle.loads(saved_run.read_file(location, cls.CLASS_AND_CTOR_ARGS_FILE_NAME))
+        if not issubclass(saved["class"], cls):
+            raise InputError(f"{path} is a checkpoint of {saved['class'].__name__}, and not of {cls.__name__}")
+        algorithm = saved["class"](saved["ctor_args_and_kwargs"][0][0] if config is None else config)
+        try:
+            algorithm.restore_from_path(location[1], filesystem=location[0])
+        except BaseException:
+            algorithm.stop()
+            raise
+        return algorithm
+
+    def load_checkpoint(self, checkpoint_dir: Any) -> None:
+        self.restore_from_path(checkpoint_dir)
+
+    def get_checkpointable_components(self) -> list:
+        return []
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple, dict[str, Any]]:
+        state = self.config.get_state()
+        return (state | {"_saved_files": saved_files(state, self._run.config)},), {}
+
+    def cleanup(self) -> None:
+        self._run.close()
+        if self._scratch:
+            self._scratch.cleanup()
+
+    def _open_run(self, seed: int, files: dict[str, bytes] | None = None) -> WorkingRun:
+        return WorkingRun(self.config.engine_config(self._home, seed=seed, in_trial=self._in_trial), self.logdir, files)
+
+    def _play_iteration(self) -> list[RoundResult]:
+        """One round, or as many as the config's minima take. The last leaves the run ready to be saved."""
+        config, run, experiment = self.config, self._run, self._run.config.resolved.experiment
+        started, updates = time.monotonic(), run.updates
+        rounds: list[RoundResult] = []
+        while True:
+            sampled = (len(rounds) + 1) * experiment.steps_per_round
+            may_end = sampled >= config.min_sample_timesteps_per_iteration or self._interrupted.is_set()
+            rounds.append(run.step(may_save_next=may_end))
+            trained = (run.updates - updates) * results.steps_per_update(experiment)
+            is_enough = trained >= config.min_train_timesteps_per_iteration
+            is_enough &= time.monotonic() - started >= (config.min_time_s_per_iteration or 0)
+            if run.training.finished or (may_end and (is_enough or self._interrupted.is_set())):
+                return rounds
+
+    def _call(self, hook: str, **kwargs: Any) -> None:
+        make_callback(hook, self.callbacks, self.config[f"callbacks_{hook}"], kwargs={"algorithm": self} | kwargs)

@@ -1,0 +1,84 @@
+"""From RLlib's `env` and `env_config` to an environment of the engine."""
+
+import copy
+import hashlib
+import json
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from ray.rllib.env.env_context import EnvContext
+from ray.tune.registry import ENV_CREATOR, _global_registry
+
+from oppo_actors.envs.atari import games
+from oppo_actors.envs.factory import TILE, canonical_name
+from oppo_dist.config.keys import Flat, refusals
+from oppo_dist.errors import InputError
+
+_ALE_NAMES = {"repeat_action_probability": "sticky", "max_num_frames_per_episode": "max_frames"}
+
+
+def environment_settings(env: Any, env_config: Mapping[str, Any]) -> dict[str, Flat]:
+    """The settings that `env` and `env_config` each give."""
+    if isinstance(env, type):
+        return {"env": {"env": _registered(env.__name__, env, env_config)}}
+    if not isinstance(env, str):
+        raise InputError(f'env should be a name or a class, as in .environment("ALE/Frostbite-v5"), and is {env!r}')
+    if _global_registry.contains(ENV_CREATOR, env):
+        return {"env": {"env": _registered(env, _global_registry.get(ENV_CREATOR, env), env_config)}}
+    with refusals():
+        name = canonical_name(env)
+    if name == TILE:
+        return {"env": {"env": name}, "env_config": {"tile": env_config}}
+    if name in games():
+        options = {_ALE_NAMES.get(key, key): value for key, value in env_config.items()}
+        if len(options) < len(env_config):
+            raise InputError("env_config gives one setting under two names")
+        return {"env": {"env": name}, "env_config": {"atari": options}}
+    if env_config:
+        name = _registered(name, partial(_from_spec, gymnasium.spec(name.rpartition(":")[2])), env_config)
+    return {"env": {"env": name}}
+
+
+def _registered(name: str, creator: Callable[[EnvContext], gymnasium.Env], env_config: Mapping[str, Any]) -> str:
+    """Register the creator with Gymnasium, whose spec travels to the actors.
+
+    The id holds a digest of `env_config`, so that a checkpoint is refused by an environment that is set up otherwise.
+    """
+    digest = hashlib.sha256(json.dumps(_describe(env_config)).encode()).hexdigest()[:8]
+    id_ = f"rllib/{re.sub(r'[^A-Za-z0-9]+', '_', name)}.{digest}"
+    gymnasium.registry[id_] = EnvSpec(id_, entry_point=partial(_create, creator, dict(env_config)))
+    return id_
+
+
+def _describe(value: Any) -> Any:
+    """The same in every process, which the `repr` of an object or a function is not."""
+    if isinstance(value, Mapping):
+        return sorted([str(key), _describe(each)] for key, each in value.items())
+    if isinstance(value, list | tuple):
+        return [_describe(each) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))
+    return _describe(value.tolist()) if hasattr(value, "shape") and hasattr(value, "tolist") else _text(value)
+
+
+def _text(value: Any) -> str:
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+
+
+def _create(creator: Callable[[EnvContext], gymnasium.Env], env_config: dict[str, Any]) -> gymnasium.Env:
+    """Every environment is told that it is the first of the first worker: where it runs must not matter."""
+    env = creator(EnvContext(copy.deepcopy(env_config), worker_index=0))
+    if not isinstance(env, gymnasium.Env):
+        raise ValueError(f"the environment's creator returned {type(env).__name__}, and not a gymnasium.Env")
+    return env
+
+
+def _from_spec(spec: EnvSpec, env_config: EnvContext) -> gymnasium.Env:
+    try:
+        return gymnasium.make(spec, **{"disable_env_checker": True, **env_config})
+    except TypeError as error:
+        raise ValueError(f"env_config does not fit: {error}") from error

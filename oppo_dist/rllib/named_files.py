@@ -1,0 +1,36 @@
+"""The files that a config may name: a bonus and a map. A checkpoint keeps their text, and so needs neither."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from oppo_dist.config.config import Config
+from oppo_dist.config.keys import Flat, flatten
+from oppo_dist.config.resolve import anchored
+
+SavedFiles = dict[str, list[str]]
+"""For a setting's key, its value as it was given, and the file's text."""
+
+
+def saved_files(chosen: Mapping[str, Any], config: Config) -> SavedFiles:
+    given = flatten(chosen.get("settings", {})) | flatten({"bonus": chosen.get("bonus")})
+    if config.resolved.envs.info.kind == "tile":
+        given |= flatten({"tile": chosen.get("env_config")})
+    texts = {"bonus.name": config.resolved.bonus_source, "tile.map": config.resolved.settings.get("tile.map")}
+    return {key: [str(given[key]), text] for key, text in texts.items() if text and key in given}
+
+
+@contextmanager
+def located(settings: Flat, saved: SavedFiles, home: Path) -> Iterator[None]:
+    """Point the settings at the saved texts, or else at files under `home`."""
+    texts = {key: text for key, (given, text) in saved.items() if str(settings.get(key)) == given}
+    with tempfile.TemporaryDirectory() as folder:
+        if "tile.map" in texts:
+            settings["tile.map"] = texts["tile.map"].splitlines()
+        if "bonus.name" in texts:
+            Path(folder, "bonus.py").write_text(texts["bonus.name"], encoding="utf-8")
+            settings["bonus.name"] = f"{folder}/bonus.py:{settings['bonus.name'].rpartition(':')[2]}"
+        settings.update(anchored(settings, home))
+        yield

@@ -1,0 +1,53 @@
+"""Rainbow with a bonus, under the names of RLlib's `DQNConfig`."""
+
+from oppo_dist.config.config import Config
+from oppo_dist.errors import InputError
+from oppo_dist.rllib.algorithm import EngineAlgorithm
+from oppo_dist.rllib.config import EngineConfig
+from oppo_dist.rllib.draft import Dialect, Draft
+
+
+def _derive(draft: Draft, defaults: Config) -> None:
+    """RLlib's train batch is one update's."""
+    if batch := draft.batch_size():
+        draft.add(batch[0], {"rainbow.batch_size": batch[1]})
+    if "replay_buffer_config" in draft.chosen:
+        replay = draft.chosen["replay_buffer_config"]
+        if not isinstance(replay, dict) or replay.keys() != {"capacity"}:
+            raise InputError(f'replay_buffer_config takes only a "capacity", and is {replay!r}')
+        draft.add("replay_buffer_config", {"rainbow.replay_capacity": replay["capacity"]})
+
+
+class RainbowBonusConfig(EngineConfig):
+    """Dopamine's Rainbow: distributional, n-step and prioritised, with no dueling heads and no double Q."""
+
+    __module__ = "oppo_dist.rllib"  # Checkpoints name the class by this path, so it must be the public one.
+
+    dialect = Dialect(
+        algos=("rainbow",),
+        names={
+            "num_atoms": "rainbow.atoms",
+            "v_min": "rainbow.v_min",
+            "v_max": "rainbow.v_max",
+            "n_step": "rainbow.n_step",
+            "noisy": "rainbow.noisy",
+            "sigma0": "rainbow.noisy_sigma",
+            "adam_epsilon": "adam_epsilon",
+            "target_network_update_freq": "rainbow.target_every_steps",
+            "num_steps_sampled_before_learning_starts": "rainbow.min_replay_steps",
+            "replay_buffer_config": None,
+        },
+        fixed={"dueling": False, "double_q": False, "tau": 1.0, "store_buffer_in_checkpoints": True},
+        derive=_derive,
+    )
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or RainbowBonus)
+
+
+class RainbowBonus(EngineAlgorithm):
+    __module__ = "oppo_dist.rllib"
+
+    @classmethod
+    def get_default_config(cls) -> RainbowBonusConfig:
+        return RainbowBonusConfig(cls)

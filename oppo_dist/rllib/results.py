@@ -1,0 +1,69 @@
+"""The engine's figures under RLlib's keys."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from ray.rllib.core import DEFAULT_MODULE_ID
+
+from oppo_dist.training import RoundResult
+from oppo_learners.settings import Experiment
+
+_RLLIB_NAMES = {
+    "loss": "total_loss",
+    "value_loss": "vf_loss",
+    "explained_variance": "vf_explained_var",
+    "approx_kl": "mean_kl_loss",
+}
+_NOT_THE_LEARNERS = ("round", "frames", "steps", "updates", "episodes", "score", "rooms", "frames_per_second", "actors")
+
+
+def episode_statistics(episodes: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """NaN before the first episode, because Tune stops if its metric is missing from a result."""
+    rows = list(episodes)
+    return {
+        f"episode_{name}_{statistic}": float(reduce(row[column] for row in rows)) if rows else math.nan
+        for name, column in (("return", "score"), ("len", "length"))
+        for statistic, reduce in (("mean", fmean), ("min", min), ("max", max))
+    }
+
+
+def evaluation_result(episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    sampled = {"num_env_steps_sampled": sum(episode["length"] for episode in episodes), "num_episodes": len(episodes)}
+    return {"env_runners": episode_statistics(episodes) | sampled}
+
+
+def steps_per_update(experiment: Experiment) -> int:
+    if experiment.algo == "rainbow":
+        return experiment.rainbow.batch_size
+    return experiment.steps_per_round // experiment.ppo.minibatches
+
+
+def iteration_result(
+    rounds: Sequence[RoundResult], recent_episodes: Iterable[Mapping[str, Any]], experiment: Experiment
+) -> dict[str, Any]:
+    """The learner's figures are the last round's, and the timers the sum of all the iteration's rounds."""
+    last = rounds[-1]
+    lifetime = {"num_env_steps_sampled_lifetime": last.steps, "num_episodes_lifetime": last.episodes}
+    sampled = {
+        "num_env_steps_sampled": len(rounds) * experiment.steps_per_round,
+        "num_episodes": sum(len(each.new_episodes) for each in rounds),
+    }
+    rooms = {"rooms": last.metrics["rooms"]} if "rooms" in last.metrics else {}
+    timers = {
+        name: sum(each.metrics.get(name, 0.0) for each in rounds) for name in last.metrics if name.endswith("_seconds")
+    }
+    learner = {
+        _RLLIB_NAMES.get(name, name): value
+        for name, value in last.metrics.items()
+        if name not in timers and name not in _NOT_THE_LEARNERS
+    }
+    return lifetime | {
+        "num_env_steps_trained_lifetime": last.updates * steps_per_update(experiment),
+        "frames": last.frames,
+        "seed": experiment.seed,
+        "env_runners": episode_statistics(recent_episodes) | sampled | lifetime | rooms,
+        "learners": {DEFAULT_MODULE_ID: learner},
+        "timers": timers,
+    }

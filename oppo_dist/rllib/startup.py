@@ -1,0 +1,32 @@
+"""Tune's names for the algorithms, and the Ray that they run in."""
+
+import atexit
+from contextlib import ExitStack
+
+import ray
+from ray import tune
+
+from oppo_dist.runtimes.on_ray.connection import connected
+
+_started = ExitStack()
+
+
+def register() -> None:
+    """Let Tune find `OPPO` and `RainbowBonus` by name. The import does so too, but `ray.shutdown()` forgets it."""
+    from oppo_dist.rllib import OPPO, RainbowBonus
+
+    for algorithm in OPPO, RainbowBonus:
+        tune.register_trainable(algorithm.__name__, algorithm)
+
+
+def start_ray() -> None:
+    """Unless Ray is running, start the loopback Ray of `oppo-dist train` or, inside a Ray job, join its cluster.
+
+    It lasts until `ray.shutdown()` or the end of the process, because several algorithms and Tuners may share it.
+    """
+    if not ray.is_initialized():
+        _started.close()  # What an earlier start left in the environment, if `ray.shutdown()` ended it.
+        _started.enter_context(connected())
+        atexit.unregister(_started.close)
+        atexit.register(_started.close)
+    register()

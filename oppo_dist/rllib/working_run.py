@@ -1,0 +1,84 @@
+"""The run behind an Algorithm, in a temporary folder. Its workers start with its first round."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from oppo_actors.arrays import Arrays, prefixed
+from oppo_actors.exact import to_arrays
+from oppo_dist.config.config import Config
+from oppo_dist.errors import RunFailed
+from oppo_dist.store.checkpoints import Checkpoints
+from oppo_dist.training import RoundResult, Training
+from oppo_learners.agents import build_policy
+
+
+class WorkingRun:
+    def __init__(self, config: Config, parent: str, files: Mapping[str, bytes] | None = None) -> None:
+        """`files` are those of a saved run, to continue from."""
+        self.config = config
+        self._folder = tempfile.TemporaryDirectory(prefix="run-", dir=parent, ignore_cleanup_errors=True)
+        self._started = False
+        self._ended: str | None = None
+        try:
+            for name, data in (files or {}).items():
+                path = Path(self._folder.name, name)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data)
+            self.training = Training(config, self._folder.name)
+        except BaseException:
+            self._folder.cleanup()
+            raise
+        checkpoint = self.training.plan.checkpoint
+        self.updates = checkpoint.totals.updates if checkpoint else 0
+
+    @property
+    def frames(self) -> int:
+        return self.training.rounds * self.training.plan.frames_per_round
+
+    def step(self, *, may_save_next: bool) -> RoundResult:
+        self._check_usable()
+        if self.training.finished:
+            raise RuntimeError(f"the run is done: its budget or its lr schedule ends at {self.frames:,} frames")
+        try:
+            if not self._started:
+                self._started = True
+                for _ in self.training.start():
+                    pass
+            result = self.training.step(may_save_next=may_save_next)
+        except BaseException as error:  # The parts may now be in different rounds.
+            self._ended = f"a round broke off ({error!r}); restore a checkpoint to go on"
+            self.training.close(error)
+            raise
+        self.updates = result.updates
+        return result
+
+    def weights(self) -> Arrays:
+        self._check_usable()
+        plan = self.training.plan
+        if self._started:
+            return self.training.weights()
+        if plan.checkpoint:
+            return Checkpoints(plan.folder).weights(plan.checkpoint)
+        first = build_policy(plan.config.experiment, plan.config.envs.info).network
+        return prefixed("network", to_arrays(first.state_dict()))
+
+    def files(self) -> dict[str, bytes]:
+        """The run folder, with a checkpoint of this very round. Tune keeps its own curves."""
+        self._check_usable()
+        self.training.save()
+        root = Path(self._folder.name)
+        names = (path.relative_to(root).as_posix() for path in sorted(root.rglob("[!.]*")) if path.is_file())
+        return {name: (root / name).read_bytes() for name in names if not name.startswith("tensorboard/")}
+
+    def close(self) -> None:
+        is_open, self._ended = self._ended is None, "the algorithm was stopped"
+        try:
+            if is_open:
+                self.training.close()
+        finally:
+            self._folder.cleanup()
+
+    def _check_usable(self) -> None:
+        if self._ended:
+            raise RunFailed(self._ended)
