@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 _WHOLE = re.compile(r"([+-]?\d{1,30}(?:\.\d{0,30})?(?:e[+-]?\d{1,2})?) ?([kmb]?)")
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3}){2,}")  # One comma alone may be a decimal comma.
+_DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")  # Ten thousand to some, and ten to others.
 
 
 def parse_whole(value: Any) -> int:
@@ -16,7 +17,7 @@ def parse_whole(value: Any) -> int:
     text = str(value).strip().lower().replace("_", "")
     match = _WHOLE.fullmatch(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
     number = Decimal(match[1]) * _SUFFIXES[match[2]] if match else None
-    if number is None or number != number.to_integral_value():
+    if number is None or number != number.to_integral_value() or _DOTTED_THOUSANDS.fullmatch(text):
         raise ValueError("should be a whole number, such as 128, 10M, 1e7, 10_000_000 or 1B")
     return int(number)
 

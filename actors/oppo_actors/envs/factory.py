@@ -67,6 +67,8 @@ class EnvFactory:
 
 def _spec(name: str) -> gymnasium.envs.registration.EnvSpec:
     module, _, id_ = name.rpartition(":")
+    if module and (module.endswith(".py") or not all(part.isidentifier() for part in module.split("."))):
+        raise ValueError(f"cannot find {name}: give an importable module and not a file, as in my_env:{id_}")
     try:
         if module:
             importlib.import_module(module)

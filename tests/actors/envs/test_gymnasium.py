@@ -58,6 +58,7 @@ def test_every_usual_spelling_names_one_environment(typed, name):
         ("CartPole", "the nearest is CartPole-v1"),
         ("Warlords", "needs two players"),
         ("no_such_module:Thing-v0", "cannot find no_such_module:Thing-v0"),
+        ("./my_env.py:Thing-v0", "give an importable module and not a file, as in my_env:Thing-v0"),
         ("Pendulum-v1", "only discrete actions"),
     ],
 )

@@ -1,0 +1,55 @@
+"""Learners and actors made from a config, as a run makes them."""
+
+import numpy as np
+import torch
+
+from oppo_actors.actor import Actor
+from oppo_actors.bonuses.catalogue import build_bonus
+from oppo_actors.segment import Segment, join
+from oppo_dist import Config
+from oppo_learners.agents import build_learner, build_policy
+from oppo_learners.learner import Hardware
+
+CPU = torch.device("cpu")
+
+
+class Agent:
+    """A learner with one actor. An online bonus is left out: its novelty is the test's to give."""
+
+    def __init__(self, *, bf16=False, **settings):
+        config = Config(**{"env": "bandit_tile", "num_envs": 4, "rollout_steps": 16} | settings).resolved
+        self.experiment, self.info, self._envs, self._bf16 = config.experiment, config.envs.info, config.envs, bf16
+        self.learner = build_learner(self.experiment, self.info, self._bonus(), Hardware(CPU, bf16=bf16))
+        self._actor = None
+
+    def policy(self):
+        return build_policy(self.experiment, self.info, self._bf16)
+
+    def play(self, round_):
+        groups = range(self.experiment.num_groups)
+        if self._actor is None:
+            self._actor = Actor(self.experiment, self._envs, self.policy(), self._bonus())
+            for group in groups:
+                self._actor.adopt(group, None)
+        self._actor.load(self.learner.weights())
+        return join([self._actor.play(group, round_)[0].segment for group in groups])
+
+    def train(self, rounds):
+        return [self.learner.learn(self.play(round_), round_) for round_ in range(rounds)]
+
+    def _bonus(self):
+        if not self.experiment.bonus.on_actors:
+            return None
+        return build_bonus(self.experiment, None, self.info, CPU, self._bf16)
+
+
+def segment_of(frames, *, last_frames=(), **columns):
+    """One environment's steps, given its vector frames and any of a segment's other fields, each as a list by step."""
+    frames, steps = np.float32(frames), len(frames) - 1
+    types = {"actions": np.int32, "terminated": bool, "truncated": bool}
+    fields = {name: [0] * steps for name in (*types, "rewards", "log_probs", "novelty")} | {"values": [[]] * steps}
+    return Segment(
+        frames=frames.reshape(steps + 1, 1, -1),
+        last_frames=np.float32(last_frames).reshape(-1, frames[0].size),
+        **{name: np.array(value, types.get(name, np.float32))[:, None] for name, value in (fields | columns).items()},
+    )

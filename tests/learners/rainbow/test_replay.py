@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+import torch
+
+from oppo_actors.envs.base import EnvInfo
+from oppo_learners.rainbow.journal import Journal
+from oppo_learners.rainbow.replay import Replay
+from oppo_learners.rainbow.replay_size import bytes_per_transition
+from oppo_learners.settings import Experiment
+from tests.actors.playing import TINY_IMAGES, VECTORS, Scripted, diarist_group, play, scripted_group
+from tests.learners.building import CPU
+
+
+def new_replay(info, *, envs=1, steps=8, n=3, spare=0, **settings):
+    """As small as the settings allow, but for `spare` slots."""
+    capacity = envs * (2 * (steps + n) + 8) + spare
+    experiment = Experiment(
+        env="any",
+        algo="rainbow",
+        num_envs=envs,
+        group_size=1,
+        rollout_steps=steps,
+        rainbow={"n_step": n, "replay_capacity": capacity},
+        **settings,
+    )
+    return Replay(experiment, info, CPU), capacity // envs
+
+
+def drawable(replay):
+    return replay.at(replay.priorities.values.nonzero()[:, 0])
+
+
+def fed(env, rounds, *, steps, **settings):
+    (replay, _), group = new_replay(Scripted.info, steps=steps, **settings), scripted_group(env)
+    for _ in range(rounds):
+        segment = play(group, 2, steps).segment
+        replay.add(segment, segment.rewards)
+    return replay
+
+
+def test_three_steps_are_summed_and_the_rest_is_bootstrapped():
+    held = drawable(fed(Scripted([1, 0, 1, 0]), 1, steps=3))  # The two later windows are still open.
+    assert [held.reward.item(), held.discount.item(), held.next_state.item()] == pytest.approx([1.9801, 0.970299, 3])
+    held = drawable(fed(Scripted([1, 0]), 1, steps=3))
+    assert (held.reward.tolist(), held.discount.tolist()) == ([1, 0], [0, 0])
+
+
+@pytest.mark.parametrize(("rounds", "steps"), [(1, 3), (3, 1), (2, 2)])
+def test_an_episodes_last_steps_are_kept_however_rounds_cut_them(rounds, steps):
+    held = drawable(fed(Scripted([1, 2, 8]), rounds, steps=steps, gamma=0.5))
+    assert (held.reward.tolist(), held.discount.tolist()) == ([4, 6, 8], [0, 0, 0])
+
+
+def test_a_cut_episode_bootstraps_from_its_true_last_state():
+    held = drawable(fed(Scripted([1, 2], truncated=True), 1, steps=3, gamma=0.5))
+    assert (held.discount.tolist(), held.next_state.tolist()) == ([0.25, 0.5], [[2], [2]])
+
+
+def closed_windows(diary, n, gamma, bootstrap):
+    """The naive twin: from each state to its action, return, discount and next state."""
+    windows = {}
+    for start, first in enumerate(diary):
+        total = 0
+        for ahead, step in enumerate(diary[start : start + n]):
+            total += gamma**ahead * step["reward"]
+            if step["terminated"] or step["truncated"] or ahead == n - 1:
+                is_final = step["terminated"] or (step["truncated"] and not bootstrap)
+                tail = (0, None) if is_final else (gamma ** (ahead + 1), step["next_state"].tobytes())
+                windows[first["state"].tobytes()] = (first["action"], total, *tail)
+                break
+    return windows
+
+
+def contents(sample):
+    rows = zip(sample.state, sample.action, sample.reward, sample.discount, sample.next_state, strict=True)
+    return {
+        state.numpy().tobytes(): (
+            int(action),
+            float(reward),
+            float(factor),
+            after.numpy().tobytes() if factor else None,
+        )
+        for state, action, reward, factor, after in rows
+    }
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_replay_holds_exactly_the_newest_closed_windows_through_many_wraps(seed):
+    rng, info, bootstrap = np.random.default_rng(seed), VECTORS if seed % 5 == 0 else TINY_IMAGES, seed % 3 > 0
+    envs, steps, n = (int(rng.choice(choices)) for choices in ([1, 3], [1, 2, 5, 9], [1, 2, 3, 6]))
+    settings = {"envs": envs, "steps": steps, "n": n, "spare": seed % 7, "bootstrap_truncated": bootstrap}
+    replay, ring = new_replay(info, gamma=0.5, **settings)  # A half keeps every sum exact.
+    group, diaries = diarist_group(info, envs, rng.choice([0, 0.1, 0.4, 1]), seed)
+    for round_ in range(3 * ring // steps):
+        segment = play(group, 3, steps, [seed, round_]).segment
+        replay.add(segment, segment.rewards)
+        expected = {}
+        for diary in diaries:
+            # The ring also holds the newest frame, the last frames of cut episodes, and what the oldest stack needs.
+            slots = np.cumsum([1 + (bootstrap and step["truncated"]) for step in reversed(diary)])
+            expected |= closed_windows(diary[len(diary) - (slots <= ring - info.stack).sum() :], n, 0.5, bootstrap)
+        assert contents(drawable(replay)) == expected
+        assert len(replay) == len(expected)
+
+
+def test_sampling_draws_once_from_each_slice_of_the_total_priority():
+    (replay, _), (group, _) = new_replay(TINY_IMAGES, envs=3), diarist_group(TINY_IMAGES, 3, 0.2)
+    rng = np.random.default_rng(0)
+    for round_ in range(12):
+        segment = play(group, 3, 8, round_).segment
+        replay.add(segment, segment.rewards)
+        uniform, ends = rng.random(16), replay.priorities.values.double().cumsum(0).numpy()
+        sample = replay.sample(torch.from_numpy(uniform))
+        assert sample.slot.tolist() == np.searchsorted(ends, (np.arange(16) + uniform) / 16 * ends[-1]).tolist()
+        assert contents(sample).items() <= contents(drawable(replay)).items()
+        replay.reprioritise(sample.slot, 0.1 + sample.slot % 5)
+        assert torch.equal(replay.at(sample.slot).priority, 0.1 + sample.slot % 5)
+
+
+def test_new_transitions_get_the_largest_priority_ever_seen():
+    (replay, _), group = new_replay(Scripted.info, steps=2, n=1), scripted_group(Scripted([0] * 9))
+
+    def add():
+        segment = play(group, 2, 2).segment
+        replay.add(segment, segment.rewards)
+        return drawable(replay)
+
+    first = add()
+    assert first.priority.tolist() == [1, 1]
+    replay.reprioritise(first.slot, torch.tensor([7.0, 2.0]))
+    replay.reprioritise(first.slot, torch.tensor([1.0, 4.0]))
+    assert replay.sample(torch.full((5,), 0.5, dtype=torch.float64)).priority.tolist() == [1, 4, 4, 4, 4]
+    assert add().priority.tolist() == [1, 4, 7, 7]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_rounds_that_the_journal_names_rebuild_the_replay(seed):
+    steps = [1, 2, 7][seed % 3]
+    (replay, ring), (twin, _) = (new_replay(TINY_IMAGES, envs=2, steps=steps, n=4) for _ in range(2))
+    journal, refilled, (group, _), saved = Journal(replay), Journal(twin), diarist_group(TINY_IMAGES, 2, 0.3, seed), {}
+    stop = 2 * ring // steps + seed
+    for round_ in range(stop + 3):
+        if round_ == stop:
+            assert journal.first_round > 0
+            for old in range(journal.first_round, stop):
+                refilled.refill(old, saved[old])
+        segment = play(group, 3, steps, round_).segment
+        journal.add(round_, segment, segment.rewards)
+        saved |= journal.take_unsaved()
+        if round_ >= stop:
+            refilled.add(round_, segment, segment.rewards)
+            assert contents(drawable(twin)) == contents(drawable(replay))
+
+
+def test_a_million_atari_transitions_take_under_seven_and_a_half_gigabytes():
+    assert 84 * 84 <= bytes_per_transition(EnvInfo("atari", (84, 84), "uint8", 18)) < 7_500

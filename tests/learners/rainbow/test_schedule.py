@@ -1,0 +1,26 @@
+from collections import Counter
+
+import pytest
+
+from oppo_learners.rainbow.schedule import epsilon, events
+from oppo_learners.settings import RainbowSettings
+
+PAPER = RainbowSettings()
+
+
+@pytest.mark.parametrize(("step", "rate"), [(0, 1), (20_000, 1), (145_000, 0.505), (270_000, 0.01), (10**9, 0.01)])
+def test_epsilon_falls_only_once_learning_has_begun(step, rate):
+    assert epsilon(step, PAPER) == pytest.approx(rate)
+    assert epsilon(step, RainbowSettings(noisy=True)) == 0
+
+
+def test_learning_begins_after_20000_steps_and_the_target_is_first_copied_at_24000():
+    assert list(events(0, 20_003, PAPER)) == []
+    assert list(events(0, 24_000, PAPER)) == ["update"] * 1000 + ["copy_target"]
+    assert Counter(events(24_000, 40_000, PAPER)) == {"update": 4000, "copy_target": 2}
+
+
+@pytest.mark.parametrize("round_size", [1, 7, 1000])
+def test_what_is_owed_does_not_depend_on_the_size_of_a_round(round_size):
+    in_rounds = [event for start in range(0, 35_000, round_size) for event in events(start, start + round_size, PAPER)]
+    assert in_rounds == list(events(0, 35_000, PAPER))
