@@ -3,6 +3,7 @@
 import typer
 
 from oppo_dist.cli.eval import evaluate
+from oppo_dist.cli.report import report
 from oppo_dist.cli.status import status
 from oppo_dist.cli.study import study
 from oppo_dist.cli.train import train
@@ -11,6 +12,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(train)
 app.command("eval")(evaluate)
 app.command()(study)
+app.command()(report)
 app.command()(status)
 
 
