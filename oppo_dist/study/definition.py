@@ -10,8 +10,8 @@ from typing import Any
 
 from oppo_actors.envs.factory import canonical_name
 from oppo_dist.config.keys import Flat, flatten, read_value, refusals
+from oppo_dist.config.paths import anchored
 from oppo_dist.config.placement import NOT_STORED
-from oppo_dist.config.resolve import anchored
 from oppo_dist.config.user_files import read_yaml
 from oppo_dist.errors import InputError, nearest
 from oppo_dist.study.game_sets import GAME_SETS
@@ -86,7 +86,7 @@ def _find(source: str) -> Path:
 def _document(stored: dict[str, Any], top: Flat) -> Flat:
     document: Flat = {}
     for name, value in stored.items():
-        if (key := _plain(name)) not in (known := _REQUIRED + _OPTIONAL):
+        if (key := _plain(name).replace("-", "_")) not in (known := _REQUIRED + _OPTIONAL):
             raise InputError(
                 f"a study has no key {reprlib.repr(name)}; the nearest is {nearest(key, known)}, "
                 "and a run's settings go under base or a method"

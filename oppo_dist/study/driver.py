@@ -4,7 +4,7 @@ import logging
 import threading
 from collections import Counter, deque
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from oppo_dist import machine
@@ -49,7 +49,8 @@ def run_study(study: Study, folder: Folder, packing: Packing, watch: Watcher) ->
         if not pending:
             _record(study, folder)
             return progress
-        with stop_requests() as stop, connected(packing.address), closing(RunPool()) as pool:
+        # In this order, because joining a Ray installs a SIGTERM handler of its own.
+        with connected(packing.address), closing(RunPool()) as pool, stop_requests() as stop:
             driver = _Driver(pool, folder, packing, pending, progress)
             _record(study, folder)
             driver.drive(stop, watch)
@@ -147,4 +148,5 @@ class _Driver:
         self._progress[path] = outcome
         if outcome.state == "failed":
             errors = {path: each.error or "" for path, each in self._progress.items() if each.state == "failed"}
-            write_failures(self._folder, errors)
+            with suppress(OSError):  # The other runs go on, and the command lists every failure at its end.
+                write_failures(self._folder, errors)

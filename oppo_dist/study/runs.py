@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 from oppo_actors.envs.atari import games
 from oppo_dist.config.config import Config
 from oppo_dist.config.keys import Flat, read_value
+from oppo_dist.config.relevance import IgnoredSetting
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import InputError
 from oppo_dist.study.definition import MAX_RUNS, Definition, within
@@ -133,12 +134,11 @@ def _effective(given: Flat) -> tuple[Flat, Resolved, dict[str, InputError]]:
     while True:
         try:
             return settings, Config(**settings).resolved, refusals
-        except InputError as error:
-            key = next((key for key in settings if _has_no_effect(key, error)), None)
-            if key is None:
+        except IgnoredSetting as error:
+            if error.key not in settings:
                 raise
-            refusals[key] = error
-            del settings[key]
+            refusals[error.key] = error
+            del settings[error.key]
 
 
 def _placed(given: Flat) -> Flat:
@@ -151,11 +151,6 @@ def _placed(given: Flat) -> Flat:
     if runtime == "ray" and not actors:
         raise InputError("runtime ray gives each run actors of its own; say how many, as in `actors: 8`")
     return given | {"runtime": runtime, "learner_threads": threads or 1}
-
-
-def _has_no_effect(key: str, error: InputError) -> bool:
-    is_other_bonus = key.startswith("bonus.") and str(error).startswith(f"unknown setting {key!r}")
-    return is_other_bonus or str(error).startswith(f"{key} would be ignored")
 
 
 def _check_grid(grid: dict[str, list[Any]], runs: list[PlannedRun], runs_per_point: int) -> None:
