@@ -74,7 +74,7 @@ def test_the_old_action_holds_for_a_first_frame_a_quarter_of_the_time():
     env, rng, switches = factory("pong").make(), np.random.default_rng(0), 12_000
     legal = env.ale.getMinimalActionSet()
     env.reset(rng)
-    env.ale = spy = Spy(env.ale, emulate=False)
+    env._emulator.ale = spy = Spy(env.ale, emulate=False)
     env._frame = lambda pooled: None
     held = np.zeros((switches, 4), bool)
     for row in held:
@@ -91,7 +91,7 @@ def test_an_episode_starts_with_no_op_held_and_nothing_pressed():
     env, rng = factory("breakout", sticky=0.999999).make(), np.random.default_rng(0)
     env.reset(rng)
     env._held = Action.RIGHT
-    env.ale = spy = Spy(env.ale)
+    env._emulator.ale = spy = Spy(env.ale)
     env.reset(rng)
     assert (spy.actions, spy.getEpisodeFrameNumber()) == ([], 0)
     env.step(1, rng)
@@ -138,7 +138,7 @@ def test_actions_are_the_minimal_set_unless_all_are_asked_for():
     full, rng = factory("pong", sticky=0, full_action_space=True), np.random.default_rng(0)
     assert (factory("pong").info.num_actions, full.info.num_actions) == (6, 18)
     env = full.make()
-    env.ale = spy = Spy(env.ale)
+    env._emulator.ale = spy = Spy(env.ale)
     env.step(17, rng)
     assert spy.actions == [Action.DOWNLEFTFIRE] * 4
 

@@ -6,6 +6,7 @@ import pytest
 
 from oppo_actors.arrays import decode, encode
 from oppo_actors.envs.atari import games
+from oppo_actors.envs.emulator import REPLAYED
 from oppo_actors.settings import TileSettings
 from tests.actors.playing import assert_same_segment, factory, new_group, play
 
@@ -42,6 +43,57 @@ def test_a_game_continues_exactly_across_an_episode_end(game, protocol):
 @pytest.mark.parametrize("game", games())
 def test_every_game_continues_exactly(game):
     check_restores(factory(game, max_frames=4_800), around_the_end=(-300, -10, 0, 60), follow=120)
+
+
+def check_where_ale_fails(game, steps, *, first=0):
+    """Find the steps at which ALE's own snapshot goes wrong, restore ours at some of them, and return them all."""
+    envs, rng = factory(game, max_frames=3_200), np.random.default_rng
+    env, bare, twins, failures = envs.make(), envs.make(), [], []
+    env.reset(rng(0))
+    start = env.ale.cloneState()
+    for step, action in enumerate(rng(0).integers(envs.info.num_actions, size=steps).tolist()):
+        snapshot, state, bare._held = env.snapshot(), env.ale.cloneState(), env._held
+        outcome = env.step(action, rng(step))
+        if step >= first:
+            bare.ale.restoreState(start)  # Leave the video chip as it is in a fresh emulator.
+            for _ in range(2):
+                bare.ale.act(0)
+            bare.ale.restoreState(state)
+            if (bare.step(action, rng(step))[0] != outcome[0]).any() or (bare.ale.getRAM() != env.ale.getRAM()).any():
+                failures.append(step)
+                if len(failures).bit_count() == 1:
+                    twins = [*twins[-1:], envs.make()]
+                    twins[-1].restore(snapshot)
+        for twin in twins:
+            np.testing.assert_equal((twin.step(action, rng(step)), twin.ale.getRAM()), (outcome, env.ale.getRAM()))
+        if any(outcome[2:]):
+            for each in (env, *twins):
+                each.reset(rng(0))
+    return failures
+
+
+def test_a_collision_in_the_first_frame_after_a_restore_is_not_lost():
+    assert check_where_ale_fails("yars_revenge", 760, first=725) == [731]
+
+
+def test_a_screen_that_the_game_does_not_redraw_is_not_lost():
+    check_restores(factory("tic_tac_toe_3d"), around_the_end=(60,), follow=5)
+
+
+def test_a_run_up_that_goes_astray_still_ends_in_the_exact_state():
+    env, twin, rng = factory("pong").make(), factory("pong").make(), np.random.default_rng(0)
+    env.reset(rng)
+    for step in range(150):
+        env.step(step % 6, rng)
+    env.ale.setRAM(13, 7)  # A score that no replay of the actions leads to.
+    twin.restore(env.snapshot())
+    assert twin.snapshot() == env.snapshot()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("game", sorted(set(games()) - REPLAYED))
+def test_every_game_continues_exactly_where_ales_own_snapshot_does_not(game):
+    check_where_ale_fails(game, 1000)
 
 
 @pytest.mark.parametrize("name", ["bandit_tile", "CartPole-v1", "FrozenLake-v1", "Blackjack-v1"])
