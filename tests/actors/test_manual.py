@@ -1,0 +1,53 @@
+"""The pages on learners, bonuses and environments show what the product really has."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from oppo_actors.envs.tile_map import DEFAULT_MAP
+from tests.command_line import invoke
+from tests.learners.building import Agent
+
+ROOT = Path(__file__).parents[2]
+PAGES = {name: (ROOT / f"docs/{name}.md").read_text() for name in ("oppo", "ppo", "rainbow", "bonuses", "environments")}
+EXAMPLES = {name: (ROOT / f"examples/{name}.py").read_text() for name in ("simhash", "forward_model")}
+COMMANDS = sorted(
+    {
+        command
+        for text in PAGES.values()
+        for command in re.findall(r"^oppo-dist (train .*)", text.replace("\\\n", ""), re.MULTILINE)
+    }
+)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_page_shows_that_very_file(name):
+    assert f"`examples/{name}.py`:\n\n```python\n{EXAMPLES[name]}```" in PAGES["bonuses"]
+
+
+def test_the_page_shows_the_default_map():
+    assert f"```\n{DEFAULT_MAP}```" in PAGES["environments"]
+
+
+def test_the_python_example_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", PAGES["environments"], re.DOTALL)
+    exec(code, names := {})
+    assert (names["observation"].shape, names["info"]) == ((4, 84, 84), {"room": 1})
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_is_accepted(command, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("oppo_dist.machine.memory_bytes", lambda *_: 64 * 10**9)  # A paper's replay takes 7 GB.
+    result = invoke(*shlex.split(command), "--dry-run")
+    assert result.exit_code == 0, result.stderr
+
+
+@pytest.mark.parametrize(("algo", "pages"), [("oppo", ["oppo", "ppo"]), ("rainbow", ["rainbow"])])
+def test_every_metric_of_a_learner_is_explained(algo, pages):
+    rows = [line for page in (*pages, "bonuses") for line in PAGES[page].splitlines() if line.startswith("| `")]
+    explained = {name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[1])}
+    assert set(Agent(algo=algo, bonus="rnd").train(1)[0].metrics) <= explained
