@@ -12,6 +12,7 @@ ECHO_SECONDS = 1.0
 """Wrappers such as `timeout` and `make` pass a signal on, so that one Ctrl-C can arrive twice."""
 
 log = logging.getLogger(__name__)
+_requests: list[threading.Event] = []
 
 
 @contextmanager
@@ -30,8 +31,16 @@ def stop_requests() -> Iterator[threading.Event]:
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, handle) for number in numbers}
+    _requests.append(requested)
     try:
         yield requested
     finally:
+        _requests.remove(requested)
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def give_up_if_asked() -> None:
+    """For a run that cannot reach the end of its round soon. It keeps its last checkpoint."""
+    if any(request.is_set() for request in _requests):
+        raise KeyboardInterrupt

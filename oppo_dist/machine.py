@@ -16,6 +16,10 @@ def cores() -> int:
     return min(count, math.ceil(quota[0] / quota[1])) if quota else count
 
 
+def gpus() -> int:
+    return torch.cuda.device_count()
+
+
 def memory_bytes(device: str = "cpu") -> int:
     if device == "cuda":
         return torch.cuda.get_device_properties(0).total_memory
@@ -24,8 +28,8 @@ def memory_bytes(device: str = "cpu") -> int:
 
 def has_fast_bf16(device: str) -> bool:
     """Emulated bf16 is several times slower than fp32."""
-    if device == "cuda":
-        return torch.cuda.get_device_capability(0) >= (8, 0)
+    if device == "cuda":  # A driver with no GPU cannot ask. Every data-centre card since the A100 has bf16.
+        return not torch.cuda.is_available() or torch.cuda.get_device_capability(0) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported()
 
 

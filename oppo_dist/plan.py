@@ -21,6 +21,8 @@ from oppo_dist.store.checkpoints import Checkpoint, Checkpoints
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.run_files import CONFIG, library_versions, read_settings, read_summary
 
+_ROUNDING = ("precision", "learner_threads", "learners")
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -94,13 +96,13 @@ def make_plan(config: Resolved, folder: Folder) -> Plan:
     summary, stored = read_summary(folder), read_settings(folder)
     if not summary and not folder.exists("checkpoints") and "learner_threads" not in stored:
         raise InputError(f"{folder} holds a {CONFIG} that is not a run's; choose an empty or a new folder for --out")
-    _check_same_experiment(config, stored, folder)
+    check_same_experiment(config, stored, folder)
     setup = settle(config, stored.get("precision"), stored.get("learner_threads"))
     checkpoint = Checkpoints(folder).newest()
 
     before = summary.get("versions", {}) | {"device": summary.get("device")}
-    before |= {key: stored.get(key) for key in ("precision", "learner_threads")}
-    now = library_versions() | {key: getattr(setup, key) for key in ("device", "precision", "learner_threads")}
+    before |= {key: stored.get(key) for key in _ROUNDING}
+    now = library_versions() | {key: getattr(setup, key) for key in ("device", *_ROUNDING)}
     changes = [
         {"frames": checkpoint.totals.frames, "what": key, "from": before[key], "to": value}
         for key, value in now.items()
@@ -116,7 +118,7 @@ def _try_bonus(config: Resolved) -> None:
             StateGuard(build_bonus(config.experiment, config.bonus_source, config.envs.info, torch.device("cpu")))
 
 
-def _check_same_experiment(config: Resolved, stored: Flat, folder: Folder) -> None:
+def check_same_experiment(config: Resolved, stored: Flat, folder: Folder) -> None:
     there, here = (flatten(each.model_dump(mode="json")) for each in (experiment_of(stored), config.experiment))
     different = [key for key in there | here if there.get(key) != here.get(key)]
     if not different:

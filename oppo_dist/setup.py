@@ -7,6 +7,7 @@ import torch
 from oppo_dist import machine
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import InputError
+from oppo_dist.runtimes.found_ray import FoundRay, find_ray
 from oppo_learners.rainbow.replay_size import bytes_per_transition
 
 MAX_AUTO_THREADS = 16
@@ -21,7 +22,10 @@ class Setup:
     """A placement with nothing left on `auto`."""
 
     runtime: str
+    cluster: bool
+    """Whether the workers are on a Ray whose nodes may come and go, of which this machine says nothing."""
     actors: int
+    learners: int
     device: str
     bonus_device: str
     precision: str
@@ -30,6 +34,8 @@ class Setup:
     """Whether actors play the next round while the learner trains. It changes the time taken, never the result."""
     replay_bytes: int
     memory_bytes: int
+    actor_timeout_seconds: float
+    learner_timeout_seconds: float
 
     @property
     def actors_use_bf16(self) -> bool:
@@ -40,44 +46,67 @@ class Setup:
 def settle(config: Resolved, precision: str | None = None, learner_threads: int | None = None) -> Setup:
     """`precision` and `learner_threads` are a stored run's, which stand in for `auto`."""
     placement, experiment, cores = config.placement, config.experiment, machine.cores()
-    device = _device("device", placement.device, "cuda" if torch.cuda.is_available() else "cpu")
+    on_ray, learners = placement.runtime == "ray", placement.learners
+    ray = find_ray(placement.address) if on_ray else None
+    gpus = machine.gpus() if ray is None else ray.gpus
+    device = _device("device", placement.device, "cuda" if gpus else "cpu", gpus, ray)
     is_neural = experiment.bonus.online and experiment.bonus.name not in ("count", "cts")
-    bonus_device = _device("bonus_device", placement.bonus_device, device if is_neural else "cpu")
-    actors = _actors(config, cores, device) if placement.runtime == "ray" else 1
-    is_light = experiment.network == "mlp"
+    bonus_device = _device("bonus_device", placement.bonus_device, device if is_neural else "cpu", gpus, ray)
+    cluster = ray is not None and ray.cluster
+    actors = _actors(config, cores, device, ray) if on_ray else 1
+    _check_learners(config, device, None if cluster else gpus if device == "cuda" else cores)
 
+    is_light = experiment.network == "mlp"
     if placement.precision != "auto":
         precision = placement.precision
     precision = precision or ("bf16" if machine.has_fast_bf16(device) and not is_light else "fp32")
 
     # Threads that wait for each other crawl when one of them loses its core. So a CPU learner either has cores
     # of its own or, where it would be left with too few, takes turns with the actors on all of them.
-    can_overlap = experiment.policy_lag > 0 and placement.runtime == "ray"
-    others = actors + experiment.bonus.online
-    own_cores = cores - others if can_overlap and cores >= 4 * others else cores
-    automatic = 1 if is_light or device == "cuda" else min(own_cores, MAX_AUTO_THREADS)
+    can_overlap = experiment.policy_lag > 0 and on_ray
+    others = cores // 2 if cluster else actors + experiment.bonus.online
+    own_cores = cores - others if cluster or (can_overlap and cores >= 4 * others) else cores
+    automatic = 1 if is_light or device == "cuda" else min(max(own_cores // learners, 1), MAX_AUTO_THREADS)
     threads = placement.learner_threads or learner_threads or automatic
-    overlap = can_overlap and (threads == 1 or threads + others <= cores)
+    overlap = can_overlap and (cluster or threads == 1 or threads * learners + others <= cores)
 
-    replay, memory = _check_memory(config, device, processes=others + 2 if placement.runtime == "ray" else 1)
-    return Setup(placement.runtime, actors, device, bonus_device, precision, threads, overlap, replay, memory)
+    processes = experiment.bonus.online + learners + 1 + (0 if cluster else actors) if on_ray else 1
+    replay, memory = _check_memory(config, device, processes)
+    timeouts = placement.actor_timeout_seconds, placement.learner_timeout_seconds
+    return Setup(
+        placement.runtime,
+        cluster,
+        actors,
+        learners,
+        device,
+        bonus_device,
+        precision,
+        threads,
+        overlap,
+        replay,
+        memory,
+        *timeouts,
+    )
 
 
-def _device(key: str, asked: str, automatic: str) -> str:
-    if asked == "cuda" and not torch.cuda.is_available():
-        raise InputError(f"{key} is cuda, but torch {torch.__version__} finds no GPU; use cpu or auto")
+def _device(key: str, asked: str, automatic: str, gpus: int, ray: FoundRay | None) -> str:
+    if asked == "cuda" and not gpus and not (ray and ray.cluster):
+        finder = f"torch {torch.__version__}" if ray is None else "this Ray"
+        raise InputError(f"{key} is cuda, but {finder} finds no GPU; use cpu or auto")
     return automatic if asked == "auto" else asked
 
 
-def _actors(config: Resolved, cores: int, device: str) -> int:
+def _actors(config: Resolved, cores: int, device: str, ray: FoundRay | None) -> int:
     groups, asked = config.experiment.num_groups, config.placement.actors
+    room = groups if ray and ray.cluster else max(ray.cpus, 1) if ray else cores
     if asked is None:
-        most = min(groups, max(cores - (device == "cuda"), 1))
+        most = min(groups, max(room - (device == "cuda" and not (ray and ray.cluster)), 1))
         groups_each = -(-groups // most)
         return -(-groups // groups_each)  # More actors than this would not shorten the busiest one's round.
-    if asked > cores:
+    if asked > room and not (ray and ray.cluster):
+        holder = "this Ray" if ray else "this machine"
         raise InputError(
-            f"{asked} actors need {asked} cores, and this machine has {cores}; use --actors {min(cores, groups)}"
+            f"{asked} actors need {asked} cores, and {holder} has {room}; use --actors {min(room, groups)}"
         )
     if asked > groups:
         raise InputError(
@@ -85,6 +114,17 @@ def _actors(config: Resolved, cores: int, device: str) -> int:
             f"use --actors {groups}"
         )
     return asked
+
+
+def _check_learners(config: Resolved, device: str, room: int | None) -> None:
+    experiment, asked = config.experiment, config.placement.learners
+    if room is not None and asked > room:
+        unit = "GPUs" if device == "cuda" else "cores"
+        raise InputError(f"{asked} learners need {asked} {unit}, and there are {room}; use --learners {room}")
+    is_rainbow = experiment.algo == "rainbow"
+    batch = experiment.rainbow.batch_size if is_rainbow else experiment.steps_per_round // experiment.ppo.minibatches
+    if asked > batch:
+        raise InputError(f"{asked} learners cannot share a batch of {batch}; use --learners {batch} or fewer")
 
 
 def _check_memory(config: Resolved, device: str, processes: int) -> tuple[int, int]:
@@ -99,11 +139,18 @@ def _check_memory(config: Resolved, device: str, processes: int) -> tuple[int, i
     if experiment.algo != "rainbow":
         return 0, rest
     capacity, each = experiment.rainbow.replay_capacity, bytes_per_transition(env)
-    room = int(0.9 * (machine.memory_bytes("cuda") if device == "cuda" else have - rest))
-    if capacity * each > room:
-        fits = room // each
+    if device == "cuda" and not torch.cuda.is_available():  # The GPU is on another node, whose learner checks it.
+        return capacity * each, rest
+    copies = config.placement.learners
+    room = int(0.9 * (machine.memory_bytes("cuda") if device == "cuda" else (have - rest) / copies))
+    check_replay_fits(capacity, each, room)
+    return capacity * each, rest + (copies * capacity * each if device == "cpu" else 0)
+
+
+def check_replay_fits(capacity: int, bytes_each: int, room: int) -> None:
+    if capacity * bytes_each > room:
+        fits = room // bytes_each
         raise InputError(
-            f"a replay of {capacity:,} transitions needs {capacity * each / 1e9:.1f} GB, and the learner has "
+            f"a replay of {capacity:,} transitions needs {capacity * bytes_each / 1e9:.1f} GB, and the learner has "
             f"{room / 1e9:.1f} GB for it; rainbow.replay_capacity={fits - fits % 1000 or fits} would fit"
         )
-    return capacity * each, rest + (capacity * each if device == "cpu" else 0)

@@ -3,20 +3,25 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from oppo_actors.arrays import Arrays
+from oppo_dist.attempts import Attempts
 from oppo_dist.config.config import Config
+from oppo_dist.errors import Lost
+from oppo_dist.interrupts import give_up_if_asked
+from oppo_dist.live import Lease
 from oppo_dist.plan import make_plan, run_folder
 from oppo_dist.round_loop import RoundLoop
-from oppo_dist.runtimes.base import open_runtime
+from oppo_dist.service.redis_link import RedisLink
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.recorder import Recorder
-from oppo_dist.workers import Job
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +49,15 @@ class Training:
         folder = run_folder(config.resolved, out)
         if not folder.exists(""):
             make_plan(config.resolved, folder)  # Refused input must not leave an empty folder behind.
+        url = config.resolved.placement.redis
+        self._redis = None if url is None else RedisLink.to(url, folder)
         with ExitStack() as stack:
             stack.enter_context(folder.locked())
+            self._lease = None if self._redis is None else stack.enter_context(closing(Lease(self._redis, folder)))
             self.plan = make_plan(config.resolved, folder)
             self._cleanup = stack.pop_all()
         self._recorder: Recorder | None = None
+        self._attempts: Attempts | None = None
         self._loop: RoundLoop | None = None
 
     def __enter__(self) -> Self:
@@ -72,41 +81,27 @@ class Training:
 
     def start(self) -> Iterator[int]:
         """Start the workers. Yields the warm-up's steps per environment as it goes; run it to its end before `step`."""
-        plan, config = self.plan, self.plan.config
+        plan = self.plan
         if self.finished and plan.summary.get("status") == "done" and plan.summary["frames"] == self.saved_frames:
             return
         for change in plan.new_changes:
             log.warning("%(what)s was %(from)s and is now %(to)s, so rounding may differ from here on", change)
-        self._recorder = Recorder(plan)
-        self._cleanup.callback(self._recorder.close)
+        if plan.setup.cluster and plan.folder.is_local:
+            log.warning("%s is on this node's disk, and is lost with it; use a bucket or shared storage", plan.folder)
+        self._recorder = self._cleanup.enter_context(closing(Recorder(plan, self._lease)))
         if self.finished:
             return
-
-        runtime = open_runtime(plan.setup.runtime)
-        self._cleanup.callback(runtime.close)
-        loop = RoundLoop(Job(config.experiment, config.envs, config.bonus_source, plan.setup), runtime, plan.restarts)
-        if plan.checkpoint is None:
-            if config.experiment.bonus.warmup_steps:
-                yield 0
-            yield from loop.warm_up()
-            loop.begin()
-        else:
-            checkpoints = Checkpoints(plan.folder)
-            loop.restore(checkpoints.snapshot(plan.checkpoint), checkpoints.replay(plan.checkpoint))
-        self._loop, self._clock = loop, time.perf_counter()
+        self._attempts = Attempts(plan, self._redis)
+        self._cleanup.callback(self._attempts.close)
+        while self._loop is None:
+            try:
+                yield from self._begin_attempt()
+            except Lost as loss:
+                self._roll_back(loss)
 
     def step(self, *, may_save_next: bool = False) -> RoundResult:
         """Run one round, and save a checkpoint if one is due. `may_save_next` makes sure that `can_save` afterwards."""
-        assert self._loop is not None and self._recorder is not None
-        is_last, is_due = self.rounds + 1 >= self.plan.rounds, self.plan.checkpoint_follows(self.rounds + 1)
-        round_ = self._loop.step(play_ahead=not is_last, score_ahead=not (is_due or may_save_next))
-
-        started, self._clock = self._clock, time.perf_counter()
-        row, episodes = self._recorder.record(round_, self._clock - started)
-        if is_due:
-            self.save()
-        totals = self._recorder.totals
-        return RoundResult(totals.frames, totals.steps, totals.updates, totals.episodes, totals.score, row, episodes)
+        return self._surviving(lambda: self._round(may_save_next))
 
     @property
     def can_save(self) -> bool:
@@ -114,21 +109,77 @@ class Training:
 
     def save(self) -> None:
         """Save a checkpoint, unless the newest one is of this very round."""
-        if self._loop and self._recorder and self._recorder.totals.frames > self.saved_frames:
-            self._recorder.save(*self._loop.snapshot())
+        if self._loop is not None:
+            self._surviving(self._save)
 
     def weights(self) -> Arrays:
-        assert self._loop is not None
-        return self._loop.weights()
+        return self._surviving(lambda: self._running()[0].weights())
 
     def close(self, error: BaseException | None = None) -> None:
         """Record how the run ended, and end its processes. It saves no checkpoint."""
         with self._cleanup:
-            if self._recorder is None:
+            if self._recorder is None or (self._lease is not None and not self._lease.is_ours()):
                 return
+            if self._attempts is not None:
+                self._attempts.end()
             if isinstance(error, Exception):
                 with suppress(OSError):  # The error may be a full disk, and must not be hidden by a second one.
                     self._recorder.flush("failed", str(error) or type(error).__name__)
             else:
                 is_done = self.finished and self.saved_frames == self._recorder.totals.frames
                 self._recorder.flush("done" if is_done else "interrupted")
+
+    def _running(self) -> tuple[RoundLoop, Recorder]:
+        assert self._loop is not None and self._recorder is not None
+        return self._loop, self._recorder
+
+    def _begin_attempt(self) -> Iterator[int]:
+        assert self._attempts is not None and self._recorder is not None
+        loop, checkpoint = self._attempts.begin(self._recorder.note_failure), self._recorder.checkpoint
+        if checkpoint is None:
+            if self.plan.config.experiment.bonus.warmup_steps:
+                yield 0
+            yield from loop.warm_up()
+            loop.begin()
+        else:
+            checkpoints = Checkpoints(self.plan.folder)
+            loop.restore(checkpoints.snapshot(checkpoint), checkpoints.replay(checkpoint))
+        self._loop, self._clock = loop, time.perf_counter()
+
+    def _round(self, may_save_next: bool) -> RoundResult:
+        loop, recorder = self._running()
+        is_last, is_due = self.rounds + 1 >= self.plan.rounds, self.plan.checkpoint_follows(self.rounds + 1)
+        round_ = loop.step(play_ahead=not is_last, score_ahead=not (is_due or may_save_next))
+
+        started, self._clock = self._clock, time.perf_counter()
+        row, episodes = recorder.record(round_, self._clock - started)
+        if is_due:
+            self._save()
+        totals = recorder.totals
+        return RoundResult(totals.frames, totals.steps, totals.updates, totals.episodes, totals.score, row, episodes)
+
+    def _save(self) -> None:
+        loop, recorder = self._running()
+        if recorder.totals.frames > self.saved_frames:
+            recorder.save(*loop.snapshot())
+
+    def _surviving(self, action: Callable[[], T]) -> T:
+        """Act at the present round, recomputing the way back to it after each loss. So callers see each round once."""
+        present = self.rounds
+        while True:
+            try:
+                for _ in self._begin_attempt() if self._loop is None else ():
+                    give_up_if_asked()
+                while self.rounds < present:
+                    give_up_if_asked()
+                    self._round(may_save_next=self.rounds + 1 == present)
+                return action()
+            except Lost as loss:
+                self._roll_back(loss)
+
+    def _roll_back(self, loss: Lost) -> None:
+        assert self._attempts is not None and self._recorder is not None
+        self._loop = None
+        log.warning("%s; going back to %s frames", str(loss).rstrip("."), f"{self.saved_frames:,}")
+        self._attempts.abandon(loss, self.rounds)
+        self._recorder.roll_back(str(loss))

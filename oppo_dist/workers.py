@@ -1,6 +1,7 @@
 """The three kinds of worker: an actor, the bonus actor or the learner, joined to the rollout service."""
 
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,14 +15,17 @@ from oppo_actors.bonuses.base import Bonus, LearnedBonus, OnlineBonus
 from oppo_actors.bonuses.catalogue import build_bonus
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.group import Episode
+from oppo_dist import collective, machine
 from oppo_dist.allocator import keep_freed_memory
 from oppo_dist.service.base import RolloutService, RoundKey
-from oppo_dist.setup import Setup
+from oppo_dist.setup import Setup, check_replay_fits
 from oppo_learners.agents import build_learner, build_policy
 from oppo_learners.learner import Hardware, Learned
 from oppo_learners.rainbow.journal import Journal
 from oppo_learners.rainbow.learner import RainbowLearner
+from oppo_learners.rainbow.replay_size import bytes_per_transition
 from oppo_learners.settings import Experiment
+from oppo_learners.team import ALONE
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,11 @@ class Timing:
 
 @dataclass(frozen=True)
 class Receipt:
-    """What the driver learns of an actor's share of a round. The segments go to the service."""
+    """What the driver learns of a segment, which itself goes to the service."""
 
-    end_states: dict[int, Arrays]
+    end_state: Arrays
     episodes: list[Episode]
-    room_ids: set[int]
+    room_ids: list[int]
     timing: Timing
 
 
@@ -65,9 +69,6 @@ class _Worker:
         keep_freed_memory()
         self._service = service
         self._idle_since: float | None = None
-
-    def ready(self) -> None:
-        """Returns once every earlier call has."""
 
     @contextmanager
     def _timed(self) -> Iterator[Timing]:
@@ -84,25 +85,27 @@ class ActorWorker(_Worker):
         bf16 = job.setup.actors_use_bf16
         policy = build_policy(job.experiment, job.envs.info, bf16)
         self._actor = Actor(job.experiment, job.envs, policy, job.learned_bonus("cpu", bf16))
+        self._version: int | None = None
 
-    def warm_up(self, key: RoundKey, groups: list[int], part: int, steps: int) -> None:
-        for group in groups:
-            self._service.put(key, group, self._actor.warm_up(group, part, steps))
+    def adopt(self, group: int, state: Arrays | None, throwaway: bool) -> None:
+        self._actor.adopt(group, state, throwaway=throwaway)
 
-    def adopt(self, states: dict[int, Arrays | None]) -> None:
-        for group, state in states.items():
-            self._actor.adopt(group, state)
+    def release(self, group: int) -> None:
+        self._actor.release(group)
 
-    def play(self, key: RoundKey, groups: list[int], weights: Arrays) -> Receipt:
+    def warm_up(self, key: RoundKey, group: int, part: int, steps: int) -> Receipt:
+        played, end_state = self._actor.warm_up(group, part, steps)
+        self._service.put(key, group, played.segment)
+        return Receipt(end_state, [], [], Timing())
+
+    def play(self, key: RoundKey, group: int, version: int, weights: Arrays) -> Receipt:
         with self._timed() as timing:
-            receipt = Receipt({}, [], set(), timing)
-            self._actor.load(weights)
-            for group in groups:
-                played, receipt.end_states[group] = self._actor.play(group, key.round)
-                self._service.put(key, group, played.segment)
-                receipt.episodes.extend(played.episodes)
-                receipt.room_ids.update(played.room_ids)
-        return receipt
+            if version != self._version:
+                self._actor.load(weights)
+                self._version = version
+            played, end_state = self._actor.play(group, key.round)
+            self._service.put(key, group, played.segment)
+        return Receipt(end_state, played.episodes, played.room_ids, timing)
 
 
 class BonusWorker(_Worker):
@@ -113,11 +116,11 @@ class BonusWorker(_Worker):
         self._actor = BonusActor(job.experiment, bonus, torch.device(job.setup.bonus_device))
 
     def warm_up(self, key: RoundKey) -> None:
-        self._actor.warm_up(self._service.read(key, take=True))
+        self._actor.warm_up(self._service.read(key))
 
     def score(self, key: RoundKey) -> Timing:
         with self._timed() as timing:
-            self._service.put_novelty(key, self._actor.score(self._service.read(key, take=False), key.round))
+            self._service.put_novelty(key, self._actor.score(self._service.read(key), key.round))
         return timing
 
     def state(self) -> Arrays:
@@ -128,26 +131,45 @@ class BonusWorker(_Worker):
 
 
 class LearnerWorker(_Worker):
-    def __init__(self, job: Job, service: RolloutService) -> None:
+    """`join` comes before any other call but `meeting_point`."""
+
+    def __init__(self, job: Job, service: RolloutService, rank: int) -> None:
         super().__init__(service)
-        setup = job.setup
-        hardware = Hardware(torch.device(setup.device), setup.learner_threads, setup.precision == "bf16")
+        self._job, self._rank = job, rank
+
+    def meeting_point(self, host: str) -> str:
+        return collective.meeting_point(host)
+
+    def join(self, point: str | None, host: str) -> None:
+        job, setup, team = self._job, self._job.setup, ALONE
+        if point is not None:
+            team = collective.join(point, host, self._rank, setup.learners, setup.device, setup.learner_timeout_seconds)
+        if setup.device == "cuda" and setup.replay_bytes:
+            room, each = int(0.9 * machine.memory_bytes("cuda")), bytes_per_transition(job.envs.info)
+            check_replay_fits(job.experiment.rainbow.replay_capacity, each, room)
+        hardware = Hardware(torch.device(setup.device), setup.learner_threads, setup.precision == "bf16", team)
         bonus = job.learned_bonus(setup.device, hardware.bf16)
         self._learner = build_learner(job.experiment, job.envs.info, bonus, hardware)
         self._journal: Journal | None = self._learner.journal if isinstance(self._learner, RainbowLearner) else None
 
     def warm_up(self, key: RoundKey) -> None:
-        self._learner.warm_up(self._service.read(key, take=True))
+        self._learner.warm_up(self._service.read(key))
 
     def learn(self, key: RoundKey) -> tuple[Learned, Timing]:
         with self._timed() as timing:
-            return self._learner.learn(self._service.read(key, take=True), key.round), timing
+            segment = self._service.read(key, scored=self._job.experiment.bonus.online)
+            return self._learner.learn(segment, key.round), timing
 
     def weights(self) -> Arrays:
         return self._learner.weights()
 
     def state(self) -> Arrays:
         return self._learner.state()
+
+    def checksum(self) -> int:
+        """Of the weights and, in Rainbow, the priorities: all of which must be the same on every learner."""
+        priorities = [array for name, array in self.state().items() if name == "priorities"]
+        return zlib.crc32(b"".join(array.tobytes() for array in [*self.weights().values(), *priorities]))
 
     def take_replay(self) -> tuple[int, dict[int, bytes]]:
         """The oldest round that the replay covers, and the rounds that no checkpoint has yet."""

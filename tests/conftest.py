@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from tests.redis_server import RedisServer
+
 torch.set_num_threads(1)
 
 
@@ -11,3 +13,9 @@ def local_ray():
 
     with loopback_ray(cpus=2):
         yield
+
+
+@pytest.fixture
+def redis_server():
+    with RedisServer() as server:
+        yield server

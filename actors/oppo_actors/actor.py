@@ -34,7 +34,6 @@ class Actor:
     ) -> None:
         self._settings, self._envs, self._policy, self._bonus = settings, envs, policy, bonus
         self._groups: dict[int, Group] = {}
-        self._throwaway: dict[int, Group] = {}
 
     def load(self, weights: Arrays) -> None:
         with threads(1):
@@ -42,14 +41,18 @@ class Actor:
             if self._bonus is not None:
                 load_module(self._bonus, under("bonus", weights))
 
-    def adopt(self, group: int, state: Arrays | None) -> None:
-        """Take over a group where another actor left it or, given no state, at the run's start."""
-        self._throwaway.clear()
-        self._groups[group] = self._new_group(group)
+    def adopt(self, group: int, state: Arrays | None, *, throwaway: bool = False) -> None:
+        """Take over a group where another actor left it or, given no state, at the run's or the warm-up's start."""
+        size = self._settings.group_size
+        self._groups[group] = Group([self._envs.make() for _ in range(size)], self._envs.info, first_env=group * size)
         if state is None:
-            self._groups[group].reset(stream(self._settings.seed, Purpose.FIRST_RESET, group))
+            purpose = Purpose.WARMUP_RESET if throwaway else Purpose.FIRST_RESET
+            self._groups[group].reset(stream(self._settings.seed, purpose, group))
         else:
             self._groups[group].restore(state)
+
+    def release(self, group: int) -> None:
+        del self._groups[group]
 
     def play(self, group: int, round_: int) -> tuple[Played, Arrays]:
         """The group's segment of this round, and its end state."""
@@ -67,23 +70,16 @@ class Actor:
                     played = replace(played, segment=self._scored(played.segment, self._bonus))
         return played, self._groups[group].state()
 
-    def warm_up(self, group: int, part: int, steps: int) -> Segment:
-        """Random play on throwaway environments, which gives a bonus its first input statistics."""
+    def warm_up(self, group: int, part: int, steps: int) -> tuple[Played, Arrays]:
+        """Random play on a throwaway group, which gives a bonus its first input statistics."""
         settings, size = self._settings, self._settings.group_size
-        if part == 0:
-            self._throwaway[group] = self._new_group(group)
-            self._throwaway[group].reset(stream(settings.seed, Purpose.WARMUP_RESET, group))
         rng = stream(settings.seed, Purpose.WARMUP, group, part)
 
         def act(_observations: np.ndarray, _step: int) -> Choice:
             actions = rng.integers(self._envs.info.num_actions, size=size)
             return Choice(actions, np.zeros(size, np.float32), np.zeros((size, 0), np.float32))
 
-        return self._throwaway[group].play(act, steps, rng).segment
-
-    def _new_group(self, group: int) -> Group:
-        size = self._settings.group_size
-        return Group([self._envs.make() for _ in range(size)], self._envs.info, first_env=group * size)
+        return self._groups[group].play(act, steps, rng), self._groups[group].state()
 
     def _scored(self, segment: Segment, bonus: LearnedBonus) -> Segment:
         transitions = Transitions.of(segment, scored=self._settings.bonus.scored)

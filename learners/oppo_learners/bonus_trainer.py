@@ -11,6 +11,7 @@ from oppo_actors.streams import Purpose, stream
 from oppo_actors.transitions import Transitions
 from oppo_learners.adam import Adam
 from oppo_learners.batching import chunks, env_minibatches
+from oppo_learners.team import ALONE, Team
 
 ADAM_EPSILON = 1e-8
 
@@ -18,10 +19,10 @@ ADAM_EPSILON = 1e-8
 class BonusTrainer:
     """It has an optimiser and a random stream of its own, so a bonus with no weight leaves the agent untouched."""
 
-    def __init__(self, settings: ActingSettings, bonus: LearnedBonus, device: torch.device) -> None:
+    def __init__(self, settings: ActingSettings, bonus: LearnedBonus, device: torch.device, team: Team = ALONE) -> None:
         self.bonus = bonus
-        self.optimizer = Adam(bonus, settings.bonus.lr, ADAM_EPSILON)
-        self._settings, self._device = settings, device
+        self.optimizer = Adam(bonus, settings.bonus.lr, ADAM_EPSILON, team=team)
+        self._settings, self._device, self._team = settings, device, team
         self._guard = StateGuard(bonus)
 
     def observe(self, transitions: Transitions) -> None:
@@ -33,16 +34,18 @@ class BonusTrainer:
         """Return the mean loss, or NaN if the masks happened to keep nothing."""
         settings, bonus = self._settings, self._settings.bonus
         rng = stream(settings.seed, Purpose.BONUS_TRAIN, round_=round_)
-        losses = []
+        total, samples = torch.zeros((), device=self._device), 0
         self.optimizer.begin_round(bonus.lr)
         with seeded(rng, self._device):
             self.observe(transitions)
             for minibatch in bonus.epochs * env_minibatches(len(transitions), settings.num_envs, bonus.minibatches):
                 kept = minibatch[rng.random(len(minibatch)) < bonus.train_fraction]
-                for rows in chunks(kept, self._device):
-                    loss = self.bonus.loss(transitions[rows])
-                    (loss.sum() / len(kept)).backward()
-                    losses.append(loss.detach())
-                self.optimizer.step()
+                for rows in chunks(kept[self._team.share(len(kept))], self._device):
+                    loss = self.bonus.loss(transitions[rows]).sum()
+                    (loss / len(kept)).backward()
+                    total += loss.detach()
+                if len(kept):
+                    self.optimizer.step()
+                    samples += len(kept)
         self._guard.check()
-        return torch.cat(losses).mean().item() if losses else float("nan")
+        return (self._team.sum(total) / samples).item()

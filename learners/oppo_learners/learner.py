@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,6 +18,8 @@ from oppo_learners.adam import Adam
 from oppo_learners.bonus_reward import BonusReward
 from oppo_learners.bonus_trainer import BonusTrainer
 from oppo_learners.settings import Experiment
+from oppo_learners.team import ALONE, Team
+from oppo_learners.visits import count_visits
 
 Metrics = dict[str, float]
 
@@ -26,6 +29,7 @@ class Hardware:
     device: torch.device
     threads: int = 1
     bf16: bool = False
+    team: Team = ALONE
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,12 @@ class Learner(ABC):
     ) -> None:
         self._experiment, self._env, self._hardware, self._device = experiment, env, hardware, hardware.device
         place(network, hardware.device)
-        self._network = network
-        self._optimizer = Adam(network, experiment.lr, experiment.adam_epsilon, experiment.max_grad_norm)
+        self._network, self._team = network, hardware.team
+        self._optimizer = Adam(network, experiment.lr, experiment.adam_epsilon, experiment.max_grad_norm, self._team)
         self._bonus_reward = BonusReward(experiment.bonus, experiment.num_envs)
-        self._trainer = None if bonus is None else BonusTrainer(experiment, bonus, hardware.device)
+        self._trainer = None if bonus is None else BonusTrainer(experiment, bonus, hardware.device, self._team)
+        is_compared = env.kind == "tile" and experiment.bonus.name not in ("none", "count")
+        self._visits = np.zeros(env.frame_shape if is_compared else 0, np.int64)
 
     @abstractmethod
     def _update(self, segment: Segment, reward: Tensor, bonus: Tensor | None, round_: int) -> Learned:
@@ -67,6 +73,8 @@ class Learner(ABC):
                     "novelty_max": novelty.max().item(),
                     "bonus_mean": bonus.mean().item(),
                 }
+                if self._visits.size:
+                    metrics |= self._compare_with_counts(segment, novelty, bonus)
             self._optimizer.begin_round(metrics["lr"])
             learned = self._update(segment, reward.clamp(-1, 1) if experiment.clip_rewards else reward, bonus, round_)
             if self._trainer is not None:
@@ -81,13 +89,14 @@ class Learner(ABC):
 
     def state(self) -> Arrays:
         """All that `weights` leaves out."""
-        state = prefixed("optimizer", self._optimizer.state())
+        state = prefixed("optimizer", self._optimizer.state()) | {"visits": self._visits.copy()}
         state |= prefixed("bonus_reward", to_arrays(self._bonus_reward.state_dict()))
         return state | (prefixed("bonus_optimizer", self._trainer.optimizer.state()) if self._trainer else {})
 
     def restore(self, weights: Arrays, state: Arrays) -> None:
         load_module(self._network, under("network", weights))
         self._optimizer.restore(under("optimizer", state))
+        self._visits = state["visits"].copy()
         load_module(self._bonus_reward, under("bonus_reward", state))
         if self._trainer is not None:
             load_module(self._trainer.bonus, under("bonus", weights))
@@ -99,6 +108,11 @@ class Learner(ABC):
 
     def _transitions(self, segment: Segment) -> Transitions:
         return Transitions.of(segment, self._device, self._experiment.bonus.scored)
+
+    def _compare_with_counts(self, segment: Segment, novelty: Tensor, bonus: Tensor) -> Metrics:
+        counts = count_visits(self._transitions(segment).frame.cpu().numpy().argmax(1), self._visits)
+        ratios = (float((counts * each.numpy().ravel()).mean()) for each in (novelty, bonus))
+        return dict(zip(("novelty_count_ratio", "bonus_count_ratio"), ratios, strict=True))
 
     def _learning_rate(self, round_: int) -> float:
         experiment = self._experiment

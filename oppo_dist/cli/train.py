@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from oppo_dist.cli.exits import exit_statuses
-from oppo_dist.errors import InputError
 
 if TYPE_CHECKING:
     from oppo_dist.config.config import Config
@@ -27,15 +26,19 @@ def train(
     set_: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")
     ] = None,
-    out: Annotated[str | None, _option("DIR", "The run folder. Default: one under runs/, named for the run.")] = None,
+    out: Annotated[str | None, _option("DIR_OR_URI", "A folder, s3://… or gs://…. Default: one under runs/.")] = None,
     runtime: Annotated[str | None, _option("ray|inline", "inline is one process. Default: ray.")] = None,
     actors: Annotated[str | None, _option("N", "Env actors. Default: as many as the cores can use.")] = None,
+    learners: Annotated[str | None, _option("N", "Data-parallel learners, one to a GPU. Default: 1.")] = None,
     device: Annotated[str | None, _option("auto|cpu|cuda", "Where the learner runs. Default: auto.")] = None,
+    address: Annotated[str | None, _option("RAY", "A Ray cluster to join. Default: a private Ray.")] = None,
+    redis: Annotated[str | None, _option("URL", "Carry segments through this Redis.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the settings and the needs, and stop.")] = False,
 ) -> None:
     """Train an agent. The same command again resumes it, and a larger --frames extends it."""
     flags = {"preset": preset, "algo": algo, "env": env, "bonus.name": bonus, "frames": frames, "seed": seed}
-    flags |= {"runtime": runtime, "actors": actors, "device": device}
+    flags |= {"runtime": runtime, "actors": actors, "learners": learners, "device": device}
+    flags |= {"address": address, "redis": redis}
     with exit_statuses():
         config = _config(file, {key: value for key, value in flags.items() if value is not None}, set_ or [])
         from oppo_dist.cli.train_output import print_dry_run, train_with_progress
@@ -44,16 +47,8 @@ def train(
 
 
 def _config(file: Path | None, settings: dict[str, Any], assignments: list[str]) -> "Config":
+    from oppo_dist.cli.assignments import parse_assignments
     from oppo_dist.config.config import Config
-    from oppo_dist.config.keys import flatten
-    from oppo_dist.config.user_files import parse_yaml
 
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=VALUE, such as --set lr=1e-4, and got {assignment!r}")
-        is_yaml = text.strip() in ("null", "~") or text.lstrip().startswith(("[", "{"))
-        for name, value in flatten({key: parse_yaml(text, f"--set {key}") if is_yaml else text}).items():
-            if settings.setdefault(name, value) != value:
-                raise InputError(f"{name} is given twice, as {settings[name]} and as {value}")
+    settings = parse_assignments(assignments, settings)
     return Config(**settings) if file is None else Config.from_file(file, **settings)

@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from oppo_dist.config.config import Config
+from oppo_dist.disk_needs import disk_needs
 from oppo_dist.plan import Plan, make_plan, run_folder
 from oppo_dist.store.run_files import read_summary, settings_yaml
 from oppo_dist.train_run import run_to_end
@@ -20,8 +21,16 @@ RATE_SMOOTHING = 0.2
 
 def print_dry_run(config: Config, out: str | None) -> None:
     plan = make_plan(config.resolved, run_folder(config.resolved, out))
-    print(settings_yaml(plan.stored_settings), end="")
-    for line in [*_describe(plan), f"about {plan.setup.memory_bytes / 1e9:.1f} GB of memory in all"]:
+    print(settings_yaml(config.resolved.portable(plan.stored_settings)), end="")
+    setup, needs = plan.setup, disk_needs(plan)
+    gpus = setup.learners if setup.device == "cuda" else int(setup.bonus_device == "cuda")
+    where = "on the driver's node" if setup.cluster else "in all"
+    for line in [
+        *_describe(plan),
+        f"asks for {_many(setup.actors, 'core')} for acting and {_many(gpus, 'GPU')}",
+        f"about {setup.memory_bytes / 1e9:.1f} GB of memory {where}",
+        f"about {needs / 1e9:.2f} GB of disk",
+    ]:
         print(f"# {line}")
 
 
@@ -50,7 +59,8 @@ def _describe(plan: Plan) -> list[str]:
     lines = [
         f"{experiment.algo}{bonus} on {experiment.env}, seed {experiment.seed}: "
         f"{plan.rounds * plan.frames_per_round:,} frames in {_many(plan.rounds, 'round')}, into {plan.folder}",
-        f"{where}; learner on {setup.device}, {setup.precision}, {_many(setup.learner_threads, 'thread')}",
+        f"{where}; {_many(setup.learners, 'learner')} on {setup.device}, {setup.precision}, "
+        f"{_many(setup.learner_threads, 'thread')}",
     ]
     if setup.replay_bytes:
         lines.append(f"the replay will grow to {setup.replay_bytes / 1e9:.2f} GB")

@@ -16,6 +16,8 @@ def _listed(value: Any) -> Any:
     """One budget, or several with commas between them, in place of a list."""
     if isinstance(value, list | tuple):
         return value
+    if str(value).strip().lower() in ("", "none"):
+        return []
     if re.search(r"\d,\d{3}(\D|$)", str(value)):
         raise ValueError("should be a list, such as [10M, 50M]: its commas could also separate thousands")
     return str(value).split(",")
@@ -35,7 +37,7 @@ class Placement(Settings):
     actors: CountOrAuto = None
     learners: Annotated[Count, Field(le=1024)] = 1
     address: str | None = None
-    redis: str | None = None
+    redis: str | None = Field(default=None, repr=False)
     device: Device = "auto"
     bonus_device: Device = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"

@@ -5,24 +5,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from oppo_dist.service.base import RolloutService
+from oppo_dist.service.base import RolloutService, Shape
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Needs:
+    """A worker that needs nothing stays on the driver's node, which is no spot node."""
+
     cpus: float = 0
     gpus: float = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Worker(Generic[T]):
     name: str
     handle: Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Future(Generic[T]):
     """Given to `submit` as an argument, it reaches the worker as its value, without passing through the driver."""
 
@@ -34,10 +36,15 @@ class Runtime(ABC):
     """A worker runs its calls one at a time, in the order in which they were submitted."""
 
     @abstractmethod
-    def service(self, groups: int, max_rounds: int) -> RolloutService: ...
+    def service(self, shape: Shape) -> RolloutService: ...
 
     @abstractmethod
-    def spawn(self, name: str, needs: Needs, cls: Callable[..., T], *args: Any) -> Worker[T]: ...
+    def spawn(self, name: str, needs: Needs, cls: type[T], *args: Any) -> Worker[T]:
+        """Returns at once. The worker starts when a node has room for it."""
+
+    @abstractmethod
+    def host(self, worker: Worker[Any]) -> Future[str]:
+        """The IP address of the worker's node, known once the worker is built."""
 
     @abstractmethod
     def submit(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
@@ -47,22 +54,20 @@ class Runtime(ABC):
     def share(self, value: T) -> Future[T]: ...
 
     @abstractmethod
-    def result(self, future: Future[T]) -> T: ...
+    def wait(self, futures: Sequence[Future[Any]], seconds: float) -> list[Future[Any]]:
+        """Wait until one is done or has failed, or the time is up, and return all that are."""
 
     @abstractmethod
-    def finish_before(self, futures: Sequence[Future[Any]], other: Future[Any]) -> bool:
-        """Wait until either all of `futures` are done or `other` is, and say whether it was the former."""
+    def result(self, future: Future[T]) -> T:
+        """Raises `WorkerLost` if its worker died, `Lost` if something that the call needed did, else `RunFailed`."""
+
+    @abstractmethod
+    def end(self, worker: Worker[Any]) -> None: ...
+
+    @abstractmethod
+    def end_all(self) -> None:
+        """End every worker and the service."""
 
     @abstractmethod
     def close(self) -> None:
         """End every process that this runtime started."""
-
-
-def open_runtime(name: str) -> Runtime:
-    if name == "inline":
-        from oppo_dist.runtimes.inline import InlineRuntime
-
-        return InlineRuntime()
-    from oppo_dist.runtimes.on_ray.runtime import RayRuntime
-
-    return RayRuntime()

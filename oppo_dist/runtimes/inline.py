@@ -4,15 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oppo_dist.runtimes.base import Future, Needs, Runtime, T, Worker
+from oppo_dist.service.base import Shape
 from oppo_dist.service.memory import MemoryService
 
 
 class InlineRuntime(Runtime):
-    def service(self, groups: int, max_rounds: int) -> MemoryService:
-        return MemoryService(groups, max_rounds)
+    """Each call runs when it is submitted, and raises there."""
 
-    def spawn(self, name: str, needs: Needs, cls: Callable[..., T], *args: Any) -> Worker[T]:
+    def service(self, shape: Shape) -> MemoryService:
+        return MemoryService(shape)
+
+    def spawn(self, name: str, needs: Needs, cls: type[T], *args: Any) -> Worker[T]:
         return Worker(name, cls(*args))
+
+    def host(self, worker: Worker[Any]) -> Future[str]:
+        return Future(worker.name, "127.0.0.1")
 
     def submit(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
         values = (arg.handle if isinstance(arg, Future) else arg for arg in args)
@@ -21,11 +27,17 @@ class InlineRuntime(Runtime):
     def share(self, value: T) -> Future[T]:
         return Future("driver", value)
 
+    def wait(self, futures: Sequence[Future[Any]], seconds: float) -> list[Future[Any]]:
+        return list(futures)
+
     def result(self, future: Future[T]) -> T:
         return future.handle
 
-    def finish_before(self, futures: Sequence[Future[Any]], other: Future[Any]) -> bool:
-        return True
+    def end(self, worker: Worker[Any]) -> None:
+        """There is no process to end."""
+
+    def end_all(self) -> None:
+        """There is no process to end."""
 
     def close(self) -> None:
-        """There is nothing to end."""
+        """There is no process to end."""

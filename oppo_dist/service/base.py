@@ -1,14 +1,14 @@
-"""The rollout service's interface, and the bookkeeping that its back ends share."""
+"""The rollout service's interface."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from oppo_actors.segment import Segment, join
-
-Payload = TypeVar("Payload")
+from oppo_dist.errors import Lost
 
 
 class RoundKey(NamedTuple):
@@ -18,59 +18,54 @@ class RoundKey(NamedTuple):
     round: int
 
 
+@dataclass(frozen=True)
+class Shape:
+    groups: int
+    max_rounds: int
+    """The lag keeps the round loop within this, so going past it is an error."""
+    timeout_seconds: float = 60
+
+
 class RolloutService(ABC):
-    """Ordered, bounded, and each segment once. No call waits: the round loop asks only for what is complete."""
+    """Ordered, bounded, and each segment once. No call waits: the round loop asks only for what is complete.
+
+    Every call can be repeated. A service that has lost anything raises `Lost`.
+    """
 
     @abstractmethod
     def put(self, key: RoundKey, group: int, segment: Segment) -> None:
-        """Repeating a put, even after its round was taken, changes nothing."""
+        """A repeated put changes nothing, even after its round was released."""
 
     @abstractmethod
     def put_novelty(self, key: RoundKey, novelty: np.ndarray) -> None:
         """An online bonus's scores [T, N] for the whole round."""
 
     @abstractmethod
-    def read(self, key: RoundKey, *, take: bool) -> Segment:
-        """The whole round, in group order. `take` also removes it."""
+    def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
+        """The whole round, in group order. If `scored`, with the novelty that was put for it."""
+
+    @abstractmethod
+    def release(self, key: RoundKey) -> None:
+        """Forget a round. Rounds are released in order."""
 
 
-def whole_round(segments: list[Segment], novelty: np.ndarray | None) -> Segment:
-    return join(segments) if novelty is None else replace(join(segments), novelty=novelty)
+def whole_round(
+    key: RoundKey, shape: Shape, segments: Mapping[int, Segment], novelty: np.ndarray | None, scored: bool
+) -> Segment:
+    if missing := sorted(set(range(shape.groups)) - segments.keys()):
+        raise Lost(f"the rollout service has lost groups {missing} of round {key.round}")
+    joined = join([segments[group] for group in range(shape.groups)])
+    if not scored:
+        return joined
+    if novelty is None:
+        raise Lost(f"the rollout service has lost the novelty of round {key.round}")
+    return replace(joined, novelty=novelty)
 
 
-@dataclass
-class _Round(Generic[Payload]):
-    segments: dict[int, Payload] = field(default_factory=dict)
-    novelty: np.ndarray | None = None
+def too_far_ahead(key: RoundKey) -> RuntimeError:
+    return RuntimeError(f"round {key.round} is ahead of the learner by more than the lag allows")
 
 
-class Shelf(Generic[Payload]):
-    """Holds at most `max_rounds` rounds. The lag keeps the loop within that, so going past it is an error."""
-
-    def __init__(self, groups: int, max_rounds: int) -> None:
-        self._groups, self._max_rounds = groups, max_rounds
-        self._rounds: dict[RoundKey, _Round[Payload]] = {}
-        self._taken: RoundKey | None = None
-        self._attempt = 0
-
-    def put(self, key: RoundKey, group: int, payload: Payload) -> None:
-        if key.attempt > self._attempt:
-            self._attempt, self._rounds = key.attempt, {}
-        if key.attempt < self._attempt or (self._taken is not None and key <= self._taken):
-            return
-        if key not in self._rounds and len(self._rounds) == self._max_rounds:
-            raise RuntimeError(f"round {key.round} is ahead of the learner by more than the lag allows")
-        self._rounds.setdefault(key, _Round()).segments.setdefault(group, payload)
-
-    def put_novelty(self, key: RoundKey, novelty: np.ndarray) -> None:
-        if key in self._rounds and self._rounds[key].novelty is None:
-            self._rounds[key].novelty = novelty
-
-    def read(self, key: RoundKey, take: bool) -> tuple[list[Payload], np.ndarray | None]:
-        held = self._rounds.get(key, _Round())
-        if missing := sorted(set(range(self._groups)) - held.segments.keys()):
-            raise LookupError(f"round {key.round} lacks the segments of groups {missing}")
-        if take:
-            del self._rounds[key]
-            self._taken = key
-        return [held.segments[group] for group in range(self._groups)], held.novelty
+def redone_differently(key: RoundKey, group: int) -> Lost:
+    """On mixed processors. The group's end state would then belong to another segment than the one learned from."""
+    return Lost(f"group {group} of round {key.round} came out differently when it was redone")

@@ -3,18 +3,26 @@
 import numpy as np
 
 from oppo_actors.segment import Segment
-from oppo_dist.service.base import RolloutService, RoundKey, Shelf, whole_round
+from oppo_dist.service.base import RolloutService, RoundKey, Shape, redone_differently, whole_round
+from oppo_dist.service.shelf import Shelf
 
 
 class MemoryService(RolloutService):
-    def __init__(self, groups: int, max_rounds: int) -> None:
-        self._shelf: Shelf[Segment] = Shelf(groups, max_rounds)
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        self._shelf: Shelf[Segment] = Shelf(shape.max_rounds)
 
     def put(self, key: RoundKey, group: int, segment: Segment) -> None:
-        self._shelf.put(key, group, segment)
+        earlier = self._shelf.put(key, group, segment)
+        if earlier and not all(map(np.array_equal, earlier.arrays().values(), segment.arrays().values())):
+            raise redone_differently(key, group)
 
     def put_novelty(self, key: RoundKey, novelty: np.ndarray) -> None:
         self._shelf.put_novelty(key, novelty)
 
-    def read(self, key: RoundKey, *, take: bool) -> Segment:
-        return whole_round(*self._shelf.read(key, take))
+    def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
+        held = self._shelf.read(key)
+        return whole_round(key, self._shape, held.segments, held.novelty, scored)
+
+    def release(self, key: RoundKey) -> None:
+        self._shelf.release(key)

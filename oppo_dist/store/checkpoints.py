@@ -61,7 +61,7 @@ class Checkpoints:
                 checkpoint = self._manifest(name)
                 self._verify(checkpoint)
                 return checkpoint
-            except (OSError, ValueError, KeyError, TypeError) as error:
+            except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
                 damage = f"checkpoint {name} in {self._folder} is damaged: {error}"
                 log.warning("%s; looking for an earlier one", damage)
         if damage:
@@ -122,7 +122,7 @@ class Checkpoints:
         kept: list[Checkpoint] = []
         for name in reversed(self._finished()):
             if newest is not None and int(name) <= newest.totals.frames and len(kept) < keep:
-                with suppress(OSError, ValueError, KeyError, TypeError):
+                with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
                     kept.append(self._manifest(name))
         for name in self._folder.names(ROOT):
             if name.isdigit() and all(int(name) != checkpoint.totals.frames for checkpoint in kept):

@@ -1,38 +1,51 @@
 """Writing a run's folder while it trains."""
 
 import time
+from dataclasses import asdict
 from typing import Any
 
 from oppo_dist.config.resolve import BONUS_FILE
+from oppo_dist.errors import RunFailed
+from oppo_dist.live import Lease
 from oppo_dist.plan import Plan
 from oppo_dist.round_loop import FinishedRound
 from oppo_dist.snapshot import ReplayNews, Snapshot
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.curves import Curves
-from oppo_dist.store.run_files import library_versions, write_settings, write_summary
+from oppo_dist.store.run_files import FORMAT, library_versions, write_settings, write_summary
 from oppo_dist.store.tables import EPISODES, TableWriter
 from oppo_dist.store.totals import SCORE_WINDOW, Totals
 
 FLUSH_SECONDS = 30
+FAILURES_KEPT = 100
 
 
 class Recorder:
     """Opening one takes the folder back to the plan's checkpoint. Tables always reach the disk before a checkpoint."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._folder, self.checkpoint = plan, plan.folder, plan.checkpoint
-        self.totals = Totals(**vars(plan.checkpoint.totals)) if plan.checkpoint else Totals()
+    def __init__(self, plan: Plan, lease: Lease | None = None) -> None:
+        self._plan, self._folder, self._lease, self.checkpoint = plan, plan.folder, lease, plan.checkpoint
         self._checkpoints = Checkpoints(plan.folder)
         self._versions = library_versions()
+        self._recoveries, self._failures = plan.summary.get("recoveries", 0), list(plan.summary.get("failures", []))
 
         write_settings(self._folder, plan.stored_settings)
         if plan.config.bonus_source is not None:
             self._folder.write(BONUS_FILE, plan.config.bonus_source.encode())
-        self._checkpoints.prune(self.checkpoint, plan.config.placement.keep_checkpoints)
-        self._episodes = TableWriter(self._folder, "episodes", self.totals.frames, EPISODES)
-        self._metrics = TableWriter(self._folder, "metrics", self.totals.frames)
-        self.flush("running")
-        self._curves = Curves(self._folder, self.totals.frames, plan.restarts)
+        self._go_to_checkpoint()
+
+    def roll_back(self, cause: str) -> None:
+        """Forget every round since the checkpoint."""
+        self._check_lease()
+        self.note_failure(cause, back_to=self.checkpoint.totals.frames if self.checkpoint else 0)
+        self._curves.close()
+        self._go_to_checkpoint()
+
+    def note_failure(self, cause: str, back_to: int | None = None) -> None:
+        frames = self.totals.frames
+        self._recoveries += 1
+        failure = {"frames": frames, "back_to": frames if back_to is None else back_to, "cause": cause}
+        self._failures = [*self._failures, failure][-FAILURES_KEPT:]
 
     def record(self, round_: FinishedRound, seconds: float) -> tuple[dict[str, float], list[dict[str, Any]]]:
         """Add a round, and return its row of metrics and its rows of episodes."""
@@ -60,12 +73,15 @@ class Recorder:
         self._episodes.append(episodes)
         self._metrics.append([row])
         self._curves.add(totals.frames, scalars)
+        if self._lease is not None:
+            self._lease.show(self._summary("running") | {"metrics": row})
         if time.monotonic() - self._flushed > FLUSH_SECONDS:
             self.flush("running")
         return row, episodes
 
     def save(self, snapshot: Snapshot, replay: ReplayNews) -> None:
         self._flush_tables()
+        self._curves.flush()
         for budget in self._plan.budgets_kept_by(snapshot.rounds):
             self._checkpoints.keep(budget, snapshot.weights[snapshot.rounds])
         self.checkpoint = self._checkpoints.save(snapshot, replay, self.totals, self.checkpoint)
@@ -74,15 +90,34 @@ class Recorder:
 
     def flush(self, status: str, error: str | None = None) -> None:
         self._flush_tables()
+        write_summary(self._folder, self._summary(status, error))
+        self._flushed = time.monotonic()
+
+    def close(self) -> None:
+        self._curves.close()
+
+    def _go_to_checkpoint(self) -> None:
+        self.totals = Totals(**asdict(self.checkpoint.totals)) if self.checkpoint else Totals()
+        self._checkpoints.prune(self.checkpoint, self._plan.config.placement.keep_checkpoints)
+        self._episodes = TableWriter(self._folder, "episodes", self.totals.frames, EPISODES)
+        self._metrics = TableWriter(self._folder, "metrics", self.totals.frames)
+        self._curves = Curves(self._folder, self.totals.frames, self._plan.restarts + self._recoveries)
+        self.flush("running")
+        if self._lease is not None:
+            self._lease.show(self._summary("running") | {"metrics": {}})
+
+    def _summary(self, status: str, error: str | None = None) -> dict[str, Any]:
         plan, totals, checkpoint = self._plan, self.totals, self.checkpoint
-        summary = {
+        return {
+            "format": FORMAT,
             "status": status,
             "error": error,
             **self._counters(),
             "rounds": totals.rounds,
-            "score": totals.score,
+            "budget_frames": plan.rounds * plan.frames_per_round,
+            "score": totals.score if totals.recent_scores else None,
             "rooms": len(totals.room_ids) if plan.config.envs.info.has_rooms else None,
-            "frames_per_second": totals.frames_per_second,
+            "frames_per_second": totals.frames_per_second if totals.seconds else None,
             "seconds": totals.seconds,
             "checkpoint_frames": checkpoint.totals.frames if checkpoint else None,
             "weights_sha256": checkpoint.weights_sha256 if checkpoint else None,
@@ -90,16 +125,18 @@ class Recorder:
             "versions": self._versions,
             "restarts": plan.restarts,
             "changes": plan.changes,
+            "recoveries": self._recoveries,
+            "failures": self._failures,
         }
-        write_summary(self._folder, summary)
-        self._flushed = time.monotonic()
 
-    def close(self) -> None:
-        self._curves.close()
+    def _check_lease(self) -> None:
+        if self._lease is not None and not self._lease.is_ours():
+            raise RunFailed(f"another driver has taken over {self._folder}, so this one stops")
 
     def _counters(self) -> dict[str, Any]:
         return {name: getattr(self.totals, name) for name in ("frames", "steps", "updates", "episodes")}
 
     def _flush_tables(self) -> None:
+        self._check_lease()
         self._episodes.flush()
         self._metrics.flush()

@@ -1,7 +1,6 @@
 """A run's `config.yaml` and `summary.json`."""
 
 import json
-import math
 import platform
 from contextlib import suppress
 from importlib import metadata
@@ -31,7 +30,7 @@ def read_settings(folder: Folder) -> Flat:
     if not folder.exists(CONFIG):
         raise InputError(f"{folder} is not a run: it has no {CONFIG}")
     try:
-        return flatten(yaml.safe_load(folder.read(CONFIG)))
+        return flatten(yaml.load(folder.read(CONFIG), yaml.CSafeLoader))
     except (yaml.YAMLError, AttributeError) as error:
         raise InputError(f"{CONFIG} in {folder} is damaged: {error}") from error
 
@@ -62,8 +61,7 @@ def read_summary(folder: Folder) -> dict[str, Any]:
 
 
 def write_summary(folder: Folder, summary: dict[str, Any]) -> None:
-    known = {key: None if isinstance(value, float) and math.isnan(value) else value for key, value in summary.items()}
-    folder.write(SUMMARY, json.dumps({"format": FORMAT} | known, indent=2).encode() + b"\n")
+    folder.write(SUMMARY, json.dumps({"format": FORMAT} | summary, indent=2).encode() + b"\n")
 
 
 class _Dumper(yaml.SafeDumper):

@@ -4,7 +4,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 
 from oppo_dist.errors import InputError
-from oppo_dist.plan import _check_same_experiment
+from oppo_dist.plan import check_same_experiment
 from oppo_dist.status.progress import READERS, Progress, read_progress
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.run_files import CONFIG, read_settings
@@ -36,7 +36,7 @@ def survey(study: Study, folder: Folder) -> dict[str, Progress]:
     for run, settings in zip(begun, stored, strict=True):
         with within(f"the method {run.entry.method} has changed since its runs began (a new label starts it afresh)"):
             if settings:
-                _check_same_experiment(run.config.resolved, settings, folder.child(run.entry.path))
+                check_same_experiment(run.config.resolved, settings, folder.child(run.entry.path))
     return progress
 
 

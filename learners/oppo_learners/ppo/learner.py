@@ -20,8 +20,9 @@ class PPOLearner(Learner):
         transitions = self._transitions(segment)
         targets, metrics = self.targets(segment, transitions, reward, bonus)
         means = [self._step(transitions, targets, rows) for rows in self._minibatches(len(transitions), round_)]
-        metrics |= dict(zip(Terms._fields, torch.stack(means).mean(0).tolist(), strict=True))
-        metrics["first_approx_kl"] = Terms(*means[0]).approx_kl.item()
+        terms = self._team.sum(torch.stack(means))
+        metrics |= dict(zip(Terms._fields, terms.mean(0).tolist(), strict=True))
+        metrics["first_approx_kl"] = Terms(*terms[0]).approx_kl.item()
         return Learned(len(means), metrics)
 
     @torch.no_grad()
@@ -65,8 +66,9 @@ class PPOLearner(Learner):
         """
         experiment, rows = self._experiment, np.arange(len(transitions)).reshape(segment.actions.shape)
         if experiment.policy_lag:
-            value = torch.cat([self._value(transitions[part].state) for part in self._chunks(rows.ravel())])
-            value = value.unflatten(0, rows.shape)
+            parts = self._chunks(rows.ravel()[self._team.share(rows.size)])
+            own = torch.cat([self._network(transitions[part].state)[1] for part in parts])
+            value = self._team.gather(own, rows.size).cpu().unflatten(0, rows.shape)
         else:
             value = torch.tensor(segment.values)
         final = self._value(torch.from_numpy(segment.final_observations()).to(self._device))
@@ -91,12 +93,12 @@ class PPOLearner(Learner):
                 yield from env_minibatches(rows, experiment.num_envs, ppo.minibatches)
 
     def _step(self, transitions: Transitions, targets: Targets, minibatch: np.ndarray) -> Tensor:
-        """One update, its gradient summed over chunks. Return the mean of each of the loss's terms."""
+        """One update, its gradient summed over chunks. Return this learner's part of each term's mean."""
         if self._experiment.ppo.normalize_advantages:
             deviation, mean = torch.std_mean(targets.advantage[minibatch], correction=0)
             targets = targets._replace(advantage=(targets.advantage - mean) / (deviation + 1e-8))
         sums = []
-        for rows in self._chunks(minibatch):
+        for rows in self._chunks(minibatch[self._team.share(len(minibatch))]):
             logits, values = self._network(transitions[rows].state)
             terms = ppo_loss(logits, values, Targets(*(column[rows] for column in targets)), self._experiment.ppo)
             (terms.loss.sum() / len(minibatch)).backward()

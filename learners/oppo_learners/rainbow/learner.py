@@ -40,7 +40,10 @@ class RainbowLearner(Learner):
         if bonus is not None:
             reward = reward + experiment.bonus.beta * bonus
             reward = reward.clamp(-1, 1) if experiment.bonus.clip_total else reward
-        self.journal.add(round_, segment, reward.numpy())
+        if self._team.rank == 0:
+            self.journal.add(round_, segment, reward.numpy())
+        else:  # The first learner's journal serves all.
+            self.replay.add(segment, reward.numpy())
 
         start, stop = round_ * experiment.steps_per_round, (round_ + 1) * experiment.steps_per_round
         owed = list(events(start, stop, rainbow))
@@ -77,13 +80,17 @@ class RainbowLearner(Learner):
         self.replay.max_priority.copy_(torch.tensor(state["max_priority"]))
 
     def _step(self, uniform: Tensor, rng: np.random.Generator) -> Tensor:
-        batch, support = self.replay.sample(uniform), self._target.support
+        size, own, support = len(uniform), self._team.share(len(uniform)), self._target.support
+        slots = self.replay.draw(uniform)
+        batch = self.replay.at(slots[own])
         with torch.no_grad():
             next_logits = self._target(batch.next_state, rng)
             target = target_distribution(next_logits, reward=batch.reward, discount=batch.discount, support=support)
         loss = cross_entropy(self._network(batch.state, rng), batch.action, target)
-        (importance_weights(batch.priority) * loss).mean().backward()
+        weights = importance_weights(self.replay.priorities.values[slots])
+        ((weights[own] * loss).sum() / size).backward()
         self._optimizer.step()
+        results = self._team.gather(torch.stack([loss.detach(), expected_values(target, support)], 1), size)
         # A diverged loss must reach the check at the round's end, and not break the sampling first.
-        self.replay.reprioritise(batch.slot, priority(loss.detach()).nan_to_num(1.0, 1.0))
-        return torch.stack([loss.detach().mean(), expected_values(target, support).mean()])
+        self.replay.reprioritise(slots, priority(results[:, 0]).nan_to_num(1.0, 1.0))
+        return results.mean(0)

@@ -19,7 +19,8 @@ class Priorities:
         return self._sums.sum()
 
     def set(self, slots: Tensor, priorities: Tensor) -> None:
-        self.values[slots] = priorities
+        """A slot that is named twice gets the larger priority, whatever order a GPU writes them in."""
+        self.values.scatter_reduce_(0, slots, priorities.expand(len(slots)), "amax", include_self=False)
         if len(slots) >= len(self._blocks):
             self._sums.copy_(self._blocks.sum(1, dtype=torch.float64))
         else:

@@ -83,10 +83,13 @@ class Replay:
         self._reward[closed], self._discount[closed] = self._tensor(windows.reward), self._tensor(windows.discount)
         self.priorities.set(closed, self.max_priority)
 
-    def sample(self, uniform: Tensor) -> Sample:
-        """One draw from each of N equal slices of the total priority, given N float64 numbers in [0, 1)."""
+    def draw(self, uniform: Tensor) -> Tensor:
+        """A slot from each of N equal slices of the total priority, given N float64 numbers in [0, 1)."""
         count = len(uniform)
-        return self.at(self.priorities.find((torch.arange(count, device=self._device) + uniform) / count))
+        return self.priorities.find((torch.arange(count, device=self._device) + uniform) / count)
+
+    def sample(self, uniform: Tensor) -> Sample:
+        return self.at(self.draw(uniform))
 
     def at(self, slot: Tensor) -> Sample:
         state, next_state = self._stacks(torch.cat([slot, self._next_slot[slot]])).chunk(2)

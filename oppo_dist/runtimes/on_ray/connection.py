@@ -1,5 +1,6 @@
 """Which Ray to use."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,7 @@ import ray
 
 from oppo_dist import machine
 from oppo_dist.errors import InputError
+from oppo_dist.runtimes.found_ray import FoundRay
 from oppo_dist.runtimes.on_ray.loopback import loopback_ray
 
 
@@ -20,10 +22,20 @@ def connected(address: str | None = None) -> Iterator[None]:
             yield
     else:
         try:
-            ray.init(address=address, logging_level="ERROR")
+            ray.init(address=address, logging_level=logging.ERROR)
         except (ConnectionError, ValueError) as error:
             raise InputError(f"cannot join the Ray at {address}: {error}") from error
         try:
             yield
         finally:
             ray.shutdown()
+
+
+def running_ray(cluster: bool) -> FoundRay | None:
+    """The Ray that this process has joined. A placement group, such as Tune's, holds all that it ever will."""
+    if not ray.is_initialized():
+        return None
+    has_nodes = sum(node["Alive"] for node in ray.nodes()) > 1
+    resources = ray.cluster_resources()
+    is_open = (cluster or has_nodes) and ray.util.get_current_placement_group() is None
+    return FoundRay(is_open, int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))

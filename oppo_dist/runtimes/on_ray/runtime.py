@@ -1,39 +1,45 @@
-"""Each worker as a Ray actor: in the Ray that the caller started, or else in a private one."""
+"""Each worker as a Ray actor."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from oppo_dist.errors import InputError, RunFailed
+from oppo_dist.errors import InputError, Lost, RunFailed, WorkerLost
 from oppo_dist.runtimes.base import Future, Needs, Runtime, T, Worker
 from oppo_dist.runtimes.on_ray.connection import connected
 from oppo_dist.runtimes.on_ray.host import Host
 from oppo_dist.runtimes.on_ray.service import RayService
+from oppo_dist.service.base import Shape
+from oppo_dist.service.shelf import Shelf
 
 
 class RayRuntime(Runtime):
-    def __init__(self) -> None:
+    """On a `cluster` a worker may wait for a node to come. Elsewhere one that does not fit is refused."""
+
+    def __init__(self, address: str | None = None, cluster: bool = False) -> None:
+        self._cluster = cluster
+        self._actors: dict[Any, Needs] = {}
         self._cleanup = ExitStack()
-        self._asked = {"CPU": 0.0, "GPU": 0.0}
-        self._cleanup.enter_context(connected())
+        self._cleanup.enter_context(connected(address))
+        self._cleanup.callback(self.end_all)
 
-    def service(self, groups: int, max_rounds: int) -> RayService:
-        service = RayService(groups, max_rounds)
-        self._cleanup.callback(ray.kill, service.shelf)
-        return service
+    def service(self, shape: Shape) -> RayService:
+        return RayService(
+            self._start("rollout service", Needs(), _named("RolloutService", Shelf), shape.max_rounds), shape
+        )
 
-    def spawn(self, name: str, needs: Needs, cls: Callable[..., T], *args: Any) -> Worker[T]:
-        for resource, amount in (("CPU", needs.cpus), ("GPU", needs.gpus)):
-            self._asked[resource] += amount
-            if self._asked[resource] > (supply := ray.cluster_resources().get(resource, 0)):
-                raise InputError(f"the {name} would never start: this Ray has only {supply:g} {resource}s")
-        host: Any = ray.remote(Host).options(num_cpus=needs.cpus, num_gpus=needs.gpus).remote()
-        self._cleanup.callback(ray.kill, host)
+    def spawn(self, name: str, needs: Needs, cls: type[T], *args: Any) -> Worker[T]:
+        host = self._start(name, needs, _named(cls.__name__, Host))
         host.build.remote(cls, *args)
         return Worker(name, host)
+
+    def host(self, worker: Worker[Any]) -> Future[str]:
+        return self.submit(worker, _node_address)
 
     def submit(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
         references = (arg.handle if isinstance(arg, Future) else arg for arg in args)
@@ -42,16 +48,58 @@ class RayRuntime(Runtime):
     def share(self, value: T) -> Future[T]:
         return Future("driver", ray.put(value))
 
+    def wait(self, futures: Sequence[Future[Any]], seconds: float) -> list[Future[Any]]:
+        references = [future.handle for future in futures]
+        done, rest = ray.wait(references, timeout=seconds, fetch_local=False)
+        if done and rest:
+            done += ray.wait(rest, num_returns=len(rest), timeout=0, fetch_local=False)[0]
+        finished = set(done)
+        return [future for future in futures if future.handle in finished]
+
     def result(self, future: Future[T]) -> T:
         try:
             return ray.get(future.handle)
         except RayTaskError as error:
+            if isinstance(error.cause, Lost | RayError):
+                raise Lost(_first_line(error.cause)) from None
             raise RunFailed(f"the {future.owner} failed: {type(error.cause).__name__}: {error.cause}") from error
         except RayError as error:
-            raise RunFailed(f"the {future.owner} was lost: {str(error).splitlines()[0]}") from error
+            raise WorkerLost(f"the {future.owner} was lost: {_first_line(error)}") from error
 
-    def finish_before(self, futures: Sequence[Future[Any]], other: Future[Any]) -> bool:
-        return all(future.handle in ray.wait([future.handle, other.handle])[0] for future in futures)
+    def end(self, worker: Worker[Any]) -> None:
+        del self._actors[worker.handle]
+        ray.kill(worker.handle)
+
+    def end_all(self) -> None:
+        while self._actors and ray.is_initialized():  # Or any call would start Ray with its defaults.
+            ray.kill(self._actors.popitem()[0])
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _start(self, name: str, needs: Needs, cls: Any, *args: Any) -> Any:
+        everyone = [needs, *self._actors.values()]
+        for resource, asked in (("CPU", sum(n.cpus for n in everyone)), ("GPU", sum(n.gpus for n in everyone))):
+            if not self._cluster and asked > (supply := ray.cluster_resources().get(resource, 0)):
+                raise InputError(f"the {name} would never start: this Ray has only {supply:g} {resource}s")
+        options: dict[str, Any] = {"num_cpus": needs.cpus, "num_gpus": needs.gpus}
+        if needs == Needs() and ray.util.get_current_placement_group() is None:
+            here = ray.get_runtime_context().get_node_id()
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(here, soft=False)
+        actor = ray.remote(cls).options(**options).remote(*args)
+        self._actors[actor] = needs
+        return actor
+
+
+@cache
+def _named(name: str, base: type) -> type:
+    """Ray names a process after its class."""
+    return type(name, (base,), {})
+
+
+def _node_address(_worker: Any) -> str:
+    return ray.util.get_node_ip_address()
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__

@@ -4,28 +4,40 @@ from typing import Any
 
 import numpy as np
 import ray
+from ray.exceptions import RayError, RayTaskError
 
 from oppo_actors.arrays import decode, encode
 from oppo_actors.segment import Segment
-from oppo_dist.service.base import RolloutService, RoundKey, Shelf, whole_round
+from oppo_dist.errors import Lost
+from oppo_dist.service.base import RolloutService, RoundKey, Shape, redone_differently, whole_round
 
 
 class RayService(RolloutService):
-    """A handle, which travels to every worker."""
+    """A handle, which travels to every worker. `shelf` is a `Shelf` of bytes that runs as an actor."""
 
-    def __init__(self, groups: int, max_rounds: int) -> None:
-        self.shelf: Any = ray.remote(_RemoteShelf).options(num_cpus=0).remote(groups, max_rounds)
+    def __init__(self, shelf: Any, shape: Shape) -> None:
+        self._shelf, self._shape = shelf, shape
 
     def put(self, key: RoundKey, group: int, segment: Segment) -> None:
-        ray.get(self.shelf.put.remote(key, group, encode(segment.arrays())))
+        encoded = encode(segment.arrays())
+        if self._get(self._shelf.put.remote(key, group, encoded)) not in (None, encoded):
+            raise redone_differently(key, group)
 
     def put_novelty(self, key: RoundKey, novelty: np.ndarray) -> None:
-        ray.get(self.shelf.put_novelty.remote(key, novelty))
+        self._get(self._shelf.put_novelty.remote(key, novelty))
 
-    def read(self, key: RoundKey, *, take: bool) -> Segment:
-        encoded, novelty = ray.get(self.shelf.read.remote(key, take))
-        return whole_round([Segment(**decode(data)) for data in encoded], novelty)
+    def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
+        held = self._get(self._shelf.read.remote(key))
+        segments = {group: Segment(**decode(data)) for group, data in held.segments.items()}
+        return whole_round(key, self._shape, segments, held.novelty, scored)
 
+    def release(self, key: RoundKey) -> None:
+        self._get(self._shelf.release.remote(key))
 
-class _RemoteShelf(Shelf[bytes]):
-    """Ray rewrites the methods of a class that it makes an actor of, so it gets a class of its own."""
+    def _get(self, reference: Any) -> Any:
+        try:
+            return ray.get(reference, timeout=self._shape.timeout_seconds)
+        except RayTaskError as error:
+            raise error.cause from None
+        except RayError as error:
+            raise Lost(f"the rollout service was lost: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,81 @@
+"""Starting attempts. The second recovery mechanism is a new one, from the last checkpoint, with all new workers."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from oppo_dist.errors import Lost, RunFailed
+from oppo_dist.plan import Plan
+from oppo_dist.round_loop import RoundLoop
+from oppo_dist.runtimes.base import Runtime
+from oppo_dist.runtimes.inline import InlineRuntime
+from oppo_dist.service.base import RolloutService, Shape
+from oppo_dist.service.on_redis import RedisService
+from oppo_dist.service.redis_link import RedisLink
+from oppo_dist.waiting import POLL_SECONDS, Reminder
+from oppo_dist.workers import Job
+
+MAX_FAILURES = 5
+"""In a row, without the run getting further than before."""
+
+
+class Attempts:
+    """Holds the runtime for as long as the run lasts."""
+
+    def __init__(self, plan: Plan, redis: RedisLink | None) -> None:
+        config, setup, experiment = plan.config, plan.setup, plan.config.experiment
+        self._job = Job(experiment, config.envs, config.bonus_source, setup)
+        # Half of an actor's time, so that an actor that waits for a silent service reports it, and is not blamed.
+        self._shape = Shape(experiment.num_groups, experiment.policy_lag + 1, setup.actor_timeout_seconds / 2)
+        self._redis, self._runtime = redis, _open_runtime(plan)
+        self._attempt, self._furthest, self._failures = 0, -1, 0
+
+    def begin(self, on_actor_loss: Callable[[str], None]) -> RoundLoop:
+        self.end()
+        self._attempt += 1
+        return RoundLoop(self._job, self._runtime, self._service(), self._attempt, on_actor_loss)
+
+    def abandon(self, loss: Lost, rounds: int) -> None:
+        """End the workers of an attempt that got so far. Raises if it is hopeless to begin another."""
+        self._runtime.end_all()
+        self._failures = 1 if rounds > self._furthest else self._failures + 1
+        self._furthest = max(self._furthest, rounds)
+        if self._failures >= MAX_FAILURES:
+            raise RunFailed(f"{MAX_FAILURES} attempts in a row got no further; at last, {loss}") from loss.__cause__
+        if self._redis is not None:
+            self._wait_for_redis(self._redis)
+
+    def end(self) -> None:
+        """End the workers, and leave no round in Redis. What cannot be deleted now expires."""
+        self._runtime.end_all()
+        if self._redis is not None:
+            with suppress(Lost):
+                RedisService(self._redis, self._shape).clear()
+
+    def close(self) -> None:
+        self._runtime.close()
+
+    def _service(self) -> RolloutService:
+        return self._runtime.service(self._shape) if self._redis is None else RedisService(self._redis, self._shape)
+
+    def _wait_for_redis(self, link: RedisLink) -> None:
+        timeout = self._job.setup.learner_timeout_seconds
+        reminder, deadline = Reminder(f"{link} to come back"), time.monotonic() + timeout
+        while True:
+            try:
+                with link.client(self._shape.timeout_seconds) as client:
+                    client.ping()
+                return
+            except Lost as loss:
+                if time.monotonic() > deadline:
+                    raise RunFailed(f"{loss} It stayed away for learner_timeout_seconds ({timeout:g})") from None
+            reminder.tick()
+            time.sleep(POLL_SECONDS)
+
+
+def _open_runtime(plan: Plan) -> Runtime:
+    if plan.setup.runtime == "inline":
+        return InlineRuntime()
+    from oppo_dist.runtimes.on_ray.runtime import RayRuntime
+
+    return RayRuntime(plan.config.placement.address, plan.setup.cluster)

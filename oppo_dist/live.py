@@ -1,0 +1,91 @@
+"""A run's lease in Redis. It keeps a second driver out, and shows any machine how the run is doing."""
+
+import json
+import logging
+import threading
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from oppo_dist.config.keys import refusals
+from oppo_dist.config.redis_url import check_url
+from oppo_dist.errors import InputError, Lost
+from oppo_dist.service.redis_link import CONNECT_SECONDS, RedisLink
+from oppo_dist.store.folder import Folder
+
+LEASE_SECONDS = 30.0
+RENEWALS_PER_LEASE = 15
+
+# A restarted Redis has forgotten the lease, so renewing also takes a free one. ARGV: holder, milliseconds, summary.
+_RENEW = """
+local holder = redis.call('HGET', KEYS[1], 'holder')
+if holder and holder ~= ARGV[1] then return redis.call('PTTL', KEYS[1]) + 1 end
+redis.call('HSET', KEYS[1], 'holder', ARGV[1], 'summary', ARGV[3])
+redis.call('PEXPIRE', KEYS[1], ARGV[2])
+return 0
+"""
+_RELEASE = "if redis.call('HGET', KEYS[1], 'holder') == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+
+log = logging.getLogger(__name__)
+
+
+class Lease:
+    """Taken by the constructor, which waits for a dead driver's to run out and refuses if a live one renews it."""
+
+    def __init__(self, link: RedisLink, folder: Folder) -> None:
+        self._link, self._folder, self._holder = link, folder, uuid.uuid4().hex
+        self._summary: dict[str, Any] | None = None
+        self._closed, self._taken_over = threading.Event(), False
+        if left := self._renew():
+            log.warning("another driver holds %s; waiting up to %.0f s to see if it is alive", folder, left / 1000)
+        while left:
+            time.sleep(LEASE_SECONDS / RENEWALS_PER_LEASE / 2)
+            before, left = left, self._renew()
+            if left >= before:
+                raise InputError(f"another driver is training in {folder}: it holds the run's lease in {link}")
+        self._thread = threading.Thread(target=self._keep_renewing, daemon=True)
+        self._thread.start()
+
+    def show(self, summary: dict[str, Any]) -> None:
+        self._summary = summary
+
+    def is_ours(self) -> bool:
+        """Ask before writing the folder: a driver that was frozen may have been replaced.
+
+        While Redis is away no other driver can start, so the last answer stands.
+        """
+        with suppress(Lost):
+            if self._taken_over or self._renew():
+                self._taken_over = True
+        return not self._taken_over
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+        with suppress(Lost), self._link.client(CONNECT_SECONDS) as client:  # It runs out by itself, too.
+            client.eval(_RELEASE, 1, _key(self._link), self._holder)
+
+    def _renew(self) -> int:
+        """Return 0, or else the milliseconds for which another driver holds the lease."""
+        arguments = self._holder, int(1000 * LEASE_SECONDS), json.dumps(self._summary)
+        with self._link.client(LEASE_SECONDS / 2) as client:
+            return client.eval(_RENEW, 1, _key(self._link), *arguments)
+
+    def _keep_renewing(self) -> None:
+        while not self._closed.wait(LEASE_SECONDS / RENEWALS_PER_LEASE):
+            if not self.is_ours():
+                return
+
+
+def live_summary(redis_url: str, folder: Folder) -> dict[str, Any] | None:
+    """The fields of `summary.json`, and the last round's row as `metrics`. None if no driver is training the run."""
+    with refusals():
+        check_url(redis_url)
+    link = RedisLink.to(redis_url, folder)
+    with link.client(CONNECT_SECONDS) as client:
+        return json.loads(client.hget(_key(link), "summary") or "null")
+
+
+def _key(link: RedisLink) -> str:
+    return f"{link.prefix}:lease"

@@ -1,0 +1,82 @@
+"""The rollout service on Redis: a stream for each round, with an entry for each group."""
+
+import hashlib
+import uuid
+
+import numpy as np
+
+from oppo_actors.arrays import decode, encode
+from oppo_actors.segment import Segment
+from oppo_dist.service.base import RolloutService, RoundKey, Shape, redone_differently, too_far_ahead, whole_round
+from oppo_dist.service.redis_link import RedisLink
+
+EXPIRY_SECONDS = 24 * 3600
+"""For the keys of a driver that died and was never started again."""
+
+# KEYS: the attempt's books, the round's stream, the round's checksums.
+# ARGV: round, entry, checksum, data, bound, expiry.
+_PUT = """
+local released = redis.call('HGET', KEYS[1], 'released')
+if released and tonumber(ARGV[1]) <= tonumber(released) then return 'ok' end
+local earlier = redis.call('HGET', KEYS[3], ARGV[2])
+if earlier then return earlier == ARGV[3] and 'ok' or 'different' end
+if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 0 then
+    if redis.call('HLEN', KEYS[1]) - (released and 1 or 0) >= tonumber(ARGV[5]) then return 'full' end
+end
+redis.call('XADD', KEYS[2], '*', ARGV[2], ARGV[4])
+redis.call('HSET', KEYS[3], ARGV[2], ARGV[3])
+redis.call('HSET', KEYS[1], ARGV[1], 'open')
+for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, ARGV[6]) end
+return 'ok'
+"""
+_RELEASE = """
+if redis.call('HDEL', KEYS[1], ARGV[1]) == 1 then redis.call('HSET', KEYS[1], 'released', ARGV[1]) end
+redis.call('EXPIRE', KEYS[1], ARGV[2])
+redis.call('UNLINK', KEYS[2], KEYS[3])
+"""
+_NOVELTY = "novelty"
+
+
+class RedisService(RolloutService):
+    """A handle, which travels to every worker. Each new one starts empty: a dead driver's workers cannot reach it."""
+
+    def __init__(self, link: RedisLink, shape: Shape) -> None:
+        self._link, self._shape = link, shape
+        self._prefix = f"{link.prefix}:rounds:{uuid.uuid4().hex[:12]}"
+
+    def put(self, key: RoundKey, group: int, segment: Segment) -> None:
+        if self._put(key, str(group), encode(segment.arrays())) == b"different":
+            raise redone_differently(key, group)
+
+    def put_novelty(self, key: RoundKey, novelty: np.ndarray) -> None:
+        self._put(key, _NOVELTY, encode({_NOVELTY: novelty}))
+
+    def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
+        with self._link.client(self._shape.timeout_seconds) as client:
+            stream = client.xrange(self._keys(key)[1])
+        entries = {name.decode(): decode(data) for _, entry in stream for name, data in entry.items()}
+        novelty = entries.pop(_NOVELTY, {}).get(_NOVELTY)
+        segments = {int(group): Segment(**arrays) for group, arrays in entries.items()}
+        return whole_round(key, self._shape, segments, novelty, scored)
+
+    def release(self, key: RoundKey) -> None:
+        with self._link.client(self._shape.timeout_seconds) as client:
+            client.eval(_RELEASE, 3, *self._keys(key), key.round, EXPIRY_SECONDS)
+
+    def clear(self) -> None:
+        """Delete every round of the run, those of earlier attempts and drivers too. Only for the lease's holder."""
+        with self._link.client(self._shape.timeout_seconds) as client:
+            for name in client.scan_iter(f"{self._link.prefix}:rounds:*", count=1000):
+                client.unlink(name)
+
+    def _put(self, key: RoundKey, entry: str, data: bytes) -> bytes:
+        arguments = key.round, entry, hashlib.sha256(data).digest(), data, self._shape.max_rounds, EXPIRY_SECONDS
+        with self._link.client(self._shape.timeout_seconds) as client:
+            outcome = client.eval(_PUT, 3, *self._keys(key), *arguments)
+        if outcome == b"full":
+            raise too_far_ahead(key)
+        return outcome
+
+    def _keys(self, key: RoundKey) -> tuple[str, str, str]:
+        books = f"{self._prefix}:{key.attempt}"
+        return books, f"{books}:{key.round}", f"{books}:{key.round}:checksums"

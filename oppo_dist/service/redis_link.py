@@ -1,0 +1,66 @@
+"""A run's connection to Redis, and the names of its keys there."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import redis
+from redis.backoff import ExponentialBackoff
+from redis.retry import Retry
+
+from oppo_dist.config.redis_url import without_password
+from oppo_dist.errors import InputError, Lost
+from oppo_dist.store.folder import Folder
+
+PASSWORD_VARIABLE = "REDISCLI_AUTH"  # redis-cli's own.
+CONNECT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class RedisLink:
+    """Travels to the workers, so that only the driver needs the password."""
+
+    url: str = field(repr=False)
+    password: str | None = field(repr=False)
+    prefix: str
+    """Starts each of the run's keys."""
+
+    @classmethod
+    def to(cls, url: str, folder: Folder) -> "RedisLink":
+        """A run is known by its folder's location. Raises `InputError` if Redis does not let us in."""
+        run = hashlib.sha256(os.fsencode(str(folder))).hexdigest()[:16]
+        link = cls(url, os.environ.get(PASSWORD_VARIABLE), f"oppo-dist:{run}")
+        try:
+            with link.client(CONNECT_SECONDS) as client:
+                client.ping()
+        except Lost as error:
+            is_password = isinstance(error.__cause__, redis.AuthenticationError)
+            hint = f"; give its password in {PASSWORD_VARIABLE} or in the URL" if is_password else ""
+            raise InputError(f"cannot use {link}: {str(error.__cause__).rstrip('.')}{hint}") from None
+        return link
+
+    def __str__(self) -> str:
+        return f"Redis at {without_password(self.url)}"
+
+    @contextmanager
+    def client(self, timeout_seconds: float) -> Iterator[Any]:
+        """A command that timed out may be sent again, so each must be safe to repeat."""
+        try:
+            yield _client(self.url, self.password, timeout_seconds)
+        except redis.RedisError as error:
+            raise Lost(f"{self} failed: {error}") from error
+
+
+@cache
+def _client(url: str, password: str | None, timeout_seconds: float) -> redis.Redis:
+    return redis.Redis.from_url(
+        url,
+        password=password,  # One in the URL comes first.
+        socket_timeout=timeout_seconds / 3,
+        socket_connect_timeout=CONNECT_SECONDS,
+        retry=Retry(ExponentialBackoff(base=0.05), retries=2),
+    )
