@@ -45,6 +45,7 @@ REFUSALS = [
     (TILE + "--frames 10G", "'10G'", "10M"),
     (TILE + "--frames 1.5", "'1.5'", "whole number"),
     (TILE + "--frames 1,000", "'1,000'", "10_000_000"),
+    (TILE + "--frames 10.000", "'10.000'", "10_000_000"),
     (TILE + "--frames 1e30", "frames", "less than"),
     (TILE + "--seed -1", "seed", "equal to 0"),
     (TILE + "--set gamma=1.01", "gamma", "equal to 1"),
