@@ -3,9 +3,9 @@
 import hashlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
-from pydantic import PydanticUserError
 from pydantic.fields import FieldInfo
 
 from oppo_actors.envs.base import EnvInfo
@@ -47,6 +47,8 @@ def load_bonus(given: Flat, env: EnvInfo) -> tuple[BonusTraits, str | None]:
             continue
         if key not in given and field.is_required():
             raise InputError(f"{label} needs a value for {key}; add --set {key}=VALUE")
+        if key not in given and field.default is None and NoneType not in get_args(field.annotation):
+            continue  # As in `seed: int = None`, whose type could not read the default back.
         given[key] = _read_own(key, given.get(key, field.default), field)
     return traits, source
 
@@ -55,19 +57,11 @@ def _traits(name: str, source: str | None, env: EnvInfo, env_name: str) -> Bonus
     from oppo_actors.bonuses.base import LearnedBonus  # These load torch, which the checks so far did without.
     from oppo_actors.bonuses.catalogue import bonus_class, own_settings
 
-    label = name.rpartition(":")[2]
     with refusals():
         cls = bonus_class(name, source)
-        try:
-            fields = fields_of(own_settings(cls), "bonus.")
-        except (NameError, PydanticUserError) as error:  # An annotation of no type, or of one that text cannot give.
-            raise InputError(
-                f"{label}'s settings must be numbers, text, booleans, choices or lists of them: "
-                + str(error).partition(". ")[0]
-            ) from error
-    if capitalised := [key for key in fields if key != key.lower()]:
-        raise InputError(f"settings are in lower case; rename {label}'s {capitalised[0]} to {capitalised[0].lower()}")
+        fields = fields_of(own_settings(cls), "bonus.")
     if cls.needs_images and not env.has_images:
+        label = name.rpartition(":")[2]
         raise InputError(f"the {label} bonus needs images, which {env_name} does not give; count, rnd and icm work")
     observes = issubclass(cls, LearnedBonus) and cls.observe is not LearnedBonus.observe
     return BonusTraits(issubclass(cls, LearnedBonus), cls.is_count, observes, fields)
@@ -84,11 +78,9 @@ def _describe_unknown(key: str, label: str, traits: BonusTraits) -> str:
 def _read_own(key: str, value: Any, field: FieldInfo) -> Any:
     """As plain data, which `config.yaml` can hold, and the same from a file as from Python.
 
-    A file gives only text, which a loose type such as `tuple` or `int | str` would keep. So text is tried as a
-    number or a boolean first.
+    A file gives only text, which `int | str` would keep and `Literal[32, 64]` refuse. So text is tried as a number
+    or a boolean first.
     """
-    if value is None and field.default is None:  # As in `seed: int = None`.
-        return None
     guess = _guess(value)
     if isinstance(guess, bool) and field.annotation in (int, float):
         raise InputError(f"{key} cannot be {quoted(value)}: should be a number")
@@ -103,8 +95,6 @@ def _read_own(key: str, value: Any, field: FieldInfo) -> Any:
 def _guess(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_guess(item) for item in value]
-    if isinstance(value, dict):
-        return {name: _guess(item) for name, item in value.items()}
     if not isinstance(value, str):
         return value
     for read in (int, float, parse_whole):

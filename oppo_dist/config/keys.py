@@ -133,7 +133,7 @@ def _describe(error: ValidationError, key: str) -> str:
     problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if not key:
         return problem
-    if first["type"] in ("literal_error", "enum") and given is not None:
+    if first["type"] == "literal_error" and given is not None:
         choices = [choice.strip("'") for choice in re.split(", | or ", first["ctx"]["expected"])]
         problem += f"; the nearest is {nearest(str(given)[:80], choices)}"
     elif first["type"] in ("float_parsing", "float_type"):
