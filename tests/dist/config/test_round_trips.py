@@ -48,6 +48,7 @@ def assignments(settings):
 @pytest.mark.parametrize("settings", CASES, ids=lambda settings: " ".join(map(str, settings.values())))
 def test_a_dry_runs_output_is_the_same_experiment(settings, tmp_path):
     config, printed = Config(**settings), invoke("train", *assignments(settings), "--dry-run").stdout
+    assert "seed: 0" in printed
     (tmp_path / "config.yaml").write_text(printed)
     assert invoke("train", "config.yaml", "--dry-run").stdout == printed
     assert Config.from_file("config.yaml").resolved.experiment == config.resolved.experiment
