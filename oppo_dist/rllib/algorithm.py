@@ -46,6 +46,8 @@ class EngineAlgorithm(Algorithm):
     _logdir: Any
 
     def __init__(self, config: Any = None, env: Any = None, **kwargs: Any) -> None:
+        if type(self).training_step is not Algorithm.training_step:
+            raise InputError(f"{type(self).__name__}.training_step would never be called: the engine runs the rounds")
         start_ray()
         self._home = Path.cwd()  # Tune is about to leave it for the trial's folder.
         self._in_trial = ray.util.get_current_placement_group() is not None

@@ -58,27 +58,36 @@ class EngineConfig(AlgorithmConfig):
     def engine_config(self, home: Path, *, seed: int = 0, in_trial: bool = False) -> Config:
         """Paths are relative to `home`, and `seed` stands in where none was chosen."""
         chosen = self.chosen()
-        support.check(chosen, vars(type(self)()), self._honoured())
+        support.check(chosen, vars(self._pristine()), self._honoured())
         return translate({"seed": seed} | chosen, self.dialect, home, in_trial)
 
     def chosen(self) -> dict[str, Any]:
-        """The attributes that differ from their defaults."""
-        mine, defaults = _comparable(self), _comparable(type(self)())
-        return {
-            name: value
-            for name, value in mine.items()
-            if name not in _NOT_SETTINGS and not (name in defaults and support.same(value, defaults[name]))
-        }
+        """What the user set, in a subclass or not. An attribute that a subclass adds is its own affair."""
+        pristine = self._pristine()
+        added = vars(type(self)()).keys() - vars(pristine).keys()
+        return {name: value for name, value in _differences(self, pristine).items() if name not in added}
 
     def get_state(self) -> dict[str, Any]:
-        """Only what was chosen, so that a checkpoint outlives RLlib's defaults.
+        """Only what differs from a new config, so that a checkpoint outlives RLlib's defaults.
 
         RLlib's own version would also drop every setting whose value is -1, its mark for a deprecated one.
         """
-        return {"class": type(self)} | self.chosen()
+        return {"class": type(self)} | _differences(self, type(self)())
+
+    def _pristine(self) -> AlgorithmConfig:
+        return next(cls for cls in type(self).__mro__ if "dialect" in vars(cls))()
 
     def _honoured(self) -> list[str]:
         return [*_ON_AUTO, *self.dialect.names, *support.HONOURED]
+
+
+def _differences(config: AlgorithmConfig, other: AlgorithmConfig) -> dict[str, Any]:
+    defaults = _comparable(other)
+    return {
+        name: value
+        for name, value in _comparable(config).items()
+        if name not in _NOT_SETTINGS and not (name in defaults and support.same(value, defaults[name]))
+    }
 
 
 def _comparable(config: AlgorithmConfig) -> dict[str, Any]:

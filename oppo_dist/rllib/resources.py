@@ -1,10 +1,12 @@
 """What a trial reserves."""
 
+import ray
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.tune import PlacementGroupFactory
 
 from oppo_dist.config.placement import Placement
-from oppo_dist.round_loop import BONUS_GPU_SHARE
+from oppo_dist.errors import InputError
+from oppo_dist.stages import BONUS_GPU_SHARE
 
 
 def placement_group(config: AlgorithmConfig, placement: Placement) -> PlacementGroupFactory:
@@ -21,4 +23,18 @@ def placement_group(config: AlgorithmConfig, placement: Placement) -> PlacementG
     else:
         learners = [{"CPU": threads if rank else 0, "GPU": int(on_gpu)} for rank in range(placement.learners)]
         bundles = [driver, *[{"CPU": 1}] * (placement.actors or 1), *learners, {"GPU": bonus_gpus}]
-    return PlacementGroupFactory([each for each in bundles if any(each.values())], strategy=config.placement_strategy)
+    group = PlacementGroupFactory([each for each in bundles if any(each.values())], strategy=config.placement_strategy)
+    _check_fits(group)
+    return group
+
+
+def _check_fits(group: PlacementGroupFactory) -> None:
+    """Tune would wait for ever. Another cluster may still grow, but no machine can join a Ray on loopback."""
+    if not ray.is_initialized() or ray.util.get_node_ip_address() != "127.0.0.1":
+        return
+    for resource, need in group.required_resources.items():
+        if need > (supply := ray.cluster_resources().get(resource, 0)):
+            raise InputError(
+                f"a trial needs {need:g} {resource}s, as {group.bundles}, and this Ray has {supply:g}; "
+                "lower num_env_runners or the learners' share"
+            )

@@ -33,7 +33,7 @@ def as_finished(files: dict[str, bytes], frames: int) -> dict[str, bytes]:
     """As if `frames` had been the budget."""
     if not files:
         return files
-    summary = json.loads(files[SUMMARY]) | {"status": "done"}
+    summary = json.loads(files[SUMMARY]) | {"status": "done", "budget_frames": frames}
     return files | {
         CONFIG: settings_yaml(settings_of(files) | {"frames": frames}).encode(),
         SUMMARY: json.dumps(summary, indent=2).encode() + b"\n",

@@ -80,7 +80,9 @@ def unknown(name: str, closest: str) -> str:
 
 
 def same(value: Any, default: Any) -> bool:
-    """An array compares element by element, and is never a default. Tune turns tuples into lists."""
+    """An array compares element by element, and is never a default. A restored Tuner has lists for tuples."""
+    if isinstance(value, dict) and isinstance(default, dict):
+        return value.keys() == default.keys() and all(same(value[key], default[key]) for key in value)
     if isinstance(value, list | tuple) and isinstance(default, list | tuple):
         return list(value) == list(default)
     equal = value == default

@@ -4,6 +4,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+import ray
+
 from oppo_actors.arrays import Arrays, prefixed
 from oppo_actors.exact import to_arrays
 from oppo_dist.config.config import Config
@@ -82,3 +84,6 @@ class WorkingRun:
     def _check_usable(self) -> None:
         if self._ended:
             raise RunFailed(self._ended)
+        if self._started and self.config["runtime"] == "ray" and not ray.is_initialized():
+            # The next call to a worker would start Ray again, with its defaults.
+            raise RunFailed("Ray was shut down, and the algorithm's workers with it; build it again from a checkpoint")

@@ -13,6 +13,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 
 from oppo_dist import InputError, RunFailed, load_run, make_env
 from oppo_dist.evaluation.play import play_episodes
+from oppo_dist.rllib import OPPO
 from oppo_dist.store.checkpoints import Checkpoints
 from tests.dist.rllib.small import ROUND, config, plain_run, saved_sha256
 from tests.manual import python_examples
@@ -189,6 +190,15 @@ def test_a_round_that_broke_off_is_never_built_on(build, tmp_path):
             call()
     algorithm.restore_from_path(start)
     assert algorithm.get_weights()
+
+
+def test_a_training_step_of_ones_own_is_refused():
+    class Mine(OPPO):
+        def training_step(self):
+            pass
+
+    with pytest.raises(InputError, match="never be called"):
+        Mine(config())
 
 
 def test_stopping_leaves_nothing_behind(build):

@@ -16,15 +16,24 @@ from tests.command_line import invoke
 from tests.dist.rllib.small import ROUND, config, plain_run, saved_sha256, settings
 
 CONTINUE = """
-import json, sys
+import contextlib, json, sys
+import ray
 from ray.rllib.algorithms.algorithm import Algorithm
+from oppo_dist import RunFailed
 
 algorithms = [Algorithm.from_checkpoint(path) for path in sys.argv[1:]]
 for algorithm, path in zip(algorithms, sys.argv[1:]):
     result = [algorithm.train() for _ in range(2)][-1]
     algorithm.save_to_path(path)
-    algorithm.stop()
     print(json.dumps({key: result[key] for key in ("training_iteration", "node_ip", "env_runners")}))
+    if algorithm is not algorithms[-1]:
+        algorithm.stop()
+
+ray.shutdown()
+with contextlib.suppress(RunFailed):
+    algorithm.train()
+algorithm.stop()
+assert not ray.is_initialized(), "Ray was started again, with its defaults"
 """
 
 

@@ -1,10 +1,12 @@
 """Configs alone: nothing here starts Ray."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.tune.utils.serialization import TuneFunctionDecoder, TuneFunctionEncoder
 
 from oppo_dist import Config, InputError
 from oppo_dist.rllib import OPPO, OPPOConfig, RainbowBonusConfig
@@ -19,8 +21,9 @@ def rainbow(env="bandit_tile", **training):
 
 
 def resolved(config):
-    """As the algorithm gets it, from `build_algo` and from Tune."""
-    routes = config.from_state(config.get_state()), type(config)().update_from_dict(config.to_dict())
+    """As the algorithm gets it, from `build_algo` and from a restored Tuner, which kept it as JSON."""
+    kept = TuneFunctionDecoder(allow_cloudpickle=True).decode(json.dumps(config.to_dict(), cls=TuneFunctionEncoder))
+    routes = config.from_state(config.get_state()), type(config)().update_from_dict(kept)
     first, second = (each.engine_config(Path.cwd()) for each in routes)
     assert first.to_dict() == second.to_dict()
     return first
@@ -43,7 +46,9 @@ TRANSLATIONS = [
     (oppo(train_batch_size=640, minibatch_size=80), {"rollout_steps": 20, "ppo.minibatches": 8}),
     (oppo(minibatch_size=None), {"ppo.minibatches": 1}),
     (
-        oppo(train_batch_size_per_learner=320, minibatch_size=40).env_runners(num_env_runners=1).learners(num_learners=2),
+        oppo(train_batch_size_per_learner=320, minibatch_size=40)
+        .env_runners(num_env_runners=1)
+        .learners(num_learners=2),
         {"learners": 2, "rollout_steps": 20, "ppo.minibatches": 8},
     ),
     (
@@ -81,6 +86,18 @@ def test_rllibs_names_reach_the_engine(config, expected):
 def test_the_number_of_runners_is_no_part_of_the_experiment():
     one, other = (resolved(oppo().env_runners(num_env_runners=count)).resolved.experiment for count in (0, 2))
     assert one == other
+
+
+class Customised(OPPOConfig):
+    def __init__(self):
+        super().__init__()
+        self.lr, self.gamma, self.for_my_callback = 0.5, 0.5, 1
+
+
+def test_what_a_subclass_sets_reaches_the_engine_and_its_own_attributes_are_kept():
+    config = Customised().environment("bandit_tile").training(gamma="auto", for_my_callback=2)
+    assert (resolved(config)["lr"], resolved(config)["gamma"]) == (0.5, 0.99)
+    assert config.from_state(config.get_state()).for_my_callback == 2
 
 
 class PerEpisode(RLlibCallback):

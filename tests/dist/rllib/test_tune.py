@@ -9,8 +9,8 @@ import pytest
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
-from oppo_dist import load_run
-from oppo_dist.rllib import register
+from oppo_dist import InputError, load_run
+from oppo_dist.rllib import OPPO, register
 from tests.dist.rllib.small import config, plain_run
 from tests.manual import python_examples
 
@@ -36,6 +36,12 @@ def test_a_trial_fits_its_bundles_on_two_cores_and_computes_the_plain_run(local_
     plain = plain_run(tmp_path / "plain", 3, "rainbow", env="CartPole-v1", bonus={"name": "count", "beta": 0.5})
     assert result.error is None and sha256_of(result) == plain.summary["weights_sha256"]
     assert result.metrics["env_runners"]["episode_return_mean"] == pytest.approx(plain.summary["score"])
+
+
+def test_a_trial_that_could_never_start_is_refused(local_ray, tmp_path):
+    chosen = config().env_runners(num_env_runners=2)
+    with pytest.raises(InputError, match=r"needs 3 CPUs.* has 2"):
+        tune.Tuner(OPPO, param_space=chosen, run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0)).fit()
 
 
 @pytest.mark.long
@@ -86,6 +92,7 @@ else:
         param_space=chosen.callbacks(on_train_result=lambda **_: time.sleep(0.3)),
         run_config=tune.RunConfig(
             name="grid",
+            verbose=0,
             storage_path=folder,
             stop={"training_iteration": 30},
             checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=2),
