@@ -53,10 +53,13 @@ def _seeds(results: Results) -> Iterator[str]:
     }
     few = {cell: number for cell, number in seeds.items() if 0 < number < ENOUGH_SEEDS}
     if few:
-        cells = (f"{method} in {game_title(game)} has {number}" for (method, game), number in few.items())
+        fewest = sorted(few, key=few.__getitem__)
+        where = listing((f"{method} in {game_title(game)} has {few[method, game]}" for method, game in fewest), 4)
+        if len(few) > 1 and len(set(seeds.values())) == 1:
+            where = f"every method has {max(few.values())} in every game"
         single = " One seed gives no deviation and no interval." if 1 in few.values() else ""
         yield (
-            f"Too few seeds: {listing(cells, 4)}. With fewer than {ENOUGH_SEEDS}, differences may be chance and "
+            f"Too few seeds: {where}. With fewer than {ENOUGH_SEEDS}, differences may be chance and "
             f"bootstrap intervals are too narrow.{single}"
         )
 

@@ -44,7 +44,7 @@ def digest(run: FoundRun, timeline: Timeline) -> Digest:
     episodes = _columns(table, run.reach)
     frames, scores = episodes["frames"], episodes["score"]
 
-    averaged = {name: (frames, episodes[name]) for name in ("score", "goal") if name in episodes}
+    averaged = {name: (frames, column) for name, column in episodes.items() if name in {"score", "goal"}}
     curves = {}
     if is_tile or has_rooms:
         rounds = _columns(read_table(run.folder, "metrics", columns=["frames", "rooms", *RATIOS]), run.reach)

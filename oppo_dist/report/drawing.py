@@ -37,7 +37,7 @@ STYLE: Any = [
         "legend.frameon": False,
         "figure.dpi": DPI,
         "figure.labelsize": 10,
-        "figure.constrained_layout.h_pad": 0.06,
+        "figure.constrained_layout.h_pad": 0.08,
         "figure.constrained_layout.w_pad": 0.08,
     },
 ]
@@ -105,7 +105,7 @@ def short_ticks(axis: Axis, most: int = 5, *, whole: bool = False) -> None:
 
 
 def line_keys(chosen: Mapping[str, Pen]) -> dict[str, Artist]:
-    return {name: Line2D([], [], **{"linewidth": 2} | pen) for name, pen in chosen.items()}
+    return {name: Line2D([], [], **Pen(linewidth=2) | pen) for name, pen in chosen.items()}
 
 
 def add_legend(figure: Figure, keys: Mapping[str, Artist]) -> None:
@@ -116,9 +116,9 @@ def add_legend(figure: Figure, keys: Mapping[str, Artist]) -> None:
         legend = figure.legend(keys.values(), ["x"] * len(keys), loc="outside upper center", ncols=columns)
         for text, name in zip(legend.get_texts(), keys, strict=True):
             text.set_text(wrapped(name))
-        size = legend.get_window_extent().size / DPI
-        if size[0] < width - 0.2 or columns == 1:
-            figure.set_size_inches(width, height + size[1] + 0.1)
+        box = legend.get_window_extent()
+        if box.width / DPI < width - 0.2 or columns == 1:
+            figure.set_size_inches(width, height + box.height / DPI + 0.1)
             return
         legend.remove()
 

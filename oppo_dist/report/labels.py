@@ -62,7 +62,7 @@ def _agree(first: _Signatures, second: _Signatures) -> bool:
 
 def _name(settings: Flat) -> str:
     bonus = settings["bonus.name"]
-    words = [_ALGOS.get(settings["algo"], settings["algo"])]
+    words = [_ALGOS.get(settings["algo"]) or settings["algo"]]
     words += ["noisy nets"] if settings.get("rainbow.noisy") else []
     words += [] if bonus == "none" else [BUILT_IN_BONUSES.get(bonus) or bonus.rpartition(":")[2]]
     return " + ".join(words)

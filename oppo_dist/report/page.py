@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
-from oppo_dist.report.parts import Plot, Section, Table
+from oppo_dist.report.parts import Cell, Plot, Section, Table
 from oppo_dist.report.table_formats import shown, text_columns
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _OPEN_ROWS = 20
 """A longer table starts folded."""
-_PIXELS_PER_DOT = 2 / 3
+_PIXELS_PER_DOT, _SCREEN_PIXELS = 2 / 3, 1000
 
 
 def page(
@@ -45,19 +45,23 @@ def page(
 
 
 def _figure(plot: Plot, png: bytes) -> Iterator[str]:
-    (width,) = struct.unpack(">I", png[16:20])
+    width, height = (round(dots * _PIXELS_PER_DOT) for dots in struct.unpack(">II", png[16:24]))
     yield f"<figure>\n<figcaption><b>{escape(plot.title)}.</b> {escape(plot.caption)}"
     yield f"{_links('figures', plot.name, 'pdf', 'png')}</figcaption>"
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    yield f'<img alt="{escape(plot.title)}" width="{round(width * _PIXELS_PER_DOT)}" src="{source}">\n</figure>'
+    yield f'<img alt="{escape(plot.title)}" width="{width}" src="{source}">'
+    if plot.key and height > _SCREEN_PIXELS:
+        entries = (f'<span><i style="background: {c}"></i>{escape(label)}</span>' for label, c in plot.key.items())
+        yield f'<div class="key">{" ".join(entries)}</div>'
+    yield "</figure>"
 
 
 def _table(table: Table) -> Iterator[str]:
     classes = [' class="text"' if is_text else "" for is_text in text_columns(table)]
 
-    def row(tag: str, cells: Sequence) -> str:
+    def row(tag: str, cells: Sequence[Cell]) -> str:
         pairs = zip(classes, cells, strict=True)
-        return "<tr>" + "".join(f"<{tag}{class_}>{escape(shown(cell))}</{tag}>" for class_, cell in pairs) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}{class_}>{_cell(cell)}</{tag}>" for class_, cell in pairs) + "</tr>"
 
     is_short = len(table.rows) <= _OPEN_ROWS
     size = "" if is_short else f" ({len(table.rows):,} rows)"
@@ -66,6 +70,12 @@ def _table(table: Table) -> Iterator[str]:
     yield f'<div class="scroll"><table>\n<thead>{row("th", table.header)}</thead>\n<tbody>'
     yield from (row("td", cells) for cells in table.rows)
     yield "</tbody></table></div>\n</details>"
+
+
+def _cell(cell: Cell) -> str:
+    """Where a table is too wide, a mean may part from its deviation, and nothing else may break."""
+    text = escape(shown(cell))
+    return text if isinstance(cell, str) else text.replace(" ", "&nbsp;").replace("&nbsp;±", " ±")
 
 
 def _links(folder: str, name: str, *suffixes: str) -> str:

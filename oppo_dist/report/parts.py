@@ -1,6 +1,6 @@
 """What a report is made of. Every string here is plain text, which each format escapes for itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -40,6 +40,8 @@ class Plot:
     caption: str
     draw: Callable[[], "Figure"]
     """Called when the figure is saved, so that only one is in memory."""
+    key: Mapping[str, str] = field(default_factory=dict)
+    """Each label's colour, which the page keeps in view beside a figure that is taller than a screen."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ PROTOCOL: Flat = {
     "atari.max_frames": 108_000,
     "atari.full_action_space": False,
 }
-CREDIT = 'Taïga et al. 2020, "On Bonus-Based Exploration Methods in the Arcade Learning Environment", tables 2 to 5'
+CREDIT = 'tables 2 to 5 of "On Bonus-Based Exploration Methods in the Arcade Learning Environment" (2020)'
 HUMAN_CREDIT = "Wang et al. 2016, as Dopamine lists them, measured with no-op starts and without sticky actions"
 
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from oppo_dist.errors import InputError
 from oppo_dist.report.found_run import FoundRun
 from oppo_dist.report.labels import distinct_labels, labelled
-from oppo_dist.report.output import is_report
+from oppo_dist.report.output import MANIFEST, is_report
 from oppo_dist.report.wording import count, listing
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.run_files import CONFIG, read_settings, read_summary
+from oppo_dist.store.run_files import CONFIG, SUMMARY, read_settings, read_summary
 from oppo_dist.study.index import INDEX, StudyIndex, StudyRun, is_study, read_failures, read_index
 
+MAX_DEPTH = 4
+"""How far below a folder of runs they are looked for."""
 _NEEDED = {"env": str, "algo": str, "bonus.name": str, "seed": int, "frames": int}
 
 
@@ -55,21 +57,24 @@ def _identity(folder: Folder) -> str:
     return os.path.normpath(str(folder))
 
 
-def _holds_runs(folder: Folder) -> bool:
-    return is_study(folder) or folder.exists(CONFIG)
-
-
-def _expanded(folder: Folder) -> Iterator[Folder]:
-    """Itself, or the runs and studies directly inside it. A report is passed over, since `runs/*` may match one."""
-    if _holds_runs(folder):
-        yield folder
-    elif inside := [child for child in map(folder.child, folder.names()) if _holds_runs(child)]:
-        yield from inside
-    elif not is_report(folder):
+def _expanded(folder: Folder) -> list[Folder]:
+    """Itself, or the runs and studies inside it. A report is passed over, since `runs/*` may match one."""
+    found = [folder] if folder.exists(CONFIG) else list(_search(folder, MAX_DEPTH))
+    if not found and not is_report(folder):
         raise InputError(
             f"{folder} is not a run, a study or a folder of them: there is no {CONFIG} or {INDEX} in it. "
             "Name the folder that train or study took as --out"
         )
+    return found
+
+
+def _search(folder: Folder, depth: int) -> Iterator[Folder]:
+    names = folder.names()
+    if INDEX in names or {CONFIG, SUMMARY} <= set(names):
+        yield folder
+    elif depth and MANIFEST not in names:
+        for name in names:
+            yield from _search(folder.child(name), depth - 1)
 
 
 def _study_run(study: Folder, listed: StudyRun, failure: str | None) -> FoundRun:

@@ -67,7 +67,7 @@ def interquartile_mean(scores: Scores) -> np.ndarray:
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
     """The share of runs that score above each threshold, `[..., thresholds]`."""
-    return sum((game[..., None] > thresholds).mean(axis=-2) for game in scores) / np.float64(len(scores))
+    return np.asarray(sum((game[..., None] > thresholds).mean(axis=-2) for game in scores)) / len(scores)
 
 
 def probability_of_improvement(scores: Scores, others: Scores) -> np.ndarray:

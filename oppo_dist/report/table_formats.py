@@ -43,7 +43,7 @@ def shown(cell: Cell) -> str:
             places = decimals(max(abs(mean), sd) if seeds > 1 else mean)
             return figure(mean, places) + (f" ± {figure(sd, places)}" if seeds > 1 else "") + f" ({seeds})"
         case Interval(value, low, high):
-            places = decimals(value or high) if not math.isnan(low) else decimals(value)
+            places = decimals(value if math.isnan(low) else max(abs(low), abs(high)))
             ends = "" if math.isnan(low) else f" [{figure(low, places)}, {figure(high, places)}]"
             return figure(value, places) + ends
         case Arrival(median, found, seeds):

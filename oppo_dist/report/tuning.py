@@ -39,10 +39,12 @@ def tune(pool: Pool) -> Tuning:
     errors = {name: statistics.standard_error(pool.finals(name)) for name in pool.runs}
     best = max(finals, key=finals.__getitem__)
     bar = finals[best] - np.nan_to_num(errors[best])
+    # Before a window has filled, a curve is the mean of a few episodes, and those the shortest.
+    start = min(max(pool.timelines[game].window for game in pool.games), pool.points[-1])
     points = []
     for name, games in pool.runs.items():
         curve = statistics.mean(pool.curves(name))
-        reached = pool.points[curve >= bar]
+        reached = pool.points[(curve >= bar) & (pool.points >= start)]
         runs = [run for game in pool.scale.anchors for run in games[game]]
         speed = float(reached[0]) if len(reached) else math.inf
         comparable = bool(finals[name] >= bar)

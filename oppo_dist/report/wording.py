@@ -16,7 +16,10 @@ def short(number: float, digits: int = 4) -> str:
 
 
 def decimals(number: float) -> int:
-    return 3 if 0 < abs(number) < 10 else 1 if abs(number) < 1000 else 0
+    """Enough for three significant digits."""
+    if not number or not math.isfinite(number):
+        return 1
+    return 0 if abs(number) >= 1000 else min(max(2 - math.floor(math.log10(abs(number))), 1), 6)
 
 
 def figure(number: float, places: int | None = None) -> str:
@@ -32,6 +35,8 @@ def count(number: int, noun: str) -> str:
 
 def game_title(env: str) -> str:
     """A ROM's name as the papers print it. A Gymnasium id stays as it is."""
+    if env == "montezuma_revenge":
+        return "Montezuma's Revenge"
     return env.replace("_", " ").title() if env.replace("_", "").isalnum() and env.islower() else env
 
 

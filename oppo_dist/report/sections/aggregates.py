@@ -21,7 +21,7 @@ _STATISTICS = {
     "Mean": statistics.mean,
 }
 _INTERVALS = f"{statistics.CONFIDENCE:.0%} stratified bootstrap intervals"
-_BAND_RESAMPLES, _BAND_POINTS = 2000, 40
+_BAND_RESAMPLES, _BAND_POINTS = 1000, 40
 _MOST_PAIRED = 12
 """With more methods than this, each is compared with the baseline only."""
 

@@ -56,7 +56,7 @@ def _tile(results: Results) -> Iterator[Plot]:
 def _ratio_figure(results: Results, shown: dict[str, tuple[str, str]]) -> Figure:
     figure = curve_figure(results, shown, "Ratio to 1/n")
     for panel, (game, name) in zip(figure.axes, shown.values(), strict=True):
-        curves = [run.curves.get(name, []) for method in results.methods for run in results.runs(method, game)]
+        curves = [run.curves.get(name, np.ones(1)) for method in results.methods for run in results.runs(method, game)]
         values = np.concatenate([[1.0], *curves])
         positive = values[values > 0]  # A band may reach below zero, so the limits come from the lines.
         panel.set_ylim(positive.min() / 2, positive.max() * 2)
@@ -70,8 +70,11 @@ def _ratio_figure(results: Results, shown: dict[str, tuple[str, str]]) -> Figure
 
 def _first_reward(results: Results) -> Table:
     rows: list[list[Cell]] = [
-        [game_title(game), timeline.final]
-        + [_arrival(results.counted(method, game), timeline.final) for method in results.methods]
+        [
+            game_title(game),
+            timeline.final,
+            *(_arrival(results.counted(method, game), timeline.final) for method in results.methods),
+        ]
         for game, timeline in results.timelines.items()
     ]
     unit = (

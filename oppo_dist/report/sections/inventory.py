@@ -58,14 +58,14 @@ def _runs(results: Results) -> Table:
     rows: list[list[Cell]] = []
     for run in results.sources.runs:
         row: list[Cell] = [game_title(run.env), run.method, *([run.point] if has_grid else []), run.seed]
-        row += [run.state + (f": {run.problem}" if run.problem else ""), run.reach]
+        row += [run.state, run.reach]
         if own := digests.get(id(run)):
             first_reward = int(own.first_reward) if math.isfinite(own.first_reward) else None
             row += [own.episodes, own.wrapped, own.final, own.area, first_reward]
         else:
             row += [None] * 5
-        rows.append([*row, str(run.folder)])
+        rows.append([*row, str(run.folder), run.problem])
     header = ["Game", "Method", *(["Point"] if has_grid else []), "Seed", "State", "Frames", "Episodes", "Wrapped"]
-    header += ["Final score", "Area", "Frames to first reward", "Folder"]
+    header += ["Final score", "Area", "Frames to first reward", "Folder", "Problem"]
     unit = "Raw training scores, at the frames of the table of final scores; the area is the curve's mean height"
     return Table("runs", "Every run", unit, header, rows)

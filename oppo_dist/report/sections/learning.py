@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from oppo_dist.report import published
 from oppo_dist.report.curve_panels import BANDS, curve_figure, game_panels, window_words
+from oppo_dist.report.drawing import pens
 from oppo_dist.report.parts import Cell, Plot, Section, Table
 from oppo_dist.report.protocols import protocol
 from oppo_dist.report.results import Results
@@ -17,18 +18,23 @@ SPREAD = "mean ± standard deviation over seeds (their number)"
 def curves(results: Results) -> Section:
     caption = f"The mean raw score of the training episodes of {window_words(results.timelines.values())}. {BANDS}"
     shown = game_panels(results, "score")
-    plot = Plot("curves", "Learning curves", caption, lambda: curve_figure(results, shown, "Raw training score"))
+    key = {method: pen["color"] for method, pen in pens(results.methods, results.baseline).items()}
+    plot = Plot("curves", "Learning curves", caption, lambda: curve_figure(results, shown, "Raw training score"), key)
     return Section("Learning curves", [plot])
 
 
 def scores(results: Results) -> Section:
-    rows = [
-        [game_title(game), timeline.final, timeline.final // timeline.frames_per_step]
-        + [spread([run.final for run in results.runs(method, game)]) for method in results.methods]
+    rows: list[list[Cell]] = [
+        [
+            game_title(game),
+            timeline.final,
+            timeline.final // timeline.frames_per_step,
+            *(spread([run.final for run in results.runs(method, game)]) for method in results.methods),
+        ]
         for game, timeline in results.timelines.items()
     ]
     unit = f"Raw score of the training episodes of {window_words(results.timelines.values())}: {SPREAD}"
-    final = Table("scores_final", "Final scores", unit, ["Game", "Frames", "Steps", *results.methods], rows)  # type: ignore[arg-type]
+    final = Table("scores_final", "Final scores", unit, ["Game", "Frames", "Steps", *results.methods], rows)
     return Section("Scores", [final, *_at_budgets(results)])
 
 
@@ -42,7 +48,7 @@ def _at_budgets(results: Results) -> Iterator[Table]:
         at = f"{short(budget)} frames" + (f" ({short(budget / per_step.pop())} steps)" if len(per_step) == 1 else "")
         unit, note = f"Raw score at {at}, of the training episodes of {window_words(reached.values())}: {SPREAD}", ""
         if len(columns) > 1 + len(results.methods):
-            unit, note = f"{unit}. Published: Rainbow in Taïga et al. 2020", _published_note(results)
+            unit, note = f"{unit}. Published scores are Taïga et al.'s for Rainbow", _published_note(results)
         header, cells = zip(*columns, strict=True)
         yield Table(f"scores_{short(budget)}", f"Scores at {at}", unit, header, list(zip(*cells, strict=True)), note)
 
@@ -72,7 +78,7 @@ def _score(results: Results, method: str, game: str, budget: int) -> Spread:
 
 def _published_note(results: Results) -> str:
     ours = next(protocol(digest.run) for digest in results.digests if digest.run.kind == "atari")
-    note = f"Published scores are from {published.CREDIT}. They are matched by learner and bonus, not by settings."
+    note = f"They come from {published.CREDIT}, and are matched by learner and bonus, not by settings."
     if different := [(key, value) for key, value in published.PROTOCOL.items() if ours.get(key) != value]:
         note += f" They are not comparable with these runs: theirs had {assignments(different)}."
     return note

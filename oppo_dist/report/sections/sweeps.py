@@ -44,7 +44,14 @@ def sweeps(results: Results) -> Section:
     parts: list[Plot | Table] = [
         Plot("sensitivity", "Sensitivity", f"{unit}. {definitions}", lambda: _sensitivity(tunings, score)),
         Plot("grid_curves", "Curves of the grid", f"Each point's mean {score}.", lambda: _curves(tunings, score)),
-        Table("grid", "Points of the grid, ranked", unit, header, rows, f"{_RULE} {definitions}"),
+        Table(
+            "grid",
+            "Points of the grid, ranked",
+            unit,
+            header,
+            rows,
+            f"{_RULE} {definitions} winners.yaml, beside this page, runs the winners.",
+        ),
     ]
     warnings = [
         "Outside the section on grids, a method with a grid is its winning point. That point was chosen on these same "
@@ -88,7 +95,7 @@ def _sensitivity(tunings: dict[str, Tuning], score: str) -> Figure:
     shown = [(method, key) for method, tuning in tunings.items() for key in tuning.winner.grid]
     figure, axes = panels([method for method, _ in shown], extra_height=0.8)
     for panel, (method, key) in zip(axes, shown, strict=True):
-        _key_panel(panel, tunings[method], key)
+        _key_panel(panel, tunings[method], key, 60 if len(axes) == 1 else 28)
     figure.supylabel(f"Final {score}")
     keys = {"Winner": _STAR, "Best point with this value, ± standard error": _BEST}
     keys |= {"Other points": _DOT} if len(shown) > len(tunings) else {}
@@ -96,7 +103,7 @@ def _sensitivity(tunings: dict[str, Tuning], score: str) -> Figure:
     return figure
 
 
-def _key_panel(panel: Axes, tuning: Tuning, key: str) -> None:
+def _key_panel(panel: Axes, tuning: Tuning, key: str, room_in_letters: int) -> None:
     """Values are evenly spaced, since sweeps are often geometric and may hold 0 or a name."""
     places = {text: at for at, text in enumerate(dict.fromkeys(map(setting, _sorted_values(tuning, key))))}
     place = {point.name: places[setting(point.grid.get(key))] for point in tuning.ranking}
@@ -107,7 +114,7 @@ def _key_panel(panel: Axes, tuning: Tuning, key: str) -> None:
     panel.plot(place[tuning.winner.name], tuning.winner.final, **_STAR)
     labels = [text if len(text) <= 14 else f"…{text[-13:]}" for text in places]
     every = math.ceil(len(labels) / 14)
-    is_crowded = len(labels) * (max(map(len, labels)) + 1) > 30
+    is_crowded = len(labels) * (max(map(len, labels)) + 1) > room_in_letters
     panel.set_xticks(range(0, len(labels), every), labels[::every], rotation=90 if is_crowded else 0)
     panel.set(xlabel=key, xlim=(-0.5, len(labels) - 0.5))
     short_ticks(panel.yaxis, 6)
