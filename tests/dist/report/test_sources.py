@@ -92,7 +92,7 @@ def test_missing_failed_and_damaged_runs_are_named_and_the_rest_reported(tmp_pat
     assert (tables["scores_final"][0]["Frames"], tables["scores_final"][0]["a"]) == (4000, (2, math.sqrt(2), 2))
     assert caution(results, "Missing") == "Missing, 1 of 9 runs: pong, a, seed 2."
     assert "seed 3, at 3k of 4k frames (the loss is NaN); pong, a, seed 4 (out of memory)" in caution(results, "Failed")
-    assert [row["Seed"] for row in tables["runs"] if row["State"].startswith("damaged")] == [5, 6, 7, 8]
+    assert [row["Seed"] for row in tables["runs"] if row["State"] == "damaged"] == [5, 6, 7, 8]
 
 
 def test_unfinished_runs_are_compared_where_all_have_been(tmp_path):
@@ -139,3 +139,13 @@ def test_what_holds_no_results_is_refused_with_the_cause(tmp_path):
     (tmp_path / "config.yaml").write_text("env: pong\n")
     with pytest.raises(InputError, match="not as a run writes it"):
         results_of(tmp_path)
+
+
+def test_a_folder_of_runs_is_searched_past_other_files(tmp_path):
+    make_run(tmp_path / "top", 1)
+    make_run(tmp_path / "older/pong/seed1", 1, seed=1)
+    make_study(tmp_path / "older/study", {"a": {"alien": [1]}})
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/config.yaml").write_text("theme: dark")
+    found = [str(run) for run in results_of(tmp_path).sources.runs]
+    assert found == ["alien, a, seed 0", "pong, Rainbow, seed 0", "pong, Rainbow, seed 1"]

@@ -1,9 +1,10 @@
 """Appendix A's rule: final score, then speed."""
 
 import pytest
-import yaml
 
 from oppo_dist.report.sections.sweeps import winner_files
+from oppo_dist.study.definition import read_definition
+from oppo_dist.study.runs import plan_study
 from tests.dist.report.made_runs import make_study, results_of, tables_of
 
 
@@ -46,8 +47,12 @@ def test_a_point_cannot_win_by_lacking_the_hard_game(tmp_path):
 
 def test_the_winners_are_a_study_without_a_grid(tmp_path):
     scores = {("a", 1e-5): {"pong": [2]}, ("a", 0.2): {"pong": [1]}, "plain": {"pong": [0]}}
-    winners = yaml.safe_load(winner_files(results_of(make_study(tmp_path, scores)))["winners.yaml"])
-    assert winners["methods"] == {
-        "a": {"preset": "taiga-epsilon-greedy", "lr": 1e-5},
-        "plain": {"preset": "taiga-epsilon-greedy"},
-    }
+    (tmp_path / "winners.yaml").write_bytes(winner_files(results_of(make_study(tmp_path, scores)))["winners.yaml"])
+    index = plan_study(read_definition(str(tmp_path / "winners.yaml"))).index
+    assert [(run.env, run.method, run.grid) for run in index.runs] == [("pong", "a", {}), ("pong", "plain", {})]
+    assert float(index.methods["a"].settings["lr"]) == 1e-5
+
+
+def test_a_lucky_first_episode_is_not_speed(tmp_path):
+    scores = {("a", 0.1): {"pong": [[10] + [0] * 79 + [10] * 20]}, ("a", 0.2): {"pong": rising(40, 10)}}
+    assert results_of(make_study(tmp_path, scores)).tunings["a"].winner.grid == {"lr": 0.2}
