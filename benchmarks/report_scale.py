@@ -1,0 +1,110 @@
+"""Time and peak memory of `oppo-dist report` on generated studies of 200M-frame runs.
+
+    python benchmarks/report_scale.py FOLDER --seeds 2 5
+
+Each study has 60 games × 6 methods × the given seeds, and is generated once. Every run has files of its own: an
+episode table as long as 200M frames make it, and in the two games with rooms a table of metrics, which a report reads
+only there. The scores are noise around a curve through the published ones, and mean nothing.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from oppo_dist import Config
+from oppo_dist.report.published import AGENTS, published_scores
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.run_files import library_versions, write_settings, write_summary
+from oppo_dist.store.tables import EPISODES, PART_ROWS
+from oppo_dist.study.game_sets import GAME_SETS
+from oppo_dist.study.index import Method, StudyIndex, StudyRun, is_study, write_index
+
+FRAMES, ROUND_FRAMES, METRIC_COLUMNS = 200_000_000, 4096, 22
+PUBLISHED_AT = [10_000_000, 50_000_000, 100_000_000, FRAMES]
+ROOM_GAMES = ("montezuma_revenge", "pitfall")
+
+
+def generate(folder: Folder, seeds: int) -> None:
+    games, runs = GAME_SETS["atari-60"], []
+    # An episode lasts from 17 seconds to 5 minutes, by game: 10,000 to 200,000 of them in a run.
+    lengths = np.random.default_rng(0).permutation(np.geomspace(1000, 20_000, len(games)))
+    presets = {agent: f"taiga-{agent.removesuffix('-nets')}" for agent in AGENTS}
+    for number, (agent, preset) in enumerate(presets.items()):
+        settings = Config(preset=preset, env="pong").resolved.settings
+        for at, game in enumerate(games):
+            for seed in range(seeds):
+                runs.append(StudyRun(f"{game}/{agent}/seed{seed}", game, agent, seed, {}, FRAMES))
+                run = folder.child(runs[-1].path)
+                write_settings(run, settings | {"env": game, "seed": seed})
+                _write_run(run, game, agent, lengths[at], np.random.default_rng([number, at, seed]))
+    methods = {agent: Method({"preset": preset}) for agent, preset in presets.items()}
+    name = "Generated runs"
+    write_index(folder, StudyIndex(name, list(games), {}, methods, list(range(seeds)), FRAMES, "epsilon-greedy", runs))
+
+
+def _write_run(folder: Folder, game: str, agent: str, mean_frames: float, rng: np.random.Generator) -> None:
+    count = int(FRAMES / mean_frames)
+    frames = np.sort(rng.integers(1, FRAMES // 32 + 1, count)) * 32
+    heights = [published_scores()[game, agent, at] for at in PUBLISHED_AT]
+    curve = np.interp(frames, [0, *PUBLISHED_AT], [min(0, *heights), *heights])
+    rooms = rng.integers(1, 6, count) if game in ROOM_GAMES else None
+    episodes = {
+        "frames": frames,
+        "env": rng.integers(8, size=count),
+        "score": np.round(curve * rng.normal(1, 0.1) * rng.normal(1, 0.3, count)),
+        "length": rng.gamma(8, mean_frames / 32, count).astype(int),
+        "truncated": rng.random(count) < 0.002,
+        "wrapped": np.zeros(count, bool),
+    }
+    if rooms is not None:
+        ids = pa.ListArray.from_arrays(np.append(0, rooms.cumsum()), rng.integers(24, size=rooms.sum(), dtype=np.int16))
+        episodes |= {"rooms": rooms, "room_ids": ids}
+        rounds = np.arange(1, FRAMES // ROUND_FRAMES + 2) * ROUND_FRAMES
+        found = 1 + np.sort(rng.exponential(60e6, rng.integers(3, 20))).searchsorted(rounds)
+        metrics = {f"metric{column}": rng.random(len(rounds)) for column in range(METRIC_COLUMNS)}
+        _write_table(folder, "metrics", pa.table({"frames": rounds, "rooms": found} | metrics))
+    columns = [episodes.get(field.name, pa.nulls(count, field.type)) for field in EPISODES]
+    _write_table(folder, "episodes", pa.table(columns, names=EPISODES.names).cast(EPISODES))
+    summary = {"status": "done", "frames": FRAMES, "episodes": count, "rooms": None if rooms is None else 1}
+    write_summary(folder, summary | {"versions": VERSIONS})
+
+
+def _write_table(folder: Folder, name: str, table: pa.Table) -> None:
+    for start in range(0, len(table), PART_ROWS):
+        sink = pa.BufferOutputStream()
+        pq.write_table(table.slice(start, PART_ROWS), sink, compression="zstd")
+        folder.write(f"{name}/{table['frames'][start].as_py():015d}.parquet", sink.getvalue().to_pybytes())
+
+
+def measure(study: Folder, out: Folder) -> None:
+    """In a process of its own, started by a bare Python: a child's peak memory is never below its parent's."""
+    command = [sys.executable, "-m", "oppo_dist", "report", str(study), "--out", str(out)]
+    starter = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    starter += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    began = time.perf_counter()
+    output = subprocess.run([sys.executable, "-c", starter, *command], check=True, stdout=subprocess.PIPE, text=True)
+    *printed, peak = output.stdout.splitlines()
+    gigabytes = int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
+    print(*printed, f"  {time.perf_counter() - began:.1f} s and {gigabytes:.2f} GB, {os.cpu_count()} cores", sep="\n")
+
+
+VERSIONS = library_versions()
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", help="takes about 0.3 GB for each seed")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 5], help="one study for each")
+    parser.add_argument("--only-generate", action="store_true")
+    arguments = parser.parse_args()
+    for seeds in arguments.seeds:
+        study = Folder(arguments.folder).child(f"{seeds}-seeds")
+        if not is_study(study):
+            generate(study, seeds)
+        if not arguments.only_generate:
+            measure(study, Folder(arguments.folder).child(f"{seeds}-seeds-report"))
