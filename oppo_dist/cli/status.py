@@ -9,6 +9,9 @@ from oppo_dist.cli.exits import exit_statuses
 
 def status(
     location: Annotated[str, typer.Argument(metavar="RUN_OR_STUDY", help="Its folder or URI.")],
+    redis: Annotated[
+        str | None, typer.Option(metavar="URL", help="Ask the run's Redis, which answers from any machine.")
+    ] = None,
     all_: Annotated[bool, typer.Option("--all", help="List every run of a large study.")] = False,
     json_: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
@@ -16,4 +19,4 @@ def status(
     with exit_statuses():
         from oppo_dist.cli.status_output import print_status
 
-        print_status(location, all_, json_)
+        print_status(location, redis, all_, json_)

@@ -10,7 +10,7 @@ from rich.console import Console
 from oppo_dist.errors import InputError
 from oppo_dist.status.display import describe_run, failure_lines, runs_table, study_line
 from oppo_dist.status.of_study import read_study_progress, seconds_left
-from oppo_dist.status.progress import Progress, read_progress
+from oppo_dist.status.progress import Progress, read_live_progress, read_progress
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.run_files import CONFIG
 from oppo_dist.study.index import INDEX, is_study, read_index
@@ -21,14 +21,17 @@ MAX_ROWS = 50
 LOG_WIDTH = 200
 
 
-def print_status(location: str, every_run: bool, as_json: bool) -> None:
+def print_status(location: str, redis_url: str | None, every_run: bool, as_json: bool) -> None:
     folder = Folder(location)
-    if is_study(folder):
+    if redis_url is not None and (progress := read_live_progress(redis_url, folder)):
+        _print_run(folder, progress, as_json)
+    elif is_study(folder):
         _print_study(folder, every_run, as_json)
     elif folder.exists(CONFIG):
         _print_run(folder, read_progress(folder), as_json)
     else:
-        raise InputError(f"{folder} is neither a run nor a study: it has no {CONFIG} and no {INDEX}")
+        unheard = "" if redis_url is None else ", and no driver that uses this Redis is training there"
+        raise InputError(f"{folder} is neither a run nor a study: it has no {CONFIG} and no {INDEX}{unheard}")
 
 
 def _print_run(folder: Folder, progress: Progress, as_json: bool) -> None:

@@ -69,6 +69,15 @@ def read_progress(folder: Folder, budget: int | None = None) -> Progress:
         return Progress("failed", 0, budget, error=str(error))
 
 
+def read_live_progress(redis_url: str, folder: Folder) -> Progress | None:
+    """As of the last round, without touching the folder. None unless a driver is training it through this Redis."""
+    from oppo_dist.live import live_summary  # Loads the Redis client.
+
+    if (summary := live_summary(redis_url, folder)) is None:
+        return None
+    return progress_of(summary, summary["budget_frames"], True, [summary["metrics"]] if summary["metrics"] else [])
+
+
 def progress_of(
     summary: Mapping[str, Any], budget: int, is_live: bool, rounds: Sequence[Mapping[str, Any]]
 ) -> Progress:

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from oppo_dist import machine
+from oppo_dist.config.config import Config
 from oppo_dist.errors import InputError
 from oppo_dist.interrupts import stop_requests
 from oppo_dist.runtimes.on_ray.connection import connected
@@ -37,6 +38,10 @@ class Packing:
     parallel: int | None = None
     runs_per_gpu: int | None = None
 
+    @property
+    def on_cluster(self) -> bool:
+        return self.address is not None or machine.in_ray_job()
+
 
 def run_study(study: Study, folder: Folder, packing: Packing, watch: Watcher) -> dict[str, Progress]:
     """Returns each run's progress by its path, as `watch` is shown it all along. A stop saves the runs under way."""
@@ -44,17 +49,23 @@ def run_study(study: Study, folder: Folder, packing: Packing, watch: Watcher) ->
         progress = survey(study, folder)
         pending = [run for run in study.runs if progress[run.entry.path].state != "done"]
         for run in pending:
-            _ = run.config  # Reads the user's files now, so that an edit next week cannot reach the later runs.
             progress[run.entry.path] = replace(progress[run.entry.path], state="waiting", error=None)
         if not pending:
             _record(study, folder)
             return progress
+        # The user's files are read now, so that an edit next week cannot reach the later runs.
+        configs = {run.entry.path: _config(run, packing) for run in pending}
         # In this order, because joining a Ray installs a SIGTERM handler of its own.
         with connected(packing.address), closing(RunPool()) as pool, stop_requests() as stop:
-            driver = _Driver(pool, folder, packing, pending, progress)
+            driver = _Driver(pool, folder, packing, configs, progress)
             _record(study, folder)
             driver.drive(stop, watch)
     return progress
+
+
+def _config(run: PlannedRun, packing: Packing) -> Config:
+    """An address tells a run with its own actors that nodes may yet join, so that it waits for them."""
+    return run.config.replace(address="auto") if packing.on_cluster and run.config["runtime"] == "ray" else run.config
 
 
 def _record(study: Study, folder: Folder) -> None:
@@ -64,20 +75,19 @@ def _record(study: Study, folder: Folder) -> None:
 
 class _Driver:
     def __init__(
-        self, pool: RunPool, folder: Folder, packing: Packing, runs: list[PlannedRun], progress: dict[str, Progress]
+        self, pool: RunPool, folder: Folder, packing: Packing, configs: dict[str, Config], progress: dict[str, Progress]
     ) -> None:
         self._pool, self._folder, self._packing, self._progress = pool, folder, packing, progress
-        self._runs = {run.entry.path: run for run in runs}
-        self._queue, self._active = deque(self._runs), set[str]()
+        self._configs, self._queue, self._active = configs, deque(configs), set[str]()
         self._losses: Counter[str] = Counter()
         self._furthest: Counter[str] = Counter()
 
         # A run with actors of its own is driven, and written, from this machine.
-        if folder.is_local and any(run.like.placement.runtime == "inline" for run in runs):
+        if folder.is_local and any(config["runtime"] == "inline" for config in configs.values()):
             self._keep_to_the_folder()
         has_gpus = any(node.gpus for node in pool.nodes())
-        self._needs = {path: needs_of(run.like, has_gpus, packing.runs_per_gpu) for path, run in self._runs.items()}
-        self._may_grow = not folder.is_local and bool(packing.address or machine.in_ray_job())
+        self._needs = {path: needs_of(each.resolved, has_gpus, packing.runs_per_gpu) for path, each in configs.items()}
+        self._may_grow = packing.on_cluster and not folder.is_local
         self._may_queue = self._may_grow and not any(needs.own_actors for needs in self._needs.values())
         for needs in set(self._needs.values()):
             self._check_room(needs)
@@ -121,7 +131,7 @@ class _Driver:
         cpus = sum(node.cpus for node in nodes) - sum(self._needs[path].cpus for path in self._active)
         gpus = sum(node.gpus for node in nodes) - sum(self._needs[path].gpus for path in self._active)
         queued = sum(self._progress[path].state == "waiting" for path in self._active)
-        while self._queue and len(self._active) < (self._packing.parallel or len(self._runs)):
+        while self._queue and len(self._active) < (self._packing.parallel or len(self._configs)):
             needs = self._needs[path := self._queue[0]]
             fits = needs.cpus <= cpus and (not needs.gpus or needs.gpus <= gpus + 1e-6)
             if not (fits or not self._active or (self._may_queue and queued < QUEUED)):
@@ -129,7 +139,7 @@ class _Driver:
             cpus, gpus, queued = cpus - needs.cpus, gpus - needs.gpus, queued + 1
             self._active.add(self._queue.popleft())
             location = str(self._folder.child(path))
-            self._pool.start(path, needs, train_one, self._runs[path].config, location, self._progress[path])
+            self._pool.start(path, needs, train_one, self._configs[path], location, self._progress[path])
 
     def _end(self, path: str, outcome: Progress | Lost, stopping: bool) -> None:
         self._active.remove(path)

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -11,6 +12,7 @@ from oppo_dist.status.progress import Progress, progress_of
 from oppo_dist.store.folder import Folder
 from oppo_dist.study.index import StudyIndex, StudyRun, write_failures, write_index
 from tests.command_line import invoke
+from tests.redis_server import RedisServer
 
 SETTINGS = {"env": "bandit_tile", "bonus": "count", "runtime": "inline", "num_envs": 4, "rollout_steps": 128}
 ROUND = 512
@@ -35,7 +37,9 @@ def runs(tmp_path_factory):
             shutil.copytree(root / "stopped", root / "killed")
         return result.frames == 3 * ROUND
 
-    oppo_dist.train(oppo_dist.Config(**SETTINGS, frames=10 * ROUND, checkpoint_every=ROUND), root / "stopped", callback=look)
+    oppo_dist.train(
+        oppo_dist.Config(**SETTINGS, frames=10 * ROUND, checkpoint_every=ROUND), root / "stopped", callback=look
+    )
     return root, live[0]
 
 
@@ -81,6 +85,26 @@ def test_a_study_lists_every_kind_of_run_and_keeps_labels_as_text(runs, tmp_path
     assert text.count("[/bold] 50%_β :smile:") == 5
     assert "failed: refused: too little memory" in text
     assert "the study is not running" in text
+
+
+def test_redis_shows_a_live_run_whose_folder_is_out_of_reach(tmp_path):
+    run, away, seen = tmp_path / "run", tmp_path / "away", []
+
+    def look(_):
+        run.rename(away)
+        while not (seen and seen[-1].get("frames")):  # The lease carries the summary, and is renewed every 2 s.
+            seen.append(json.loads(invoke("status", run, "--redis", server.url, "--json").stdout or "{}"))
+            assert len(seen) < 1000
+            time.sleep(0.1)
+        away.rename(run)
+        return True
+
+    with RedisServer() as server:
+        oppo_dist.train(oppo_dist.Config(**SETTINGS, redis=server.url, frames=10 * ROUND), run, callback=look)
+        assert "interrupted" in invoke("status", run, "--redis", server.url).stdout
+        assert "no driver that uses this Redis" in invoke("status", away, "--redis", server.url).stderr
+    assert (seen[-1]["state"], seen[-1]["frames"], seen[-1]["budget"]) == ("running", ROUND, 10 * ROUND)
+    assert seen[-1]["slowest_stage"] in ("act", "bonus", "learn")
 
 
 def test_another_folder_is_refused(tmp_path):

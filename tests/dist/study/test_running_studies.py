@@ -151,9 +151,9 @@ def test_a_study_killed_halfway_ends_with_the_weights_of_each_run_alone(tmp_path
     text = """\
 envs: [pong, montezuma_revenge]
 seeds: 2
-frames: 3072
+frames: 1536
 base:
-  {num_envs: 4, rollout_steps: 16, checkpoint_every: 512, atari.max_frames: 400, bonus.warmup_steps: 16, ppo.epochs: 1,
+  {num_envs: 4, rollout_steps: 16, checkpoint_every: 256, atari.max_frames: 200, bonus.warmup_steps: 16, ppo.epochs: 1,
    rainbow: {min_replay_steps: 128, replay_capacity: 2000, batch_size: 4, steps_per_update: 16}}
 methods:
   ppo: {algo: ppo, network: nature}
@@ -163,7 +163,7 @@ methods:
     file, out = write_study(tmp_path, text), tmp_path / "out"
 
     def is_midway(summary):
-        return summary.get("status") == "running" and 0 < (summary["checkpoint_frames"] or 0) < 2048
+        return summary.get("status") == "running" and 0 < (summary["checkpoint_frames"] or 0) < 1024
 
     with running(file, "--out", out) as study:
         read_until(study, ": done at", times=6)

@@ -144,7 +144,9 @@ def test_no_label_steers_a_path_and_none_collide(plan, tmp_path):
 
 
 def test_a_runs_folder_does_not_depend_on_the_rest_of_the_study(plan):
-    grown = CLEAN.replace("[pong]", "[alien, pong]").replace("[0.5, 2]", "[2.0, 9, 0.50]").replace("seeds: 2", "seeds: 3")
+    grown = (
+        CLEAN.replace("[pong]", "[alien, pong]").replace("[0.5, 2]", "[2.0, 9, 0.50]").replace("seeds: 2", "seeds: 3")
+    )
     before, after = ({run.entry.path: run.entry for run in plan(text).runs} for text in (CLEAN, grown))
     assert before.items() < after.items()
 
