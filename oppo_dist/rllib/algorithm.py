@@ -1,5 +1,6 @@
 """RLlib's `Algorithm` over the engine. It has none of RLlib's env runners or learners, and computes nothing itself."""
 
+import inspect
 import logging
 import os
 import pickle
@@ -46,7 +47,7 @@ class EngineAlgorithm(Algorithm):
     _logdir: Any
 
     def __init__(self, config: Any = None, env: Any = None, **kwargs: Any) -> None:
-        if type(self).training_step is not Algorithm.training_step:
+        if inspect.unwrap(type(self).training_step) is not inspect.unwrap(Algorithm.training_step):  # Ray wraps it.
             raise InputError(f"{type(self).__name__}.training_step would never be called: the engine runs the rounds")
         start_ray()
         self._home = Path.cwd()  # Tune is about to leave it for the trial's folder.
@@ -55,6 +56,10 @@ class EngineAlgorithm(Algorithm):
         self._interrupted = threading.Event()
         self.env_runner_group = None
         super().__init__(self.get_default_config() if config is None else config, env, **kwargs)
+
+    def __repr__(self) -> str:
+        """RLlib's own fails if the constructor did, which under Tune hides the constructor's error."""
+        return type(self).__name__
 
     @classmethod
     def default_resource_request(cls, config: Any) -> PlacementGroupFactory:
