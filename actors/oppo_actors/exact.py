@@ -31,14 +31,14 @@ def seeded(rng: np.random.Generator, device: torch.device | None = None) -> Iter
         torch.default_generator.manual_seed(seed)
         if cuda:
             torch.cuda.manual_seed(seed)
-        python_state, numpy_generator = random.getstate(), np.random.get_bit_generator()
+        python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
         random.seed(seed)
-        np.random.set_bit_generator(np.random.MT19937(seed))
+        np.random.seed(divmod(seed, 2**32))  # noqa: NPY002
         try:
             yield
         finally:
             random.setstate(python_state)
-            np.random.set_bit_generator(numpy_generator)
+            np.random.set_state(numpy_state)  # noqa: NPY002
 
 
 def place(module: nn.Module, device: torch.device) -> None:

@@ -36,7 +36,7 @@ def check_restores(envs, *, around_the_end, follow):
 )
 def test_a_game_continues_exactly_across_an_episode_end(game, protocol):
     envs = factory(game, protocol=protocol, max_frames=480)
-    check_restores(envs, around_the_end=(-30, 0, 70), follow=90)
+    check_restores(envs, around_the_end=(-30, 0, 70), follow=200 if game == "pong" else 90)
 
 
 @pytest.mark.long

@@ -69,11 +69,16 @@ def test_updates_follow_the_steps_whatever_the_number_of_environments(shape):
 
 
 @pytest.mark.parametrize("noisy", [False, True])
-@pytest.mark.parametrize("name", ["rnd", "icm"])
+@pytest.mark.parametrize("name", ["rnd", "icm", "count"])
 def test_a_bonus_with_no_weight_leaves_the_network_as_with_no_bonus(name, noisy):
     def network(bonus):
         agent = rainbow({"bonus": bonus}, noisy=noisy)
-        assert agent.train(3)[-1].updates
+        for round_ in range(3):
+            segment = agent.play(round_)
+            if agent.experiment.bonus.online:  # The learner sees nothing else of any online bonus.
+                segment.novelty[:] = np.random.default_rng(round_).random(segment.novelty.shape)
+            learned = agent.learner.learn(segment, round_)
+        assert learned.updates
         return under("network", agent.learner.weights())
 
     plain = network("none")
