@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test test-long lint bench
+.PHONY: install demo test test-long test-cluster soak lint bench
 
 install: $(READY)
 
@@ -15,10 +15,16 @@ demo: $(READY)
 	$(BIN)/oppo-dist train --algo oppo --env MontezumaRevenge --frames 64k --set num_envs=16 --out runs/demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-long: $(READY)
-	$(BIN)/pytest -m long
+	$(BIN)/pytest -m long --ignore tests/cluster
+
+test-cluster: $(READY)
+	$(BIN)/pytest -m long tests/cluster
+
+soak: $(READY)
+	$(BIN)/python benchmarks/soak.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ import os
 import re
 import reprlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -89,6 +90,8 @@ def run_folder(config: Resolved, out: str | os.PathLike[str] | None) -> Folder:
 def make_plan(config: Resolved, folder: Folder) -> Plan:
     _try_bonus(config)
     if not folder.exists(CONFIG):
+        if folder.is_local and Path(str(folder)).is_file():
+            raise InputError(f"{folder} is a file; choose an empty or a new folder for --out")
         if folder.names():
             raise InputError(f"{folder} holds other files, and no run; choose an empty or a new folder for --out")
         return Plan(config, folder, settle(config), None, {}, [])

@@ -13,6 +13,7 @@ from oppo_learners.rainbow.replay_size import bytes_per_transition
 MAX_AUTO_THREADS = 16
 PROCESS_BYTES = 500_000_000
 """About what a process holds once it has loaded torch and a network."""
+EMULATOR_BYTES = 1_000_000
 ROUND_COPIES = 5
 """How many copies of a round's frames the actors, the service and the learner may hold at once."""
 
@@ -68,6 +69,8 @@ def settle(config: Resolved, precision: str | None = None, learner_threads: int 
     own_cores = cores - others if cluster or (can_overlap and cores >= 4 * others) else cores
     automatic = 1 if is_light or device == "cuda" else min(max(own_cores // learners, 1), MAX_AUTO_THREADS)
     threads = placement.learner_threads or learner_threads or automatic
+    if threads > cores and placement.learner_threads and threads != learner_threads and ray is None:
+        raise InputError(f"learner_threads is {threads}, and this machine has {cores} cores; use {cores} or fewer")
     overlap = can_overlap and (cluster or threads == 1 or threads * learners + others <= cores)
 
     processes = experiment.bonus.online + learners + 1 + (0 if cluster else actors) if on_ray else 1
@@ -131,6 +134,7 @@ def _check_memory(config: Resolved, device: str, processes: int) -> tuple[int, i
     """Return the bytes of the replay, and those of the whole run in main memory."""
     experiment, env, have = config.experiment, config.envs.info, machine.memory_bytes()
     rest = processes * PROCESS_BYTES + ROUND_COPIES * experiment.steps_per_round * env.frame_bytes
+    rest += experiment.num_envs * EMULATOR_BYTES if env.kind == "atari" else 0
     if rest > have:
         raise InputError(
             f"the run needs about {rest / 1e9:.1f} GB, and this machine has {have / 1e9:.1f} GB; "

@@ -9,6 +9,7 @@ from torch import nn
 
 from oppo_actors.arrays import Arrays, under
 from oppo_actors.bonuses.base import LearnedBonus, checked_novelty
+from oppo_actors.bonuses.state import read_only
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.exact import load_module, seeded, threads
 from oppo_actors.group import Choice, Group, Played
@@ -33,6 +34,8 @@ class Actor:
         self, settings: ActingSettings, envs: EnvFactory, policy: Policy, bonus: LearnedBonus | None = None
     ) -> None:
         self._settings, self._envs, self._policy, self._bonus = settings, envs, policy, bonus
+        if bonus is not None:
+            bonus.eval()
         self._groups: dict[int, Group] = {}
 
     def load(self, weights: Arrays) -> None:
@@ -66,7 +69,7 @@ class Actor:
                 stream(settings.seed, Purpose.ENV, group, round_),
             )
             if self._bonus is not None:
-                with seeded(stream(settings.seed, Purpose.BONUS_SCORE, group, round_)):
+                with seeded(stream(settings.seed, Purpose.BONUS_SCORE, group, round_)), read_only(self._bonus):
                     played = replace(played, segment=self._scored(played.segment, self._bonus))
         return played, self._groups[group].state()
 

@@ -2,23 +2,34 @@
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from oppo_actors.arrays import Arrays
-from oppo_actors.exact import load_optimizer, optimizer_state
+from oppo_actors.exact import to_arrays
 from oppo_learners.team import ALONE, Team
 
+BETAS = 0.9, 0.999
 NEGLIGIBLE = 1e-25
 
 
 class Adam:
-    """Fused Adam over a module's trained parameters, on the sum of the team's gradients."""
+    """Fused Adam over a module's trained parameters, on the sum of the team's gradients.
+
+    All its state is in tensors that exist from the start and never move, so a CUDA graph can hold a step.
+    Each moment has its parameter's strides: the fused kernel walks memory, and would silently mix up the elements.
+    """
 
     def __init__(
         self, module: nn.Module, lr: float, epsilon: float, max_grad_norm: float | None = None, team: Team = ALONE
     ) -> None:
-        self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        self._optimizer = torch.optim.Adam(self._parameters, lr, eps=epsilon, fused=True)
-        self._max_grad_norm, self._team = max_grad_norm, team
+        self._parameters: list[Tensor] = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        self._epsilon, self._max_grad_norm, self._team = epsilon, max_grad_norm, team
+        self._lr = self._parameters[0].new_tensor(lr)
+        self._slots = {
+            "step": [parameter.new_zeros(()) for parameter in self._parameters],
+            "exp_avg": [torch.zeros_like(parameter) for parameter in self._parameters],
+            "exp_avg_sq": [torch.zeros_like(parameter) for parameter in self._parameters],
+        }
         self._gradients = _share_one_buffer(self._parameters) if team.size > 1 else None
 
     def begin_round(self, lr: float) -> None:
@@ -26,27 +37,51 @@ class Adam:
 
         Those would decay into denormal numbers and stay there, on which many processors are very slow.
         """
-        self._optimizer.param_groups[0]["lr"] = lr
-        for slots in self._optimizer.state.values():
-            slots["exp_avg"].masked_fill_(slots["exp_avg"].abs() < NEGLIGIBLE, 0)
+        self._lr.fill_(lr)
+        for moment in self._slots["exp_avg"]:
+            moment.masked_fill_(moment.abs() < NEGLIGIBLE, 0)
 
+    @torch.no_grad()
     def step(self) -> None:
         """Apply the gradients gathered since the last step, and clear them."""
         if self._gradients is not None:
             self._team.sum(self._gradients)
         if self._max_grad_norm is not None:
             nn.utils.clip_grad_norm_(self._parameters, self._max_grad_norm)
-        self._optimizer.step()
-        self._optimizer.zero_grad(set_to_none=self._gradients is None)
+        adam(
+            self._parameters,
+            [torch.zeros_like(each) if each.grad is None else each.grad for each in self._parameters],
+            self._slots["exp_avg"],
+            self._slots["exp_avg_sq"],
+            [],
+            self._slots["step"],
+            fused=True,
+            amsgrad=False,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
+            lr=self._lr,
+            weight_decay=0.0,
+            eps=self._epsilon,
+            maximize=False,
+        )
+        if self._gradients is not None:
+            self._gradients.zero_()
+        else:
+            for parameter in self._parameters:
+                parameter.grad = None
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {f"{index}/{name}": each for name, slot in self._slots.items() for index, each in enumerate(slot)}
 
     def state(self) -> Arrays:
-        return optimizer_state(self._optimizer)
+        return to_arrays(self.tensors())
 
     def restore(self, state: Arrays) -> None:
-        load_optimizer(self._optimizer, state)
+        for name, tensor in self.tensors().items():
+            tensor.copy_(torch.tensor(state[name]))
 
 
-def _share_one_buffer(parameters: list[nn.Parameter]) -> Tensor:
+def _share_one_buffer(parameters: list[Tensor]) -> Tensor:
     """Make each gradient a view of one tensor, with its parameter's strides, so that one message carries all."""
     sizes = [parameter.numel() for parameter in parameters]
     buffer = parameters[0].new_zeros(sum(sizes))

@@ -75,7 +75,7 @@ class TensorFlowRMSProp(nn.Module):
 class DensityModel(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        bound = math.sqrt(6 / (SIDE * (SIDE + POSITION_WIDTH)))  # Glorot's, TensorFlow's default.
+        bound = math.sqrt(3) / SIDE  # Variance scaling by fan-in, which TensorFlow takes to be 42 * 42.
         self.position = nn.Parameter(torch.empty(1, SIDE, SIDE, POSITION_WIDTH).uniform_(-bound, bound))
         self.first = _MaskedConv(1, WIDTH, 7, sees_centre=False)
         self.blocks = nn.ModuleList([_Block(), _Block()])

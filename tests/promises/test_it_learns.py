@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from oppo_dist import Config, train
+
+
+def final_goal(run, frames):
+    """The mean worth of the goal that the episodes of the last so many frames reached."""
+    is_late = run.episodes["frames"].to_numpy() > run.summary["frames"] - frames
+    return run.episodes["goal"].to_numpy()[is_late].mean()
+
+
+def test_oppo_with_counts_leaves_the_near_goal_for_the_better_one(tmp_path):
+    config = Config(
+        env="bandit_tile", bonus="count", frames="100k", runtime="inline", tile={"map": ["." * 9, "g.S.....G", "." * 9]}
+    )
+    run = train(config, tmp_path)
+    first_goals = run.episodes["goal"].to_numpy()[:50]
+    assert np.mean(first_goals == 0.3) > 0.5
+    assert final_goal(run, 10_000) > 0.45
+
+
+@pytest.mark.long
+def test_oppo_with_counts_ends_on_the_better_goal_in_nine_seeds_of_ten(tmp_path):
+    goals = []
+    for seed in range(10):
+        config = Config(env="bandit_tile", bonus="count", frames="1M", seed=seed, runtime="inline")
+        goals.append(final_goal(train(config, tmp_path / str(seed)), 200_000))
+        print(f"seed {seed}: {goals[-1]:.3f}", flush=True)
+    assert sum(goal > 0.45 for goal in goals) >= 9
+
+
+def test_rainbow_learns_cartpole(tmp_path):
+    """Random play lasts about 22 steps."""
+    scores = train(Config(algo="rainbow", env="CartPole-v1", frames="24k", runtime="inline"), tmp_path).episodes[
+        "score"
+    ]
+    assert np.mean(scores[:20]) < 40
+    assert np.mean(scores[-10:]) > 150
