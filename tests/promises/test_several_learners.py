@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from oppo_dist import train
+from tests.promises.faults import Saboteur
+from tests.small_runs import assert_same_result, small
+
+ONE_UPDATE_A_ROUND = {
+    "oppo": {"ppo.minibatches": 1, "policy_lag": 1, "bonus.train_fraction": 0.5, "ppo.normalize_advantages": True},
+    "rainbow": {"rainbow.steps_per_update": 16, "rainbow.batch_size": 7, "rainbow.noisy": True},
+}
+
+
+def first_gradients(run):
+    """After one step, Adam's first moment is a tenth of the gradient."""
+    frames = run.metrics["frames"][run.metrics["updates"].to_pylist().index(1)].as_py()
+    state = load_file(f"{run.path}/checkpoints/{frames:015d}/learner.safetensors")
+    return {name: 10 * array for name, array in state.items() if name.endswith(("exp_avg", "priorities"))}
+
+
+@pytest.mark.parametrize(("algo", "bonus"), [("oppo", "rnd"), ("rainbow", "none")])
+def test_two_learners_compute_the_gradient_of_one_and_stay_identical(local_ray, tmp_path, algo, bonus):
+    """Each checkpoint compares the learners' weights and priorities, and the run fails if they differ."""
+    config = small(algo, "MsPacman", bonus, 4, checkpoint_every=1, keep_checkpoints=9, **ONE_UPDATE_A_ROUND[algo])
+    one = train(config.replace(precision="fp32"), tmp_path / "one")
+    two = train(config.replace(precision="fp32", runtime="ray", actors=1, learners=2), tmp_path / "two")
+
+    expected, gradients = first_gradients(one), first_gradients(two)
+    assert gradients.keys() == expected.keys()
+    for name, gradient in expected.items():
+        assert np.linalg.norm(gradient) > 0
+        assert np.linalg.norm(gradients[name] - gradient) <= 1e-5 * np.linalg.norm(gradient), name
+    for name in ("loss", *(("eta2", "bonus_loss", "bonus_mean") if algo == "oppo" else ("max_priority",))):
+        np.testing.assert_allclose(two.metrics[name], one.metrics[name], rtol=1e-3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("algo", ["oppo", "rainbow"])
+def test_losing_one_of_two_learners_changes_nothing(local_ray, tmp_path, algo):
+    config = small(algo, "bandit_tile", "rnd", 20_000, runtime="ray", actors=2, learners=2, checkpoint_every=1024)
+    with Saboteur(["learner"], seed=0) as saboteur:
+        summary = train(config, tmp_path / "disturbed", callback=saboteur).summary
+    assert summary["recoveries"] == 1
+    finished = config.replace(frames=summary["frames"])
+    assert_same_result(train(finished, tmp_path / "disturbed"), train(finished, tmp_path / "undisturbed"))
