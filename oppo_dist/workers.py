@@ -25,7 +25,7 @@ from oppo_learners.rainbow.journal import Journal
 from oppo_learners.rainbow.learner import RainbowLearner
 from oppo_learners.rainbow.replay_size import bytes_per_transition
 from oppo_learners.settings import Experiment
-from oppo_learners.team import ALONE
+from oppo_learners.team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ class Job:
     envs: EnvFactory
     bonus_source: str | None
     setup: Setup
+
+    def hardware(self, team: Team = ALONE) -> Hardware:
+        setup = self.setup
+        return Hardware(torch.device(setup.device), setup.learner_threads, setup.precision == "bf16", team)
 
     def bonus(self, device: str, bf16: bool) -> Bonus:
         return build_bonus(self.experiment, self.bonus_source, self.envs.info, torch.device(device), bf16)
@@ -147,7 +151,7 @@ class LearnerWorker(_Worker):
         if setup.device == "cuda" and setup.replay_bytes:
             room, each = int(0.9 * machine.memory_bytes("cuda")), bytes_per_transition(job.envs.info)
             check_replay_fits(job.experiment.rainbow.replay_capacity, each, room)
-        hardware = Hardware(torch.device(setup.device), setup.learner_threads, setup.precision == "bf16", team)
+        hardware = job.hardware(team)
         bonus = job.learned_bonus(setup.device, hardware.bf16)
         self._learner = build_learner(job.experiment, job.envs.info, bonus, hardware)
         self._journal: Journal | None = self._learner.journal if isinstance(self._learner, RainbowLearner) else None

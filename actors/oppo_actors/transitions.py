@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from oppo_actors.segment import Segment
+from oppo_actors.uploads import upload
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Transitions:
         next_state = np.concatenate([state[..., 1:], newest[..., None]], axis=-1)
 
         arrays = pool, state.reshape(-1, stack), next_state.reshape(-1, stack), segment.actions.astype(np.int64).ravel()
-        frames_, state_, next_state_, action = (torch.from_numpy(array).to(device) for array in arrays)
+        frames_, state_, next_state_, action = (upload(array, device) for array in arrays)
         return cls(frames_, state_, next_state_, action, scored == "next_state")
 
     def __len__(self) -> int:

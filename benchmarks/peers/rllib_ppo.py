@@ -1,6 +1,6 @@
 """Workload A on RLlib. Prints frames per second over ROUNDS rounds, after one that is not timed.
 
-It samples and learns in the driver, the faster way on two cores, and so starts no Ray.
+It samples and learns in the driver, the faster way on two cores.
 
 usage: rllib_ppo.py ROUNDS
 """
@@ -9,8 +9,9 @@ import os
 import sys
 import tempfile
 import time
+from pathlib import Path
 
-os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Or Ray looks for this machine's public address.
+os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="none")
 
 import ale_py
 import gymnasium
@@ -34,12 +35,10 @@ class Pong(gymnasium.ObservationWrapper):
         return observation.transpose(1, 2, 0).astype(np.float32) / 255
 
 
-def refuse(*_arguments, **_options):
-    raise RuntimeError("this benchmark must not start Ray")
-
-
 def main(rounds):
-    ray.init = refuse
+    # With this file in its home, and the variables above, Ray keeps to loopback and probes no cloud.
+    Path("~/ray_bootstrap_config.yaml").expanduser().write_text("{}")
+    ray.init(address="local", include_dashboard=False, resources={"TPU": 0})
     nature = DefaultModelConfig(
         conv_filters=[[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"], [512, 7, 1, "valid"]],
         conv_activation="relu",
@@ -59,6 +58,7 @@ def main(rounds):
     for _ in range(rounds):
         steps = algorithm.train()["num_env_steps_sampled_lifetime"]
     print(4 * (steps - first) / (time.perf_counter() - start))
+    ray.shutdown()
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oppo_actors.uploads import upload
+
 CPU_CHUNK, GPU_CHUNK = 256, 8192
 
 
@@ -17,6 +19,6 @@ def env_minibatches(rows: int, num_envs: int, count: int) -> list[np.ndarray]:
 def chunks(rows: np.ndarray, device: torch.device, *, light: bool = False) -> Iterator[Tensor]:
     """Pieces that go through a network at once. A CPU is fastest on few images, whose activations stay in cache."""
     size = CPU_CHUNK if device.type == "cpu" and not light else GPU_CHUNK
-    on_device = torch.from_numpy(rows).to(device)
+    on_device = upload(rows, device)
     for start in range(0, len(rows), size):
         yield on_device[start : start + size]

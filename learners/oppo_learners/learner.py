@@ -48,6 +48,7 @@ class Learner(ABC):
         self._optimizer = Adam(network, experiment.lr, experiment.adam_epsilon, experiment.max_grad_norm, self._team)
         self._bonus_reward = BonusReward(experiment.bonus, experiment.num_envs)
         self._trainer = None if bonus is None else BonusTrainer(experiment, bonus, hardware.device, self._team)
+        self._uploaded: tuple[Segment, Transitions] | None = None
         is_compared = env.kind == "tile" and experiment.bonus.name not in ("none", "count")
         self._visits = np.zeros(env.frame_shape if is_compared else 0, np.int64)
 
@@ -80,6 +81,7 @@ class Learner(ABC):
             if self._trainer is not None:
                 metrics["bonus_loss"] = self._trainer.train(self._transitions(segment), round_)
             self._check_finite(round_)
+        self._uploaded = None
         return Learned(learned.updates, metrics | learned.metrics)
 
     def weights(self) -> Arrays:
@@ -107,7 +109,10 @@ class Learner(ABC):
         return tensors | (self._trainer.bonus.state_dict(prefix="bonus/") if self._trainer else {})
 
     def _transitions(self, segment: Segment) -> Transitions:
-        return Transitions.of(segment, self._device, self._experiment.bonus.scored)
+        """The agent and the bonus share one upload."""
+        if self._uploaded is None or self._uploaded[0] is not segment:
+            self._uploaded = segment, Transitions.of(segment, self._device, self._experiment.bonus.scored)
+        return self._uploaded[1]
 
     def _compare_with_counts(self, segment: Segment, novelty: Tensor, bonus: Tensor) -> Metrics:
         counts = count_visits(self._transitions(segment).frame.cpu().numpy().argmax(1), self._visits)

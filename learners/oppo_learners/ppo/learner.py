@@ -9,6 +9,7 @@ from torch import Tensor
 from oppo_actors.segment import Segment
 from oppo_actors.streams import Purpose, stream
 from oppo_actors.transitions import Transitions
+from oppo_actors.uploads import upload
 from oppo_learners.batching import chunks, env_minibatches
 from oppo_learners.learner import Learned, Learner, Metrics
 from oppo_learners.ppo.advantages import gae, optimism_weight, total_uncertainty
@@ -95,7 +96,7 @@ class PPOLearner(Learner):
     def _step(self, transitions: Transitions, targets: Targets, minibatch: np.ndarray) -> Tensor:
         """One update, its gradient summed over chunks. Return this learner's part of each term's mean."""
         if self._experiment.ppo.normalize_advantages:
-            deviation, mean = torch.std_mean(targets.advantage[minibatch], correction=0)
+            deviation, mean = torch.std_mean(targets.advantage[upload(minibatch, self._device)], correction=0)
             targets = targets._replace(advantage=(targets.advantage - mean) / (deviation + 1e-8))
         sums = []
         for rows in self._chunks(minibatch[self._team.share(len(minibatch))]):

@@ -1,6 +1,5 @@
 """Rainbow's learner: each round goes into the replay, and is followed by exactly the updates that it pays for."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,10 +11,10 @@ from oppo_actors.segment import Segment
 from oppo_actors.streams import Purpose, stream
 from oppo_learners.learner import Hardware, Learned, Learner
 from oppo_learners.rainbow.journal import Journal
-from oppo_learners.rainbow.loss import cross_entropy, expected_values, importance_weights, priority, target_distribution
 from oppo_learners.rainbow.networks import QNetwork
 from oppo_learners.rainbow.replay import Replay
 from oppo_learners.rainbow.schedule import epsilon, events
+from oppo_learners.rainbow.update import Update
 from oppo_learners.settings import Experiment
 
 
@@ -34,6 +33,7 @@ class RainbowLearner(Learner):
         place(target, hardware.device)
         self.replay = Replay(experiment, env, hardware.device)
         self.journal = Journal(self.replay)
+        self.update = Update(network, target, self._optimizer, self.replay, experiment.rainbow.batch_size, self._team)
 
     def _update(self, segment: Segment, reward: Tensor, bonus: Tensor | None, round_: int) -> Learned:
         experiment, rainbow = self._experiment, self._experiment.rainbow
@@ -48,11 +48,10 @@ class RainbowLearner(Learner):
         start, stop = round_ * experiment.steps_per_round, (round_ + 1) * experiment.steps_per_round
         owed = list(events(start, stop, rainbow))
         rng = stream(experiment.seed, Purpose.LEARN, round_=round_)
-        uniform = iter(torch.from_numpy(rng.random((owed.count("update"), rainbow.batch_size))).to(self._device))
-        results = []
+        updates, results = self.update.run(owed.count("update"), rng), []
         for event in owed:
             if event == "update":
-                results.append(self._step(next(uniform), rng))
+                results.append(next(updates))
             else:
                 self._target.load_state_dict(self._network.state_dict())
 
@@ -78,19 +77,3 @@ class RainbowLearner(Learner):
         priorities = torch.tensor(state["priorities"], device=self._device)
         self.replay.priorities.set(torch.arange(len(priorities), device=self._device), priorities)
         self.replay.max_priority.copy_(torch.tensor(state["max_priority"]))
-
-    def _step(self, uniform: Tensor, rng: np.random.Generator) -> Tensor:
-        size, own, support = len(uniform), self._team.share(len(uniform)), self._target.support
-        slots = self.replay.draw(uniform)
-        batch = self.replay.at(slots[own])
-        with torch.no_grad():
-            next_logits = self._target(batch.next_state, rng)
-            target = target_distribution(next_logits, reward=batch.reward, discount=batch.discount, support=support)
-        loss = cross_entropy(self._network(batch.state, rng), batch.action, target)
-        weights = importance_weights(self.replay.priorities.values[slots])
-        ((weights[own] * loss).sum() / size).backward()
-        self._optimizer.step()
-        results = self._team.gather(torch.stack([loss.detach(), expected_values(target, support)], 1), size)
-        # A diverged loss must reach the check at the round's end, and not break the sampling first.
-        self.replay.reprioritise(slots, priority(results[:, 0]).nan_to_num(1.0, 1.0))
-        return results.mean(0)

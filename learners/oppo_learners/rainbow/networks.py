@@ -59,16 +59,20 @@ class QNetwork(nn.Module):
             NoisyDense(*shape, rainbow.noisy_sigma) if rainbow.noisy else _dopamine_init(Dense(*shape))
             for shape in shapes
         )
-        self._noise_sizes = [sum(shape) for shape in shapes]
+        self._noise_sizes = [sum(shape) * rainbow.noisy for shape in shapes]
+        self.noise_size = sum(self._noise_sizes)
 
     def forward(self, observations: Tensor, rng: np.random.Generator) -> Tensor:
         """Only noisy layers draw from `rng`."""
+        return self.with_noise(observations, torch.from_numpy(self.draw_noise(rng)).to(self.support.device))
+
+    def draw_noise(self, rng: np.random.Generator, *passes: int) -> np.ndarray:
+        """[*passes, size]. The size is 0 without noisy layers."""
+        return rng.standard_normal((*passes, self.noise_size), np.float32)
+
+    def with_noise(self, observations: Tensor, noise: Tensor) -> Tensor:
+        first, second = ([part] if self._noisy else [] for part in noise.split(self._noise_sizes))
         with mixed_precision(observations, self._bf16):
             features = self.trunk(observations if self._images else observations.float())
-            hidden = self.hidden(features, *self._noise(0, rng)).relu_()
-        return self.output(hidden.float(), *self._noise(1, rng)).unflatten(1, (self.num_actions, -1))
-
-    def _noise(self, layer: int, rng: np.random.Generator) -> list[Tensor]:
-        if not self._noisy:
-            return []
-        return [torch.from_numpy(rng.standard_normal(self._noise_sizes[layer], np.float32)).to(self.support.device)]
+            hidden = self.hidden(features, *first).relu_()
+        return self.output(hidden.float(), *second).unflatten(1, (self.num_actions, -1))

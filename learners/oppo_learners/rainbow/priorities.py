@@ -18,6 +18,9 @@ class Priorities:
     def total(self) -> Tensor:
         return self._sums.sum()
 
+    def tensors(self) -> list[Tensor]:
+        return [self._blocks, self._sums]
+
     def set(self, slots: Tensor, priorities: Tensor) -> None:
         """A slot that is named twice gets the larger priority, whatever order a GPU writes them in."""
         self.values.scatter_reduce_(0, slots, priorities.expand(len(slots)), "amax", include_self=False)

@@ -101,6 +101,10 @@ class Replay:
         self.priorities.set(slot, priority)
         self.max_priority.clamp_(min=priority.max())
 
+    def priority_tensors(self) -> list[Tensor]:
+        """Every tensor that `reprioritise` changes."""
+        return [*self.priorities.tensors(), self.max_priority]
+
     def _slots(self, position: np.ndarray) -> np.ndarray:
         """Rings are interleaved, so that memory fills from its start."""
         return position % self._length * len(self.cursor) + np.arange(len(self.cursor))

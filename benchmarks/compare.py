@@ -1,0 +1,75 @@
+"""Run oppo-dist and its peers in turn, several times, and print the median ratios. Run nothing beside it.
+
+Each peer is installed from its released package into an environment of its own, under benchmarks/.peers.
+
+usage: compare.py [ppo] [rainbow] [--repeats N]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+
+from oppo_dist import machine
+from oppo_dist.bench.workloads import end_to_end, workload
+
+HERE = Path(__file__).parent
+ROUNDS = 2
+PEERS = {  # For each workload: a name, its environment, and its script's command line.
+    "ppo": [
+        ("Stable-Baselines3", "ppo", ["sb3_ppo.py", "1", "dummy"]),
+        ("Stable-Baselines3, subprocesses", "ppo", ["sb3_ppo.py", "1", "subproc"]),
+        ("RLlib", "ppo", ["rllib_ppo.py", "1"]),
+    ],
+    "rainbow": [("Dopamine", "dopamine", ["dopamine_rainbow.py", "1000"])],
+}
+WITHOUT_DEPENDENCIES = {"dopamine": ["dopamine-rl==4.1.2"]}
+CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
+def install(environment):
+    folder = HERE / ".peers" / environment
+    if not (folder / "ready").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        pip = [folder / "bin/pip", "install", "--quiet"]
+        subprocess.run([*pip, "-r", HERE / f"peers/{environment}-requirements.txt"], env=CLEAN, check=True)
+        for package in WITHOUT_DEPENDENCIES.get(environment, []):
+            subprocess.run([*pip, "--no-deps", package], env=CLEAN, check=True)
+        (folder / "ready").touch()
+
+
+def peer_rate(environment, script, *arguments):
+    command = [HERE / ".peers" / environment / "bin/python", HERE / "peers" / script, *arguments]
+    result = subprocess.run(command, env=CLEAN, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr)
+    return float(result.stdout.split()[-1])
+
+
+def compare(name, repeats):
+    precisions = ["fp32", "bf16"] if machine.has_fast_bf16("cpu") else ["fp32"]
+    ratios = {precision: [] for precision in precisions}
+    for _, environment, _ in PEERS[name]:
+        install(environment)
+    for _ in range(repeats):
+        theirs = {peer: peer_rate(environment, *command) for peer, environment, command in PEERS[name]}
+        ours = {each: end_to_end(workload(name, device="cpu", precision=each), ROUNDS) for each in precisions}
+        rates = theirs | {f"oppo-dist, {each}": result.frames_per_second for each, result in ours.items()}
+        print(f"{name}, frames/s:", "; ".join(f"{who} {rate:,.0f}" for who, rate in rates.items()), flush=True)
+        for precision, result in ours.items():
+            ratios[precision].append(result.frames_per_second / max(theirs.values()))
+    for precision, each in ratios.items():
+        print(f"{name}, {precision}: {median(each):.2f} times the fastest peer ({min(each):.2f} to {max(each):.2f})")
+    if "bf16" not in precisions:
+        print(f"{name}, bf16: not measured, since this processor has none")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("workloads", nargs="*", default=list(PEERS))
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    for name in arguments.workloads:
+        compare(name, arguments.repeats)

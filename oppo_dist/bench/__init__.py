@@ -1,0 +1,1 @@
+"""Measuring this machine: each stage alone, and whole runs."""

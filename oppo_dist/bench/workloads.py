@@ -1,0 +1,42 @@
+"""The benchmark's workloads, and their rate from end to end."""
+
+import tempfile
+import time
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from oppo_dist.config.config import Config
+from oppo_dist.errors import InputError, nearest
+from oppo_dist.training import Training
+
+WORKLOADS: dict[str, dict[str, Any]] = {
+    "ppo": {"algo": "ppo", "env": "Pong", "network": "nature"},
+    "oppo": {"algo": "oppo", "env": "MontezumaRevenge", "bonus.warmup_steps": 8},
+    # Learning starts at once, and with it the acting of a trained agent, which asks its network at every step.
+    "rainbow": {"algo": "rainbow", "env": "Pong", "rainbow.min_replay_steps": 1_000, "rainbow.epsilon_decay_steps": 1},
+}
+
+
+@dataclass(frozen=True)
+class EndToEnd:
+    frames_per_second: float
+    start_seconds: float
+    """Until the first round is under way, without Python's own start."""
+
+
+def workload(name: str, **placement: Any) -> Config:
+    if name.lower() not in WORKLOADS:
+        raise InputError(f"unknown workload {name!r}; the nearest is {nearest(name.lower(), WORKLOADS)}")
+    return Config(**WORKLOADS[name.lower()], frames="1B", checkpoint_every="1B", **placement)
+
+
+def end_to_end(config: Config, rounds: int) -> EndToEnd:
+    """A real run in a temporary folder: the median over so many rounds, after one that is not timed."""
+    began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder, Training(config, folder) as training:
+        for _ in training.start():
+            pass
+        start_seconds = time.perf_counter() - began
+        rates = [training.step().metrics["frames_per_second"] for _ in range(1 + rounds)]
+    return EndToEnd(median(rates[1:]), start_seconds)

@@ -1,0 +1,62 @@
+"""On a CPU, a traced graph stands in for a CUDA graph: both replay fixed operations on fixed tensors."""
+
+import numpy as np
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from oppo_dist import train
+from oppo_learners.captured import captured
+from tests.learners.building import Agent
+from tests.small_runs import small, train_until
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+WAITS_FOR_THE_DEVICE = ("_local_scalar_dense", "item", "nonzero", "masked_select", "unique", "lift_fresh")
+RAINBOW = {"batch_size": 4, "steps_per_update": 8, "min_replay_steps": 16, "target_every_steps": 24}
+
+
+def operations(graph):
+    return [str(node.target) for node in graph.graph.nodes if node.op == "call_function"]
+
+
+@pytest.mark.filterwarnings("error:updates run without")
+@pytest.mark.parametrize(("env", "noisy"), [("Pong", False), ("bandit_tile", True)])
+def test_rainbows_update_is_one_graph_that_never_waits_for_the_device(env, noisy):
+    settings = {"algo": "rainbow", "env": env, "num_envs": 2, "rollout_steps": 8}
+    eager, traced = (Agent(**settings, rainbow=RAINBOW | {"noisy": noisy, "replay_capacity": 9000}) for _ in range(2))
+    graphs = []
+    traced.learner.update.recorder = lambda step: graphs.append(make_fx(step)()) or torch.no_grad()(graphs[0].forward)
+
+    assert repr(traced.train(4)) == repr(eager.train(4))
+    for name, array in (eager.learner.weights() | eager.learner.state()).items():
+        np.testing.assert_array_equal((traced.learner.weights() | traced.learner.state())[name], array)
+    (graph,) = graphs
+    assert {"searchsorted", "_fused_adam_", "scatter_reduce_"} <= {
+        name.split(".")[1] for name in operations(graph) if "." in name
+    }
+    assert [name for name in operations(graph) if any(f".{word}" in name for word in WAITS_FOR_THE_DEVICE)] == []
+
+
+def test_a_graph_that_differs_from_the_eager_step_is_not_used():
+    weight = torch.ones(3)
+
+    def step():
+        return weight.mul_(2).sum()
+
+    with pytest.warns(UserWarning, match="its result differs"):
+        assert captured(step, [weight], record=lambda _: lambda: 2 * weight.sum()) is step
+    assert weight.tolist() == [1, 1, 1]
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("error:updates run without")
+@pytest.mark.parametrize(("algo", "bonus"), [("oppo", "rnd"), ("ppo", "pixelcnn"), ("rainbow", "icm")])
+def test_a_gpu_learns_as_a_cpu_does_across_a_resume(tmp_path, algo, bonus):
+    config = small(algo, "MsPacman", bonus, 5, precision="fp32")
+    train_until(config.replace(device="cuda"), tmp_path / "gpu", 3)
+    gpu, cpu = (
+        train(config.replace(device="cuda"), tmp_path / "gpu"),
+        train(config.replace(device="cpu"), tmp_path / "cpu"),
+    )
+    assert gpu.summary["device"] == "cuda" and gpu.summary["updates"] == cpu.summary["updates"]
+    np.testing.assert_allclose(gpu.metrics["loss"][:2], cpu.metrics["loss"][:2], rtol=0.02)
