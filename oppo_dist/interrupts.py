@@ -44,3 +44,14 @@ def give_up_if_asked() -> None:
     """For a run that cannot reach the end of its round soon. It keeps its last checkpoint."""
     if any(request.is_set() for request in _requests):
         raise KeyboardInterrupt
+
+
+@contextmanager
+def keeping_sigterm() -> Iterator[None]:
+    """Around `ray.init`, whose own handler ends the driver with no checkpoint."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before or signal.SIG_DFL)

@@ -34,7 +34,7 @@ class Stages:
         runtime = self._runtime
         hosts = [runtime.host(worker) for worker in (*self.learners, self.bonus) if worker]
         for host in hosts if self._setup.cluster else ():
-            reminder = Reminder(f"a node with room for the {host.owner}")
+            reminder = Reminder(f"the {host.owner} to start, on a node with room for it")
             while not runtime.wait([host], POLL_SECONDS):
                 reminder.tick()
         addresses = self.results(hosts)

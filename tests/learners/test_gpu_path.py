@@ -25,7 +25,9 @@ def test_rainbows_update_is_one_graph_that_never_waits_for_the_device(env, noisy
     settings = {"algo": "rainbow", "env": env, "num_envs": 2, "rollout_steps": 8}
     eager, traced = (Agent(**settings, rainbow=RAINBOW | {"noisy": noisy, "replay_capacity": 9000}) for _ in range(2))
     graphs = []
-    traced.learner.update.recorder = lambda step: graphs.append(make_fx(step)()) or torch.no_grad()(graphs[0].forward)
+    traced.learner.update.recorder = lambda step: (
+        graphs.append(make_fx(lambda: step())()) or torch.no_grad()(graphs[0].forward)
+    )
 
     assert repr(traced.train(4)) == repr(eager.train(4))
     for name, array in (eager.learner.weights() | eager.learner.state()).items():

@@ -17,7 +17,9 @@ def test_there_is_a_stored_run_of_the_present_format():
     assert list(STORED.glob(f"format-{FORMAT}/*/summary.json"))
 
 
-@pytest.mark.parametrize("stored", sorted(STORED.glob("format-*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
+@pytest.mark.parametrize(
+    "stored", sorted(STORED.glob("format-*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
+)
 def test_a_stored_run_opens_whole_and_goes_on(tmp_path, stored):
     out = shutil.copytree(stored, tmp_path / "run")
     run = load_run(out)

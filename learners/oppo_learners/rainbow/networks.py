@@ -64,7 +64,8 @@ class QNetwork(nn.Module):
 
     def forward(self, observations: Tensor, rng: np.random.Generator) -> Tensor:
         """Only noisy layers draw from `rng`."""
-        return self.with_noise(observations, torch.from_numpy(self.draw_noise(rng)).to(self.support.device))
+        noise = torch.from_numpy(self.draw_noise(rng)) if self._noisy else torch.empty(0)
+        return self.with_noise(observations, noise.to(self.support.device))
 
     def draw_noise(self, rng: np.random.Generator, *passes: int) -> np.ndarray:
         """[*passes, size]. The size is 0 without noisy layers."""

@@ -8,6 +8,7 @@ import ray
 
 from oppo_dist import machine
 from oppo_dist.errors import InputError
+from oppo_dist.interrupts import keeping_sigterm
 from oppo_dist.runtimes.found_ray import FoundRay
 from oppo_dist.runtimes.on_ray.loopback import loopback_ray
 
@@ -22,7 +23,8 @@ def connected(address: str | None = None) -> Iterator[None]:
             yield
     else:
         try:
-            ray.init(address=address, logging_level=logging.ERROR)
+            with keeping_sigterm():
+                ray.init(address=address, logging_level=logging.ERROR)
         except (ConnectionError, ValueError) as error:
             raise InputError(f"cannot join the Ray at {address}: {error}") from error
         try:

@@ -7,9 +7,7 @@ moved raises, rather than letting Ray start with its defaults.
 import logging
 import os
 import secrets
-import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,6 +16,8 @@ from unittest.mock import patch
 import ray
 from ray._private import node, ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+from oppo_dist.interrupts import keeping_sigterm
 
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too: makes 127.0.0.1 the node's address, and every bind's.
@@ -42,7 +42,6 @@ def loopback_ray(cpus: int) -> Iterator[None]:
 
 
 def _init(cpus: int) -> None:
-    on_terminate = signal.getsignal(signal.SIGTERM)
     # A signal to the driver's whole process group must spare the workers, whose state the checkpoint needs.
     # On Linux the kernel still ends them when the driver dies; elsewhere Ray relies on the group for that.
     popen = partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
@@ -50,6 +49,7 @@ def _init(cpus: int) -> None:
         # Even with no dashboard and no statistics, this process would probe the cloud metadata addresses.
         patch.object(node.Node, "start_api_server", lambda *_, **__: None),
         patch.object(services, "ConsolePopen", popen),
+        keeping_sigterm(),
     ):
         ray.init(
             address="local",
@@ -58,8 +58,6 @@ def _init(cpus: int) -> None:
             include_dashboard=False,
             logging_level=logging.ERROR,
         )
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, on_terminate or signal.SIG_DFL)
 
 
 @contextmanager
