@@ -1,5 +1,8 @@
 """`oppo-dist`: the commands."""
 
+import io
+import sys
+
 import typer
 
 from oppo_dist.cli.eval import evaluate
@@ -22,3 +25,5 @@ def main() -> None:
 
     Exit status: 0 done, 1 failed, 2 refused input, 130 interrupted.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label such as β must not end a study in an ASCII locale.
+        sys.stdout.reconfigure(errors="backslashreplace")

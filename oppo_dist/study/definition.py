@@ -20,6 +20,7 @@ from oppo_dist.study.index import Method
 PRESETS = Path(__file__).with_name("presets")
 MAX_RUNS = 50_000
 MAX_LABEL = 80
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _REQUIRED, _OPTIONAL = ("envs", "methods", "seeds", "frames"), ("name", "base", "grid", "baseline", "tuned_on")
 _AT_THE_TOP = {"env": "envs", "seed": "seeds"} | {key: key for key in _REQUIRED}
 
@@ -200,7 +201,7 @@ def _baseline(value: Any, methods: dict[str, Method]) -> str | None:
 
 def _label(value: Any, what: str) -> str:
     label = value.strip() if isinstance(value, str) else ""
-    if not label or len(label) > MAX_LABEL or not label.isprintable():
+    if not label or len(label) > MAX_LABEL or _CONTROL.search(label):
         raise InputError(f"{what} should be 1 to {MAX_LABEL} printable characters, and got {reprlib.repr(value)}")
     return label
 

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from oppo_dist.status.of_study import seconds_left
 from oppo_dist.status.progress import Progress, progress_of
 from oppo_dist.store.folder import Folder
 from oppo_dist.study.index import StudyIndex, StudyRun, write_failures, write_index
-from tests.command_line import invoke
+from tests.command_line import COMMAND, invoke
 from tests.redis_server import RedisServer
 
 SETTINGS = {"env": "bandit_tile", "bonus": "count", "runtime": "inline", "num_envs": 4, "rollout_steps": 128}
@@ -85,6 +86,8 @@ def test_a_study_lists_every_kind_of_run_and_keeps_labels_as_text(runs, tmp_path
     assert text.count("[/bold] 50%_β :smile:") == 5
     assert "failed: refused: too little memory" in text
     assert "the study is not running" in text
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"50%_\u03b2" in subprocess.check_output([*COMMAND, "status", tmp_path], env=environment)
 
 
 def test_redis_shows_a_live_run_whose_folder_is_out_of_reach(tmp_path):

@@ -135,6 +135,7 @@ def test_flags_override_the_file_its_methods_and_its_grids(plan):
 
 def test_no_label_steers_a_path_and_none_collide(plan, tmp_path):
     labels = ["<script>", "=1+1", "50%_β", "50%_γ", "../../up", "/etc", "..", ".hidden", "a b", "a-b", "[bold]", "β"]
+    labels += ["👩\u200d🔬", "a\u00a0b"]
     study = plan(TILE + "methods: " + json.dumps({label: {"algo": "ppo"} for label in labels}, ensure_ascii=False))
     assert [run.entry.method for run in study.runs] == labels
     folders = {(tmp_path / run.entry.path).resolve().parent for run in study.runs}
