@@ -13,7 +13,7 @@ from oppo_dist.evaluation.agent import open_agent
 from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.evaluation.scores import evaluation_record
 from oppo_dist.evaluation.video import Video
-from oppo_dist.status.display import number
+from oppo_dist.status.display import many, number
 from oppo_dist.store.folder import Folder
 
 
@@ -44,7 +44,7 @@ def _budget(text: str) -> int:
 def _describe(record: dict[str, Any]) -> list[str]:
     episodes, atari = record["episodes"], record["atari"]
     protocol = f" (sticky {atari['sticky']}, cap {atari['max_frames']:,} frames)" if atari else ""
-    mean = f"mean raw score {number(record['mean'])} over {len(episodes):,} episode{'s' * (len(episodes) != 1)}"
+    mean = f"mean raw score {number(record['mean'])} over {many(len(episodes), 'episode')}"
     if record["interval"]:
         mean += f"; {record['confidence']:.0%} interval {' to '.join(map(number, record['interval']))}"
     cut, wrapped = (sum(episode[name] for episode in episodes) for name in ("truncated", "wrapped"))

@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.text import Text
 
 from oppo_dist.errors import RunFailed
-from oppo_dist.status.display import failure_lines, number, runs_table, short, study_line
+from oppo_dist.status.display import failure_lines, many, number, runs_table, short, study_line
 from oppo_dist.status.progress import Progress
 from oppo_dist.store.folder import Folder
 from oppo_dist.study.definition import PRESETS, preset_names
@@ -43,12 +43,12 @@ def print_dry_run(study: Study, folder: Folder | None, runs_per_gpu: int | None)
         state = "" if now.state == "waiting" else f"  {now.state} at {now.frames:,}"
         print(f"{entry.path:<{width}}  {entry.frames:>13,} frames{state}")
         without, with_ = (needs_of(run.like, has_gpus, runs_per_gpu) for has_gpus in (False, True))
-        needs[entry.method][f"{without}" if without == with_ else f"{with_}; or with no GPU {without}"] = None
+        needs[entry.method][f"{without}" if without == with_ else f"{with_} (with no GPU: {without})"] = None
 
     print(f"\n{_headline(study.index)}")
     for label, count in Counter(run.entry.method for run in study.runs).items():
-        print(f"  {label}: {count:,} runs, each {' / '.join(needs[label])}")
-    print(f"left to train: {left['runs']:,} runs, {left['frames']:,} frames")
+        print(f"  {label}: {many(count, 'run')}, each {', or '.join(needs[label])}")
+    print(f"left to train: {many(left['runs'], 'run')}, {left['frames']:,} frames")
     memory = machine.memory_bytes() / 1e9
     print(f"this machine has {machine.cores()} cores, {torch.cuda.device_count()} GPUs and {memory:.1f} GB")
 
@@ -74,10 +74,10 @@ def run_with_table(
 
 def _headline(index: StudyIndex) -> str:
     counts = {"env": len(index.envs), "method": len(index.methods), "seed": len(index.seeds)}
-    parts = [f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
+    parts = [many(count, noun) for noun, count in counts.items()]
     parts += ["grid"] if any(method.grid for method in index.methods.values()) else []
     total = sum(run.frames for run in index.runs)
-    return f"{index.name}: {' × '.join(parts)} = {len(index.runs):,} runs, {short(total)} frames"
+    return f"{index.name}: {' × '.join(parts)} = {many(len(index.runs), 'run')}, {short(total)} frames"
 
 
 class _Display:

@@ -82,6 +82,10 @@ def method_name(run: StudyRun) -> str:
     return " ".join([run.method, *(f"{key}={value}".replace("\n", "/") for key, value in run.grid.items())])
 
 
+def many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 

@@ -85,6 +85,8 @@ class _Driver:
         # A run with actors of its own is driven, and written, from this machine.
         if folder.is_local and any(config["runtime"] == "inline" for config in configs.values()):
             self._keep_to_the_folder()
+        if folder.is_local and packing.on_cluster:
+            log.warning("unless %s is on shared storage, it is lost with this node; a bucket outlives it", folder)
         has_gpus = any(node.gpus for node in pool.nodes())
         self._needs = {path: needs_of(each.resolved, has_gpus, packing.runs_per_gpu) for path, each in configs.items()}
         self._may_grow = packing.on_cluster and not folder.is_local

@@ -6,7 +6,7 @@ import torch
 
 from oppo_dist import machine
 from oppo_dist.config.resolve import Resolved
-from oppo_dist.setup import PROCESS_BYTES, ROUND_COPIES
+from oppo_dist.setup import EMULATOR_BYTES, PROCESS_BYTES, ROUND_COPIES
 from oppo_learners.rainbow.replay_size import bytes_per_transition
 
 MAX_RUNS_PER_GPU = 4
@@ -37,6 +37,7 @@ def needs_of(run: Resolved, has_gpus: bool, runs_per_gpu: int | None = None) -> 
     replay = experiment.rainbow.replay_capacity * bytes_per_transition(env) if experiment.algo == "rainbow" else 0
     filled = min(replay, run.frames // env.frames_per_step * bytes_per_transition(env))
     memory = ROUND_COPIES * experiment.steps_per_round * env.frame_bytes + (0 if learns_on_gpu else filled)
+    memory += experiment.num_envs * EMULATOR_BYTES if env.kind == "atari" else 0
     threads = placement.learner_threads or 1
 
     if placement.runtime == "ray":

@@ -1,14 +1,10 @@
 """From a study's definition to its runs, each with checked settings and a folder of its own."""
 
-import hashlib
 import itertools
-import json
 import math
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -19,11 +15,10 @@ from oppo_dist.config.keys import Flat, read_value
 from oppo_dist.config.relevance import IgnoredSetting
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import InputError
-from oppo_dist.study.definition import MAX_RUNS, Definition, within
+from oppo_dist.study.axes import MAX_RUNS, within
+from oppo_dist.study.definition import Definition
 from oppo_dist.study.index import Method, StudyIndex, StudyRun
-
-_PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.+=,-]{0,79}")
-_FILE_KEYS = ("tile.map", "bonus.name")
+from oppo_dist.study.run_paths import is_file, run_path
 
 
 @dataclass(frozen=True)
@@ -121,7 +116,7 @@ def _plan_method(definition: Definition, label: str, grid: dict[str, list[Any]],
             settings, like = resolved[kind]
             typed = {key: _typed(key, value, like) for key, value in point.items() if key in settings}
             for seed in definition.seeds:
-                entry = StudyRun(_path(env, label, typed, seed), env, label, seed, typed, frames)
+                entry = StudyRun(run_path(env, label, typed, seed), env, label, seed, typed, frames)
                 runs.setdefault(entry.path, PlannedRun(entry, settings | {"env": env, "seed": seed}, like))
     own.refuse_unused()
     _check_grid(grid, list(runs.values()), len(definition.budgets) * len(definition.seeds))
@@ -142,7 +137,7 @@ def _effective(given: Flat) -> tuple[Flat, Resolved, dict[str, InputError]]:
 
 
 def _placed(given: Flat) -> Flat:
-    """One process and one thread, which is the quickest way through many runs, unless the study asks for more.
+    """One process and one thread, so that no core waits for another stage, unless the study asks for more.
 
     Nothing is left on `auto`, which would give each run the whole machine.
     """
@@ -168,27 +163,8 @@ def _typed(key: str, value: Any, like: Resolved) -> Any:
     """A file stays a path, by which a study file can name it again."""
     if key == "preset":
         return str(value).strip().lower().replace("_", "-")
-    return value if _is_file(key, value) else to_jsonable_python(like.settings[key])
-
-
-def _is_file(key: str, value: Any) -> bool:
-    return key in _FILE_KEYS and isinstance(value, str) and PurePath(value).is_absolute()
+    return value if is_file(key, value) else to_jsonable_python(like.settings[key])
 
 
 def _distinct(values: list[Any]) -> list[Any]:
     return list({repr(value): value for value in values}.values())
-
-
-def _path(env: str, label: str, point: dict[str, Any], seed: int) -> str:
-    """It depends on nothing else in the study, nor on where the user's files lie, so that a study can grow and move."""
-    shown = {key: PurePath(value).name if _is_file(key, value) else value for key, value in sorted(point.items())}
-    grid = ",".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in shown.items())
-    names = [env.lower(), label.lower(), *([grid] if grid else [])]
-    return "/".join([*map(_folder_name, names), f"seed-{seed}"])
-
-
-def _folder_name(text: str) -> str:
-    if _PLAIN_NAME.fullmatch(text):
-        return text
-    words = re.sub(r"[^a-z0-9_=,]+", "-", text.lower())[:48].strip("-_=,")
-    return f"{words}-{hashlib.sha256(text.encode()).hexdigest()[:8]}".lstrip("-")

@@ -8,7 +8,7 @@ from oppo_dist.plan import check_same_experiment
 from oppo_dist.status.progress import READERS, Progress, read_progress
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.run_files import CONFIG, read_settings
-from oppo_dist.study.definition import within
+from oppo_dist.study.axes import within
 from oppo_dist.study.index import is_study, read_index
 from oppo_dist.study.runs import PlannedRun, Study
 
