@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import get_args
 
 from rich import box
+from rich.console import JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -49,27 +50,33 @@ def study_line(index: StudyIndex, progress: dict[str, Progress]) -> str:
 
 
 def runs_table(runs: Sequence[StudyRun], progress: dict[str, Progress]) -> Table:
+    """Without the columns that would be empty, to leave room for the names."""
+    rows = [_cells(run, progress[run.path]) for run in runs]
+    titles = [title for title in (rows[0] if rows else ()) if any(row[title] for row in rows)]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
-    for title in ("env", "method"):
-        table.add_column(title, overflow="fold")
-    for title in ("seed", "state", "done", "frames/s", "left", "score", "restarts", "waits for"):
-        table.add_column(title, justify="left" if title in ("state", "waits for") else "right", no_wrap=True)
-    for run in runs:
-        each = progress[run.path]
-        cells = (
-            run.env,
-            method_name(run),
-            run.seed,
-            each.state,
-            _percent([each]),
-            f"{each.frames_per_second:,.0f}" if each.frames_per_second else "",
-            _duration(each.seconds_left) if each.state == "running" else "",
-            "" if each.score is None else number(each.score),
-            each.restarts or "",
-            each.slowest_stage if each.state == "running" and each.slowest_stage else "",
-        )
-        table.add_row(*(Text(str(cell)) for cell in cells))
+    for title in titles:
+        is_name = title in ("env", "method")
+        justify: JustifyMethod = "left" if is_name or title in ("state", "waits for") else "right"
+        table.add_column(title, justify=justify, overflow="fold", no_wrap=not is_name)
+    for row in rows:
+        table.add_row(*(Text(row[title]) for title in titles))
     return table
+
+
+def _cells(run: StudyRun, progress: Progress) -> dict[str, str]:
+    is_running = progress.state == "running"
+    return {
+        "env": run.env,
+        "method": method_name(run),
+        "seed": str(run.seed),
+        "state": progress.state,
+        "done": _percent([progress]),
+        "frames/s": f"{progress.frames_per_second:,.0f}" if progress.frames_per_second else "",
+        "left": _duration(progress.seconds_left) if is_running else "",
+        "score": "" if progress.score is None else number(progress.score),
+        "restarts": str(progress.restarts or ""),
+        "waits for": (progress.slowest_stage or "") if is_running else "",
+    }
 
 
 def failure_lines(index: StudyIndex, progress: dict[str, Progress]) -> list[str]:
