@@ -76,7 +76,7 @@ def _facts(results: Results) -> dict[str, str]:
     facts = {
         "Runs": f"{count(len(runs), 'run')} of {count(methods, 'method')} in {count(games, 'game')}; {done:,} done",
         "Score": "The raw score of whole training episodes, without clipping or bonus, as a mean over those that "
-        f"ended in {window_words(timelines)}. These are not evaluation episodes.",
+        f"ended in {window_words(timelines)}, or in the latest window that held one. They are not evaluation episodes.",
         "Budgets": frames_label(timelines),
     }
     settings = {key: value for digest in results.digests for key, value in protocol(digest.run).items()}

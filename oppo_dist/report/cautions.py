@@ -9,6 +9,8 @@ from oppo_dist.report.wording import count, game_title, listing, short
 
 ENOUGH_SEEDS = 5
 """As on Atari in both papers."""
+ENOUGH_EPISODES = 5
+"""A million frames hold nine of the longest that Atari allows."""
 
 
 def cautions(results: Results) -> list[str]:
@@ -55,8 +57,8 @@ def _seeds(results: Results) -> Iterator[str]:
     if few:
         fewest = sorted(few, key=few.__getitem__)
         where = listing((f"{method} in {game_title(game)} has {few[method, game]}" for method, game in fewest), 4)
-        if len(few) > 1 and len(set(seeds.values())) == 1:
-            where = f"every method has {max(few.values())} in every game"
+        if len(few) > 1 and (most := max(seeds.values())) < ENOUGH_SEEDS:
+            where = f"no method has more than {most} in any game"
         single = " One seed gives no deviation and no interval." if 1 in few.values() else ""
         yield (
             f"Too few seeds: {where}. With fewer than {ENOUGH_SEEDS}, differences may be chance and "
@@ -65,6 +67,11 @@ def _seeds(results: Results) -> Iterator[str]:
 
 
 def _oddities(results: Results) -> Iterator[str]:
+    if thin := [str(run.run) for run in results.digests if run.counts and run.final_episodes < ENOUGH_EPISODES]:
+        yield (
+            f"Fewer than {ENOUGH_EPISODES} episodes ended in the last window of {count(len(thin), 'run')}, so their "
+            f"final scores are noisy; a longer --window steadies them: {listing(thin, 4)}."
+        )
     if wrapped := [f"{digest.run} ({digest.wrapped:,})" for digest in results.digests if digest.wrapped]:
         yield (
             "The game's score counter rolled over in some episodes. They count with the score that the emulator gave, "

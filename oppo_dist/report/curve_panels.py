@@ -28,6 +28,10 @@ def curve_figure(results: Results, shown: Mapping[str, tuple[str, str]], unit: s
                 drawn.add(method)
         if not panel.dataLim.y0 <= panel.dataLim.y1:
             panel.text(0.5, 0.5, "no episode has ended yet", ha="center", transform=panel.transAxes)
+        elif name == "rooms":
+            panel.set_ylim(0, panel.dataLim.y1 + 1)
+        elif panel.dataLim.height == 0:
+            panel.set_ylim(panel.dataLim.y0 - 1, panel.dataLim.y0 + 1)
         panel.set_xlim(0, points[-1])
         short_ticks(panel.xaxis, 5 if len(axes) > 2 else 8, whole=True)
         short_ticks(panel.yaxis, 6, whole=name == "rooms")

@@ -22,6 +22,8 @@ class Digest:
     final: float
     area: float
     """The curve's mean height. Like `final`, NaN unless the run has a score at the timeline's `final`."""
+    final_episodes: int
+    """Those that ended in the window before the timeline's `final`."""
     first_reward: float
     """In frames; infinite if there was none."""
     episodes: int
@@ -65,7 +67,8 @@ def digest(run: FoundRun, timeline: Timeline) -> Digest:
     rewarded = frames[~episodes["truncated"] if is_tile else scores > 0]
     first_reward = float(rewarded[0]) if len(rewarded) else math.inf
     truncated, wrapped = (int(episodes[name].sum()) for name in ("truncated", "wrapped"))
-    return Digest(run, curves, final, area, first_reward, len(frames), truncated, wrapped)
+    start, end = frames.searchsorted([timeline.final - timeline.window, timeline.final], "right").tolist()
+    return Digest(run, curves, final, area, end - start, first_reward, len(frames), truncated, wrapped)
 
 
 def _columns(table: pa.Table, reach: int) -> dict[str, np.ndarray]:

@@ -149,3 +149,8 @@ def test_a_folder_of_runs_is_searched_past_other_files(tmp_path):
     (tmp_path / "notes/config.yaml").write_text("theme: dark")
     found = [str(run) for run in results_of(tmp_path).sources.runs]
     assert found == ["alien, a, seed 0", "pong, Rainbow, seed 0", "pong, Rainbow, seed 1"]
+
+
+@pytest.mark.parametrize(("window", "warned"), [(160, True), (200, False)])
+def test_a_final_score_from_fewer_than_five_episodes_is_warned_of(tmp_path, window, warned):
+    assert bool(caution(results_of(make_run(tmp_path, 1), window=window), "Fewer than 5 episodes")) == warned
