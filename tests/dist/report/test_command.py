@@ -1,6 +1,7 @@
 """`oppo-dist report`, from its arguments to its files."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -100,7 +101,8 @@ def test_every_table_compiles(awkward, tmp_path):
     tables = "\n\n".join(path.read_text("utf-8") for path in (awkward[0] / "tables").glob("*.tex"))
     document = f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n{tables}\\end{{document}}"
     (tmp_path / "all.tex").write_text(document, "utf-8")
-    done = subprocess.run(["pdflatex", "-halt-on-error", "all.tex"], cwd=tmp_path, capture_output=True, text=True)
+    command, environment = ["pdflatex", "-halt-on-error", "all.tex"], os.environ | {"TEXMFVAR": str(tmp_path)}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 

@@ -8,7 +8,7 @@ import pytest
 from matplotlib.backends.backend_agg import RendererAgg
 
 from oppo_dist.report.build import sections_of
-from oppo_dist.report.drawing import STYLE, laid_out
+from oppo_dist.report.drawing import STYLE, laid_out, new_figure
 from oppo_dist.report.parts import Plot
 from oppo_dist.study.game_sets import GAME_SETS
 from tests.dist.report.made_runs import make_run, make_study, results_of
@@ -41,19 +41,21 @@ def drawn_texts(figure, monkeypatch):
     return list(texts.values())
 
 
+def check_plot(plot, monkeypatch):
+    """Returns its texts."""
+    with matplotlib.style.context(STYLE):
+        figure = laid_out(plot)
+        texts = drawn_texts(figure, monkeypatch)
+    edge = figure.bbox.padded(0.5)
+    assert not [text for text, box in texts if edge.count_contains(box.corners()) < 4], f"clipped in {plot.name}"
+    covered = [(a[0], b[0]) for a, b in itertools.combinations(texts, 2) if a[1].padded(-1).overlaps(b[1])]
+    assert not covered, f"overlapping in {plot.name}"
+    return {squeezed(text) for text, _ in texts}
+
+
 def check_labels(results, monkeypatch):
-    """Returns each figure's texts."""
-    found = {}
-    for plot in (part for section in sections_of(results) for part in section.parts if isinstance(part, Plot)):
-        with matplotlib.style.context(STYLE):
-            figure = laid_out(plot)
-            texts = drawn_texts(figure, monkeypatch)
-        edge = figure.bbox.padded(0.5)
-        assert not [text for text, box in texts if edge.count_contains(box.corners()) < 4], f"clipped in {plot.name}"
-        covered = [(a[0], b[0]) for a, b in itertools.combinations(texts, 2) if a[1].padded(-1).overlaps(b[1])]
-        assert not covered, f"overlapping in {plot.name}"
-        found[plot.name] = {squeezed(text) for text, _ in texts}
-    return found
+    parts = (part for section in sections_of(results) for part in section.parts)
+    return {part.name: check_plot(part, monkeypatch) for part in parts if isinstance(part, Plot)}
 
 
 def noisy_scores(methods, games, seeds=2):
@@ -65,6 +67,15 @@ def noisy_scores(methods, games, seeds=2):
         }
         for method in methods
     }
+
+
+@pytest.mark.parametrize(("place", "fault"), [(0.5, "overlapping"), (0.99, "clipped")])
+def test_the_check_itself_finds_faults(monkeypatch, place, fault):
+    figure = new_figure(2, 1)
+    figure.text(0.5, 0.5, "one")
+    figure.text(place, 0.5, "other")
+    with pytest.raises(AssertionError, match=fault):
+        check_plot(Plot("faulty", "", "", lambda: figure), monkeypatch)
 
 
 def test_one_run_with_no_episode_yet_is_drawn(tmp_path, monkeypatch):
