@@ -72,6 +72,7 @@ def noisy_scores(methods, games, seeds=2):
 @pytest.mark.parametrize(("place", "fault"), [(0.5, "overlapping"), (0.99, "clipped")])
 def test_the_check_itself_finds_faults(monkeypatch, place, fault):
     figure = new_figure(2, 1)
+    figure.add_subplot().set_axis_off()
     figure.text(0.5, 0.5, "one")
     figure.text(place, 0.5, "other")
     with pytest.raises(AssertionError, match=fault):
