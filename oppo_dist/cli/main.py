@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from oppo_dist.cli.bench import bench
 from oppo_dist.cli.eval import evaluate
 from oppo_dist.cli.report import report
 from oppo_dist.cli.status import status
@@ -17,6 +18,7 @@ app.command("eval")(evaluate)
 app.command()(study)
 app.command()(report)
 app.command()(status)
+app.command()(bench)
 
 
 @app.callback()
