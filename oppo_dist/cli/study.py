@@ -1,31 +1,28 @@
 """`oppo-dist study`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from oppo_dist.cli.exits import exit_statuses
+from oppo_dist.cli.options import option
 from oppo_dist.errors import InputError
-
-
-def _option(metavar: str, help_: str, **checks: Any) -> Any:
-    return typer.Option(metavar=metavar, help=help_, show_default=False, **checks)
 
 
 def study(
     source: Annotated[
         str | None, typer.Argument(metavar="FILE.yaml|PRESET", help="With neither, the presets are listed.")
     ] = None,
-    out: Annotated[str | None, _option("DIR_OR_URI", "The study's folder. It holds a folder for each run.")] = None,
-    envs: Annotated[str | None, _option("NAME,...", "Games or named sets, in place of the file's.")] = None,
-    seeds: Annotated[str | None, _option("N", "A count, or seeds with commas between, in place of the file's.")] = None,
-    frames: Annotated[str | None, _option("N", "Every run's budget, such as 10M, in place of the file's.")] = None,
+    out: Annotated[str | None, option("DIR_OR_URI", "The study's folder. It holds a folder for each run.")] = None,
+    envs: Annotated[str | None, option("NAME,...", "Games or named sets, in place of the file's.")] = None,
+    seeds: Annotated[str | None, option("N", "A count, or seeds with commas between, in place of the file's.")] = None,
+    frames: Annotated[str | None, option("N", "Every run's budget, such as 10M, in place of the file's.")] = None,
     set_: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting for every method; repeatable.")
     ] = None,
-    address: Annotated[str | None, _option("RAY", "A Ray cluster to join. Default: a private one.")] = None,
-    parallel: Annotated[int | None, _option("N", "At most so many runs at once.", min=1)] = None,
-    runs_per_gpu: Annotated[int | None, _option("N", "Default: up to 4, as memory allows.", min=1, max=100)] = None,
+    address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private one.")] = None,
+    parallel: Annotated[int | None, option("N", "At most so many runs at once.", min=1)] = None,
+    runs_per_gpu: Annotated[int | None, option("N", "Default: up to 4, as memory allows.", min=1, max=100)] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the runs and their needs, and stop.")] = False,
 ) -> None:
     """Train games × methods × seeds. The same command again skips finished runs and resumes the rest."""

@@ -6,33 +6,30 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from oppo_dist.cli.exits import exit_statuses
+from oppo_dist.cli.options import option
 
 if TYPE_CHECKING:
     from oppo_dist.config.config import Config
 
 
-def _option(metavar: str, help_: str) -> Any:
-    return typer.Option(metavar=metavar, help=help_, show_default=False)
-
-
 def train(
     file: Annotated[Path | None, typer.Argument(metavar="[FILE.yaml]", help="Settings; flags override them.")] = None,
-    preset: Annotated[str | None, _option("NAME", "Start from a paper's settings, such as oppo-atari.")] = None,
-    algo: Annotated[str | None, _option("oppo|ppo|rainbow", "The learner. Default: oppo.")] = None,
-    env: Annotated[str | None, _option("NAME", "An Atari game, bandit_tile or a Gymnasium id.")] = None,
-    bonus: Annotated[str | None, _option("NAME", "none, count, rnd, icm, cts, pixelcnn or FILE.py:Class.")] = None,
-    frames: Annotated[str | None, _option("N", "The budget in emulator frames, such as 10M.")] = None,
-    seed: Annotated[str | None, _option("N", "Default: 0.")] = None,
+    preset: Annotated[str | None, option("NAME", "Start from a paper's settings, such as oppo-atari.")] = None,
+    algo: Annotated[str | None, option("oppo|ppo|rainbow", "The learner. Default: oppo.")] = None,
+    env: Annotated[str | None, option("NAME", "An Atari game, bandit_tile or a Gymnasium id.")] = None,
+    bonus: Annotated[str | None, option("NAME", "none, count, rnd, icm, cts, pixelcnn or FILE.py:Class.")] = None,
+    frames: Annotated[str | None, option("N", "The budget in emulator frames, such as 10M.")] = None,
+    seed: Annotated[str | None, option("N", "Default: 0.")] = None,
     set_: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")
     ] = None,
-    out: Annotated[str | None, _option("DIR_OR_URI", "A folder, s3://… or gs://…. Default: one under runs/.")] = None,
-    runtime: Annotated[str | None, _option("ray|inline", "inline is one process. Default: ray.")] = None,
-    actors: Annotated[str | None, _option("N", "Env actors. Default: as many as the cores can use.")] = None,
-    learners: Annotated[str | None, _option("N", "Data-parallel learners, one to a GPU. Default: 1.")] = None,
-    device: Annotated[str | None, _option("auto|cpu|cuda", "Where the learner runs. Default: auto.")] = None,
-    address: Annotated[str | None, _option("RAY", "A Ray cluster to join. Default: a private Ray.")] = None,
-    redis: Annotated[str | None, _option("URL", "Carry segments through this Redis.")] = None,
+    out: Annotated[str | None, option("DIR_OR_URI", "A folder, s3://… or gs://…. Default: one under runs/.")] = None,
+    runtime: Annotated[str | None, option("ray|inline", "inline is one process. Default: ray.")] = None,
+    actors: Annotated[str | None, option("N", "Env actors. Default: as many as the cores can use.")] = None,
+    learners: Annotated[str | None, option("N", "Data-parallel learners, one to a GPU. Default: 1.")] = None,
+    device: Annotated[str | None, option("auto|cpu|cuda", "Where the learner runs. Default: auto.")] = None,
+    address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private Ray.")] = None,
+    redis: Annotated[str | None, option("URL", "Carry segments through this Redis.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the settings and the needs, and stop.")] = False,
 ) -> None:
     """Train an agent. The same command again resumes it, and a larger --frames extends it."""

@@ -11,6 +11,7 @@ from rich.table import Column
 from oppo_dist.config.config import Config
 from oppo_dist.disk_needs import disk_needs
 from oppo_dist.plan import Plan, make_plan, run_folder
+from oppo_dist.status.display import many, number
 from oppo_dist.store.run_files import read_summary, settings_yaml
 from oppo_dist.train_run import run_to_end
 from oppo_dist.training import RoundResult, Training
@@ -27,7 +28,7 @@ def print_dry_run(config: Config, out: str | None) -> None:
     where = "on the driver's node" if setup.cluster else "in all"
     for line in [
         *_describe(plan),
-        f"asks for {_many(setup.actors, 'core')} for acting and {_many(gpus, 'GPU')}",
+        f"asks for {many(setup.actors, 'core')} for acting and {many(gpus, 'GPU')}",
         f"about {setup.memory_bytes / 1e9:.1f} GB of memory {where}",
         f"about {needs / 1e9:.2f} GB of disk",
     ]:
@@ -47,7 +48,7 @@ def train_with_progress(config: Config, out: str | None) -> None:
             print(f"interrupted, with {saved}; the same command resumes the run", flush=True)
             raise
     summary = read_summary(plan.folder)
-    score = "no episode has ended" if summary["score"] is None else f"score {_number(summary['score'])}"
+    score = "no episode has ended" if summary["score"] is None else f"score {number(summary['score'])}"
     print(f"done: {summary['frames']:,} frames, {summary['episodes']:,} episodes, {score}")
     print(f"results are in {plan.folder}")
 
@@ -55,12 +56,12 @@ def train_with_progress(config: Config, out: str | None) -> None:
 def _describe(plan: Plan) -> list[str]:
     experiment, setup = plan.config.experiment, plan.setup
     bonus = "" if experiment.bonus.name == "none" else f" with {experiment.bonus.name}"
-    where = "one process" if setup.runtime == "inline" else f"{_many(setup.actors, 'env actor')} on Ray"
+    where = "one process" if setup.runtime == "inline" else f"{many(setup.actors, 'env actor')} on Ray"
     lines = [
         f"{experiment.algo}{bonus} on {experiment.env}, seed {experiment.seed}: "
-        f"{plan.rounds * plan.frames_per_round:,} frames in {_many(plan.rounds, 'round')}, into {plan.folder}",
-        f"{where}; {_many(setup.learners, 'learner')} on {setup.device}, {setup.precision}, "
-        f"{_many(setup.learner_threads, 'thread')}",
+        f"{plan.rounds * plan.frames_per_round:,} frames in {many(plan.rounds, 'round')}, into {plan.folder}",
+        f"{where}; {many(setup.learners, 'learner')} on {setup.device}, {setup.precision}, "
+        f"{many(setup.learner_threads, 'thread')}",
     ]
     if setup.replay_bytes:
         lines.append(f"the replay will grow to {setup.replay_bytes / 1e9:.2f} GB")
@@ -93,8 +94,8 @@ class _Display:
         parts = [
             f"{result.frames:,}/{total:,} frames",
             f"{per_round / self._round_seconds:,.0f} frames/s",
-            f"score {_number(result.score)}",
-            *([f"novelty {_number(metrics['novelty_mean'])}"] if "novelty_mean" in metrics else []),
+            f"score {number(result.score)}",
+            *([f"novelty {number(metrics['novelty_mean'])}"] if "novelty_mean" in metrics else []),
             *([f"rooms {metrics['rooms']}"] if "rooms" in metrics else []),
             f"{timedelta(seconds=round((total - result.frames) / per_round * self._round_seconds))} left",
         ]
@@ -105,11 +106,3 @@ class _Display:
         if self.bar.disable and (done == total or time.monotonic() - self._printed >= LINE_SECONDS):
             self._printed = time.monotonic()
             print(text, flush=True)
-
-
-def _number(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

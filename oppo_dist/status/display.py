@@ -1,5 +1,6 @@
 """Progress as text and as tables. Labels and errors are the user's text, and never markup."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
@@ -94,7 +95,7 @@ def many(count: int, noun: str) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "-" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def short(frames: int) -> str:

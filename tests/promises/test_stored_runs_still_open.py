@@ -3,9 +3,10 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from oppo_dist import Config, load_run, make_env, train
+from oppo_dist import Config, load_run, train
 from oppo_dist.store.checkpoints import Checkpoints, weights_sha256
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.run_files import FORMAT
@@ -26,7 +27,7 @@ def test_a_stored_run_opens_whole_and_goes_on(tmp_path, stored):
     summary, episodes, checkpoints = run.summary, run.episodes, Checkpoints(Folder(out))
     assert len(episodes) == summary["episodes"] > 0 and len(run.metrics) == summary["rounds"]
     assert weights_sha256(checkpoints.weights(checkpoints.newest())) == summary["weights_sha256"]
-    assert run.policy().act(make_env(run.config["env"]).reset(seed=0)[0]) in range(4)
+    assert run.policy().act(np.eye(6, dtype=np.uint8)[2]) in range(4)
 
     longer = train(Config.from_file(out / "config.yaml", frames=2 * summary["frames"]), out)
     assert longer.episodes[: len(episodes)].equals(episodes)
