@@ -19,6 +19,7 @@ from oppo_dist.workers import BonusWorker, Job, LearnerWorker, Timing
 class FinishedRound:
     episodes: list[Episode]  # By step and then by environment.
     room_ids: set[int]
+    first_rewarded_step: int | None
     updates: int
     metrics: dict[str, float]
 
@@ -110,7 +111,8 @@ class RoundLoop:
             metrics |= {f"{stage}_busy_seconds": timing.busy, f"{stage}_waiting_seconds": timing.waiting}
         episodes = sorted((each for receipt in receipts.values() for each in receipt.episodes), key=lambda e: e[:2])
         rooms = {room for receipt in receipts.values() for room in receipt.room_ids}
-        return FinishedRound(episodes, rooms, learned.updates, metrics)
+        rewarded = min((step for receipt in receipts.values() for step in receipt.rewarded_steps), default=None)
+        return FinishedRound(episodes, rooms, rewarded, learned.updates, metrics)
 
     @property
     def can_snapshot(self) -> bool:

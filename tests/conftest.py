@@ -1,9 +1,13 @@
+import os
+import tempfile
+
 import pytest
 import torch
 
 from tests.redis_server import RedisServer
 
 torch.set_num_threads(1)
+os.environ.setdefault("MPLCONFIGDIR", f"{tempfile.gettempdir()}/oppo-dist-matplotlib-{os.getuid()}")  # Not in the home.
 
 
 @pytest.fixture(scope="module")

@@ -38,7 +38,8 @@ def assert_same_result(run, expected):
     assert run.summary["status"] == expected.summary["status"] == "done"
     assert len(expected.episodes) > 0
     assert run.episodes.equals(expected.episodes)
-    assert run.summary["weights_sha256"] == expected.summary["weights_sha256"]
+    for key in ("weights_sha256", "score", "rooms", "first_reward_frames"):
+        assert run.summary[key] == expected.summary[key], key
     computed = [name for name in expected.metrics.column_names if "second" not in name and name != "actors"]
     for name in computed:
         assert repr(run.metrics[name].to_pylist()) == repr(expected.metrics[name].to_pylist()), name  # NaN too.

@@ -64,8 +64,9 @@ def digest(run: FoundRun, timeline: Timeline) -> Digest:
     final, area = float(curves["score"][timeline.index(timeline.final)]), math.nan
     if not math.isnan(final):  # Before its first episode ends, the curve is taken as level.
         area = float(moving_average(frames, scores, timeline.area_points.clip(min=frames[0]), timeline.window).mean())
-    rewarded = frames[~episodes["truncated"] if is_tile else scores > 0]
-    first_reward = float(rewarded[0]) if len(rewarded) else math.inf
+    # A goal's reward is noisy, and may be negative.
+    rewarded = frames[~episodes["truncated"]][:1].tolist() if is_tile else [run.summary.get("first_reward_frames")]
+    first_reward = float(rewarded[0]) if rewarded and rewarded[0] else math.inf
     truncated, wrapped = (int(episodes[name].sum()) for name in ("truncated", "wrapped"))
     start, end = frames.searchsorted([timeline.final - timeline.window, timeline.final], "right").tolist()
     return Digest(run, curves, final, area, end - start, first_reward, len(frames), truncated, wrapped)

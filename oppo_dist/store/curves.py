@@ -21,6 +21,8 @@ PART_BYTES = 4_000_000
 class Curves:
     """The step axis counts frames. TensorBoard hides what an earlier start logged past `frames`."""
 
+    _new: bytearray
+
     def __init__(self, folder: Folder, frames: int, start: int) -> None:
         self._folder, self._start = folder, start
         self._begin_part()

@@ -50,10 +50,13 @@ class Recorder:
     def record(self, round_: FinishedRound, seconds: float) -> tuple[dict[str, float], list[dict[str, Any]]]:
         """Add a round, and return its row of metrics and its rows of episodes."""
         totals, experiment, env = self.totals, self._plan.config.experiment, self._plan.config.envs.info
+        step_frames = experiment.num_envs * env.frames_per_step
+        if totals.first_reward_frames is None and round_.first_rewarded_step is not None:
+            totals.first_reward_frames = totals.frames + (round_.first_rewarded_step + 1) * step_frames
         episodes = [
             episode._asdict()
             | {
-                "frames": totals.frames + (episode.step + 1) * experiment.num_envs * env.frames_per_step,
+                "frames": totals.frames + (episode.step + 1) * step_frames,
                 "rooms": None if episode.room_ids is None else len(episode.room_ids),
             }
             for episode in round_.episodes
@@ -117,6 +120,7 @@ class Recorder:
             "budget_frames": plan.rounds * plan.frames_per_round,
             "score": totals.score if totals.recent_scores else None,
             "rooms": len(totals.room_ids) if plan.config.envs.info.has_rooms else None,
+            "first_reward_frames": totals.first_reward_frames,
             "frames_per_second": totals.frames_per_second if totals.seconds else None,
             "seconds": totals.seconds,
             "checkpoint_frames": checkpoint.totals.frames if checkpoint else None,

@@ -78,8 +78,8 @@ def _first_reward(results: Results) -> Table:
         for game, timeline in results.timelines.items()
     ]
     unit = (
-        "Frames until the end of the first training episode with a positive raw score, or on the bandit tile the "
-        "first that reached a goal: the median over seeds (those that had one, of all)"
+        "Frames until the first positive reward in training, or on the bandit tile the first goal: "
+        "the median over seeds (those that had one, of all)"
     )
     note = "A seed that had none counts as ∞, and so the median is ∞ unless most seeds had one."
     return Table("first_reward", "Frames to the first reward", unit, ["Game", "Frames", *results.methods], rows, note)

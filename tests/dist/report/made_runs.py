@@ -40,6 +40,7 @@ def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, pre
         writer.flush()
     write_settings(folder, _settings(preset) | {"env": env, "seed": seed, "frames": budget} | more.get("settings", {}))
     summary = {"status": "done" if reach >= budget else "running", "frames": reach, "episodes": len(scores)}
+    summary["first_reward_frames"] = next((row["frames"] for row in episodes if row["score"] > 0), None)
     write_summary(folder, summary | more.get("summary", {}))
     return path
 
