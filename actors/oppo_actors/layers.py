@@ -10,7 +10,9 @@ from torch.nn import functional
 
 NATURE_CONVS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """Channels, kernel and stride of each layer."""
-SMALL_BATCH = 64
+SMALL_BATCHES = range(9, 65)
+CACHED_IMAGES = 32
+"""About as many as one core takes through the convolutions without leaving its cache."""
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
@@ -34,8 +36,8 @@ def zero_bias(layer: Layer) -> Layer:
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`functional.linear`. For few rows on a CPU the transposed product is up to twice as fast."""
-    if inputs.is_cpu and 1 < len(inputs) <= SMALL_BATCH and weight.shape[1] > 1024:
+    """`functional.linear`. For a few dozen rows on a CPU the transposed product is up to twice as fast."""
+    if inputs.is_cpu and len(inputs) in SMALL_BATCHES and weight.shape[1] > 1024:
         return torch.addmm(bias[:, None], weight, inputs.T).T.contiguous()
     return functional.linear(inputs, weight, bias)
 
@@ -81,6 +83,8 @@ class ConvStack(nn.Module):
         self.features = channels * side * side
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.is_cpu and len(images) > CACHED_IMAGES and torch.get_num_threads() == 1:
+            return torch.cat([self(part) for part in images.split(CACHED_IMAGES)])
         x = _channels_last_floats(images)
         for depth, (layer, (stride, padding, odd)) in enumerate(zip(self.layers, self._geometry, strict=True)):
             assert isinstance(layer, nn.Conv2d)
@@ -91,4 +95,6 @@ class ConvStack(nn.Module):
 
 
 def _channels_last_floats(images: Tensor) -> Tensor:
+    if images.is_cpu and images.dtype == torch.uint8:  # Twice as fast as changing the memory format.
+        return torch.stack(images.unbind(1), -1).permute(0, 3, 1, 2).float()
     return images.contiguous(memory_format=torch.channels_last).float()

@@ -11,6 +11,7 @@ from oppo_actors.streams import Purpose, stream
 from oppo_actors.transitions import Transitions
 from oppo_actors.uploads import upload
 from oppo_learners.batching import chunks, env_minibatches
+from oppo_learners.lanes import backward
 from oppo_learners.learner import Learned, Learner, Metrics
 from oppo_learners.ppo.advantages import gae, optimism_weight, total_uncertainty
 from oppo_learners.ppo.loss import Targets, Terms, ppo_loss
@@ -98,14 +99,17 @@ class PPOLearner(Learner):
         if self._experiment.ppo.normalize_advantages:
             deviation, mean = torch.std_mean(targets.advantage[upload(minibatch, self._device)], correction=0)
             targets = targets._replace(advantage=(targets.advantage - mean) / (deviation + 1e-8))
-        sums = []
-        for rows in self._chunks(minibatch[self._team.share(len(minibatch))]):
-            logits, values = self._network(transitions[rows].state)
-            terms = ppo_loss(logits, values, Targets(*(column[rows] for column in targets)), self._experiment.ppo)
-            (terms.loss.sum() / len(minibatch)).backward()
-            sums.append(torch.stack(terms).detach().sum(1))
+
+        def losses(share: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+            for rows in self._chunks(share):
+                logits, values = self._network(transitions[rows].state)
+                terms = ppo_loss(logits, values, Targets(*(column[rows] for column in targets)), self._experiment.ppo)
+                yield terms.loss.sum() / len(minibatch), torch.stack(terms).detach().sum(1)
+
+        lanes = self._hardware.threads if self._device.type == "cpu" and self._env.has_images else 1
+        sums = backward(losses, minibatch[self._team.share(len(minibatch))], list(self._network.parameters()), lanes)
         self._optimizer.step()
-        return torch.stack(sums).sum(0) / len(minibatch)
+        return sums / len(minibatch)
 
     def _chunks(self, rows: np.ndarray) -> Iterator[Tensor]:
         return chunks(rows, self._device, light=not self._env.has_images)

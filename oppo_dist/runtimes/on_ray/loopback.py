@@ -25,6 +25,11 @@ _ENVIRONMENT = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+_QUIET = {  # With no dashboard, no one reads these, and on two cores they take time from the learner.
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "event_stats": False,
+}
 _OTHER_CLUSTERS = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN_PATH")
 
 
@@ -57,6 +62,7 @@ def _init(cpus: int) -> None:
             resources={"TPU": 0},  # Looking for TPUs asks a metadata server.
             include_dashboard=False,
             logging_level=logging.ERROR,
+            _system_config=_QUIET,
         )
 
 
