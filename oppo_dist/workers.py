@@ -111,7 +111,7 @@ class ActorWorker(_Worker):
                 self._version = version
             played, end_state = self._actor.play(group, key.round)
             self._service.put(key, group, played.segment)
-        rewarded_steps = (played.segment.rewards > 0).any(1).nonzero()[0][:1].tolist()
+        rewarded_steps = (played.segment.rewards > 0).nonzero()[0][:1].tolist()
         return Receipt(end_state, played.episodes, played.room_ids, rewarded_steps, timing)
 
 
