@@ -5,7 +5,7 @@ import pytest
 from oppo_dist.report.sections.sweeps import winner_files
 from oppo_dist.study.definition import read_definition
 from oppo_dist.study.runs import plan_study
-from tests.dist.report.made_runs import make_study, results_of, tables_of
+from tests.driver.report.made_runs import make_study, results_of, tables_of
 
 
 def rising(at, *finals):

@@ -11,7 +11,7 @@ from ray.tune.schedulers import ASHAScheduler
 
 from oppo_dist import InputError, load_run
 from oppo_dist.rllib import OPPO, register
-from tests.dist.rllib.small import config, plain_run
+from tests.driver.rllib.small import config, plain_run
 from tests.manual import python_examples
 
 METRIC = "env_runners/episode_return_mean"
@@ -79,7 +79,7 @@ TUNER = """
 import sys, time
 from ray import tune
 from oppo_dist.rllib import start_ray
-from tests.dist.rllib.small import config
+from tests.driver.rllib.small import config
 
 start_ray()
 name, algo, folder = sys.argv[1:]

@@ -15,7 +15,7 @@ from oppo_dist.report.statistics import Spread
 from oppo_dist.report.table_formats import as_csv, as_latex, latex_text
 from oppo_dist.store.folder import Folder
 from tests.command_line import invoke
-from tests.dist.report.made_runs import csv_rows, make_run, make_study
+from tests.driver.report.made_runs import csv_rows, make_run, make_study
 from tests.s3_server import s3_server
 
 LABELS = ["<script>", "=1+1", "50%_β", "../../escape"]

@@ -76,7 +76,9 @@ def game(tmp_path_factory):
 
 @pytest.mark.parametrize("episodes", [4, 16])
 def test_short_episodes_are_not_favoured(tmp_path, monkeypatch, episodes):
-    monkeypatch.setitem(gymnasium.registry, "ShortOrLong-v0", gymnasium.envs.registration.EnvSpec("ShortOrLong-v0", ShortOrLong))
+    monkeypatch.setitem(
+        gymnasium.registry, "ShortOrLong-v0", gymnasium.envs.registration.EnvSpec("ShortOrLong-v0", ShortOrLong)
+    )
     run = trained(tmp_path, **SMALL, env="ShortOrLong-v0", algo="ppo", frames=64)
     record = evaluate(run, "--episodes", episodes)
     assert (record["mean"], len(record["episodes"])) == (50, episodes)
@@ -85,7 +87,9 @@ def test_short_episodes_are_not_favoured(tmp_path, monkeypatch, episodes):
 def test_an_environment_with_no_end_is_cut_off(tmp_path, monkeypatch):
     monkeypatch.setattr("oppo_dist.evaluation.play.MAX_GYMNASIUM_STEPS", 5)  # The goal is 13 moves away.
     run = trained(tmp_path, **SMALL, env="CliffWalking-v1", algo="ppo", frames=64)
-    assert [(each["length"], each["truncated"]) for each in evaluate(run, "--episodes", 9)["episodes"]] == [(5, True)] * 9
+    assert [(each["length"], each["truncated"]) for each in evaluate(run, "--episodes", 9)["episodes"]] == [
+        (5, True)
+    ] * 9
     assert "needs pictures" in invoke("eval", run, "--video", tmp_path / "a.gif").stderr
 
 

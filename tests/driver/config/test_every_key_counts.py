@@ -96,8 +96,7 @@ EVERY_PAIR = {
         TILE
         | (RAINBOW if algo == "rainbow" else PPO)
         | {"algo": algo, "bonus.name": bonus}
-        | ({"bonus.online": True} if online else {})
-        ,
+        | ({"bonus.online": True} if online else {}),
         EVERY_KEY,
     )
     for algo, bonus, online in itertools.product(("oppo", "ppo", "rainbow"), ("none", "count", "rnd", "icm"), (0, 1))

@@ -13,7 +13,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from oppo_dist import InputError, load_run
 from oppo_dist.rllib import OPPO, RainbowBonus
 from tests.command_line import invoke
-from tests.dist.rllib.small import ROUND, config, plain_run, saved_sha256, settings
+from tests.driver.rllib.small import ROUND, config, plain_run, saved_sha256, settings
 
 CONTINUE = """
 import contextlib, json, sys

@@ -10,7 +10,7 @@ from oppo_dist.report.build import sections_of
 from oppo_dist.report.cautions import cautions
 from oppo_dist.store.folder import Folder
 from oppo_dist.study.index import write_failures
-from tests.dist.report.made_runs import make_run, make_study, results_of, tables_of
+from tests.driver.report.made_runs import make_run, make_study, results_of, tables_of
 
 
 def caution(results, beginning):

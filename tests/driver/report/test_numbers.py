@@ -9,7 +9,7 @@ from oppo_dist.report.build import sections_of
 from oppo_dist.report.cautions import cautions
 from oppo_dist.report.published import published_scores, random_and_human
 from oppo_dist.study.game_sets import GAME_SETS
-from tests.dist.report.made_runs import make_run, make_study, results_of, tables_of
+from tests.driver.report.made_runs import make_run, make_study, results_of, tables_of
 
 
 def parts(results):

@@ -15,7 +15,7 @@ from oppo_dist import InputError, RunFailed, load_run, make_env
 from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.rllib import OPPO
 from oppo_dist.store.checkpoints import Checkpoints
-from tests.dist.rllib.small import ROUND, config, plain_run, saved_sha256
+from tests.driver.rllib.small import ROUND, config, plain_run, saved_sha256
 from tests.manual import python_examples
 
 

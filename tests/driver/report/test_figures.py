@@ -11,7 +11,7 @@ from oppo_dist.report.build import sections_of
 from oppo_dist.report.drawing import STYLE, laid_out, new_figure
 from oppo_dist.report.parts import Plot
 from oppo_dist.study.game_sets import GAME_SETS
-from tests.dist.report.made_runs import make_run, make_study, results_of
+from tests.driver.report.made_runs import make_run, make_study, results_of
 
 LONG = "Rainbow with a very long label that goes on, (bonus.beta=0.0005, rainbow.replay_capacity=1000000)"
 LABELS = ["_private", "<script>", "=1+1", "50%_β", r"$\frac{1}{$", LONG]
