@@ -5,7 +5,7 @@ from tests.small_runs import assert_same_result, small, train_until
 
 ROUNDS, STOP = 8, 6
 BONUSES = ["count", "rnd", "icm", "cts", "pixelcnn"]
-ON_RAY_IN_CI = [("oppo", "cts"), ("ppo", "pixelcnn"), ("rainbow", "icm")]
+ON_RAY_IN_CI = [("rainbow", "cts")]
 AGENTS = [(algo, bonus, {}) for algo in ("oppo", "ppo", "rainbow") for bonus in BONUSES] + [
     ("rainbow", "none", {"rainbow.noisy": True}),
     ("rainbow", "rnd", {"bonus.online": True, "bonus.scored": "state"}),

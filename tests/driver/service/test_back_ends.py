@@ -83,8 +83,8 @@ def test_redis_holds_one_stream_entry_for_a_repeated_put_and_every_key_expires(r
     service, client = on_redis(redis_server), redis_server.client
     for _ in range(3):
         fill(service, RoundKey(1, 0))
-    assert [client.xlen(key) for key in client.keys() if client.type(key) == b"stream"] == [2]
-    assert all(client.ttl(key) > 0 for key in client.keys())  # noqa: SIM118
+    assert [client.xlen(key) for key in client.scan_iter() if client.type(key) == b"stream"] == [2]
+    assert all(client.ttl(key) > 0 for key in client.scan_iter())
     on_redis(redis_server).clear()
     assert client.keys() == []
 
