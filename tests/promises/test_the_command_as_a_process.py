@@ -99,6 +99,7 @@ def test_a_killed_driver_is_resumed_by_the_same_command(tmp_path, algo, env, run
     interval = 4 * small(algo, env, "count", 1)["frames"]
     config = small(algo, env, "count", 10**6, runtime=runtime, checkpoint_every=interval)
     driver, rng, reached = Driver(config, tmp_path), np.random.default_rng(0), 0
+    children = []
     for moment in moments:
         driver.start()
         driver.wait_until(lambda: max(driver.checkpoints(), default=0) > reached)  # noqa: B023
@@ -110,14 +111,14 @@ def test_a_killed_driver_is_resumed_by_the_same_command(tmp_path, algo, env, run
             if max(driver.checkpoints(whole=False), default=0) > max(driver.checkpoints()):
                 break
             driver.process.send_signal(signal.SIGCONT)
-        children = psutil.Process(driver.process.pid).children(recursive=True)
+        children += psutil.Process(driver.process.pid).children(recursive=True)
         driver.process.kill()
         driver.process.wait()
-        assert psutil.wait_procs(children, timeout=60)[1] == []
         reached = max(driver.checkpoints())
         assert load_run(driver.out).metrics["frames"][-1].as_py() - reached <= interval
     assert_finishes_as_if_undisturbed(config, driver.out, reached + 2 * interval)
     assert load_run(driver.out).summary["restarts"] == len(moments)
+    assert psutil.wait_procs(children, timeout=120)[1] == []  # Two of Ray's agents outlive it by a minute.
 
 
 def test_a_private_ray_binds_and_contacts_loopback_alone(tmp_path):
