@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from oppo_actors.actor import Actor
+from oppo_actors.allocator import keep_freed_memory
 from oppo_actors.arrays import Arrays
 from oppo_actors.bonus_actor import BonusActor
 from oppo_actors.bonuses.base import Bonus, LearnedBonus, OnlineBonus
@@ -16,7 +17,6 @@ from oppo_actors.bonuses.catalogue import build_bonus
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.group import Episode
 from oppo_dist import collective, machine
-from oppo_dist.allocator import keep_freed_memory
 from oppo_dist.service.base import RolloutService, RoundKey
 from oppo_dist.setup import Setup, check_replay_fits
 from oppo_learners.agents import build_learner, build_policy

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import nn
 
 from oppo_actors.arrays import Arrays, under
@@ -13,6 +12,7 @@ from oppo_actors.bonuses.state import read_only
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.exact import load_module, seeded, threads
 from oppo_actors.group import Choice, Group, Played
+from oppo_actors.layers import acting
 from oppo_actors.segment import Segment
 from oppo_actors.settings import ActingSettings
 from oppo_actors.streams import Purpose, stream
@@ -62,7 +62,7 @@ class Actor:
         settings = self._settings
         first_step = round_ * settings.steps_per_round
         rng = stream(settings.seed, Purpose.ACT, group, round_)
-        with threads(1), torch.no_grad():
+        with acting():
             played = self._groups[group].play(
                 lambda observations, step: self._policy.act(observations, first_step + step * settings.num_envs, rng),
                 settings.rollout_steps,

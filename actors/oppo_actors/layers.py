@@ -1,16 +1,20 @@
 """Layers that the agents' networks and the bonuses share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from oppo_actors.cpu_kernels import BLOCK, convolve, fold_images, fold_weight, wide_linear
+from oppo_actors.exact import threads
+
 NATURE_CONVS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """Channels, kernel and stride of each layer."""
-SMALL_BATCHES = range(9, 65)
+WIDE = 1024
 CACHED_IMAGES = 32
 """About as many as one core takes through the convolutions without leaving its cache."""
 
@@ -36,9 +40,8 @@ def zero_bias(layer: Layer) -> Layer:
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`functional.linear`. For a few dozen rows on a CPU the transposed product is up to twice as fast."""
-    if inputs.is_cpu and len(inputs) in SMALL_BATCHES and weight.shape[1] > 1024:
-        return torch.addmm(bias[:, None], weight, inputs.T).T.contiguous()
+    if inputs.is_cpu and weight.shape[1] > WIDE:
+        return wide_linear(inputs, weight, bias)
     return functional.linear(inputs, weight, bias)
 
 
@@ -49,6 +52,13 @@ class Dense(nn.Linear):
 
 def mixed_precision(like: Tensor, enabled: bool) -> torch.autocast:
     return torch.autocast(like.device.type, torch.bfloat16, enabled=enabled)
+
+
+@contextmanager
+def acting() -> Iterator[None]:
+    """One thread, no gradients, and weights that stand still: each is cast to bf16 once, not at every step."""
+    with threads(1), torch.no_grad(), torch.autocast("cpu", enabled=False):  # Casts last until the outermost ends.
+        yield
 
 
 class ConvStack(nn.Module):
@@ -83,18 +93,30 @@ class ConvStack(nn.Module):
         self.features = channels * side * side
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.is_cpu and len(images) > CACHED_IMAGES and torch.get_num_threads() == 1:
-            return torch.cat([self(part) for part in images.split(CACHED_IMAGES)])
-        x = _channels_last_floats(images)
-        for depth, (layer, (stride, padding, odd)) in enumerate(zip(self.layers, self._geometry, strict=True)):
+        kind = images.device.type
+        dtype = torch.bfloat16 if torch.is_autocast_enabled(kind) else torch.float32
+        folds = images.is_cpu and self._geometry[0][0] == BLOCK
+        parameters = []
+        for depth, layer in enumerate(self.layers):
             assert isinstance(layer, nn.Conv2d)
+            assert layer.bias is not None
             weight = layer.weight * self._scale if depth == 0 and self._scale != 1 else layer.weight
+            weight = fold_weight(weight) if depth == 0 and folds else weight
+            parameters.append((weight.to(dtype), layer.bias.to(dtype)))
+        if images.is_cpu and len(images) > CACHED_IMAGES and torch.get_num_threads() == 1:
+            return torch.cat([self._through(part, parameters, folds) for part in images.split(CACHED_IMAGES)])
+        return self._through(images, parameters, folds)
+
+    def _through(self, x: Tensor, parameters: list[tuple[Tensor, Tensor]], folds: bool) -> Tensor:
+        dtype, geometry = parameters[0][0].dtype, self._geometry
+        if folds:
+            _, padding, odd = geometry[0]
+            x = x if x.dtype == torch.uint8 else x.to(dtype)
+            x = fold_images(functional.pad(x, [padding, padding + odd] * 2) if padding or odd else x)
+            geometry = [(1, 0, 0), *geometry[1:]]
+        x = x.to(dtype, memory_format=torch.channels_last)
+        convolution = convolve if x.is_cpu else functional.conv2d
+        for (weight, bias), (stride, padding, odd) in zip(parameters, geometry, strict=True):
             x = functional.pad(x, (0, 1, 0, 1)) if odd else x
-            x = self._activation(functional.conv2d(x, weight, layer.bias, stride, padding))
+            x = self._activation(convolution(x, weight, bias, stride, padding))
         return x.permute(0, 2, 3, 1).flatten(1)
-
-
-def _channels_last_floats(images: Tensor) -> Tensor:
-    if images.is_cpu and images.dtype == torch.uint8:  # Twice as fast as changing the memory format.
-        return torch.stack(images.unbind(1), -1).permute(0, 3, 1, 2).float()
-    return images.contiguous(memory_format=torch.channels_last).float()

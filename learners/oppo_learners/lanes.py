@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oppo_actors.allocator import keep_freed_memory
 from oppo_actors.exact import threads
 
 MIN_ROWS = 64
@@ -49,4 +50,9 @@ def backward(losses: Losses, rows: np.ndarray, parameters: list[Tensor], lanes: 
 
 @cache
 def _pool(lanes: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(1,))
+    return ThreadPoolExecutor(lanes, initializer=_begin_lane)
+
+
+def _begin_lane() -> None:
+    torch.set_num_threads(1)
+    keep_freed_memory()

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 
 from oppo_actors.actor import SCORING_BATCH
+from oppo_actors.allocator import keep_freed_memory
 from oppo_actors.arrays import decode, encode
 from oppo_actors.bonuses.base import Bonus, LearnedBonus, OnlineBonus
 from oppo_actors.exact import threads
 from oppo_actors.group import Choice, Group
+from oppo_actors.layers import acting
 from oppo_actors.segment import Segment, join
 from oppo_actors.settings import BUILT_IN_BONUSES
 from oppo_actors.transitions import Transitions
-from oppo_dist.allocator import keep_freed_memory
 from oppo_dist.config.config import Config
 from oppo_dist.setup import Setup, settle
 from oppo_dist.workers import Job
@@ -53,7 +54,7 @@ def stage_costs(config: Config) -> StageCosts:
     steps = segment.actions.size
     policy, bonus = build_policy(experiment, job.envs.info, bf16), job.learned_bonus("cpu", bf16)
     observations = segment.final_observations()
-    with threads(1), torch.no_grad():
+    with acting():
         inference = _milliseconds(lambda: policy.act(observations, None, rng)) / len(observations)
         heads = policy.act(observations, None, rng).values.shape[1]
         scoring = 0.0 if bonus is None else _scoring(bonus, Transitions.of(segment)[:SCORING_BATCH])

@@ -14,7 +14,7 @@ _STAGES = ("emulation", "inference", "scoring", "transport", "sampling", "update
 
 def bench(
     parts: Annotated[
-        list[str] | None, typer.Argument(metavar="[ppo|oppo|rainbow|bonuses]...", show_default=False)
+        list[str] | None, typer.Argument(metavar="[ppo|oppo|rnd|rainbow|bonuses]...", show_default=False)
     ] = None,
     rounds: Annotated[int, typer.Option(metavar="N", min=1, help="Rounds that are timed.")] = 2,
     runtime: Annotated[str | None, typer.Option(metavar="ray|inline", help="Default: ray, if it is installed.")] = None,

@@ -31,6 +31,8 @@ class RainbowLearner(Learner):
         super().__init__(experiment, env, network, bonus, hardware)
         self._target = target.requires_grad_(False)
         place(target, hardware.device)
+        if hardware.bf16:  # Rounded once at each copy, not at every update.
+            target.hidden.bfloat16()
         self.replay = Replay(experiment, env, hardware.device)
         self.journal = Journal(self.replay)
         self.update = Update(network, target, self._optimizer, self.replay, experiment.rainbow.batch_size, self._team)
@@ -68,7 +70,8 @@ class RainbowLearner(Learner):
     def state(self) -> Arrays:
         """Without the replay's contents, which the journal keeps."""
         replay = {"priorities": self.replay.priorities.values, "max_priority": self.replay.max_priority}
-        return super().state() | prefixed("target", to_arrays(self._target.state_dict())) | to_arrays(replay)
+        target = {name: tensor.float() for name, tensor in self._target.state_dict().items()}
+        return super().state() | prefixed("target", to_arrays(target)) | to_arrays(replay)
 
     def restore(self, weights: Arrays, state: Arrays) -> None:
         """Refill the journal first."""
