@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import torch
 
 from oppo_actors.actor import Actor
-from oppo_actors.allocator import keep_freed_memory
 from oppo_actors.arrays import Arrays
 from oppo_actors.bonus_actor import BonusActor
 from oppo_actors.bonuses.base import Bonus, LearnedBonus, OnlineBonus
 from oppo_actors.bonuses.catalogue import build_bonus
+from oppo_actors.cpu.allocator import keep_freed_memory
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.group import Episode
 from oppo_dist import collective, machine

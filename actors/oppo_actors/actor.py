@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from torch import nn
 
+from oppo_actors.acting import acting
 from oppo_actors.arrays import Arrays, under
 from oppo_actors.bonuses.base import LearnedBonus, checked_novelty
 from oppo_actors.bonuses.state import read_only
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.exact import load_module, seeded, threads
 from oppo_actors.group import Choice, Group, Played
-from oppo_actors.layers import acting
 from oppo_actors.segment import Segment
 from oppo_actors.settings import ActingSettings
 from oppo_actors.streams import Purpose, stream

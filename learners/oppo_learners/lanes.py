@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oppo_actors.allocator import keep_freed_memory
+from oppo_actors.cpu.allocator import keep_freed_memory
 from oppo_actors.exact import threads
 
 MIN_ROWS = 64

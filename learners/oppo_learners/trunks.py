@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from torch import nn
 
+from oppo_actors.conv_stack import NATURE_CONVS, ConvStack
 from oppo_actors.envs.base import FRAME_SIZE, IMAGE_STACK
-from oppo_actors.layers import NATURE_CONVS, ConvStack
 
 RND_CONVS = ((32, 8, 4), (64, 4, 2), (64, 4, 1))
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from oppo_actors.acting import acting
 from oppo_actors.actor import SCORING_BATCH
-from oppo_actors.allocator import keep_freed_memory
 from oppo_actors.arrays import decode, encode
 from oppo_actors.bonuses.base import Bonus, LearnedBonus, OnlineBonus
+from oppo_actors.cpu.allocator import keep_freed_memory
 from oppo_actors.exact import threads
 from oppo_actors.group import Choice, Group
-from oppo_actors.layers import acting
 from oppo_actors.segment import Segment, join
 from oppo_actors.settings import BUILT_IN_BONUSES
 from oppo_actors.transitions import Transitions

@@ -5,9 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.conv_stack import ConvStack
 from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
 from oppo_actors.fields import Share
-from oppo_actors.layers import ConvStack, zero_bias
+from oppo_actors.layers import zero_bias
 from oppo_actors.transitions import Transitions
 
 HIDDEN = 256

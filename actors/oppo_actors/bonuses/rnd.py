@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.conv_stack import ConvStack
 from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
-from oppo_actors.layers import ConvStack, Dense, mixed_precision, orthogonal
+from oppo_actors.layers import Dense, mixed_precision, orthogonal
 from oppo_actors.moments import ReleasedMoments, RunningMoments
 from oppo_actors.transitions import Transitions
 

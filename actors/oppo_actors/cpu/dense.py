@@ -1,0 +1,47 @@
+"""Dense layers with many inputs."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from oppo_actors.acting import is_acting, prepared
+from oppo_actors.cpu.direct import DirectLayer, compute_type, suits_processor
+from oppo_actors.cpu.plans import COLUMNS, ROWS, Geometry
+
+SMALL_BATCHES = range(9, 65)
+_HAS_WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def wide_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    dtype, (outputs, width) = compute_type(inputs), weight.shape
+    if is_acting() and len(inputs) == ROWS and outputs % COLUMNS == width % ROWS == 0 and suits_processor(dtype):
+        one_pixel = Geometry(width, outputs, side=1, output_side=1, kernel=1, stride=1, padding=0)
+        layer = prepared(weight, dtype, lambda: DirectLayer(weight[..., None, None], bias, one_pixel, dtype, False))
+        return layer(inputs.to(dtype)[:, None, None]).flatten(1)
+    if _HAS_WIDE_VECTORS and inputs.dtype == dtype == torch.float32:
+        return _Linear.apply(inputs, weight, bias)
+    if len(inputs) in SMALL_BATCHES:  # The transposed product is up to twice as fast.
+        return torch.addmm(bias[:, None], weight, inputs.T).T.contiguous()
+    return functional.linear(inputs, weight, bias)
+
+
+class _Linear(torch.autograd.Function):
+    """PyTorch gives fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. These go to oneDNN."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        if len(inputs) in SMALL_BATCHES:
+            return _times_transposed(weight, inputs).T.contiguous().add_(bias)
+        return _times_transposed(inputs, weight).add_(bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        inputs, weight = context.saved_tensors
+        return _times_transposed(gradient, weight.T), _times_transposed(gradient.T, inputs.T), gradient.sum(0)
+
+
+def _times_transposed(left: Tensor, right: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")

@@ -1,0 +1,30 @@
+"""Running compiled code on PyTorch's own threads. A second pool would fight them for the cores, since they spin."""
+
+import ctypes
+from collections.abc import Callable
+
+import torch
+
+_Body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_TORCH = ctypes.CDLL(torch._C.__file__)
+
+
+def run_shares(work: Callable[[int], None], count: int) -> None:
+    """Call `work` for each share at once. It has to release the GIL to gain by that."""
+    if count == 1:
+        work(0)
+        return
+    waiting, errors = iter(range(count)), list[BaseException]()
+
+    def body(_data: int) -> None:
+        try:
+            for share in waiting:
+                work(share)
+        except BaseException as error:  # ctypes would print it and go on.
+            errors.append(error)
+
+    _TORCH.GOMP_parallel(_Body(body), None, torch.get_num_threads(), 0)
+    if errors:
+        raise errors[0]
+    for share in waiting:  # None is left, unless Ctrl-C struck just before the `try`.
+        work(share)
