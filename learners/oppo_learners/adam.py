@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.cpu.rounded import keep_rounded
 from oppo_actors.exact import to_arrays
 from oppo_learners.team import ALONE, Team
 
@@ -31,6 +32,14 @@ class Adam:
             "exp_avg_sq": [torch.zeros_like(parameter) for parameter in self._parameters],
         }
         self._gradients = _share_one_buffer(self._parameters) if team.size > 1 else None
+        self._rounded: list[int] = []
+
+    def keep_rounded(self, weights: list[Tensor]) -> None:
+        """Step these together with their bf16 copies, unless their gradients are summed over a team or clipped."""
+        if self._gradients is None and self._max_grad_norm is None:
+            self._rounded = [index for index, each in enumerate(self._parameters) if any(each is w for w in weights)]
+            for weight in weights:
+                keep_rounded(weight)
 
     def begin_round(self, lr: float) -> None:
         """Set the rate, and zero the first moments of dead units.
@@ -48,13 +57,22 @@ class Adam:
             self._team.sum(self._gradients)
         if self._max_grad_norm is not None:
             nn.utils.clip_grad_norm_(self._parameters, self._max_grad_norm)
+        columns = self._parameters, self._slots["exp_avg"], self._slots["exp_avg_sq"], self._slots["step"]
+        for index in self._rounded:
+            from oppo_learners.rounding_adam import rounding_step  # numba is slow to load.
+
+            weight, first, second, step = (column[index] for column in columns)
+            rounding_step(weight, first, second, step, self._lr.item(), BETAS, self._epsilon)
+        parameters, firsts, seconds, steps = (
+            [each for index, each in enumerate(column) if index not in self._rounded] for column in columns
+        )
         adam(
-            self._parameters,
-            [torch.zeros_like(each) if each.grad is None else each.grad for each in self._parameters],
-            self._slots["exp_avg"],
-            self._slots["exp_avg_sq"],
+            parameters,
+            [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters],
+            firsts,
+            seconds,
             [],
-            self._slots["step"],
+            steps,
             fused=True,
             amsgrad=False,
             beta1=BETAS[0],

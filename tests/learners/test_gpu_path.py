@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from oppo_actors.cpu import direct
 from oppo_dist import train
 from oppo_learners.captured import captured
 from tests.learners.building import Agent
@@ -21,7 +22,8 @@ def operations(graph):
 
 @pytest.mark.filterwarnings("error:updates run without")
 @pytest.mark.parametrize(("env", "noisy"), [("Pong", False), ("bandit_tile", True)])
-def test_rainbows_update_is_one_graph_that_never_waits_for_the_device(env, noisy):
+def test_rainbows_update_is_one_graph_that_never_waits_for_the_device(env, noisy, monkeypatch):
+    monkeypatch.setattr(direct, "suits_processor", lambda _: False)  # A GPU has PyTorch's convolutions.
     settings = {"algo": "rainbow", "env": env, "num_envs": 2, "rollout_steps": 8}
     eager, traced = (Agent(**settings, rainbow=RAINBOW | {"noisy": noisy, "replay_capacity": 9000}) for _ in range(2))
     graphs = []

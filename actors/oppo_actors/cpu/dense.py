@@ -9,6 +9,7 @@ from torch.nn import functional
 from oppo_actors.acting import is_acting, prepared
 from oppo_actors.cpu.direct import DirectLayer, compute_type, suits_processor
 from oppo_actors.cpu.plans import COLUMNS, ROWS, Geometry
+from oppo_actors.cpu.rounded import rounded
 
 SMALL_BATCHES = range(9, 65)
 _HAS_WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -16,12 +17,14 @@ _HAS_WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.
 
 def wide_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     dtype, (outputs, width) = compute_type(inputs), weight.shape
-    if is_acting() and len(inputs) == ROWS and outputs % COLUMNS == width % ROWS == 0 and suits_processor(dtype):
+    if is_acting() and len(inputs) <= ROWS and outputs % COLUMNS == width % ROWS == 0 and suits_processor(dtype):
         one_pixel = Geometry(width, outputs, side=1, output_side=1, kernel=1, stride=1, padding=0)
         layer = prepared(weight, dtype, lambda: DirectLayer(weight[..., None, None], bias, one_pixel, dtype, False))
-        return layer(inputs.to(dtype)[:, None, None]).flatten(1)
+        filled = functional.pad(inputs.to(dtype), (0, 0, 0, ROWS - len(inputs)))  # Reading the weights takes the time.
+        return layer(filled[:, None, None]).flatten(1)[: len(inputs)]
     if _HAS_WIDE_VECTORS and inputs.dtype == dtype == torch.float32:
         return _Linear.apply(inputs, weight, bias)
+    weight = rounded(weight) if dtype == torch.bfloat16 else weight
     if len(inputs) in SMALL_BATCHES:  # The transposed product is up to twice as fast.
         return torch.addmm(bias[:, None], weight, inputs.T).T.contiguous()
     return functional.linear(inputs, weight, bias)

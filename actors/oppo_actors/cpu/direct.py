@@ -34,7 +34,7 @@ class DirectLayer:
         """`weight` is [outputs, inputs, kernel, kernel]. Both it and `bias` are fp32, as their gradients will be."""
         assert weight.shape == (geometry.outputs, geometry.inputs, geometry.kernel, geometry.kernel)
         assert geometry.outputs % COLUMNS == geometry.inputs % ROWS == 0
-        self._weight, self._bias, self._geometry, self._dtype, self._relu = weight, bias, geometry, dtype, relu
+        self._weight, self._bias, self._geometry, self._dtype, self.relu = weight, bias, geometry, dtype, relu
         self._per_word = 4 // dtype.itemsize
         self._packed = self._pack(weight)
 
@@ -45,8 +45,8 @@ class DirectLayer:
         assert images.dtype in (self._dtype, torch.uint8)
         assert geometry.inputs % COLUMNS == 0 or not images.requires_grad
         if torch.is_grad_enabled():
-            return _Differentiable.apply(self, images.contiguous(), self._weight, self._bias)
-        return self.forward(images.contiguous())
+            return _Differentiable.apply(self, images, self._weight, self._bias)
+        return self.forward(images)
 
     def forward(self, images: Tensor) -> Tensor:
         from oppo_actors.cpu import kernels
@@ -55,7 +55,7 @@ class DirectLayer:
         side = geometry.output_side
         results = torch.empty(len(images), side, side, geometry.outputs, dtype=self._dtype)
         written, read, bias = _bits(results), _bits(images), self._bias.detach().float().numpy()
-        rest = self._packed, bias, tuple(plans.forward(geometry, self._per_word)), 0.0 if self._relu else -np.inf
+        rest = self._packed, bias, tuple(plans.forward(geometry, self._per_word)), 0.0 if self.relu else -np.inf
         run_shares(lambda i: kernels.forward(written[shares[i]], read[shares[i]], *rest), len(shares))
         return results
 
@@ -65,18 +65,19 @@ class DirectLayer:
         from oppo_actors.cpu import kernels
 
         geometry, shares = self._geometry, _shares(len(images))
-        of_images = torch.empty_like(images if to_images else images[:0], dtype=self._dtype)
+        of_images = torch.empty(len(images) if to_images else 0, *images.shape[1:], dtype=self._dtype)
         of_weight = torch.zeros(len(shares), geometry.kernel, geometry.kernel, geometry.inputs, geometry.outputs)
         of_bias = torch.zeros(len(shares), geometry.output_side**2 * geometry.outputs)
-        written, read = _bits(of_images), [_bits(each) for each in (incoming.contiguous(), results, images)]
+        written, read = _bits(of_images), [_bits(each) for each in (incoming, results, images)]
         both = tuple(plans.inputs_gradient(geometry, self._per_word)), tuple(plans.weight_gradient(geometry))
-        rest = self._transposed if to_images else self._packed, both, self._relu
+        rest = self._transposed if to_images else self._packed, both, self.relu
         calls = [
             ((written[rows], of_weight[i].numpy(), of_bias[i].numpy()), *(each[rows] for each in read), *rest)
             for i, rows in enumerate(shares)
         ]
         run_shares(lambda i: kernels.backward(*calls[i]), len(shares))
-        return of_images if to_images else None, of_weight.sum(0).permute(3, 2, 0, 1), of_bias.view(-1, geometry.outputs).sum(0)
+        of_parameters = of_weight.sum(0).permute(3, 2, 0, 1), of_bias.view(-1, geometry.outputs).sum(0)
+        return of_images if to_images else None, *of_parameters
 
     @cached_property
     def _transposed(self) -> np.ndarray:
@@ -92,13 +93,14 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, layer: DirectLayer, images: Tensor, *_parameters: Tensor) -> Tensor:
         context.layer, results = layer, layer.forward(images)
-        context.save_for_backward(images, results, *_parameters)
+        context.save_for_backward(images, results if layer.relu else None, *_parameters)
         return results
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *context.layer.backward(incoming, *context.saved_tensors[:2], context.needs_input_grad[1])
+        (images, results, *_), to_images = context.saved_tensors, context.needs_input_grad[1]
+        return None, *context.layer.backward(incoming, images, incoming if results is None else results, to_images)
 
 
 def _shares(images: int) -> list[slice]:
@@ -108,4 +110,4 @@ def _shares(images: int) -> list[slice]:
 
 
 def _bits(images: Tensor) -> np.ndarray:
-    return images.detach().flatten(1).view(_BITS[images.dtype]).numpy()
+    return images.detach().contiguous().flatten(1).view(_BITS[images.dtype]).numpy()

@@ -42,7 +42,7 @@ def backward(
     plans: tuple[Any, Any],
     relu: bool,
 ) -> None:
-    """Write the gradient of the images, unless its array is empty, and add to the weight's and, by pixel, the bias's."""
+    """Write the images' gradient, unless its array is empty. Add to the weight's and, by pixel, to the bias's."""
     (of_images, of_weight, of_bias), (images_plan, weight_plan) = gradients, plans
     passed, zeros = np.empty_like(incoming[:ROWS]), np.zeros(images.shape[1], np.float32)
     left, right = np.empty(images.shape[1], np.int32), np.empty(incoming.shape[1], np.int32)

@@ -33,6 +33,8 @@ class RainbowLearner(Learner):
         place(target, hardware.device)
         if hardware.bf16:  # Rounded once at each copy, not at every update.
             target.hidden.bfloat16()
+        if hardware.bf16 and hardware.device.type == "cpu" and env.has_images:
+            self._optimizer.keep_rounded([each for each in network.hidden.parameters() if each.ndim == 2])
         self.replay = Replay(experiment, env, hardware.device)
         self.journal = Journal(self.replay)
         self.update = Update(network, target, self._optimizer, self.replay, experiment.rainbow.batch_size, self._team)
