@@ -19,6 +19,7 @@ from oppo_dist.workers import BonusWorker, Job, LearnerWorker, Timing
 class FinishedRound:
     episodes: list[Episode]  # By step and then by environment.
     room_ids: set[int]
+    position_ids: set[int]
     first_rewarded_step: int | None
     updates: int
     metrics: dict[str, float]
@@ -111,8 +112,9 @@ class RoundLoop:
             metrics |= {f"{stage}_busy_seconds": timing.busy, f"{stage}_waiting_seconds": timing.waiting}
         episodes = sorted((each for receipt in receipts.values() for each in receipt.episodes), key=lambda e: e[:2])
         rooms = {room for receipt in receipts.values() for room in receipt.room_ids}
+        positions = {position for receipt in receipts.values() for position in receipt.position_ids}
         rewarded = min((step for receipt in receipts.values() for step in receipt.rewarded_steps), default=None)
-        return FinishedRound(episodes, rooms, rewarded, learned.updates, metrics)
+        return FinishedRound(episodes, rooms, positions, rewarded, learned.updates, metrics)
 
     @property
     def can_snapshot(self) -> bool:

@@ -65,6 +65,7 @@ class Receipt:
     end_state: Arrays
     episodes: list[Episode]
     room_ids: list[int]
+    position_ids: list[int]
     rewarded_steps: list[int]
     """The first step, if there is one, at which an environment got a positive reward."""
     timing: Timing
@@ -102,7 +103,7 @@ class ActorWorker(_Worker):
     def warm_up(self, key: RoundKey, group: int, part: int, steps: int) -> Receipt:
         played, end_state = self._actor.warm_up(group, part, steps)
         self._service.put(key, group, played.segment)
-        return Receipt(end_state, [], [], [], Timing())
+        return Receipt(end_state, [], [], [], [], Timing())
 
     def play(self, key: RoundKey, group: int, version: int, weights: Arrays) -> Receipt:
         with self._timed() as timing:
@@ -112,7 +113,7 @@ class ActorWorker(_Worker):
             played, end_state = self._actor.play(group, key.round)
             self._service.put(key, group, played.segment)
         rewarded_steps = (played.segment.rewards > 0).nonzero()[0][:1].tolist()
-        return Receipt(end_state, played.episodes, played.room_ids, rewarded_steps, timing)
+        return Receipt(end_state, played.episodes, played.room_ids, played.position_ids, rewarded_steps, timing)
 
 
 class BonusWorker(_Worker):

@@ -38,7 +38,7 @@ def assert_same_result(run, expected):
     assert run.summary["status"] == expected.summary["status"] == "done"
     assert len(expected.episodes) > 0
     assert run.episodes.equals(expected.episodes)
-    for key in ("weights_sha256", "score", "rooms", "first_reward_frames"):
+    for key in ("weights_sha256", "score", "rooms", "positions", "first_reward_frames"):
         assert run.summary[key] == expected.summary[key], key
     computed = [name for name in expected.metrics.column_names if "second" not in name and name != "actors"]
     for name in computed:

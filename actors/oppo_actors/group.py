@@ -41,6 +41,7 @@ class Played:
     segment: Segment
     episodes: list[Episode]
     room_ids: list[int]  # Every room entered, in unfinished episodes too.
+    position_ids: list[int]
 
 
 class Group:
@@ -64,7 +65,7 @@ class Group:
         frames[: info.stack] = self._stack.swapaxes(0, 1)
         rewards = np.zeros((steps, size))
         terminated, truncated = np.zeros((2, steps, size), bool)
-        choices, last_frames, episodes = [], [], []
+        choices, last_frames, episodes, positions = [], [], [], set()
 
         for step in range(steps):
             choices.append(act(self._stack.reshape(size, *info.observation_shape), step))
@@ -78,6 +79,7 @@ class Group:
                     self._wrapped[index] |= info.kind == "atari" and reward <= WRAP_REWARD
                 if info.has_rooms:
                     self._rooms[index, env.room()] = True
+                    positions.add(env.position())
                 if is_over or is_cut:
                     terminated[step, index], truncated[step, index] = is_over, not is_over
                     last_frames.append(self._stack[index, -1].copy())
@@ -98,7 +100,7 @@ class Group:
             values=values,
         )
         rooms = set(np.nonzero(self._rooms)[1].tolist()).union(*(episode.room_ids or () for episode in episodes))
-        return Played(segment, episodes, sorted(rooms))
+        return Played(segment, episodes, sorted(rooms), sorted(positions))
 
     def state(self) -> Arrays:
         snapshots = [env.snapshot() for env in self._envs]

@@ -8,6 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from oppo_dist.report.drawing import Pen, add_legend, line_keys, panels, pens, short_ticks
+from oppo_dist.report.digest import FOUND
 from oppo_dist.report.results import Results
 from oppo_dist.report.timeline import Timeline
 from oppo_dist.report.wording import game_title, short
@@ -28,13 +29,13 @@ def curve_figure(results: Results, shown: Mapping[str, tuple[str, str]], unit: s
                 drawn.add(method)
         if not panel.dataLim.y0 <= panel.dataLim.y1:
             panel.text(0.5, 0.5, "no episode has ended yet", ha="center", transform=panel.transAxes)
-        elif name == "rooms":
-            panel.set_ylim(0, panel.dataLim.y1 + 1)
+        elif name in FOUND:
+            panel.set_ylim(0, 1.05 * panel.dataLim.y1 + 1)
         elif panel.dataLim.height == 0:
             panel.set_ylim(panel.dataLim.y0 - 1, panel.dataLim.y0 + 1)
         panel.set_xlim(0, points[-1])
         short_ticks(panel.xaxis, 5 if len(axes) > 2 else 8, whole=True)
-        short_ticks(panel.yaxis, 6, whole=name == "rooms")
+        short_ticks(panel.yaxis, 6, whole=name in FOUND)
     figure.supxlabel(frames_label(results.timelines[game] for game, _ in shown.values()))
     figure.supylabel(unit)
     add_legend(figure, line_keys({method: pen for method, pen in own_pens.items() if method in drawn}))

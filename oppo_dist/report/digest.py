@@ -11,6 +11,7 @@ from oppo_dist.report.statistics import moving_average
 from oppo_dist.report.timeline import Timeline
 from oppo_dist.store.tables import EPISODES, read_table
 
+FOUND = ("rooms", "positions")
 RATIOS = ("novelty_count_ratio", "bonus_count_ratio")
 
 
@@ -18,7 +19,7 @@ RATIOS = ("novelty_count_ratio", "bonus_count_ratio")
 class Digest:
     run: FoundRun
     curves: dict[str, np.ndarray]
-    """On the timeline's points, and NaN past the run's reach: `score`, and any of `rooms`, `goal` and the ratios."""
+    """On the timeline's points, and NaN past the run's reach: `score`, and any of `goal`, `FOUND` and `RATIOS`."""
     final: float
     area: float
     """The curve's mean height. Like `final`, NaN unless the run has a score at the timeline's `final`."""
@@ -49,14 +50,13 @@ def digest(run: FoundRun, timeline: Timeline) -> Digest:
     averaged = {name: (frames, column) for name, column in episodes.items() if name in {"score", "goal"}}
     curves = {}
     if is_tile or has_rooms:
-        rounds = _columns(read_table(run.folder, "metrics", columns=["frames", "rooms", *RATIOS]), run.reach)
+        rounds = _columns(read_table(run.folder, "metrics", columns=["frames", *FOUND, *RATIOS]), run.reach)
         for name in RATIOS:
             if name in rounds and (known := np.isfinite(rounds[name].astype(float))).any():
                 averaged[name] = rounds["frames"][known], rounds[name][known].astype(float)
-        if "rooms" in rounds:
-            curves["rooms"] = np.append(np.nan, rounds["rooms"])[
-                rounds["frames"].searchsorted(timeline.points, "right")
-            ]
+        for name in FOUND:
+            if name in rounds:
+                curves[name] = np.append(np.nan, rounds[name])[rounds["frames"].searchsorted(timeline.points, "right")]
     curves |= {name: moving_average(*rows, timeline.points, timeline.window) for name, rows in averaged.items()}
     for curve in curves.values():
         curve[timeline.points > run.reach] = np.nan

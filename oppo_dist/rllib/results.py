@@ -16,7 +16,8 @@ _RLLIB_NAMES = {
     "explained_variance": "vf_explained_var",
     "approx_kl": "mean_kl_loss",
 }
-_NOT_THE_LEARNERS = ("round", "frames", "steps", "updates", "episodes", "score", "rooms", "frames_per_second", "actors")
+_FOUND = ("rooms", "positions")
+_NOT_THE_LEARNERS = ("round", "frames", "steps", "updates", "episodes", "score", "frames_per_second", "actors", *_FOUND)
 
 
 def episode_statistics(episodes: Iterable[Mapping[str, Any]]) -> dict[str, float]:
@@ -50,7 +51,7 @@ def iteration_result(
         "num_env_steps_sampled": len(rounds) * experiment.steps_per_round,
         "num_episodes": sum(len(each.new_episodes) for each in rounds),
     }
-    rooms = {"rooms": last.metrics["rooms"]} if "rooms" in last.metrics else {}
+    found = {name: last.metrics[name] for name in _FOUND if name in last.metrics}
     timers = {
         name: sum(each.metrics.get(name, 0.0) for each in rounds) for name in last.metrics if name.endswith("_seconds")
     }
@@ -63,7 +64,7 @@ def iteration_result(
         "num_env_steps_trained_lifetime": last.updates * steps_per_update(experiment),
         "frames": last.frames,
         "seed": experiment.seed,
-        "env_runners": episode_statistics(recent_episodes) | sampled | lifetime | rooms,
+        "env_runners": episode_statistics(recent_episodes) | sampled | lifetime | found,
         "learners": {DEFAULT_MODULE_ID: learner},
         "timers": timers,
     }

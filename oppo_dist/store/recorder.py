@@ -69,9 +69,12 @@ class Recorder:
         totals.seconds += seconds
         totals.recent_scores = (totals.recent_scores + [episode.score for episode in round_.episodes])[-SCORE_WINDOW:]
         totals.room_ids = sorted(round_.room_ids.union(totals.room_ids))
+        totals.position_ids = sorted(round_.position_ids.union(totals.position_ids))
 
         scalars = {"score": totals.score, "frames_per_second": self._plan.frames_per_round / seconds}
-        scalars |= ({"rooms": len(totals.room_ids)} if env.has_rooms else {}) | round_.metrics
+        if env.has_rooms:
+            scalars |= {"rooms": len(totals.room_ids), "positions": len(totals.position_ids)}
+        scalars |= round_.metrics
         row = {"round": totals.rounds - 1} | self._counters() | scalars
         self._episodes.append(episodes)
         self._metrics.append([row])
@@ -120,6 +123,7 @@ class Recorder:
             "budget_frames": plan.rounds * plan.frames_per_round,
             "score": totals.score if totals.recent_scores else None,
             "rooms": len(totals.room_ids) if plan.config.envs.info.has_rooms else None,
+            "positions": len(totals.position_ids) if plan.config.envs.info.has_rooms else None,
             "first_reward_frames": totals.first_reward_frames,
             "frames_per_second": totals.frames_per_second if totals.seconds else None,
             "seconds": totals.seconds,

@@ -18,6 +18,7 @@ class Totals:
     """Spent on rounds and checkpoints, without start-up and warm-up."""
     recent_scores: list[float] = field(default_factory=list)
     room_ids: list[int] = field(default_factory=list)
+    position_ids: list[int] = field(default_factory=list)
     first_reward_frames: int | None = None
 
     @property

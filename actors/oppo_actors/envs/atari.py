@@ -15,6 +15,9 @@ from oppo_actors.envs.emulator import Emulator
 from oppo_actors.settings import FRAME_SKIP, AtariSettings
 
 ROOM_BYTE = {"montezuma_revenge": 3, "pitfall": 1}
+PLAYER_BYTES = {"montezuma_revenge": [42, 43], "pitfall": [97, 105]}
+SQUARE = 8
+"""The side, in pixels, of what counts as one position."""
 MULTIPLAYER_ONLY = {"combat", "joust", "maze_craze", "warlords"}
 
 
@@ -68,6 +71,10 @@ class Atari(Env):
 
     def room(self) -> int:
         return int(self.ale.getRAM()[ROOM_BYTE[self._game]])
+
+    def position(self) -> int:
+        (x, y), squares = self.ale.getRAM()[PLAYER_BYTES[self._game]].tolist(), 256 // SQUARE
+        return (self.room() * squares + y // SQUARE) * squares + x // SQUARE
 
     def snapshot(self) -> bytes:
         return np.array([self._held.value, self._frames], "<i8").tobytes() + self._emulator.snapshot()

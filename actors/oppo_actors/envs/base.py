@@ -63,6 +63,10 @@ class Env(ABC):
         """Only where `EnvInfo.has_rooms`."""
         raise NotImplementedError
 
+    def position(self) -> int:
+        """A number for the room and the player's square in it. Only where `EnvInfo.has_rooms`."""
+        raise NotImplementedError
+
     def goal(self) -> float | None:
         """On the bandit tile, the mean reward of the tile that the agent stands on."""
         return None

@@ -20,22 +20,24 @@ _RATIO_TITLES = dict(zip(RATIOS, ("Novelty, unscaled", "Bonus, as the learner us
 
 
 def exploration(results: Results) -> Section:
-    return Section("Exploration", [*_rooms(results), *_tile(results), _first_reward(results)])
+    rooms = _found(results, "rooms", "Rooms found", "Distinct rooms that a run has entered in training so far")
+    what = "Distinct squares of 8 by 8 pixels, in any room, on which the player has been in training so far"
+    positions = _found(results, "positions", "Positions reached", what)
+    return Section("Exploration", [*rooms, *positions, *_tile(results), _first_reward(results)])
 
 
-def _rooms(results: Results) -> Iterator[Plot | Table]:
-    if not (shown := game_panels(results, "rooms")):
+def _found(results: Results, curve: str, title: str, what: str) -> Iterator[Plot | Table]:
+    if not (shown := game_panels(results, curve)):
         return
-    title, what = "Rooms found", "Distinct rooms that a run has entered in training so far"
-    yield Plot("rooms", title, f"{what}. {BANDS}", lambda: curve_figure(results, shown, title))
+    yield Plot(curve, title, f"{what}. {BANDS}", lambda: curve_figure(results, shown, title))
     rows = []
     for name, (game, _) in shown.items():
         timeline = results.timelines[game]
         at, row = timeline.index(timeline.final), list[Cell]([name, timeline.final])
         for method in results.methods:
-            row.append(spread([run.curves["rooms"][at] for run in results.runs(method, game) if "rooms" in run.curves]))
+            row.append(spread([run.curves[curve][at] for run in results.runs(method, game) if curve in run.curves]))
         rows.append(row)
-    yield Table("rooms", title, f"{what}: {SPREAD}", ["Game", "Frames", *results.methods], rows)
+    yield Table(curve, title, f"{what}: {SPREAD}", ["Game", "Frames", *results.methods], rows)
 
 
 def _tile(results: Results) -> Iterator[Plot]:

@@ -171,6 +171,28 @@ def test_montezuma_counts_the_room_behind_a_door():
     assert (frame != first).mean() > 0.1
 
 
+@pytest.mark.parametrize(
+    ("game", "action", "axes"),
+    [
+        ("montezuma_revenge", Action.NOOP, ()),
+        ("montezuma_revenge", Action.DOWN, ("y",)),  # The ladder
+        ("montezuma_revenge", Action.LEFTFIRE, ("x", "y")),
+        ("pitfall", Action.NOOP, ()),
+        ("pitfall", Action.RIGHT, ("x",)),
+        ("pitfall", Action.FIRE, ("y",)),
+    ],
+)
+def test_positions_follow_the_player(game, action, axes):
+    group, rng = new_group(factory(game, sticky=0)), np.random.default_rng(0)
+    group.reset(rng)
+    wait, move = (Choice(np.array([each.value]), np.zeros(1), np.zeros((1, 0))) for each in (Action.NOOP, action))
+    group.play(lambda *_: wait, 20, rng)
+    played = group.play(lambda *_: move, 5, rng)
+    rooms, rows, columns = (set(each.tolist()) for each in np.unravel_index(played.position_ids, (256, 32, 32)))
+    assert rooms == set(played.room_ids)
+    assert (len(columns) > 1, len(rows) > 1) == ("x" in axes, "y" in axes)
+
+
 def test_other_games_have_no_rooms():
     envs = factory("pong", max_frames=8)
     group = new_group(envs)

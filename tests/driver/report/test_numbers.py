@@ -123,10 +123,11 @@ def test_a_seed_that_never_found_a_reward_is_not_dropped_from_the_median(tmp_pat
 
 def test_rooms_are_those_found_by_the_budget(tmp_path):
     for seed in (0, 1):
-        rounds = [{"frames": 1500 * at, "rooms": at * (seed + 1)} for at in (1, 2, 3)]
+        rounds = [{"frames": 1500 * at, "rooms": at * (seed + 1), "positions": 50 * at} for at in (1, 2, 3)]
         options = {"env": "pitfall", "seed": seed, "reach": 4500, "metrics": rounds, "summary": {"rooms": 3}}
         make_run(tmp_path / str(seed), 0, **options)
     assert tables_of(results_of(tmp_path))["rooms"][0]["Rainbow"] == (3, math.sqrt(2), 2)
+    assert tables_of(results_of(tmp_path))["positions"][0]["Rainbow"] == (100, 0, 2)
 
 
 def test_the_share_truncated_is_given_and_wrapped_scores_are_named(tmp_path):
