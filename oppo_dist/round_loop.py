@@ -69,7 +69,7 @@ class RoundLoop:
 
     def begin(self) -> None:
         self._actors.start_from({})
-        self._take_weights()
+        self._take_weights(aside=False)
 
     def restore(self, snapshot: Snapshot, replay: Iterable[dict[int, bytes]]) -> None:
         stages = self._stages
@@ -93,11 +93,13 @@ class RoundLoop:
         timings = {} if current.scoring is None else {"bonus": stages.result(current.scoring)}
 
         learning = stages.to_learners(LearnerWorker.learn, current.plays.key)
+        if self._overlap:
+            self._await_weights()
         if self._ahead and stages.bonus and score_ahead and self._actors.finish(unless=learning[0]):
             self._score(self._ahead)
         learned, timings["learn"] = stages.results(learning)[0]
         self.rounds += 1
-        self._take_weights()
+        self._take_weights(aside=self._overlap)
         self._service.release(current.plays.key)
 
         receipts = current.plays.receipts
@@ -136,10 +138,18 @@ class RoundLoop:
         snapshot = Snapshot(self.rounds, dict(self._end_states), weights, stages.result(learner), bonus)
         return snapshot, ReplayNews(*stages.result(replay))
 
-    def _take_weights(self) -> None:
-        """They go from the learner to the actors. Waiting here keeps a silent learner from seeming a silent actor."""
-        self._weights[self.rounds] = self._stages.to_first_learner(LearnerWorker.weights)
+    def _take_weights(self, *, aside: bool) -> None:
+        """They go from the learner to the actors; if `aside`, while it learns the next round."""
         self._weights.pop(self.rounds - self._experiment.policy_lag - 1, None)
+        if aside:
+            learner, method = self._stages.learners[0], LearnerWorker.departing_weights
+            self._weights[self.rounds] = self._runtime.submit_aside(learner, method, self.rounds)
+        else:
+            self._weights[self.rounds] = self._stages.to_first_learner(LearnerWorker.weights)
+            self._await_weights()
+
+    def _await_weights(self) -> None:
+        """Before any wait for the actors that need them, so that a silent learner does not seem a silent actor."""
         self._stages.wait([self._weights[self.rounds]])
 
     def _launch(self, round_: int) -> _InFlight:

@@ -24,7 +24,8 @@ class Stages:
         for rank in range(job.setup.learners):
             gpus = 1 - bonus_gpus * (rank == 0) if job.setup.device == "cuda" else 0
             name = "learner" if job.setup.learners == 1 else f"learner {rank}"
-            self.learners.append(runtime.spawn(name, Needs(gpus=gpus), LearnerWorker, job, service, rank))
+            needs = Needs(gpus=gpus, second_thread=job.setup.overlap and rank == 0)
+            self.learners.append(runtime.spawn(name, needs, LearnerWorker, job, service, rank))
         self.bonus: Worker[BonusWorker] | None = None
         if is_online:
             self.bonus = runtime.spawn("bonus actor", Needs(gpus=bonus_gpus), BonusWorker, job, service)

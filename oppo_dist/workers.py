@@ -144,6 +144,7 @@ class LearnerWorker(_Worker):
     def __init__(self, job: Job, service: RolloutService, rank: int) -> None:
         super().__init__(service)
         self._job, self._rank = job, rank
+        self._departing: dict[int, Arrays] = {}
 
     def meeting_point(self, host: str) -> str:
         return collective.meeting_point(host)
@@ -166,7 +167,14 @@ class LearnerWorker(_Worker):
     def learn(self, key: RoundKey) -> tuple[Learned, Timing]:
         with self._timed() as timing:
             segment = self._service.read(key, scored=self._job.experiment.bonus.online)
-            return self._learner.learn(segment, key.round), timing
+            learned = self._learner.learn(segment, key.round)
+            if self._job.setup.overlap and self._rank == 0:
+                self._departing[key.round + 1] = self.weights()
+        return learned, timing
+
+    def departing_weights(self, version: int) -> Arrays:
+        """The copy that `learn` left where stages overlap. It can be sent while the next round is being learned."""
+        return self._departing.pop(version)
 
     def weights(self) -> Arrays:
         return self._learner.weights()

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from oppo_dist.report.drawing import Pen, add_legend, line_keys, panels, pens, short_ticks
 from oppo_dist.report.digest import FOUND
+from oppo_dist.report.drawing import Pen, add_legend, line_keys, panels, pens, short_ticks
 from oppo_dist.report.results import Results
 from oppo_dist.report.timeline import Timeline
 from oppo_dist.report.wording import game_title, short

@@ -16,6 +16,8 @@ class Needs:
 
     cpus: float = 0
     gpus: float = 0
+    second_thread: bool = False
+    """For `submit_aside`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,10 @@ class Runtime(ABC):
     @abstractmethod
     def submit(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
         """Call `method(worker, *args)`."""
+
+    def submit_aside(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
+        """Like `submit`, but the call and the sending of its result may overlap the worker's later calls."""
+        return self.submit(worker, method, *args)
 
     @abstractmethod
     def share(self, value: T) -> Future[T]: ...

@@ -17,6 +17,8 @@ from oppo_dist.runtimes.on_ray.service import RayService
 from oppo_dist.service.base import Shape
 from oppo_dist.service.shelf import Shelf
 
+ASIDE = "aside"
+
 
 class RayRuntime(Runtime):
     """On a `cluster` a worker may wait for a node to come. Elsewhere one that does not fit is refused."""
@@ -44,6 +46,9 @@ class RayRuntime(Runtime):
     def submit(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
         references = (arg.handle if isinstance(arg, Future) else arg for arg in args)
         return Future(worker.name, worker.handle.call.remote(method, *references))
+
+    def submit_aside(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
+        return Future(worker.name, worker.handle.call.options(concurrency_group=ASIDE).remote(method, *args))
 
     def share(self, value: T) -> Future[T]:
         return Future("driver", ray.put(value))
@@ -83,10 +88,11 @@ class RayRuntime(Runtime):
             if not self._cluster and asked > (supply := ray.cluster_resources().get(resource, 0)):
                 raise InputError(f"the {name} would never start: this Ray has only {supply:g} {resource}s")
         options: dict[str, Any] = {"num_cpus": needs.cpus, "num_gpus": needs.gpus}
-        if needs == Needs() and ray.util.get_current_placement_group() is None:
+        if needs.cpus == needs.gpus == 0 and ray.util.get_current_placement_group() is None:
             here = ray.get_runtime_context().get_node_id()
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(here, soft=False)
-        actor = ray.remote(cls).options(**options).remote(*args)
+        threads: dict[str, Any] = {"concurrency_groups": {ASIDE: 1}}
+        actor = (ray.remote(**threads) if needs.second_thread else ray.remote)(cls).options(**options).remote(*args)
         self._actors[actor] = needs
         return actor
 
