@@ -84,16 +84,17 @@ def bonus_costs(device: str) -> dict[str, float]:
     """Milliseconds for each frame of Montezuma's Revenge, on one core; and as `emulation`, those for a step of it."""
     base = Config(env="MontezumaRevenge", runtime="inline", device=device)
     segment, emulation = recorded_segment(base)
-    costs = {"emulation": emulation}
-    for name in BUILT_IN_BONUSES:
-        job = _job(base.replace(bonus=name))
-        where = job.setup.bonus_device if job.experiment.bonus.online else "cpu"
-        batch = Transitions.of(segment, where)[: None if name in ("count", "cts") else SCORING_BATCH]
-        with threads(1), torch.no_grad():
-            costs[name] = _scoring(
-                job.bonus(where, job.experiment.bonus.on_actors and job.setup.actors_use_bf16), batch
-            )
-    return costs
+    return {"emulation": emulation} | {name: bonus_cost(base.replace(bonus=name), segment) for name in BUILT_IN_BONUSES}
+
+
+def bonus_cost(config: Config, segment: Segment) -> float:
+    """Milliseconds for each frame, on one core or on the bonus's device. An online bonus also learns in that time."""
+    job = _job(config)
+    settings = job.experiment.bonus
+    where = job.setup.bonus_device if settings.online else "cpu"
+    batch = Transitions.of(segment, where)[: None if settings.name in ("count", "cts") else SCORING_BATCH]
+    with threads(1), torch.no_grad():
+        return _scoring(job.bonus(where, settings.on_actors and job.setup.actors_use_bf16), batch)
 
 
 def recorded_segment(config: Config) -> tuple[Segment, float]:
