@@ -19,6 +19,8 @@ from oppo_actors.streams import Purpose, stream
 from oppo_actors.transitions import Transitions
 
 SCORING_BATCH = 128
+"""Of images, whose activations must stay in cache."""
+VECTOR_SCORING_BATCH = 2048
 
 
 class Policy(ABC):
@@ -86,6 +88,7 @@ class Actor:
 
     def _scored(self, segment: Segment, bonus: LearnedBonus) -> Segment:
         transitions = Transitions.of(segment, scored=self._settings.bonus.scored)
-        batches = (transitions[start : start + SCORING_BATCH] for start in range(0, len(transitions), SCORING_BATCH))
+        size = SCORING_BATCH if self._envs.info.has_images else VECTOR_SCORING_BATCH
+        batches = (transitions[start : start + size] for start in range(0, len(transitions), size))
         novelty = np.concatenate([checked_novelty(bonus, bonus.novelty(batch), len(batch)) for batch in batches])
         return replace(segment, novelty=novelty.reshape(segment.actions.shape))

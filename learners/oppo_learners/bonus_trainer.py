@@ -1,10 +1,13 @@
 """Training a learned bonus on a round's fresh transitions."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
 from oppo_actors.bonuses.base import LearnedBonus
 from oppo_actors.bonuses.state import StateGuard
+from oppo_actors.envs.base import EnvInfo
 from oppo_actors.exact import seeded
 from oppo_actors.settings import ActingSettings
 from oppo_actors.streams import Purpose, stream
@@ -19,15 +22,18 @@ ADAM_EPSILON = 1e-8
 class BonusTrainer:
     """It has an optimiser and a random stream of its own, so a bonus with no weight leaves the agent untouched."""
 
-    def __init__(self, settings: ActingSettings, bonus: LearnedBonus, device: torch.device, team: Team = ALONE) -> None:
+    def __init__(
+        self, settings: ActingSettings, env: EnvInfo, bonus: LearnedBonus, device: torch.device, team: Team = ALONE
+    ) -> None:
         self.bonus = bonus
         self.optimizer = Adam(bonus, settings.bonus.lr, ADAM_EPSILON, team=team)
         self._settings, self._device, self._team = settings, device, team
+        self._chunks = partial(chunks, device=device, light=not env.has_images)
         self._guard = StateGuard(bonus)
 
     def observe(self, transitions: Transitions) -> None:
         with torch.no_grad():
-            for rows in chunks(np.arange(len(transitions)), self._device):
+            for rows in self._chunks(np.arange(len(transitions))):
                 self.bonus.observe(transitions[rows])
 
     def train(self, transitions: Transitions, round_: int) -> float:
@@ -40,7 +46,7 @@ class BonusTrainer:
             self.observe(transitions)
             for minibatch in bonus.epochs * env_minibatches(len(transitions), settings.num_envs, bonus.minibatches):
                 kept = minibatch[rng.random(len(minibatch)) < bonus.train_fraction]
-                for rows in chunks(kept[self._team.share(len(kept))], self._device):
+                for rows in self._chunks(kept[self._team.share(len(kept))]):
                     loss = self.bonus.loss(transitions[rows]).sum()
                     (loss / len(kept)).backward()
                     total += loss.detach()

@@ -47,7 +47,7 @@ class Learner(ABC):
         self._network, self._team = network, hardware.team
         self._optimizer = Adam(network, experiment.lr, experiment.adam_epsilon, experiment.max_grad_norm, self._team)
         self._bonus_reward = BonusReward(experiment.bonus, experiment.num_envs)
-        self._trainer = None if bonus is None else BonusTrainer(experiment, bonus, hardware.device, self._team)
+        self._trainer = None if bonus is None else BonusTrainer(experiment, env, bonus, hardware.device, self._team)
         self._uploaded: tuple[Segment, Transitions] | None = None
         is_compared = env.kind == "tile" and experiment.bonus.name not in ("none", "count")
         self._visits = np.zeros(env.frame_shape if is_compared else 0, np.int64)
