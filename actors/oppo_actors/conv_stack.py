@@ -55,7 +55,7 @@ class ConvStack(nn.Module):
         dtype, folds = direct.compute_type(images), images.is_cpu and self._can_fold
         if folds and self._fills_tiles and len(images) % ROWS == 0 and direct.suits_processor(dtype):
             return self._directly(images, dtype)
-        layers = [(weight.to(dtype), bias.to(dtype), geometry) for weight, bias, geometry in self._layers(folds)]
+        layers = prepared(self.layers, dtype, lambda: self._cast_layers(dtype, folds))
         if images.is_cpu and len(images) > CACHED_IMAGES and torch.get_num_threads() == 1:
             return torch.cat([self._through(part, layers, folds) for part in images.split(CACHED_IMAGES)])
         return self._through(images, layers, folds)
@@ -75,6 +75,12 @@ class ConvStack(nn.Module):
             x = functional.pad(x, (0, 1, 0, 1)) if geometry.padding_after > geometry.padding else x
             x = self._activation(functional.conv2d(x, weight, bias, geometry.stride, geometry.padding))
         return x.permute(0, 2, 3, 1).flatten(1)
+
+    def _cast_layers(self, dtype: torch.dtype, folds: bool) -> list[tuple[Tensor, Tensor, Geometry]]:
+        return [
+            (weight.to(dtype, memory_format=torch.channels_last), bias.to(dtype), geometry)
+            for weight, bias, geometry in self._layers(folds)
+        ]
 
     def _layers(self, folds: bool) -> Iterator[tuple[Tensor, Tensor, Geometry]]:
         for depth, (layer, geometry) in enumerate(zip(self.layers, self._geometry, strict=True)):
