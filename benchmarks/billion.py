@@ -5,8 +5,9 @@ usage: billion.py
 
 from oppo_dist import Config
 from oppo_dist.bench.stage_costs import bonus_cost, recorded_segment, stage_costs
+from oppo_dist.bench.workloads import LEARN_AT_ONCE
 
-PRESETS = {"oppo-1b": {}, "rainbow-1b": {"rainbow.min_replay_steps": 1_000, "rainbow.epsilon_decay_steps": 1}}
+PRESETS = {"oppo-1b": {}, "rainbow-1b": LEARN_AT_ONCE}
 
 for preset, learning_at_once in PRESETS.items():
     config = Config(preset=preset, runtime="inline", **learning_at_once)

@@ -10,12 +10,13 @@ from oppo_dist.config.config import Config
 from oppo_dist.errors import InputError, nearest
 from oppo_dist.training import Training
 
+LEARN_AT_ONCE = {"rainbow.min_replay_steps": 1_000, "rainbow.epsilon_decay_steps": 1}
+"""Rainbow then also acts as a trained agent does, which asks its network at every step."""
 WORKLOADS: dict[str, dict[str, Any]] = {
     "ppo": {"algo": "ppo", "env": "Pong", "network": "nature"},
     "oppo": {"algo": "oppo", "env": "MontezumaRevenge", "bonus.warmup_steps": 8},
     "rnd": {"algo": "ppo", "bonus": "rnd", "env": "MontezumaRevenge", "bonus.warmup_steps": 8},
-    # Learning starts at once, and with it the acting of a trained agent, which asks its network at every step.
-    "rainbow": {"algo": "rainbow", "env": "Pong", "rainbow.min_replay_steps": 1_000, "rainbow.epsilon_decay_steps": 1},
+    "rainbow": {"algo": "rainbow", "env": "Pong", **LEARN_AT_ONCE},
 }
 
 

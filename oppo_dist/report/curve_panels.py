@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from oppo_dist.report.digest import FOUND
 from oppo_dist.report.drawing import Pen, add_legend, line_keys, panels, pens, short_ticks
 from oppo_dist.report.results import Results
 from oppo_dist.report.timeline import Timeline
 from oppo_dist.report.wording import game_title, short
+from oppo_dist.store.tables import FOUND
 
 BANDS = "Bold lines are means over seeds, bands are ± one standard deviation, and thin lines are single seeds."
 

@@ -9,9 +9,8 @@ import pyarrow as pa
 from oppo_dist.report.found_run import FoundRun
 from oppo_dist.report.statistics import moving_average
 from oppo_dist.report.timeline import Timeline
-from oppo_dist.store.tables import EPISODES, read_table
+from oppo_dist.store.tables import EPISODES, FOUND, read_table
 
-FOUND = ("rooms", "positions")
 RATIOS = ("novelty_count_ratio", "bonus_count_ratio")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ray.rllib.core import DEFAULT_MODULE_ID
 
+from oppo_dist.store.tables import FOUND
 from oppo_dist.training import RoundResult
 from oppo_learners.settings import Experiment
 
@@ -16,8 +17,7 @@ _RLLIB_NAMES = {
     "explained_variance": "vf_explained_var",
     "approx_kl": "mean_kl_loss",
 }
-_FOUND = ("rooms", "positions")
-_NOT_THE_LEARNERS = ("round", "frames", "steps", "updates", "episodes", "score", "frames_per_second", "actors", *_FOUND)
+_NOT_THE_LEARNERS = ("round", "frames", "steps", "updates", "episodes", "score", "frames_per_second", "actors", *FOUND)
 
 
 def episode_statistics(episodes: Iterable[Mapping[str, Any]]) -> dict[str, float]:
@@ -51,7 +51,7 @@ def iteration_result(
         "num_env_steps_sampled": len(rounds) * experiment.steps_per_round,
         "num_episodes": sum(len(each.new_episodes) for each in rounds),
     }
-    found = {name: last.metrics[name] for name in _FOUND if name in last.metrics}
+    found = {name: last.metrics[name] for name in FOUND if name in last.metrics}
     timers = {
         name: sum(each.metrics.get(name, 0.0) for each in rounds) for name in last.metrics if name.endswith("_seconds")
     }

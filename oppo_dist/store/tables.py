@@ -24,6 +24,8 @@ EPISODES = pa.schema(
         "goal": pa.float64(),
     }
 )
+FOUND = ("rooms", "positions")
+"""The metrics that count what a run has found so far, in games that have rooms."""
 
 
 def read_table(

@@ -1,6 +1,7 @@
 """Running compiled code on PyTorch's own threads. A second pool would fight them for the cores, since they spin."""
 
 import ctypes
+import sys
 from collections.abc import Callable
 
 import torch
@@ -11,8 +12,9 @@ _TORCH = ctypes.CDLL(torch._C.__file__)
 
 def run_shares(work: Callable[[int], None], count: int) -> None:
     """Call `work` for each share at once. It has to release the GIL to gain by that."""
-    if count == 1:
-        work(0)
+    if count == 1 or sys.platform != "linux":  # Only there does PyTorch link GNU's OpenMP.
+        for share in range(count):
+            work(share)
         return
     waiting, errors = iter(range(count)), list[BaseException]()
 

@@ -73,8 +73,9 @@ class Atari(Env):
         return int(self.ale.getRAM()[ROOM_BYTE[self._game]])
 
     def position(self) -> int:
-        (x, y), squares = self.ale.getRAM()[PLAYER_BYTES[self._game]].tolist(), 256 // SQUARE
-        return (self.room() * squares + y // SQUARE) * squares + x // SQUARE
+        ram, squares = self.ale.getRAM(), 256 // SQUARE
+        room, (x, y) = int(ram[ROOM_BYTE[self._game]]), ram[PLAYER_BYTES[self._game]].tolist()
+        return (room * squares + y // SQUARE) * squares + x // SQUARE
 
     def snapshot(self) -> bytes:
         return np.array([self._held.value, self._frames], "<i8").tobytes() + self._emulator.snapshot()
