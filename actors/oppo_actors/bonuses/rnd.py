@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.cells import by_cell
 from oppo_actors.conv_stack import ConvStack
 from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
 from oppo_actors.layers import Dense, mixed_precision, orthogonal
@@ -33,7 +34,10 @@ class RND(LearnedBonus):
         self.predictor = _Embedding(env, hidden_layers=2, same=self._released)
 
     def novelty(self, batch: Transitions) -> Tensor:
-        inputs = self._whiten(batch.frame)
+        return by_cell(self._error, batch.frame)
+
+    def _error(self, frames: Tensor) -> Tensor:
+        inputs = self._whiten(frames)
         inputs = inputs[:, None] if self._images else inputs
         return (self.predictor(inputs, self.bf16) - self.target(inputs, self.bf16)).square().mean(1)
 

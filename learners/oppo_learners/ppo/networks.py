@@ -3,8 +3,10 @@
 Value head 0 is for the reward, and head 1, if there is a bonus, for the bonus.
 """
 
+import torch
 from torch import Tensor, nn
 
+from oppo_actors.cells import by_cell
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.layers import Dense, mixed_precision, orthogonal
 from oppo_learners.settings import Experiment
@@ -64,12 +66,17 @@ class SeparateMLPs(nn.Module):
 
     def __init__(self, inputs: int, width: int, actions: int, heads: int) -> None:
         super().__init__()
+        self._actions = actions
         self.policy = _mlp(inputs, width, actions, gain=0.01)
         self.value = _mlp(inputs, width, heads, gain=1.0)
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        both = by_cell(self._both, observations)
+        return both[:, : self._actions], both[:, self._actions :]
+
+    def _both(self, observations: Tensor) -> Tensor:
         inputs = observations.float()
-        return self.policy(inputs), self.value(inputs)
+        return torch.cat([self.policy(inputs), self.value(inputs)], dim=1)
 
 
 def _mlp(inputs: int, width: int, outputs: int, gain: float) -> nn.Sequential:
