@@ -78,4 +78,5 @@ def _parts(folder: Folder, name: str) -> list[str]:
 
 
 def _read_part(folder: Folder, name: str, columns: list[str] | None = None) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(folder.read(name))).read(columns)
+    """On this thread alone: one of Arrow's that lets go of Python's bytes while Python exits aborts the process."""
+    return pq.ParquetFile(pa.BufferReader(folder.read(name)), pre_buffer=False).read(columns, use_threads=False)

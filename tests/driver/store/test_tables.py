@@ -1,0 +1,24 @@
+import subprocess
+import sys
+
+import pytest
+
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.tables import TableWriter
+
+READ = """
+import os, sys
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.tables import read_table
+
+before = set(os.listdir("/proc/self/task"))
+print(len(read_table(Folder(sys.argv[1]), "metrics")), set(os.listdir("/proc/self/task")) <= before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_reading_starts_no_thread_that_could_abort_the_process_as_it_exits(tmp_path):
+    writer = TableWriter(Folder(tmp_path), "metrics", 0)
+    writer.append([{"frames": 4, "loss": 0.5}, {"frames": 8, "loss": 0.25}])
+    writer.flush()
+    assert subprocess.check_output([sys.executable, "-c", READ, tmp_path], text=True).split() == ["2", "True"]
