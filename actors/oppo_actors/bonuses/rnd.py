@@ -16,7 +16,9 @@ from oppo_actors.transitions import Transitions
 
 INPUT_CLIP = 5.0
 LEAKY_SLOPE = 0.2  # TensorFlow's, which the original used. Torch's is 0.01.
-IMAGE_FEATURES, VECTOR_FEATURES = 512, 64
+IMAGE_FEATURES = 512
+VECTOR_WIDTH, VECTOR_FEATURES = 64, 16
+"""So few ReLUs cannot match as many outputs: the error would level off, and a familiar state would stay novel."""
 
 
 class RND(LearnedBonus):
@@ -56,15 +58,16 @@ class _Embedding(nn.Module):
         if env.has_images:
             activation = partial(functional.leaky_relu, negative_slope=LEAKY_SLOPE, inplace=True)
             convs = ConvStack(1, FRAME_SIZE, same=same, activation=activation)
-            layers, size, width = [convs], convs.features, IMAGE_FEATURES
+            layers, size = [convs], convs.features
+            width = features = IMAGE_FEATURES
         else:
-            size = width = VECTOR_FEATURES
+            size, width, features = VECTOR_WIDTH, VECTOR_WIDTH, VECTOR_FEATURES
             layers = [orthogonal(nn.Linear(env.frame_shape[0], width)), nn.LeakyReLU(LEAKY_SLOPE)]
         for _ in range(hidden_layers):
             layers += [orthogonal(Dense(size, width)), nn.ReLU(inplace=True)]
             size = width
         self.body = nn.Sequential(*layers)
-        self.output = orthogonal(Dense(size, width))
+        self.output = orthogonal(Dense(size, features))
 
     def forward(self, inputs: Tensor, bf16: bool) -> Tensor:
         with mixed_precision(inputs, bf16):

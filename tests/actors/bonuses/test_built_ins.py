@@ -2,6 +2,7 @@
 
 import copy
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -85,6 +86,19 @@ def test_a_learned_bonus_run_online_scores_before_it_learns(name):
         expected = bonus.learned.novelty(batch[row : row + 1]).detach()
         torch.testing.assert_close(bonus.update(batch[row : row + 1]), expected)
         assert bonus.learned.novelty(batch[row : row + 1]) != expected
+
+
+def test_rnd_can_learn_every_cell_of_the_tile_at_once():
+    info = factory("bandit_tile").info
+    every_cell = SimpleNamespace(frame=torch.eye(info.frame_shape[0], dtype=torch.uint8))
+    rnd = fresh("rnd", info, scaling="return")
+    rnd.observe(every_cell)
+    unseen, adam = rnd.novelty(every_cell).mean(), torch.optim.Adam(rnd.predictor.parameters(), 1e-3)
+    for _ in range(600):
+        adam.zero_grad()
+        rnd.novelty(every_cell).mean().backward()
+        adam.step()
+    assert rnd.novelty(every_cell).max() < unseen / 100
 
 
 def test_counts_include_the_visit_and_run_by_step_and_then_by_environment():
