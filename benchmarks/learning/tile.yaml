@@ -1,0 +1,13 @@
+# The winners of tile-tuning.yaml, and PPO as it comes. OPPO and RND won with their defaults.
+envs: bandit_tile
+seeds: 10
+frames: 1M
+baseline: ppo
+base:
+  group_size: 32  # A run is one process, and acts fastest in one group.
+methods:
+  oppo-count: {preset: oppo-tile-count, oppo.beta: 0.3}
+  oppo: {preset: oppo-tile}
+  rnd: {preset: rnd-tile}
+  ppo-tuned: {preset: ppo-tile, ppo.entropy: 0.03}
+  ppo: {preset: ppo-tile}
