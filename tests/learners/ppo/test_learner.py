@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -25,8 +26,10 @@ def trained(rounds=3, **settings):
 
 
 def test_oppo_turns_into_rnd_as_beta_squared_and_c_grow_together():
-    rnd = trained(algo="ppo", bonus={"name": "rnd", "gamma": 0.9801})
-    gaps = [distance(rnd, trained(algo="oppo", oppo={"beta": c**0.5, "c": c})) for c in (1, 1e2, 1e4, 1e12)]
+    """The gap falls as 1/c. With a tiny ε, Adam would take full steps on gradients near 0, and that caps the gap."""
+    smoothly = partial(trained, adam_epsilon=1e-3)
+    rnd = smoothly(algo="ppo", bonus={"name": "rnd", "gamma": 0.9801})
+    gaps = [distance(rnd, smoothly(algo="oppo", oppo={"beta": c**0.5, "c": c})) for c in (1, 1e2, 1e4, 1e12)]
     assert gaps[0] > 10 * gaps[1] > 100 * gaps[2] > 0
     assert gaps[3] == 0
 
