@@ -97,10 +97,11 @@ def progress_of(
 def pace(rounds: Sequence[Mapping[str, Any]]) -> tuple[float | None, dict[str, Stage]]:
     """The frames per second and the stages' times over some rows of metrics.
 
-    Recent rows foretell more than a run's average does: Rainbow is many times quicker before its updates begin.
+    Rainbow is many times quicker before its updates begin, so once they have, the rows from before are left out.
     """
     if not rounds:
         return None, {}
+    rounds = [row for row in rounds if row["updates"]] or rounds
     stages = {
         name: Stage(*(fmean(row[f"{name}_{part}_seconds"] for row in rounds) for part in ("busy", "waiting")))
         for name in STAGES
@@ -115,6 +116,7 @@ def _read(folder: Folder, budget: int, with_metrics: bool) -> Progress:
     is_live = was_locked or (summary.get("status", "running") == "running" and folder.is_locked())
     rounds = []
     if with_metrics or is_live:
-        columns = ["frames_per_second", *(f"{name}_{part}_seconds" for name in STAGES for part in ("busy", "waiting"))]
-        rounds = read_table(folder, "metrics", columns=columns)[-RECENT_ROUNDS:].to_pylist()
+        times = [f"{name}_{part}_seconds" for name in STAGES for part in ("busy", "waiting")]
+        table = read_table(folder, "metrics", columns=["frames_per_second", "updates", *times])
+        rounds = table[-RECENT_ROUNDS:].to_pylist()
     return progress_of(summary, budget, is_live, rounds)

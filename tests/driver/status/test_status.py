@@ -59,10 +59,18 @@ def test_a_live_run_is_told_from_one_whose_driver_died_and_from_one_that_was_sto
 def test_time_left_follows_recent_rounds_and_the_busiest_stage_is_the_one_waited_for():
     times = {"act_busy_seconds": 1, "act_waiting_seconds": 2, "learn_busy_seconds": 3, "learn_waiting_seconds": 0}
     summary = {"status": "running", "frames": 400, "checkpoint_frames": 100, "frames_per_second": 9999, "restarts": 2}
-    rounds = [times | {"frames_per_second": rate} for rate in (100, 300)]  # 300 frames each: 600 in 3 + 1 seconds.
+    # 300 frames each: 600 in 3 + 1 seconds.
+    rounds = [times | {"frames_per_second": rate, "updates": 4} for rate in (100, 300)]
     live, dead = (progress_of(summary, 1000, is_live, rounds) for is_live in (True, False))
     assert (live.seconds_left, dead.seconds_left) == pytest.approx((600 / 150, 900 / 150))
     assert (live.slowest_stage, live.restarts) == ("learn", 2)
+
+
+def test_the_rounds_that_only_filled_the_replay_set_the_pace_until_updates_begin():
+    summary = {"status": "running", "frames": 400}
+    filling, learning = {"frames_per_second": 3000, "updates": 0}, {"frames_per_second": 200, "updates": 120}
+    assert progress_of(summary, 1000, True, [filling] * 20).seconds_left == pytest.approx(600 / 3000)
+    assert progress_of(summary, 1000, True, [filling] * 20 + [learning]).seconds_left == pytest.approx(600 / 200)
 
 
 def test_a_studys_time_left_takes_each_method_at_its_own_pace():
