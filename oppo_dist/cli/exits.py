@@ -23,6 +23,8 @@ def exit_statuses() -> Iterator[None]:
     logger.addHandler(handler)
     try:
         yield
+    except BrokenPipeError:  # As under `| head`. Typer ends the command quietly.
+        raise
     except (InputError, RunFailed, OSError, FloatingPointError) as error:
         if isinstance(error, RunFailed) and error.__cause__:
             print(error.__cause__, file=sys.stderr)  # The worker's traceback.

@@ -164,3 +164,13 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(tmp_path):
     assert re.fullmatch(r"error: .*cannot write .*: No space left on device\n", result.stderr)
     assert json.loads((tmp_path / "run-moved/summary.json").read_text())["checkpoint_frames"] > 0
     assert_finishes_as_if_undisturbed(config, tmp_path / "run-moved", 10 * 256)
+
+
+def test_a_reader_that_leaves_early_is_no_error_to_report():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        arguments = [*COMMAND, "study", "oppo-tile", "--out", "unused", "--dry-run"]
+        environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+        ended = subprocess.run(arguments, stdout=closed, stderr=subprocess.PIPE, env=environment, check=False)
+    assert (ended.returncode, ended.stderr) == (1, b"")
