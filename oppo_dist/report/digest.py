@@ -37,7 +37,7 @@ class Digest:
 
 
 def digest(run: FoundRun, timeline: Timeline) -> Digest:
-    """Raises `ValueError` or `OSError` for damaged tables."""
+    """Raises `ValueError` or `KeyError` for damaged tables."""
     is_tile, has_rooms = run.kind == "tile", run.summary.get("rooms") is not None
     names = ["frames", "score", "truncated", "wrapped", *(["goal"] if is_tile else [])]
     table = read_table(run.folder, "episodes", EPISODES, names)

@@ -51,7 +51,7 @@ def read_results(sources: Sources, baseline: str | None = None, window: int | No
         if run.reach:
             try:
                 digests.append(digest(run, timelines[run.env]))
-            except (ValueError, KeyError, OSError) as error:
+            except (ValueError, KeyError, FileNotFoundError) as error:  # An outage must not cost a whole run its place.
                 runs[number] = replace(run, damage=f"cannot read its tables: {error}")
             else:
                 points[run.method].setdefault(run.point, {}).setdefault(run.env, []).append(digests[-1])

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from oppo_dist.errors import InputError
 from oppo_dist.store.folder import Folder
 
 PART_ROWS = 100_000
@@ -79,4 +80,8 @@ def _parts(folder: Folder, name: str) -> list[str]:
 
 def _read_part(folder: Folder, name: str, columns: list[str] | None = None) -> pa.Table:
     """On this thread alone: one of Arrow's that lets go of Python's bytes while Python exits aborts the process."""
-    return pq.ParquetFile(pa.BufferReader(folder.read(name)), pre_buffer=False).read(columns, use_threads=False)
+    data = pa.BufferReader(folder.read(name))
+    try:
+        return pq.ParquetFile(data, pre_buffer=False).read(columns, use_threads=False)
+    except (ValueError, OSError) as error:  # Arrow raises both for bytes that it cannot parse.
+        raise InputError(f"{name} in {folder} is damaged: {error}") from error

@@ -8,9 +8,12 @@ import pytest
 from oppo_dist import InputError
 from oppo_dist.report.build import sections_of
 from oppo_dist.report.cautions import cautions
+from oppo_dist.report.results import read_results
+from oppo_dist.report.sources import find_runs
 from oppo_dist.store.folder import Folder
 from oppo_dist.study.index import write_failures
 from tests.driver.report.made_runs import make_run, make_study, results_of, tables_of
+from tests.s3_server import s3_server
 
 
 def caution(results, beginning):
@@ -93,6 +96,14 @@ def test_missing_failed_and_damaged_runs_are_named_and_the_rest_reported(tmp_pat
     assert caution(results, "Missing") == "Missing, 1 of 9 runs: pong, a, seed 2."
     assert "seed 3, at 3k of 4k frames (the loss is NaN); pong, a, seed 4 (out of memory)" in caution(results, "Failed")
     assert [row["Seed"] for row in tables["runs"] if row["State"] == "damaged"] == [5, 6, 7, 8]
+
+
+def test_a_bucket_that_stops_answering_fails_the_report_and_drops_no_seed():
+    with s3_server() as server:
+        sources = find_runs([make_run(f"s3://runs/{seed}", seed, seed=seed) for seed in range(2)])
+        server.denied = ("HEAD", "GET")
+        with pytest.raises(OSError, match="cannot list s3://runs/0/episodes"):
+            read_results(sources)
 
 
 def test_unfinished_runs_are_compared_where_all_have_been(tmp_path):

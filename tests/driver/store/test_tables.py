@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
+from oppo_dist import InputError
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.tables import TableWriter
+from oppo_dist.store.tables import TableWriter, read_table
 
 READ = """
 import os, sys
@@ -22,3 +23,14 @@ def test_reading_starts_no_thread_that_could_abort_the_process_as_it_exits(tmp_p
     writer.append([{"frames": 4, "loss": 0.5}, {"frames": 8, "loss": 0.25}])
     writer.flush()
     assert subprocess.check_output([sys.executable, "-c", READ, tmp_path], text=True).split() == ["2", "True"]
+
+
+@pytest.mark.parametrize("spoil", [lambda data: data[:-9], lambda data: data[:4] + bytes(20) + data[24:]])
+def test_a_damaged_part_is_named(tmp_path, spoil):
+    writer = TableWriter(Folder(tmp_path), "metrics", 0)
+    writer.append([{"frames": 4, "loss": 0.5}])
+    writer.flush()
+    (part,) = (tmp_path / "metrics").iterdir()
+    part.write_bytes(spoil(part.read_bytes()))
+    with pytest.raises(InputError, match=f"metrics/{part.name} in .* is damaged"):
+        read_table(Folder(tmp_path), "metrics")
