@@ -169,7 +169,7 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(tmp_path):
 def test_a_reader_that_leaves_early_is_no_error_to_report():
     reader, writer = os.pipe()
     os.close(reader)
-    with open(writer, "wb") as closed:
+    with os.fdopen(writer, "wb") as closed:
         arguments = [*COMMAND, "study", "oppo-tile", "--out", "unused", "--dry-run"]
         environment = os.environ | {"PYTHONUNBUFFERED": "1"}
         ended = subprocess.run(arguments, stdout=closed, stderr=subprocess.PIPE, env=environment, check=False)
