@@ -127,6 +127,20 @@ def test_the_pickles_name_only_public_classes_and_chosen_settings(build, tmp_pat
     assert "beta" in words and "gamma" not in words
 
 
+def test_a_checkpoint_of_format_1_opens_whole_and_goes_on(local_ray, tmp_path):
+    """Never regenerate the stored one."""
+    stored = shutil.copytree(Path(__file__).parents[2] / "stored/rllib-1", tmp_path / "stored")
+    before, algorithm = load_run(stored / "run"), Algorithm.from_checkpoint(stored)
+    try:
+        assert (type(algorithm), algorithm.config.beta) == (OPPO, 0.5)
+        assert saved_sha256(algorithm, tmp_path / "same") == before.summary["weights_sha256"]
+        assert algorithm.train()["training_iteration"] == 3
+        assert saved_sha256(algorithm, tmp_path / "later") != before.summary["weights_sha256"]
+    finally:
+        algorithm.stop()
+    assert load_run(tmp_path / "later/run").episodes[: before.summary["episodes"]].equals(before.episodes)
+
+
 def test_the_saved_run_is_finished_and_the_command_line_extends_it(build, tmp_path):
     build(config(), iterations=2).save_to_path(tmp_path / "saved")
     out = tmp_path / "saved/run"
