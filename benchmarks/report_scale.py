@@ -12,16 +12,19 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import asdict
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from oppo_dist import Config
+from oppo_dist.config.keys import flatten
 from oppo_dist.report.published import AGENTS, published_scores
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.record import Extent, Record
 from oppo_dist.store.run_files import library_versions, write_settings, write_summary
-from oppo_dist.store.tables import EPISODES, PART_ROWS
+from oppo_dist.store.tables import EPISODES, PART_ROWS, describe
 from oppo_dist.study.game_sets import GAME_SETS
 from oppo_dist.study.index import Method, StudyIndex, StudyRun, is_study, write_index
 
@@ -36,19 +39,25 @@ def generate(folder: Folder, seeds: int) -> None:
     lengths = np.random.default_rng(0).permutation(np.geomspace(1000, 20_000, len(games)))
     presets = {agent: f"taiga-{agent.removesuffix('-nets')}" for agent in AGENTS}
     for number, (agent, preset) in enumerate(presets.items()):
-        settings = Config(preset=preset, env="pong").resolved.settings
+        settings = flatten(Config(preset=preset, env="pong").to_dict())
         for at, game in enumerate(games):
             for seed in range(seeds):
                 runs.append(StudyRun(f"{game}/{agent}/seed{seed}", game, agent, seed, {}, FRAMES))
                 run = folder.child(runs[-1].path)
-                write_settings(run, settings | {"env": game, "seed": seed})
-                _write_run(run, game, agent, lengths[at], np.random.default_rng([number, at, seed]))
+                _write_run(
+                    run,
+                    settings | {"env": game, "seed": seed},
+                    agent,
+                    lengths[at],
+                    np.random.default_rng([number, at, seed]),
+                )
     methods = {agent: Method({"preset": preset}) for agent, preset in presets.items()}
     name = "Generated runs"
     write_index(folder, StudyIndex(name, list(games), {}, methods, list(range(seeds)), FRAMES, "epsilon-greedy", runs))
 
 
-def _write_run(folder: Folder, game: str, agent: str, mean_frames: float, rng: np.random.Generator) -> None:
+def _write_run(folder: Folder, settings: dict, agent: str, mean_frames: float, rng: np.random.Generator) -> None:
+    game, tables = settings["env"], {"metrics": {}}
     count = int(FRAMES / mean_frames)
     frames = np.sort(rng.integers(1, FRAMES // 32 + 1, count)) * 32
     heights = [published_scores()[game, agent, at] for at in PUBLISHED_AT]
@@ -68,18 +77,23 @@ def _write_run(folder: Folder, game: str, agent: str, mean_frames: float, rng: n
         rounds = np.arange(1, FRAMES // ROUND_FRAMES + 2) * ROUND_FRAMES
         found = 1 + np.sort(rng.exponential(60e6, rng.integers(3, 20))).searchsorted(rounds)
         metrics = {f"metric{column}": rng.random(len(rounds)) for column in range(METRIC_COLUMNS)}
-        _write_table(folder, "metrics", pa.table({"frames": rounds, "rooms": found} | metrics))
+        tables["metrics"] = _write_table(folder, "metrics", pa.table({"frames": rounds, "rooms": found} | metrics))
     columns = [episodes.get(field.name, pa.nulls(count, field.type)) for field in EPISODES]
-    _write_table(folder, "episodes", pa.table(columns, names=EPISODES.names).cast(EPISODES))
+    tables["episodes"] = _write_table(folder, "episodes", pa.table(columns, names=EPISODES.names).cast(EPISODES))
     summary = {"status": "done", "frames": FRAMES, "episodes": count, "rooms": None if rooms is None else 1}
-    write_summary(folder, summary | {"versions": VERSIONS})
+    write_summary(folder, summary | {"versions": VERSIONS, "record": asdict(Record(settings, tables))})
+    write_settings(folder, settings)
 
 
-def _write_table(folder: Folder, name: str, table: pa.Table) -> None:
+def _write_table(folder: Folder, name: str, table: pa.Table) -> Extent:
+    extent = {}
     for start in range(0, len(table), PART_ROWS):
-        sink = pa.BufferOutputStream()
-        pq.write_table(table.slice(start, PART_ROWS), sink, compression="zstd")
-        folder.write(f"{name}/{table['frames'][start].as_py():015d}.parquet", sink.getvalue().to_pybytes())
+        sink, part = pa.BufferOutputStream(), table[start : start + PART_ROWS]
+        pq.write_table(part, sink, compression="zstd")
+        file = f"{part['frames'][0].as_py():015d}.parquet"
+        folder.write(f"{name}/{file}", sink.getvalue().to_pybytes())
+        extent[file] = describe(part)
+    return extent
 
 
 def measure(study: Folder, out: Folder) -> None:

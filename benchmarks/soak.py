@@ -22,6 +22,7 @@ from oppo_dist.runtimes.on_ray.connection import connected
 from oppo_dist.snapshot import ReplayNews, Snapshot
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.record import Record
 from oppo_dist.store.totals import Totals
 from oppo_dist.training import Training
 from oppo_learners.agents import build_learner
@@ -106,7 +107,8 @@ def replay(folder, capacity=250_000, wraps=5):
             if done % (each_wrap // 5) == 0:
                 snapshot = Snapshot(done, {}, {done: learner.weights()}, learner.state(), {})
                 news = ReplayNews(learner.journal.first_round, learner.journal.take_unsaved())
-                checkpoint = checkpoints.save(snapshot, news, Totals(rounds=done, frames=done), checkpoint)
+                totals, record = Totals(rounds=done, frames=done), Record({}, {})
+                checkpoint = checkpoints.save(snapshot, news, totals, record, checkpoint, keep_as=[])
                 checkpoints.prune(checkpoint, keep=2)
         rows.append((memory(), time.perf_counter() - began, *size(folder)))
         print("wrap {}: {:,.0f} MB of memory, {:.1f} s, {} files, {:.0f} MB on disk".format(wrap + 1, *rows[-1]))

@@ -38,7 +38,8 @@ class Assignment:
 class _Seat:
     worker: Worker[ActorWorker]
     starting: Future[str] | None
-    heard: float = field(default_factory=time.monotonic)
+    silence: float = 0.0
+    """Seconds that the driver has waited since it last heard from the actor, not counting its own pauses."""
     groups: set[int] = field(default_factory=set)
     owed: dict[Future[Receipt], int] = field(default_factory=dict)
     idle_losses: int = 0
@@ -106,7 +107,7 @@ class ActorPool:
         for group in sorted(wanted):
             seat = self._seats[seat_of[group]]
             if not seat.owed:
-                seat.heard = time.monotonic()
+                seat.silence = 0.0
             if group not in seat.groups:
                 for other in self._seats:
                     if group in other.groups:
@@ -124,8 +125,11 @@ class ActorPool:
     def _attend(self, seconds: float, also: Future[Any] | None = None) -> bool:
         """Take in what the actors have to say, and replace the dead and the silent. Return whether `also` is done."""
         expected = [future for seat in self._seats for future in (*seat.owed, seat.starting) if future]
+        started = time.monotonic()
         done = set(self._runtime.wait([*expected, *([also] if also else [])], seconds))
+        waited = min(time.monotonic() - started, seconds)
         for index, seat in enumerate(self._seats):
+            seat.silence += waited
             try:
                 self._hear(seat, done)
             except WorkerLost as loss:
@@ -140,11 +144,10 @@ class ActorPool:
             assert self._current is not None
             receipt, group = self._runtime.result(future), seat.owed.pop(future)
             self._current.receipts[group], self._current.played_by[group] = receipt, seat.worker.name
-            self._states[group], seat.heard, seat.idle_losses = receipt.end_state, time.monotonic(), 0
-        silence = time.monotonic() - seat.heard
-        if seat.owed and silence > self._timeout:
+            self._states[group], seat.silence, seat.idle_losses = receipt.end_state, 0.0, 0
+        if seat.owed and seat.silence > self._timeout:
             raise WorkerLost(f"the {seat.worker.name} was silent for actor_timeout_seconds ({self._timeout:g})")
-        if seat.starting and not self._job.setup.cluster and silence > START_SECONDS:
+        if seat.starting and not self._job.setup.cluster and seat.silence > START_SECONDS:
             raise WorkerLost(f"the {seat.worker.name} did not start in {START_SECONDS} s")
 
     def _replace(self, index: int, cause: str) -> None:

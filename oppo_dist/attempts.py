@@ -24,7 +24,7 @@ class Attempts:
 
     def __init__(self, plan: Plan, redis: RedisLink | None) -> None:
         config, setup, experiment = plan.config, plan.setup, plan.config.experiment
-        self._job = Job(experiment, config.envs, config.bonus_source, setup)
+        self._job = Job(experiment, config.envs, config.bonus_source, setup, config.bonus_label)
         # Half of an actor's time, so that an actor that waits for a silent service reports it, and is not blamed.
         self._shape = Shape(experiment.num_groups, experiment.policy_lag + 1, setup.actor_timeout_seconds / 2)
         self._redis, self._runtime = redis, _open_runtime(plan)
@@ -32,6 +32,7 @@ class Attempts:
 
     def begin(self, on_actor_loss: Callable[[str], None]) -> RoundLoop:
         self.end()
+        self._runtime.revive()
         self._attempt += 1
         return RoundLoop(self._job, self._runtime, self._service(), self._attempt, on_actor_loss)
 

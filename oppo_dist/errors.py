@@ -1,15 +1,23 @@
 """The product's own errors."""
 
-import difflib
 from collections.abc import Iterable
+
+from oppo_actors.spelling import near_match
 
 
 class InputError(ValueError):
     """Input was refused before any work began. The command line exits with status 2."""
 
 
+class Damaged(InputError):
+    """A stored file is missing, or is not as it was written. The message names it. An outage is never this."""
+
+
 class RunFailed(RuntimeError):
     """A worker failed. The message gives the cause, and the chained error the worker's traceback."""
+
+    user_traceback: str | None = None
+    """That traceback as the command line shows it."""
 
 
 class Lost(RunFailed):
@@ -20,5 +28,8 @@ class WorkerLost(Lost):
     """The very worker that was called went away. If it is an env actor, its segments are only redone."""
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
+def suggestion(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    """The end of a message about an unknown `word`: a choice that it may be a slip for, or else `otherwise`."""
+    if (match := near_match(word, choices)) is not None:
+        return f"; the nearest is {match}"
+    return f"; {otherwise}" if otherwise else ""

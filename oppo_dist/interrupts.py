@@ -1,10 +1,11 @@
-"""Turning Ctrl-C and SIGTERM into a request to stop at the end of a round."""
+"""Signals: Ctrl-C, SIGTERM and SIGHUP ask for a stop at the end of a round, and Ctrl-Z stops the run's clock."""
 
 import logging
+import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -13,6 +14,7 @@ ECHO_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 _requests: list[threading.Event] = []
+_paused_seconds = 0.0
 
 
 @contextmanager
@@ -22,6 +24,7 @@ def stop_requests() -> Iterator[threading.Event]:
 
     def handle(number: int, _frame: FrameType | None) -> None:
         nonlocal first
+        _discard_output_if_hung_up()
         if not requested.is_set():
             first = time.monotonic()
             requested.set()
@@ -29,15 +32,25 @@ def stop_requests() -> Iterator[threading.Event]:
         elif number == signal.SIGINT and time.monotonic() - first > ECHO_SECONDS:
             raise KeyboardInterrupt
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, handle) for number in numbers}
+    pauses = [signal.SIGTSTP] if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL else []
     _requests.append(requested)
     try:
-        yield requested
+        with _handling([signal.SIGINT, *_ending_signals()], handle), _handling(pauses, _pause):
+            yield requested
     finally:
         _requests.remove(requested)
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+@contextmanager
+def signals_as_ctrl_c() -> Iterator[None]:
+    """For a whole command, so that it ends in the same way at times when it has nothing to save."""
+
+    def handle(_number: int, _frame: FrameType | None) -> None:
+        _discard_output_if_hung_up()
+        raise KeyboardInterrupt
+
+    with _handling(_ending_signals(), handle):
+        yield
 
 
 def give_up_if_asked() -> None:
@@ -46,12 +59,41 @@ def give_up_if_asked() -> None:
         raise KeyboardInterrupt
 
 
+def unpaused_seconds() -> float:
+    """A clock that stands still from Ctrl-Z to `fg`, within `stop_requests`."""
+    return time.perf_counter() - _paused_seconds
+
+
+def _ending_signals() -> list[signal.Signals]:
+    is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGTERM] if is_under_nohup else [signal.SIGTERM, signal.SIGHUP]
+
+
 @contextmanager
-def keeping_sigterm() -> Iterator[None]:
-    """Around `ray.init`, whose own handler ends the driver with no checkpoint."""
-    before = signal.getsignal(signal.SIGTERM)
+def _handling(numbers: Iterable[int], handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:
         yield
     finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+        for number, earlier in before.items():
+            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
+
+
+def _pause(_number: int, _frame: FrameType | None) -> None:
+    global _paused_seconds
+    start = time.perf_counter()
+    signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTSTP)  # Returns when the process is continued.
+    signal.signal(signal.SIGTSTP, _pause)
+    _paused_seconds += time.perf_counter() - start
+
+
+def _discard_output_if_hung_up() -> None:
+    """Printing to a terminal that was closed raises, which would end the run before its checkpoint."""
+    for descriptor in (1, 2):
+        try:
+            os.write(descriptor, b"")
+        except OSError:
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, descriptor)

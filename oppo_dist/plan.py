@@ -4,37 +4,49 @@ import hashlib
 import json
 import os
 import re
-import reprlib
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from oppo_actors.bonuses.catalogue import build_bonus
 from oppo_actors.bonuses.state import StateGuard
-from oppo_dist.config.keys import Flat, flatten, refusals
+from oppo_dist.config.keys import Flat, refusals
 from oppo_dist.config.placement import NOT_STORED
-from oppo_dist.config.resolve import Resolved, experiment_of
-from oppo_dist.errors import InputError
+from oppo_dist.config.resolve import BONUS_FILE, Resolved
+from oppo_dist.resuming import as_stored, check_unused, checked_checkpoint, refusal_of_other_experiment
 from oppo_dist.setup import Setup, settle
-from oppo_dist.store.checkpoints import Checkpoint, Checkpoints
+from oppo_dist.store.checkpoints import KEPT, PACKS, ROOT, Checkpoint
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.run_files import CONFIG, library_versions, read_settings, read_summary
+from oppo_dist.store.reader import StoredRun, holds_run, read_run
+from oppo_dist.store.record import FORMAT
+from oppo_dist.store.run_files import CONFIG, library_versions
+from oppo_dist.store.tables import SCHEMAS
+from oppo_dist.user_code import exit_is_failure
 
 _ROUNDING = ("precision", "learner_threads", "learners")
+_SUBFOLDERS = (ROOT, PACKS, KEPT, *SCHEMAS, "tensorboard")
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The defaults are those of a new run."""
+
     config: Resolved
     folder: Folder
     setup: Setup
-    checkpoint: Checkpoint | None
-    summary: dict[str, Any]
-    """As the last start left it; empty for a new run."""
-    new_changes: list[dict[str, Any]]
+    checkpoint: Checkpoint | None = None
+    summary: dict[str, Any] = field(default_factory=dict)
+    """As the last start left it."""
+    new_changes: list[dict[str, Any]] = field(default_factory=list)
     """How the libraries and the learner's set-up differ from the last start's. Each can change the rounding."""
+    saved_frames: int = 0
+    """Those of the newest checkpoint that the run ever saved. If that one is damaged, `checkpoint` has fewer."""
+    file_settings: Flat | None = None
+    """Those in `config.yaml` now."""
+    first_format: int = FORMAT
+    outdated_files: tuple[str, ...] = ()
+    """Those of another experiment that never finished a round, and makes way."""
 
     @property
     def frames_per_round(self) -> int:
@@ -47,11 +59,23 @@ class Plan:
     @property
     def rounds(self) -> int:
         """The budget, rounded up to a whole round. A run never shrinks."""
-        return max(-(-self.config.frames // self.frames_per_round), self.rounds_done)
+        return -(-max(self.config.frames, self.saved_frames) // self.frames_per_round)
 
     def budgets_kept_by(self, rounds: int) -> list[int]:
         """Those of `keep_at` that the last of so many rounds reaches."""
         return [budget for budget in self.config.placement.keep_at if -(-budget // self.frames_per_round) == rounds]
+
+    @property
+    def budgets_missed(self) -> list[int]:
+        """Those of `keep_at` that the run had passed before they were asked for."""
+        done, kept = (self.checkpoint.totals.frames, self.checkpoint.kept_budgets) if self.checkpoint else (0, [])
+        return [budget for budget in self.config.placement.keep_at if budget <= done and budget not in kept]
+
+    @property
+    def is_done(self) -> bool:
+        """Whether there is nothing to train, and the folder already says so."""
+        is_recorded = self.summary.get("status") == "done" and self.summary["frames"] == self.saved_frames
+        return self.rounds_done >= self.rounds and is_recorded and self.file_settings is not None
 
     def checkpoint_follows(self, rounds: int) -> bool:
         frames, every = rounds * self.frames_per_round, self.config.placement.checkpoint_every
@@ -76,10 +100,51 @@ class Plan:
         return {key: value for key, value in (self.config.settings | settled).items() if key not in NOT_STORED}
 
 
-def run_folder(config: Resolved, out: str | os.PathLike[str] | None) -> Folder:
+def run_folder(config: Resolved, out: str | os.PathLike[str] | Folder | None) -> Folder:
     """By default a folder named for the experiment, so that the same command resumes and another does not collide."""
     if out is not None:
-        return Folder(out)
+        return out if isinstance(out, Folder) else Folder(out)
+    if config.former_defaults:
+        former = _default_folder(config.as_in_format_1())
+        if holds_run(former) and read_run(former, lambda run: run.first_format) == 1:
+            return former
+    return _default_folder(config)
+
+
+def make_plan(config: Resolved, folder: Folder) -> Plan:
+    _try_bonus(config)
+    if not holds_run(folder):
+        plan = Plan(config, folder, settle(config))
+        check_unused(folder, plan.stored_settings)
+        return plan
+    for name in _SUBFOLDERS:
+        folder.check_writable(name)
+    return read_run(folder, lambda stored: _plan_from(stored, config))
+
+
+def _plan_from(stored: StoredRun, asked: Resolved) -> Plan:
+    summary, settings = stored.last_summary, stored.settings
+    if (config := as_stored(asked, stored)) is None:
+        if refusal := refusal_of_other_experiment(asked, stored):
+            raise refusal
+        outdated = (CONFIG, BONUS_FILE) if ":" in settings["bonus.name"] else (CONFIG,)
+        return Plan(asked, stored.folder, settle(asked), summary=summary, outdated_files=outdated)
+
+    settled = {key: settings[key] for key in _ROUNDING if settings.get(key) not in (None, "auto")}
+    setup = settle(config, settled.get("precision"), settled.get("learner_threads"))
+    checkpoint = checked_checkpoint(config, stored)
+    before = summary.get("versions", {}) | {"device": summary.get("device")} | settled
+    now = library_versions() | {key: getattr(setup, key) for key in ("device", *_ROUNDING)}
+    changes = [
+        {"frames": checkpoint.totals.frames, "what": key, "from": before[key], "to": value}
+        for key, value in now.items()
+        if checkpoint and before.get(key) not in (None, value)
+    ]
+    found = checkpoint, summary, changes, stored.saved_frames, stored.file_settings, stored.first_format
+    return Plan(config, stored.folder, setup, *found)
+
+
+def _default_folder(config: Resolved) -> Folder:
     experiment = config.experiment
     changed = json.dumps(experiment.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
     words = experiment.algo, experiment.bonus.name.rpartition(":")[2], experiment.env, f"seed{experiment.seed}"
@@ -87,50 +152,8 @@ def run_folder(config: Resolved, out: str | os.PathLike[str] | None) -> Folder:
     return Folder(f"runs/{name}-{hashlib.sha256(changed.encode()).hexdigest()[:6]}")
 
 
-def make_plan(config: Resolved, folder: Folder) -> Plan:
-    _try_bonus(config)
-    if not folder.exists(CONFIG):
-        if folder.is_local and Path(str(folder)).is_file():
-            raise InputError(f"{folder} is a file; choose an empty or a new folder for --out")
-        if folder.names():
-            raise InputError(f"{folder} holds other files, and no run; choose an empty or a new folder for --out")
-        return Plan(config, folder, settle(config), None, {}, [])
-
-    summary, stored = read_summary(folder), read_settings(folder)
-    if not summary and not folder.exists("checkpoints") and "learner_threads" not in stored:
-        raise InputError(f"{folder} holds a {CONFIG} that is not a run's; choose an empty or a new folder for --out")
-    check_same_experiment(config, stored, folder)
-    setup = settle(config, stored.get("precision"), stored.get("learner_threads"))
-    checkpoint = Checkpoints(folder).newest()
-
-    before = summary.get("versions", {}) | {"device": summary.get("device")}
-    before |= {key: stored.get(key) for key in _ROUNDING}
-    now = library_versions() | {key: getattr(setup, key) for key in ("device", *_ROUNDING)}
-    changes = [
-        {"frames": checkpoint.totals.frames, "what": key, "from": before[key], "to": value}
-        for key, value in now.items()
-        if checkpoint and before.get(key) not in (None, value)
-    ]
-    return Plan(config, folder, setup, checkpoint, summary, changes)
-
-
 def _try_bonus(config: Resolved) -> None:
     """Build the bonus once here, so that what its constructor refuses is refused before any process starts."""
     if config.bonus_source is not None or config.experiment.bonus.name == "count":
-        with refusals():
+        with exit_is_failure(), refusals():
             StateGuard(build_bonus(config.experiment, config.bonus_source, config.envs.info, torch.device("cpu")))
-
-
-def check_same_experiment(config: Resolved, stored: Flat, folder: Folder) -> None:
-    there, here = (flatten(each.model_dump(mode="json")) for each in (experiment_of(stored), config.experiment))
-    different = [key for key in there | here if there.get(key) != here.get(key)]
-    if not different:
-        return
-    in_both = [key for key in different if key in stored and key in config.settings]
-    lines = [
-        "  the bonus file was edited; the run's own copy is bonus.py"
-        if key == "bonus.sha256"
-        else f"  {key}: {reprlib.repr(there.get(key))} there, {reprlib.repr(here.get(key))} now"
-        for key in in_both or different
-    ]
-    raise InputError("\n".join([f"{folder} holds a different experiment; choose another --out, or match it:", *lines]))

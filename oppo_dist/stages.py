@@ -1,6 +1,5 @@
 """The serial stages, the learners and the bonus actor, as the round loop calls them: each call has a deadline."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -72,9 +71,9 @@ class Stages:
     def wait(self, futures: Sequence[Future[T]]) -> list[Future[T]]:
         """Until one is done, without fetching it."""
         timeout = self._setup.learner_timeout_seconds
-        deadline = time.monotonic() + timeout
+        waited = 0.0  # Not read from a clock, which would count the time for which the driver was paused.
         while not (done := self._runtime.wait(futures, POLL_SECONDS)):
-            if time.monotonic() > deadline:
+            if (waited := waited + POLL_SECONDS) > timeout:
                 names = " and the ".join(dict.fromkeys(future.owner for future in futures))
                 raise Lost(f"the {names} gave no answer for learner_timeout_seconds ({timeout:g})")
         return done

@@ -8,7 +8,7 @@ import numpy as np
 
 from oppo_dist.config.config import Config
 from oppo_dist.interrupts import stop_requests
-from oppo_dist.stored_run import Run
+from oppo_dist.stored_run import Run, open_run
 from oppo_dist.training import RoundResult, Training
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def train(
     """Train in the folder `out`, resuming or extending the run that is there, and return it.
 
     `callback` is called after each round. If it returns True, the run saves a checkpoint and returns early.
-    Ctrl-C and SIGTERM save one too, and then raise `KeyboardInterrupt`.
+    Ctrl-C, SIGTERM and SIGHUP save one too, and then raise `KeyboardInterrupt`.
     """
     if not isinstance(config, Config):
         raise TypeError(f"train takes Config(...) or Config.from_file(...), and got {type(config).__name__}")
@@ -36,7 +36,7 @@ def train(
         run_to_end(training, on_round=asks_to_stop)
         if not training.finished:
             log.warning("the callback returned True, so the run stopped at %s frames", f"{training.saved_frames:,}")
-    return Run(training.plan.folder)
+    return open_run(training.plan.folder)
 
 
 def run_to_end(
@@ -53,6 +53,11 @@ def run_to_end(
             if stopping and training.can_save:
                 training.save()
                 break
-            asked |= bool(on_round(training.step(may_save_next=stopping)))
+            result = training.step(may_save_next=stopping)
+            try:
+                asked |= bool(on_round(result))
+            except OSError:  # The signal may also have ended whatever read the progress, such as `tee`.
+                if not signalled.is_set():
+                    raise
         if signalled.is_set() and not training.finished:
             raise KeyboardInterrupt

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
@@ -13,12 +12,13 @@ from oppo_actors.arrays import Arrays
 from oppo_dist.attempts import Attempts
 from oppo_dist.config.config import Config
 from oppo_dist.errors import Lost
-from oppo_dist.interrupts import give_up_if_asked
+from oppo_dist.interrupts import give_up_if_asked, unpaused_seconds
 from oppo_dist.live import Lease
-from oppo_dist.plan import make_plan, run_folder
+from oppo_dist.plan import Plan, make_plan, run_folder
 from oppo_dist.round_loop import RoundLoop
 from oppo_dist.service.redis_link import RedisLink
 from oppo_dist.store.checkpoints import Checkpoints
+from oppo_dist.store.folder import Folder
 from oppo_dist.store.recorder import Recorder
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class RoundResult:
     updates: int
     episodes: int
     score: float
-    """The mean raw score of the last 100 training episodes, or NaN before the first."""
+    """The mean raw score of each environment's last few training episodes. NaN until each has ended one."""
     metrics: Mapping[str, float]
     """The round's row of the metrics table."""
     new_episodes: list[dict[str, Any]]
@@ -45,7 +45,7 @@ class RoundResult:
 class Training:
     """A context manager. Constructing it checks the input and locks the folder, and `start` begins the work."""
 
-    def __init__(self, config: Config, out: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, config: Config, out: str | os.PathLike[str] | Folder | None = None) -> None:
         folder = run_folder(config.resolved, out)
         if not folder.exists(""):
             make_plan(config.resolved, folder)  # Refused input must not leave an empty folder behind.
@@ -59,6 +59,8 @@ class Training:
         self._recorder: Recorder | None = None
         self._attempts: Attempts | None = None
         self._loop: RoundLoop | None = None
+        self._warnings = list(_warnings(self.plan, config))
+        self._clock = self._left_at = self._away = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +84,9 @@ class Training:
     def start(self) -> Iterator[int]:
         """Start the workers. Yields the warm-up's steps per environment as it goes; run it to its end before `step`."""
         plan = self.plan
-        if self.finished and plan.summary.get("status") == "done" and plan.summary["frames"] == self.saved_frames:
+        for warning in self._warnings:
+            log.warning("%s", warning)
+        if plan.is_done:
             return
         for change in plan.new_changes:
             log.warning("%(what)s was %(from)s and is now %(to)s, so rounding may differ from here on", change)
@@ -144,19 +148,24 @@ class Training:
         else:
             checkpoints = Checkpoints(self.plan.folder)
             loop.restore(checkpoints.snapshot(checkpoint), checkpoints.replay(checkpoint))
-        self._loop, self._clock = loop, time.perf_counter()
+        self._loop, self._away = loop, 0.0
+        self._clock = self._left_at = unpaused_seconds()
 
     def _round(self, may_save_next: bool) -> RoundResult:
         loop, recorder = self._running()
         is_last, is_due = self.rounds + 1 >= self.plan.rounds, self.plan.checkpoint_follows(self.rounds + 1)
         round_ = loop.step(play_ahead=not is_last, score_ahead=not (is_due or may_save_next))
 
-        started, self._clock = self._clock, time.perf_counter()
-        row, episodes = recorder.record(round_, self._clock - started)
+        started, self._clock = self._clock, unpaused_seconds()
+        away, self._away = self._away, 0.0
+        for name, seconds in round_.metrics.items():
+            if name.endswith("_waiting_seconds"):
+                round_.metrics[name] = max(seconds - away, 0.0)
+        row, episodes = recorder.record(round_, self._clock - started - away)
         if is_due:
             self._save()
-        totals = recorder.totals
-        return RoundResult(totals.frames, totals.steps, totals.updates, totals.episodes, totals.score, row, episodes)
+        totals, score = recorder.totals, recorder.scores.mean
+        return RoundResult(totals.frames, totals.steps, totals.updates, totals.episodes, score, row, episodes)
 
     def _save(self) -> None:
         loop, recorder = self._running()
@@ -166,6 +175,7 @@ class Training:
     def _surviving(self, action: Callable[[], T]) -> T:
         """Act at the present round, recomputing the way back to it after each loss. So callers see each round once."""
         present = self.rounds
+        self._away += unpaused_seconds() - self._left_at  # The caller's time between two calls is not the run's.
         while True:
             try:
                 for _ in self._begin_attempt() if self._loop is None else ():
@@ -176,6 +186,8 @@ class Training:
                 return action()
             except Lost as loss:
                 self._roll_back(loss)
+            finally:
+                self._left_at = unpaused_seconds()
 
     def _roll_back(self, loss: Lost) -> None:
         assert self._attempts is not None and self._recorder is not None
@@ -183,3 +195,12 @@ class Training:
         log.warning("%s; going back to %s frames", str(loss).rstrip("."), f"{self.saved_frames:,}")
         self._attempts.abandon(loss, self.rounds)
         self._recorder.roll_back(str(loss))
+
+
+def _warnings(plan: Plan, asked: Config) -> Iterator[str]:
+    """Of what the user asked for, or would expect, and will not get."""
+    for key in asked.resolved.former_defaults:
+        if (value := plan.config.settings[key]) != asked[key]:
+            yield f"{key} stays {value}, the default when this run began; a new run gets {asked[key]}"
+    for budget in plan.budgets_missed:
+        yield f"keep_at names {budget:,} frames, which the run has already passed, so those weights cannot be kept"

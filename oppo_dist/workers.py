@@ -36,13 +36,16 @@ class Job:
     envs: EnvFactory
     bonus_source: str | None
     setup: Setup
+    bonus_label: str | None = None
 
     def hardware(self, team: Team = ALONE) -> Hardware:
         setup = self.setup
         return Hardware(torch.device(setup.device), setup.learner_threads, setup.precision == "bf16", team)
 
     def bonus(self, device: str, bf16: bool) -> Bonus:
-        return build_bonus(self.experiment, self.bonus_source, self.envs.info, torch.device(device), bf16)
+        return build_bonus(
+            self.experiment, self.bonus_source, self.envs.info, torch.device(device), bf16, self.bonus_label
+        )
 
     def learned_bonus(self, device: str, bf16: bool) -> LearnedBonus | None:
         bonus = self.bonus(device, bf16) if self.experiment.bonus.on_actors else None

@@ -49,7 +49,8 @@ class Actor:
     def adopt(self, group: int, state: Arrays | None, *, throwaway: bool = False) -> None:
         """Take over a group where another actor left it or, given no state, at the run's or the warm-up's start."""
         size = self._settings.group_size
-        self._groups[group] = Group([self._envs.make() for _ in range(size)], self._envs.info, first_env=group * size)
+        envs = [self._envs.make(group * size + offset) for offset in range(size)]
+        self._groups[group] = Group(envs, self._envs.info, first_env=group * size)
         if state is None:
             purpose = Purpose.WARMUP_RESET if throwaway else Purpose.FIRST_RESET
             self._groups[group].reset(stream(self._settings.seed, purpose, group))

@@ -1,14 +1,17 @@
 """The rules that make PyTorch compute the same bits in every process."""
 
+import json
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from oppo_actors.arrays import Arrays, prefixed, under
+from oppo_actors.errors import BrokenRule
 
 
 @contextmanager
@@ -63,21 +66,41 @@ def load_module(module: nn.Module, arrays: Arrays) -> None:
 
 
 def optimizer_state(optimizer: torch.optim.Optimizer) -> Arrays:
+    """Its moments, and its settings too, such as a learning rate that its owner has changed."""
+    state = optimizer.state_dict()
+    owners = {str(index): slots for index, slots in state["state"].items()}
+    owners |= {f"group{index}": group for index, group in enumerate(state["param_groups"])}
     arrays: Arrays = {}
-    for index, slots in optimizer.state_dict()["state"].items():
-        arrays |= prefixed(str(index), to_arrays(slots))
+    for owner, slots in owners.items():
+        tensors = {name: value for name, value in slots.items() if isinstance(value, Tensor)}
+        if others := {name: value for name, value in slots.items() if name not in tensors}:
+            arrays[f"{owner}.json"] = np.frombuffer(json.dumps(others, default=_plain_number).encode(), np.uint8)
+        arrays |= prefixed(owner, to_arrays(tensors))
     return arrays
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, arrays: Arrays) -> None:
     """Give each moment its parameter's strides: fused Adam walks memory, and would silently mix up the elements."""
+
+    def saved(owner: str) -> dict[str, Any]:
+        others = json.loads(arrays[f"{owner}.json"].tobytes()) if f"{owner}.json" in arrays else {}
+        return others | {name: torch.tensor(array) for name, array in under(owner, arrays).items()}
+
+    def like(parameter: Tensor, value: Any) -> Any:
+        is_moment = isinstance(value, Tensor) and value.shape == parameter.shape
+        return torch.empty_like(parameter).copy_(value) if is_moment else value
+
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    state = {}
-    for index, parameter in enumerate(parameters):
-        slots = {name: torch.tensor(array) for name, array in under(str(index), arrays).items()}
-        if slots:
-            state[index] = {
-                name: torch.empty_like(parameter).copy_(saved) if saved.shape == parameter.shape else saved
-                for name, saved in slots.items()
-            }
-    optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
+    state = {
+        index: {name: like(parameter, value) for name, value in slots.items()}
+        for index, parameter in enumerate(parameters)
+        if (slots := saved(str(index)))
+    }
+    groups = [group | saved(f"group{index}") for index, group in enumerate(optimizer.state_dict()["param_groups"])]
+    optimizer.load_state_dict({"state": state, "param_groups": groups})
+
+
+def _plain_number(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise BrokenRule(f"an optimiser of the bonus holds a {type(value).__name__} where a checkpoint cannot")

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch.nn.modules.batchnorm import _NormBase
 
 from oppo_actors.bonuses.base import LearnedBonus
-from oppo_actors.bonuses.state import StateGuard
+from oppo_actors.bonuses.state import StateGuard, is_users
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.exact import seeded
 from oppo_actors.settings import ActingSettings
@@ -28,7 +29,12 @@ class BonusTrainer:
         self.bonus = bonus
         self.optimizer = Adam(bonus, settings.bonus.lr, ADAM_EPSILON, team=team)
         self._settings, self._device, self._team = settings, device, team
-        self._chunks = partial(chunks, device=device, light=not env.has_images)
+        # What a user's bonus learns may depend on which rows it sees together. So its batches are the same on every
+        # device and, if it keeps statistics of them, on every learner.
+        self._chunks = partial(chunks, device=device, light=not env.has_images, as_on_cpu=is_users(type(bonus)))
+        norms = [layer for layer in bonus.modules() if isinstance(layer, _NormBase)]
+        self._sharers, self._copies = (ALONE, team.size) if norms else (team, 1)
+        self._fewest_rows = 2 if any(isinstance(layer, torch.nn.BatchNorm1d) for layer in norms) else 1
         self._guard = StateGuard(bonus)
 
     def observe(self, transitions: Transitions) -> None:
@@ -46,8 +52,10 @@ class BonusTrainer:
             self.observe(transitions)
             for minibatch in bonus.epochs * env_minibatches(len(transitions), settings.num_envs, bonus.minibatches):
                 kept = minibatch[rng.random(len(minibatch)) < bonus.train_fraction]
-                for rows in self._chunks(kept[self._team.share(len(kept))]):
-                    loss = self.bonus.loss(transitions[rows]).sum()
+                for rows in self._chunks(kept[self._sharers.share(len(kept))]):
+                    if len(rows) < self._fewest_rows:  # One row has no variance.
+                        continue
+                    loss = self.bonus.loss(transitions[rows]).sum() / self._copies
                     (loss / len(kept)).backward()
                     total += loss.detach()
                 if len(kept):

@@ -2,11 +2,11 @@
 
 import math
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
+from oppo_actors.compiled import compiled
 from oppo_actors.cpu.rounded import rounded
 from oppo_actors.cpu.shares import run_shares
 
@@ -26,7 +26,7 @@ def rounding_step(
     copy.grad = None
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _step(
     weight: np.ndarray, first: np.ndarray, second: np.ndarray, copy: np.ndarray, of_copy: np.ndarray, given: np.ndarray
 ) -> None:

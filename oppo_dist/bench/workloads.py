@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 from oppo_dist.config.config import Config
-from oppo_dist.errors import InputError, nearest
+from oppo_dist.errors import InputError, suggestion
 from oppo_dist.training import Training
 
 LEARN_AT_ONCE = {"rainbow.min_replay_steps": 1_000, "rainbow.epsilon_decay_steps": 1}
@@ -29,7 +29,7 @@ class EndToEnd:
 
 def workload(name: str, **placement: Any) -> Config:
     if name.lower() not in WORKLOADS:
-        raise InputError(f"unknown workload {name!r}; the nearest is {nearest(name.lower(), WORKLOADS)}")
+        raise InputError(f"unknown workload {name!r}" + suggestion(name, WORKLOADS, f"choose {', '.join(WORKLOADS)}"))
     return Config(**WORKLOADS[name.lower()], frames="1B", checkpoint_every="1B", **placement)
 
 

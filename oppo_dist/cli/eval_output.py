@@ -1,6 +1,5 @@
 """What `oppo-dist eval` prints."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.evaluation.scores import evaluation_record
 from oppo_dist.evaluation.video import Video
 from oppo_dist.status.display import many, number
+from oppo_dist.store.documents import to_json
 from oppo_dist.store.folder import Folder
 
 
@@ -27,7 +27,7 @@ def print_evaluation(
         task = bar.add_task("playing", total=episodes)
         played = play_episodes(agent.experiment, agent.envs, agent.weights, episodes, seed, lambda _: bar.advance(task))
     record = evaluation_record(agent, played, seed)
-    print(json.dumps(record, indent=2) if as_json else "\n".join(_describe(record)), flush=True)
+    print(to_json(record) if as_json else "\n".join(_describe(record)), flush=True)
     if video is not None:
         video.write(played[0].actions, seed)
         if not as_json:

@@ -1,6 +1,6 @@
 """What `oppo-dist status` prints."""
 
-import json
+import logging
 import sys
 from dataclasses import asdict
 from typing import Any
@@ -11,14 +11,20 @@ from oppo_dist.errors import InputError
 from oppo_dist.status.display import describe_run, failure_lines, runs_table, study_line
 from oppo_dist.status.of_study import read_study_progress, seconds_left
 from oppo_dist.status.progress import Progress, read_live_progress, read_progress
+from oppo_dist.store.checkpoints import checkpoint_path
+from oppo_dist.store.documents import to_json
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.run_files import CONFIG
-from oppo_dist.study.index import INDEX, is_study, read_index
+from oppo_dist.store.reader import StoredRun, holds_run
+from oppo_dist.store.run_files import CONFIG, SUMMARY
+from oppo_dist.study.index import INDEX, StudyIndex, is_study
+from oppo_dist.study.stored import StoredStudy, damage_among_runs
 
 FORMAT = 1
 MAX_ROWS = 50
 """Of a larger study, only the runs that are neither done nor waiting are listed."""
 LOG_WIDTH = 200
+
+log = logging.getLogger(__name__)
 
 
 def print_status(location: str, redis_url: str | None, every_run: bool, as_json: bool) -> None:
@@ -26,28 +32,42 @@ def print_status(location: str, redis_url: str | None, every_run: bool, as_json:
     if redis_url is not None and (progress := read_live_progress(redis_url, folder)):
         _print_run(folder, progress, as_json)
     elif is_study(folder):
-        _print_study(folder, every_run, as_json)
-    elif folder.exists(CONFIG):
-        _print_run(folder, read_progress(folder), as_json)
+        study = StoredStudy(folder)
+        runs, damage = read_study_progress(study)
+        _print_study(folder, study.index, runs, every_run, as_json)
+        if damage:
+            raise damage_among_runs(damage)
+    elif holds_run(folder):
+        progress, run = read_progress(folder)
+        _print_run(folder, progress, as_json)
+        _warn_of_next_start(run)
     else:
         unheard = "" if redis_url is None else ", and no driver that uses this Redis is training there"
-        raise InputError(f"{folder} is neither a run nor a study: it has no {CONFIG} and no {INDEX}{unheard}")
+        raise InputError(f"{folder} is neither a run nor a study: it has no {SUMMARY} and no {INDEX}{unheard}")
 
 
 def _print_run(folder: Folder, progress: Progress, as_json: bool) -> None:
     if as_json:
-        print(json.dumps({"format": FORMAT, "path": str(folder)} | _fields(progress), indent=2))
+        print(to_json({"format": FORMAT, "path": str(folder)} | _fields(progress)))
     else:
         print("\n".join([str(folder), *describe_run(progress)]))
 
 
-def _print_study(folder: Folder, every_run: bool, as_json: bool) -> None:
-    index = read_index(folder)
-    progress, is_driven = read_study_progress(folder, index), folder.is_locked()
+def _warn_of_next_start(run: StoredRun) -> None:
+    if run.lacks_checkpoint:
+        log.warning("%s is missing or incomplete, and resuming or eval needs it", checkpoint_path(run.saved_frames))
+    if (asked := (run.file_settings or run.settings)["frames"]) > run.summary.get("budget_frames", asked):
+        log.warning("%s now asks for %s frames; train from it to extend the run", CONFIG, f"{asked:,}")
+
+
+def _print_study(
+    folder: Folder, index: StudyIndex, progress: dict[str, Progress], every_run: bool, as_json: bool
+) -> None:
+    is_driven = folder.is_locked()
     if as_json:
         runs = [asdict(run) | _fields(progress[run.path]) for run in index.runs]
         whole = {"name": index.name, "running": is_driven, "seconds_left": seconds_left(index, progress)}
-        print(json.dumps({"format": FORMAT, "path": str(folder)} | whole | {"runs": runs}, indent=2))
+        print(to_json({"format": FORMAT, "path": str(folder)} | whole | {"runs": runs}))
         return
     every_run |= len(index.runs) <= MAX_ROWS
     if shown := [run for run in index.runs if every_run or progress[run.path].state not in ("done", "waiting")]:

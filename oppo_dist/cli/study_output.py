@@ -33,7 +33,7 @@ def print_dry_run(study: Study, folder: Folder | None, runs_per_gpu: int | None)
     from oppo_dist.study.needs import needs_of
     from oppo_dist.study.survey import survey
 
-    progress = survey(study, folder) if folder else {}
+    progress = survey(study, folder).progress if folder else {}
     width, left = max(len(run.entry.path) for run in study.runs), Counter[str]()
     needs: dict[str, dict[str, None]] = {label: {} for label in study.index.methods}
     for run in study.runs:

@@ -7,6 +7,7 @@ import typer
 
 from oppo_dist.cli.exits import exit_statuses
 from oppo_dist.cli.options import option
+from oppo_dist.errors import InputError
 
 if TYPE_CHECKING:
     from oppo_dist.config.config import Config
@@ -46,6 +47,14 @@ def train(
 def _config(file: Path | None, settings: dict[str, Any], assignments: list[str]) -> "Config":
     from oppo_dist.cli.assignments import parse_assignments
     from oppo_dist.config.config import Config
+    from oppo_dist.store.run_files import CONFIG
 
     settings = parse_assignments(assignments, settings)
-    return Config(**settings) if file is None else Config.from_file(file, **settings)
+    if file is None:
+        return Config(**settings)
+    try:
+        return Config.from_file(file, **settings)
+    except InputError as error:
+        if file.name != CONFIG or file.name in str(error):
+            raise
+        raise InputError(f"{error}\nIf no flag is the cause, {file} is not as the run wrote it.") from None

@@ -11,8 +11,10 @@ from rich.table import Column
 from oppo_dist.config.config import Config
 from oppo_dist.disk_needs import disk_needs
 from oppo_dist.plan import Plan, make_plan, run_folder
-from oppo_dist.status.display import many, number
-from oppo_dist.store.run_files import read_summary, settings_yaml
+from oppo_dist.status.display import describe_score, many, number
+from oppo_dist.status.progress import progress_of
+from oppo_dist.store.reader import read_run
+from oppo_dist.store.run_files import settings_yaml
 from oppo_dist.train_run import run_to_end
 from oppo_dist.training import RoundResult, Training
 
@@ -47,19 +49,21 @@ def train_with_progress(config: Config, out: str | None) -> None:
             saved = f"a checkpoint at {training.saved_frames:,} frames" if training.saved_frames else "nothing to save"
             print(f"interrupted, with {saved}; the same command resumes the run", flush=True)
             raise
-    summary = read_summary(plan.folder)
-    score = "no episode has ended" if summary["score"] is None else f"score {number(summary['score'])}"
-    print(f"done: {summary['frames']:,} frames, {summary['episodes']:,} episodes, {score}")
+    end = progress_of(read_run(plan.folder, lambda run: run.summary), plan.config.frames, False, [])
+    score = f"{'score ' if end.episodes else ''}{describe_score(end)}"
+    print(f"done: {end.frames:,} frames, {end.episodes:,} episodes, {score}")
     print(f"results are in {plan.folder}")
 
 
 def _describe(plan: Plan) -> list[str]:
     experiment, setup = plan.config.experiment, plan.setup
-    bonus = "" if experiment.bonus.name == "none" else f" with {experiment.bonus.name}"
+    bonus = "" if experiment.bonus.name == "none" else f" with {plan.config.bonus_label}"
     where = "one process" if setup.runtime == "inline" else f"{many(setup.actors, 'env actor')} on Ray"
+    width = f" of width {experiment.mlp_width}" if "mlp_width" in plan.config.settings else ""
     lines = [
         f"{experiment.algo}{bonus} on {experiment.env}, seed {experiment.seed}: "
         f"{plan.rounds * plan.frames_per_round:,} frames in {many(plan.rounds, 'round')}, into {plan.folder}",
+        f"network {experiment.network}{width}",
         f"{where}; {many(setup.learners, 'learner')} on {setup.device}, {setup.precision}, "
         f"{many(setup.learner_threads, 'thread')}",
     ]

@@ -1,7 +1,6 @@
 """The bonus that a config names: its class, and the settings that its constructor takes."""
 
 import hashlib
-from contextlib import suppress
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
@@ -9,21 +8,23 @@ from typing import Any, get_args
 from pydantic.fields import FieldInfo
 
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.fields import parse_whole
 from oppo_actors.settings import BUILT_IN_BONUSES
 from oppo_dist.config.defaults import BonusTraits
-from oppo_dist.config.keys import FIELDS, Flat, adapter, describe_unknown, fields_of, read_value, refusals
+from oppo_dist.config.keys import FIELDS, Flat, adapter, describe_unknown, fields_of, guess_type, read_value, refusals
 from oppo_dist.config.redis_url import quoted
 from oppo_dist.config.relevance import IgnoredSetting
 from oppo_dist.config.user_files import read_text
-from oppo_dist.errors import InputError, nearest
+from oppo_dist.errors import InputError, suggestion
 
 BONUS_FILE = "bonus.py"
 """What a user's bonus file is called in a run, so that where it came from is no part of the experiment."""
 
 
-def load_bonus(given: Flat, env: EnvInfo) -> tuple[BonusTraits, str | None]:
-    """Return the traits, and a user's file's source. In `given`, settle the name and the bonus's own settings."""
+def load_bonus(given: Flat, env: EnvInfo, defaults: Flat) -> tuple[BonusTraits, str | None]:
+    """Return the traits, and a user's file's source. In `given`, settle the name and the bonus's own settings.
+
+    `defaults` come before those of the bonus's constructor.
+    """
     name, source = given["bonus.name"], None
     if ":" in name:
         file, _, class_name = name.rpartition(":")
@@ -35,7 +36,8 @@ def load_bonus(given: Flat, env: EnvInfo) -> tuple[BonusTraits, str | None]:
     elif name.endswith(".py"):
         raise InputError(f"unknown bonus {quoted(name)}; name its class too, as FILE.py:Class")
     elif name not in (choices := ["none", *BUILT_IN_BONUSES]):
-        raise InputError(f"unknown bonus {quoted(name)}; the nearest is {nearest(name, choices)}")
+        hint = suggestion(name, choices, f"choose {', '.join(choices)} or FILE.py:Class")
+        raise InputError(f"unknown bonus {quoted(name)}{hint}")
     traits = BonusTraits() if name == "none" else _traits(name, source, env, given["env"])
 
     label = name.rpartition(":")[2]
@@ -49,7 +51,7 @@ def load_bonus(given: Flat, env: EnvInfo) -> tuple[BonusTraits, str | None]:
             raise InputError(f"{label} needs a value for {key}; add --set {key}=VALUE")
         if key not in given and field.default is None and NoneType not in get_args(field.annotation):
             continue  # As in `seed: int = None`, whose type could not read the default back.
-        given[key] = _read_own(key, given.get(key, field.default), field)
+        given[key] = _read_own(key, given.get(key, defaults.get(key, field.default)), field)
     return traits, source
 
 
@@ -81,7 +83,7 @@ def _read_own(key: str, value: Any, field: FieldInfo) -> Any:
     A file gives only text, which `int | str` would keep and `Literal[32, 64]` refuse. So text is tried as a number
     or a boolean first.
     """
-    guess = _guess(value)
+    guess = guess_type(value)
     if isinstance(guess, bool) and field.annotation in (int, float):
         raise InputError(f"{key} cannot be {quoted(value)}: should be a number")
     try:
@@ -90,14 +92,3 @@ def _read_own(key: str, value: Any, field: FieldInfo) -> Any:
         checked = read_value(key, value, {key: field})
     with refusals():
         return adapter(field).dump_python(checked, mode="json")
-
-
-def _guess(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_guess(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    for read in (int, float, parse_whole):
-        with suppress(ValueError):
-            return read(value)
-    return {"true": True, "false": False, "null": None, "none": None}.get(value.strip().lower(), value)

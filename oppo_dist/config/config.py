@@ -10,6 +10,7 @@ from oppo_dist.config.paths import anchored
 from oppo_dist.config.placement import RAY_ONLY
 from oppo_dist.config.resolve import resolve
 from oppo_dist.config.user_files import read_yaml
+from oppo_dist.user_code import exit_is_failure
 
 
 class Config:
@@ -26,7 +27,8 @@ class Config:
 
     def __init__(self, /, **settings: Any) -> None:
         given = anchored(flatten(settings), Path.cwd())
-        self.resolved = resolve(given)
+        with exit_is_failure():  # Resolving runs the user's bonus file, and builds an environment.
+            self.resolved = resolve(given)
         self._given = copy.deepcopy(given)
 
     @classmethod

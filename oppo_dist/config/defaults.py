@@ -34,7 +34,7 @@ _UNCLIPPED_SUPPORT = {"rainbow.v_min": -100.0, "rainbow.v_max": 100.0}
 _RAINBOW_BONUSES: dict[str, Flat] = {
     "cts": {"bonus.beta": 5e-4},
     "pixelcnn": {"bonus.beta": 0.1},
-    "icm": {"bonus.beta": 0.005, "bonus.alpha": 0.005, "bonus.scaling": "none", "bonus.clip_total": True},
+    "icm": {"bonus.beta": 0.005, "bonus.scaling": "none", "bonus.clip_total": True},
 }
 _RELEASED_RND = {"bonus.online": True, "bonus.warmup_steps": 0, "bonus.beta": 5e-5}
 
@@ -64,6 +64,16 @@ def with_defaults(given: Flat, env: EnvInfo, bonus: BonusTraits) -> Flat:
         if given.get("bonus.scaling") == "released":
             values |= _RELEASED_RND
     return values | given
+
+
+def own_bonus_defaults(algo: str, name: str) -> Flat:
+    """Defaults for a built-in bonus's own settings, where an algorithm's differ from the constructor's."""
+    return {"bonus.alpha": 0.005} if (algo, name) == ("rainbow", "icm") else {}
+
+
+def format_1_defaults(algo: str, name: str) -> Flat:
+    """The defaults that have changed since runs were stored in format 1, as they were then."""
+    return {"bonus.alpha": 0.2} if (algo, name) == ("rainbow", "icm") else {}
 
 
 def largest_divisor(whole: int, at_most: int) -> int:

@@ -9,9 +9,11 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from oppo_actors.fields import parse_whole
+from oppo_actors.spelling import near_match
 from oppo_dist.config.placement import Budget, Placement
 from oppo_dist.config.redis_url import URL_START, check_url, quoted
-from oppo_dist.errors import InputError, nearest
+from oppo_dist.errors import InputError, suggestion
 from oppo_learners.settings import Experiment
 
 Flat = dict[str, Any]
@@ -99,6 +101,18 @@ def read_value(key: str, value: Any, fields: Mapping[str, FieldInfo] = FIELDS) -
         return reader.validate_python(value)
 
 
+def guess_type(value: Any) -> Any:
+    """Text as the number, the boolean or the None that it spells, if it does."""
+    if isinstance(value, list | tuple):
+        return [guess_type(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    for read in (int, float, parse_whole):
+        with suppress(ValueError):
+            return read(value)
+    return {"true": True, "false": False, "null": None, "none": None}.get(value.strip().lower(), value)
+
+
 def describe_unknown(key: str, known: Collection[str]) -> str:
     if key in SECTIONS:
         example = next(each for each in FIELDS if each.startswith(f"{key}."))
@@ -106,8 +120,14 @@ def describe_unknown(key: str, known: Collection[str]) -> str:
     name = key.rpartition(".")[2]
     hints = [each for each in known if each.rpartition(".")[2] == name]
     hints = hints or [ours for ours, theirs in _OTHER_NAMES.items() if name in theirs.split()]
-    hint = " or ".join(hints) or nearest(key[:80], [*known, "preset", *SECTIONS])
-    return f"unknown setting {quoted(key)}; the nearest is {hint}"
+    section, dot, _ = key.rpartition(".")
+    if section in SECTIONS:  # Or the section's name alone would make any two of its keys look alike.
+        match = near_match(name, [each.removeprefix(section + dot) for each in known if each.startswith(section + dot)])
+        match = match and section + dot + match
+    else:
+        match = near_match(key, [*known, "preset", *SECTIONS])
+    hint = " or ".join(hints) or match
+    return f"unknown setting {quoted(key)}" + (f"; the nearest is {hint}" if hint else "")
 
 
 @contextmanager
@@ -135,7 +155,7 @@ def _describe(error: ValidationError, key: str) -> str:
         return problem
     if first["type"] == "literal_error" and given is not None:
         choices = [choice.strip("'") for choice in re.split(", | or ", first["ctx"]["expected"])]
-        problem += f"; the nearest is {nearest(str(given)[:80], choices)}"
+        problem += suggestion(str(given), choices)
     elif first["type"] in ("float_parsing", "float_type"):
         problem = "should be a number, such as 0.25 or 1e-4"
     elif first["type"] in ("bool_parsing", "bool_type"):

@@ -6,7 +6,7 @@ from oppo_actors.envs.base import Kind
 from oppo_dist.config.defaults import largest_divisor
 from oppo_dist.config.keys import Flat
 from oppo_dist.config.redis_url import quoted
-from oppo_dist.errors import InputError, nearest
+from oppo_dist.errors import InputError, suggestion
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ _KINDS = {"atari": "Atari games", "tile": "bandit_tile"}
 def find_preset(name: str) -> Preset:
     key = name.strip().lower().replace("_", "-")
     if key not in PRESETS:
-        raise InputError(f"unknown preset {quoted(name)}; the nearest is {nearest(key[:80], PRESETS)}")
+        raise InputError(f"unknown preset {quoted(name)}" + suggestion(key, PRESETS, f"choose {', '.join(PRESETS)}"))
     return PRESETS[key]
 
 

@@ -1,12 +1,14 @@
 """From the settings that a user gave to every setting of the run, or to one refusal."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory, canonical_name
 from oppo_actors.settings import AtariSettings, TileSettings
 from oppo_dist.config.bonus_choice import BONUS_FILE, load_bonus
-from oppo_dist.config.defaults import PROTOCOL_CAPS, BonusTraits, with_defaults
+from oppo_dist.config.defaults import PROTOCOL_CAPS, BonusTraits, format_1_defaults, own_bonus_defaults, with_defaults
+from oppo_dist.config.experiment import experiment_of
 from oppo_dist.config.keys import FIELDS, Flat, nest, read_value, refusals
 from oppo_dist.config.paths import anchored, map_text
 from oppo_dist.config.placement import NOT_STORED, Placement
@@ -16,7 +18,7 @@ from oppo_dist.config.relevance import IgnoredSetting, ignored_settings
 from oppo_dist.errors import InputError
 from oppo_learners.settings import Experiment
 
-__all__ = ["BONUS_FILE", "Resolved", "anchored", "experiment_of", "resolve"]
+__all__ = ["BONUS_FILE", "Resolved", "anchored", "resolve"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,18 @@ class Resolved:
     bonus_source: str | None
     bonus_origin: str = field(compare=False)
     """`bonus.name` as it was given: for a user's bonus, with the file's own path and not the run's copy."""
+    former_defaults: Flat = field(compare=False)
+    """The settings that were left to a default which has changed since format 1, with their values then."""
+
+    @property
+    def bonus_label(self) -> str:
+        """What messages call the bonus: for a user's, `FILE.py:Class` with the file's own name."""
+        return PurePath(self.bonus_origin).name
+
+    def as_in_format_1(self) -> "Resolved":
+        """What the same input meant to the release that stored format 1. A run that began then goes on in this way."""
+        settings = self.settings | self.former_defaults
+        return replace(self, settings=settings, experiment=experiment_of(settings), envs=self.envs.unnumbered())
 
     def portable(self, settings: Flat) -> Flat:
         """`settings` in a form that gives this experiment from any folder, and that is safe to show."""
@@ -46,7 +60,9 @@ def resolve(user: Flat) -> Resolved:
     envs = _environment(given)
     if preset:
         check_suits(preset, given["env"], envs.info.kind)
-    traits, source = load_bonus(given, envs.info)
+    pair = given["algo"], given["bonus.name"]
+    former_defaults = {key: value for key, value in format_1_defaults(*pair).items() if key not in given}
+    traits, source = load_bonus(given, envs.info, own_bonus_defaults(*pair))
 
     values = with_defaults(given, envs.info, traits)
     ignored = ignored_settings(values, envs.info, traits)
@@ -57,20 +73,14 @@ def resolve(user: Flat) -> Resolved:
     _check_pairing(values, envs.info, traits)
     experiment = experiment_of(values)
     _check_horizon(experiment, values["frames"], envs.info)
+    _check_minibatches(experiment)
 
     values["keep_at"] = sorted(set(values["keep_at"]))
     with refusals():
         placement = Placement(**{key: value for key, value in values.items() if key in Placement.model_fields})
     if values["redis"] is not None:
         values["redis"] = without_password(values["redis"])
-    return Resolved(values, experiment, placement, values["frames"], envs, source, origin)
-
-
-def experiment_of(settings: Flat) -> Experiment:
-    """From resolved settings, such as a stored run's. It executes no bonus file."""
-    own = {key: value for key, value in settings.items() if key != "frames" and key not in Placement.model_fields}
-    with refusals():
-        return Experiment.model_validate(nest(own))
+    return Resolved(values, experiment, placement, values["frames"], envs, source, origin, former_defaults)
 
 
 def _read(user: Flat) -> Flat:
@@ -129,4 +139,12 @@ def _check_horizon(experiment: Experiment, frames: int, env: EnvInfo) -> None:
         raise InputError(
             f"frames ({frames:,}) is past anneal_frames ({experiment.anneal_frames:,}), "
             "where the learning rate reaches 0; lower the one, or raise the other in a new run"
+        )
+
+
+def _check_minibatches(experiment: Experiment) -> None:
+    if experiment.ppo.normalize_advantages and experiment.steps_per_round == experiment.ppo.minibatches:
+        raise InputError(
+            "ppo.normalize_advantages makes the advantage of a minibatch of one step 0, so the policy would not learn; "
+            "turn it off, lower ppo.minibatches or raise rollout_steps"
         )

@@ -34,14 +34,18 @@ def read_text(path: Path) -> str:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    return parse_settings(read_text(path), str(path))
+
+
+def parse_settings(text: str, origin: str) -> dict[str, Any]:
     """Every scalar but null stays text, and each setting reads it by its own type.
 
     YAML's own guesses would make `1e-4` a string, `010` eight and `no` false.
     """
     # Text pasted from a web page is indented with no-break spaces, which YAML would take for part of a top-level key.
-    document = parse_yaml(read_text(path).replace("\N{NO-BREAK SPACE}", " "), str(path))
+    document = parse_yaml(text.replace("\N{NO-BREAK SPACE}", " "), origin)
     if not isinstance(document, dict):
-        raise InputError(f"{path} should hold settings, one `key: value` to a line, with a space after the colon")
+        raise InputError(f"{origin} should hold settings, one `key: value` to a line, with a space after the colon")
     return document
 
 

@@ -18,7 +18,6 @@ from oppo_actors.transitions import Transitions
 from oppo_dist.config.keys import refusals
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.evaluation.play import env_stream
-from oppo_dist.store.checkpoints import Checkpoints
 
 STEPS_AT_ONCE = 128
 
@@ -40,14 +39,15 @@ def open_scorer(agent: StoredAgent, trust: bool) -> Scorer | None:
         log.warning("the video will show no novelty: an online bonus is saved only with the last weights")
         return None
     with refusals():
-        bonus = build_bonus(experiment, agent.bonus_source(), agent.envs.info, torch.device("cpu"))
+        bonus = build_bonus(experiment, agent.run.bonus_source(), agent.envs.info, torch.device("cpu"))
     if isinstance(bonus, OnlineBonus):
         assert agent.checkpoint is not None
         actor = BonusActor(experiment, bonus, torch.device("cpu"))
-        actor.restore(Checkpoints(agent.folder).snapshot(agent.checkpoint).bonus)
+        actor.restore(agent.run.checkpoints.bonus(agent.checkpoint))
         return actor.score
     assert isinstance(bonus, LearnedBonus)
     load_module(bonus, under("bonus", agent.weights))
+    bonus.eval()  # As on the actors.
 
     def score(segment: Segment, part: int) -> np.ndarray:
         batch = Transitions.of(segment, scored=experiment.bonus.scored)

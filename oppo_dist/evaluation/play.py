@@ -46,8 +46,9 @@ def play_episodes(
     Each environment's share is fixed beforehand. Taking the first to finish would favour the short ones.
     """
     policy, count = TrainedPolicy(experiment, envs.info, weights, seed), min(episodes, MAX_ENVS)
-    players = [_Player(envs, index, len(range(index, episodes, count)), seed) for index in range(count)]
-    while playing := [player for player in players if len(player.episodes) < player.share]:
+    shares = [[episode % experiment.num_envs for episode in range(index, episodes, count)] for index in range(count)]
+    players = [_Player(envs, index, share, seed) for index, share in enumerate(shares)]
+    while playing := [player for player in players if len(player.episodes) < len(player.share)]:
         stacks = np.stack([player.stack for player in playing])
         actions = np.asarray(policy.act(stacks.reshape(len(playing), *envs.info.observation_shape)))
         for player, action in zip(playing, actions.tolist(), strict=True):
@@ -57,8 +58,10 @@ def play_episodes(
 
 
 class _Player:
-    def __init__(self, envs: EnvFactory, index: int, share: int, seed: int) -> None:
-        self._env, self._info, self._index, self._rng = envs.make(), envs.info, index, env_stream(seed, index)
+    def __init__(self, envs: EnvFactory, index: int, share: list[int], seed: int) -> None:
+        """`share` has, for each episode, the index of the run's environment in which it is played, if they differ."""
+        self._envs, self._info, self._index, self._rng = envs, envs.info, index, env_stream(seed, index)
+        self._env = envs.make(share[0])
         self.share, self.episodes = share, list[PlayedEpisode]()
         self.stack = np.zeros((envs.info.stack, *envs.info.frame_shape), envs.info.dtype)
         self._begin()
@@ -75,6 +78,9 @@ class _Player:
             return None
         episode.truncated = not terminated
         self.episodes.append(episode)
+        if self._envs.is_numbered and len(self.episodes) < len(self.share):
+            self._env.close()
+            self._env = self._envs.make(self.share[len(self.episodes)])
         self._begin()
         return episode
 

@@ -28,7 +28,7 @@ def evaluation_record(agent: StoredAgent, episodes: Sequence[PlayedEpisode], see
     scores, info = [episode.score for episode in episodes], agent.envs.info
     return {
         "format": FORMAT,
-        "run": str(agent.folder),
+        "run": str(agent.run.folder),
         "env": agent.experiment.env,
         "atari": agent.experiment.atari.model_dump() if info.kind == "atari" else None,
         "frames": agent.frames,

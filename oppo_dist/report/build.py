@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from oppo_dist.report.cautions import cautions
 from oppo_dist.report.curve_panels import frames_label, window_words
 from oppo_dist.report.drawing import rendered
+from oppo_dist.report.estimators import DEFAULT, ESTIMATORS
 from oppo_dist.report.output import PAGE, earlier_files, write_files
 from oppo_dist.report.page import page
 from oppo_dist.report.parts import Plot, Section
@@ -36,11 +37,16 @@ class Written:
 
 
 def write_report(
-    locations: Sequence[str], out: Folder, baseline: str | None = None, window: int | None = None
+    locations: Sequence[str],
+    out: Folder,
+    baseline: str | None = None,
+    window: int | None = None,
+    estimator: str = DEFAULT,
+    skip_damaged: bool = False,
 ) -> Written:
     """Nothing is written until everything has been made."""
     earlier_files(out)
-    results = read_results(find_runs(locations), baseline, window)
+    results = read_results(find_runs(locations), baseline, window, estimator, skip_damaged)
     sections = sections_of(results)
     warnings = cautions(results) + [warning for section in sections for warning in section.warnings]
     sections = [section for section in sections if section.parts]
@@ -73,10 +79,11 @@ def _facts(results: Results) -> dict[str, str]:
     runs, timelines = results.sources.runs, results.timelines.values()
     games, methods = len({run.env for run in runs}), len({run.method for run in runs})
     done = sum(run.state == "done" for run in runs)
+    definition = ESTIMATORS[results.estimator].definition.format(window=window_words(timelines))
     facts = {
         "Runs": f"{count(len(runs), 'run')} of {count(methods, 'method')} in {count(games, 'game')}; {done:,} done",
-        "Score": "The raw score of whole training episodes, without clipping or bonus, as a mean over those that "
-        f"ended in {window_words(timelines)}, or in the latest window that held one. They are not evaluation episodes.",
+        "Score": "The raw score of whole training episodes, without clipping or bonus; not of evaluation episodes.",
+        "Estimator": f"{results.estimator}: {definition}.",
         "Budgets": frames_label(timelines),
     }
     settings = {key: value for digest in results.digests for key, value in protocol(digest.run).items()}

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from oppo_dist.report.drawing import undrawable
 from oppo_dist.report.results import Results
 from oppo_dist.report.wording import count, game_title, listing, short
@@ -19,6 +21,8 @@ def cautions(results: Results) -> list[str]:
 
 def _states(results: Results) -> Iterator[str]:
     runs = results.sources.runs
+    if unreadable := results.sources.unreadable:
+        yield f"Damaged and left out, {count(len(unreadable), 'run')}: {listing(unreadable)}."
     for state in ("failed", "damaged", "missing", "unfinished"):
         names = [
             f"{run}"
@@ -47,6 +51,11 @@ def _comparison(results: Results) -> Iterator[str]:
             f"Without a score at the frames compared, and so in no final score, area or aggregate, "
             f"{count(len(uncounted), 'run')}: {listing(uncounted)}."
         )
+    if any(digest.episodes and np.isnan(digest.curves["score"]).all() for digest in results.digests):
+        yield (
+            "A run has no score until each of its environments has ended an episode, since the first to end are the "
+            "short ones. Train it further, or see those episodes with --estimator papers."
+        )
 
 
 def _seeds(results: Results) -> Iterator[str]:
@@ -69,8 +78,8 @@ def _seeds(results: Results) -> Iterator[str]:
 def _oddities(results: Results) -> Iterator[str]:
     if thin := [str(run.run) for run in results.digests if run.counts and run.final_episodes < ENOUGH_EPISODES]:
         yield (
-            f"Fewer than {ENOUGH_EPISODES} episodes ended in the last window of {count(len(thin), 'run')}, so their "
-            f"final scores are noisy; a longer --window steadies them: {listing(thin, 4)}."
+            f"Fewer than {ENOUGH_EPISODES} episodes are behind the final scores of {count(len(thin), 'run')}, so those "
+            f"are noisy; a longer --window steadies them: {listing(thin, 4)}."
         )
     if wrapped := [f"{digest.run} ({digest.wrapped:,})" for digest in results.digests if digest.wrapped]:
         yield (

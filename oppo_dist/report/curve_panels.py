@@ -14,10 +14,16 @@ from oppo_dist.report.wording import game_title, short
 from oppo_dist.store.tables import FOUND
 
 BANDS = "Bold lines are means over seeds, bands are ± one standard deviation, and thin lines are single seeds."
+LOG_BANDS = f"{BANDS} Means and deviations are those of the logarithms."
 
 
-def curve_figure(results: Results, shown: Mapping[str, tuple[str, str]], unit: str) -> Figure:
-    """`shown` gives, for each panel's title, the game and the name of the curve."""
+def curve_figure(
+    results: Results, shown: Mapping[str, tuple[str, str]], unit: str, logarithmic: bool = False
+) -> Figure:
+    """`shown` gives, for each panel's title, the game and the name of the curve.
+
+    If `logarithmic`, so are the axis, the mean and the deviation: an ordinary band can reach below zero.
+    """
     figure, axes = panels(list(shown))
     own_pens, drawn = pens(results.methods, results.baseline), set()
     for panel, (game, name) in zip(axes, shown.values(), strict=True):
@@ -25,10 +31,19 @@ def curve_figure(results: Results, shown: Mapping[str, tuple[str, str]], unit: s
         for method, pen in own_pens.items():
             if runs := [run for run in results.runs(method, game) if name in run.curves]:
                 averaged = [run for run in runs if run.counts] or runs
-                _draw(panel, points, [run.curves[name] for run in runs], [run.curves[name] for run in averaged], pen)
+                _draw(
+                    panel,
+                    points,
+                    [run.curves[name] for run in runs],
+                    [run.curves[name] for run in averaged],
+                    pen,
+                    logarithmic,
+                )
                 drawn.add(method)
         if not panel.dataLim.y0 <= panel.dataLim.y1:
-            panel.text(0.5, 0.5, "no episode has ended yet", ha="center", transform=panel.transAxes)
+            panel.text(0.5, 0.5, "no score yet", ha="center", transform=panel.transAxes)
+        elif logarithmic:
+            panel.set_yscale("log")
         elif name in FOUND:
             panel.set_ylim(0, 1.05 * panel.dataLim.y1 + 1)
         elif panel.dataLim.height == 0:
@@ -62,11 +77,17 @@ def window_words(timelines: Iterable[Timeline]) -> str:
     return f"the last {span} frames" + ("" if len(windows) == 1 else " (by game)")
 
 
-def _draw(panel: Axes, points: np.ndarray, seeds: list[np.ndarray], averaged: list[np.ndarray], pen: Pen) -> None:
-    mean = np.mean(averaged, axis=0)  # NaN unless every seed has a value, so the mean never jumps as one drops out.
+def _draw(
+    panel: Axes, points: np.ndarray, seeds: list[np.ndarray], averaged: list[np.ndarray], pen: Pen, logarithmic: bool
+) -> None:
+    values, back = np.array(averaged), np.exp if logarithmic else np.positive
+    if logarithmic:
+        values = np.log(np.where(values > 0, values, np.nan))
+    centre = values.mean(axis=0)  # NaN unless every seed has a value, so the mean never jumps as one drops out.
+    mean = back(centre)
     if len(averaged) > 1:
-        sd = np.std(averaged, axis=0, ddof=1)
-        panel.fill_between(points, mean - sd, mean + sd, color=pen["color"], alpha=0.12, linewidth=0)
+        sd = values.std(axis=0, ddof=1)
+        panel.fill_between(points, back(centre - sd), back(centre + sd), color=pen["color"], alpha=0.12, linewidth=0)
     if len(seeds) > 1:
         lines = [np.column_stack([points, curve]) for curve in seeds]
         panel.add_collection(LineCollection(lines, colors=pen["color"], linewidths=0.45, alpha=0.45))

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from oppo_dist.report.estimators import Episodes, Estimator
 from oppo_dist.report.found_run import FoundRun
 from oppo_dist.report.statistics import moving_average
 from oppo_dist.report.timeline import Timeline
-from oppo_dist.store.tables import EPISODES, FOUND, read_table
+from oppo_dist.store.tables import FOUND
 
 RATIOS = ("novelty_count_ratio", "bonus_count_ratio")
+_SCORES, _METRICS = ("score", "goal"), ("frames", *FOUND, *RATIOS)
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Digest:
     area: float
     """The curve's mean height. Like `final`, NaN unless the run has a score at the timeline's `final`."""
     final_episodes: int
-    """Those that ended in the window before the timeline's `final`."""
+    """Those on which `final` rests."""
     first_reward: float
     """In frames; infinite if there was none."""
     episodes: int
@@ -36,42 +38,44 @@ class Digest:
         return not math.isnan(self.final)
 
 
-def digest(run: FoundRun, timeline: Timeline) -> Digest:
-    """Raises `ValueError` or `KeyError` for damaged tables."""
+def digest(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Digest:
+    """Raises `Damaged` for damaged tables."""
     is_tile, has_rooms = run.kind == "tile", run.summary.get("rooms") is not None
-    names = ["frames", "score", "truncated", "wrapped", *(["goal"] if is_tile else [])]
-    table = read_table(run.folder, "episodes", EPISODES, names)
-    if len(table) < run.summary.get("episodes", 0):
-        raise ValueError(f"its summary counts {run.summary['episodes']:,} episodes, and its table {len(table):,}")
-    episodes = _columns(table, run.reach)
-    frames, scores = episodes["frames"], episodes["score"]
+    names = ["frames", "env", "score", "truncated", "wrapped", *(["goal"] if is_tile else [])]
+    table = run.table("episodes").select(names)
+    every = _columns(table, math.inf)  # An environment's first episode may end past the budget.
+    episodes = Episodes(every["frames"], every["env"], run.settings["num_envs"])
+    points, window, at_final = timeline.points, timeline.window, timeline.index(timeline.final)
 
-    averaged = {name: (frames, column) for name, column in episodes.items() if name in {"score", "goal"}}
-    curves = {}
+    estimates = {name: estimator.estimate(episodes, every[name], points, window) for name in _SCORES if name in every}
+    curves = {name: means for name, (means, _) in estimates.items()}
     if is_tile or has_rooms:
-        rounds = _columns(read_table(run.folder, "metrics", columns=["frames", *FOUND, *RATIOS]), run.reach)
+        metrics = run.table("metrics")
+        rounds = _columns(metrics.select([name for name in _METRICS if name in metrics.column_names]), run.reach)
         for name in RATIOS:
-            if name in rounds and (known := np.isfinite(rounds[name].astype(float))).any():
-                averaged[name] = rounds["frames"][known], rounds[name][known].astype(float)
+            if name in rounds and (known := np.isfinite(values := rounds[name].astype(float))).any():
+                curves[name] = moving_average(rounds["frames"][known], values[known], points, window)
         for name in FOUND:
             if name in rounds:
-                curves[name] = np.append(np.nan, rounds[name])[rounds["frames"].searchsorted(timeline.points, "right")]
-    curves |= {name: moving_average(*rows, timeline.points, timeline.window) for name, rows in averaged.items()}
+                curves[name] = np.append(np.nan, rounds[name])[rounds["frames"].searchsorted(points, "right")]
     for curve in curves.values():
-        curve[timeline.points > run.reach] = np.nan
+        curve[points > run.reach] = np.nan
 
-    final, area = float(curves["score"][timeline.index(timeline.final)]), math.nan
-    if not math.isnan(final):  # Before its first episode ends, the curve is taken as level.
-        area = float(moving_average(frames, scores, timeline.area_points.clip(min=frames[0]), timeline.window).mean())
+    final, area = float(curves["score"][at_final]), math.nan
+    if not math.isnan(final):  # Before the first episode ends, the curve is taken as level.
+        level = timeline.area_points.clip(min=episodes.frames[0])
+        area = float(estimator.estimate(episodes, every["score"], level, window)[0].mean())
+    counted = {name: column[every["frames"] <= run.reach] for name, column in every.items()}
     # A goal's reward is noisy, and may be negative.
-    rewarded = frames[~episodes["truncated"]][:1].tolist() if is_tile else [run.summary.get("first_reward_frames")]
+    goals = counted["frames"][~counted["truncated"]]
+    rewarded = goals[:1].tolist() if is_tile else [run.summary.get("first_reward_frames")]
     first_reward = float(rewarded[0]) if rewarded and rewarded[0] else math.inf
-    truncated, wrapped = (int(episodes[name].sum()) for name in ("truncated", "wrapped"))
-    start, end = frames.searchsorted([timeline.final - timeline.window, timeline.final], "right").tolist()
-    return Digest(run, curves, final, area, end - start, first_reward, len(frames), truncated, wrapped)
+    truncated, wrapped = (int(counted[name].sum()) for name in ("truncated", "wrapped"))
+    used = int(estimates["score"][1][at_final])
+    return Digest(run, curves, final, area, used, first_reward, len(counted["frames"]), truncated, wrapped)
 
 
-def _columns(table: pa.Table, reach: int) -> dict[str, np.ndarray]:
+def _columns(table: pa.Table, reach: float) -> dict[str, np.ndarray]:
     """In order of frames, up to `reach`."""
     frames = table["frames"].to_numpy()
     order = np.argsort(frames, kind="stable")[: np.count_nonzero(frames <= reach)]

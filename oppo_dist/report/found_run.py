@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
+
 from oppo_actors.envs.base import Kind
 from oppo_actors.settings import FRAME_SKIP
+from oppo_dist.config.experiment import experiment_settings
 from oppo_dist.config.keys import Flat
-from oppo_dist.config.placement import Placement
+from oppo_dist.errors import Damaged
 from oppo_dist.report.wording import assignments
 from oppo_dist.store.folder import Folder
-
-_NOT_THE_METHOD = {"env", "seed", "frames", *Placement.model_fields}
+from oppo_dist.store.reader import StoredRun, read_run
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,14 @@ class FoundRun:
     summary: dict[str, Any] = field(default_factory=dict)
     failure: str | None = None
     damage: str | None = None
+    stored: StoredRun | None = field(default=None, repr=False, compare=False)
+
+    def table(self, name: str) -> pa.Table:
+        assert self.stored is not None
+        try:
+            return self.stored.table(name)
+        except Damaged:  # A live run may have gone back to its checkpoint since it was opened.
+            return read_run(self.folder, lambda run: run.table(name))
 
     @property
     def reach(self) -> int:
@@ -63,7 +73,7 @@ class FoundRun:
     @cached_property
     def method_settings(self) -> Flat:
         """The experiment, without its game and its seed."""
-        return {key: value for key, value in self.settings.items() if key not in _NOT_THE_METHOD}
+        return {key: value for key, value in experiment_settings(self.settings).items() if key not in ("env", "seed")}
 
     @cached_property
     def signature(self) -> str:

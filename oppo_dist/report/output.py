@@ -34,7 +34,11 @@ def earlier_files(folder: Folder) -> list[str]:
 
 def write_files(folder: Folder, files: Mapping[str, bytes]) -> None:
     """Replace the earlier report, of which no figure may stay behind to pass for a current one."""
-    for name in earlier_files(folder):
+    earlier = earlier_files(folder)
+    for name in sorted(files.keys() - earlier):
+        if folder.exists(name):
+            raise InputError(f"{name} in {folder} is not of the last report, and would be overwritten; move it away")
+    for name in earlier:
         if name not in files:
             folder.delete(name)
     folder.write(MANIFEST, json.dumps({"format": FORMAT, "files": sorted(files)}, indent=1).encode() + b"\n")

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from oppo_dist.errors import InputError, nearest
+from oppo_dist.errors import Damaged, InputError, suggestion
 from oppo_dist.report.digest import Digest, digest
+from oppo_dist.report.estimators import DEFAULT, ESTIMATORS
 from oppo_dist.report.found_run import FoundRun
 from oppo_dist.report.pool import ByGame, pool_of
 from oppo_dist.report.protocols import check_poolable
@@ -13,6 +14,7 @@ from oppo_dist.report.sources import Sources
 from oppo_dist.report.timeline import Timeline, timeline_of
 from oppo_dist.report.tuning import Tuning, tune
 from oppo_dist.report.wording import listing
+from oppo_dist.study.stored import damage_among_runs
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Results:
     """Those with a run that has begun. One with a grid is represented by its winner."""
     tunings: dict[str, Tuning]
     baseline: str
+    estimator: str
 
     def runs(self, method: str, game: str) -> list[Digest]:
         return self.methods[method].get(game, [])
@@ -36,9 +39,15 @@ class Results:
         return next(iter(self.methods[method].values()))[0].run
 
 
-def read_results(sources: Sources, baseline: str | None = None, window: int | None = None) -> Results:
+def read_results(
+    sources: Sources,
+    baseline: str | None = None,
+    window: int | None = None,
+    estimator: str = DEFAULT,
+    skip_damaged: bool = False,
+) -> Results:
+    """Damaged runs are refused, since numbers without them would differ, unless `skip_damaged`."""
     check_poolable(sources.runs)
-    baseline = _baseline(sources, baseline)
     begun: dict[str, list[FoundRun]] = defaultdict(list)
     for run in sources.runs:
         if run.reach:
@@ -50,11 +59,13 @@ def read_results(sources: Sources, baseline: str | None = None, window: int | No
     for number, run in enumerate(runs):
         if run.reach:
             try:
-                digests.append(digest(run, timelines[run.env]))
-            except (ValueError, KeyError, FileNotFoundError) as error:  # An outage must not cost a whole run its place.
-                runs[number] = replace(run, damage=f"cannot read its tables: {error}")
+                digests.append(digest(run, timelines[run.env], ESTIMATORS[estimator]))
+            except Damaged as error:
+                runs[number] = replace(run, damage=str(error))
             else:
                 points[run.method].setdefault(run.point, {}).setdefault(run.env, []).append(digests[-1])
+    if (damage := sources.unreadable + [run.damage for run in runs if run.damage]) and not (skip_damaged and digests):
+        raise damage_among_runs(damage, "; --skip-damaged reports on the others" if digests else "")
     if not digests:
         states = listing((f"{run} is {run.state}" + (f" ({run.problem})" if run.problem else "") for run in runs), 3)
         raise InputError(f"no run has recorded anything to report yet: {states}")
@@ -66,7 +77,9 @@ def read_results(sources: Sources, baseline: str | None = None, window: int | No
         for method, own in points.items()
         if own
     }
-    return Results(replace(sources, runs=runs), digests, timelines, methods, tunings, baseline)
+    return Results(
+        replace(sources, runs=runs), digests, timelines, methods, tunings, _baseline(sources, baseline), estimator
+    )
 
 
 def _baseline(sources: Sources, given: str | None) -> str:
@@ -86,5 +99,8 @@ def _baseline(sources: Sources, given: str | None) -> str:
 def _match(given: str, labels: Sequence[str]) -> str:
     matches = [given] if given in labels else [label for label in labels if label.lower() == given.strip().lower()]
     if len(matches) != 1:
-        raise InputError(f"--baseline {given!r} is not among the methods; the nearest is {nearest(given, labels)!r}")
+        raise InputError(
+            f"--baseline {given!r} is not among the methods"
+            + suggestion(given, map(repr, labels), f"they are {listing(labels)}")
+        )
     return matches[0]

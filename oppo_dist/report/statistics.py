@@ -114,7 +114,11 @@ def moving_average(frames: np.ndarray, values: np.ndarray, points: np.ndarray, w
         ends, points = ends[known], points[known]
         latest = frames[ends - 1]
         starts = np.searchsorted(frames, np.where(latest > points - window, points, latest) - window, "right")
-        # Each window is summed by itself: differences of a running sum would carry rounding, and a NaN, forward.
-        sums = np.add.reduceat(np.append(values, 0.0), np.column_stack([starts, ends]).ravel())[::2]
-        result[known] = sums / (ends - starts)
+        result[known] = range_means(values, starts, ends)
     return result
+
+
+def range_means(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """The mean of each `values[start:stop]`, none of which may be empty."""
+    # Each is summed by itself: differences of a running sum would carry rounding, and a NaN, forward.
+    return np.add.reduceat(np.append(values, 0.0), np.column_stack([starts, stops]).ravel())[::2] / (stops - starts)

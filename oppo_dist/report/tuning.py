@@ -39,7 +39,7 @@ def tune(pool: Pool) -> Tuning:
     errors = {name: statistics.standard_error(pool.finals(name)) for name in pool.runs}
     best = max(finals, key=finals.__getitem__)
     bar = finals[best] - np.nan_to_num(errors[best])
-    # Before a window has filled, a curve is the mean of a few episodes, and those the shortest.
+    # Before a window has filled, a curve is the mean of a few episodes.
     start = min(max(pool.timelines[game].window for game in pool.games), pool.points[-1])
     points = []
     for name, games in pool.runs.items():

@@ -3,6 +3,9 @@
 The names in `__all__` are the public interface. Every submodule is internal.
 """
 
+# Checkpoints name these two by this module.
+from oppo_dist.rllib.inherited import no_such_component as no_such_component
+from oppo_dist.rllib.module import AgentModule as AgentModule
 from oppo_dist.rllib.oppo import OPPO, OPPOConfig
 from oppo_dist.rllib.rainbow import RainbowBonus, RainbowBonusConfig
 from oppo_dist.rllib.startup import register, start_ray

@@ -9,52 +9,57 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
 
 import ray
 from pyarrow import fs
-from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.utils import deep_update, force_list
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.tune import Checkpoint, PlacementGroupFactory
 
+from oppo_actors.arrays import Arrays
+from oppo_dist.config.config import Config
 from oppo_dist.errors import InputError
 from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.interrupts import stop_requests
 from oppo_dist.rllib import results, saved_run, support
 from oppo_dist.rllib.config import EngineConfig
-from oppo_dist.rllib.module import AgentModule, agent_module
+from oppo_dist.rllib.inherited import MODULES, WithoutRLlibParts, absent_components
+from oppo_dist.rllib.module import ActingModule, AgentModule, agent_module
 from oppo_dist.rllib.named_files import saved_files
 from oppo_dist.rllib.resources import placement_group
 from oppo_dist.rllib.startup import start_ray
 from oppo_dist.rllib.working_run import WorkingRun
-from oppo_dist.stored_run import Run
 from oppo_dist.training import RoundResult
 
 FORMAT = 1
+WEIGHTS = "weights"
 
 PathLike = str | os.PathLike[str]
 
 
-class EngineAlgorithm(Algorithm):
-    config: EngineConfig
+class EngineAlgorithm(WithoutRLlibParts):
+    config: EngineConfig  # type: ignore[assignment]
     metrics: MetricsLogger
     _logdir: Any
 
     def __init__(self, config: Any = None, env: Any = None, **kwargs: Any) -> None:
-        if inspect.unwrap(type(self).training_step) is not inspect.unwrap(Algorithm.training_step):  # Ray wraps it.
+        if inspect.unwrap(type(self).training_step) is not inspect.unwrap(
+            WithoutRLlibParts.training_step
+        ):  # Ray wraps it.
             raise InputError(f"{type(self).__name__}.training_step would never be called: the engine runs the rounds")
         start_ray()
         self._home = Path.cwd()  # Tune is about to leave it for the trial's folder.
         self._in_trial = ray.util.get_current_placement_group() is not None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._interrupted = threading.Event()
-        self.env_runner_group = None
+        self._actor: tuple[int, ActingModule] | None = None
         super().__init__(self.get_default_config() if config is None else config, env, **kwargs)
 
     def __repr__(self) -> str:
@@ -105,7 +110,7 @@ class EngineAlgorithm(Algorithm):
     def evaluate(self, parallel_train_future: None = None) -> dict[str, Any]:  # type: ignore[override]
         """The episodes of `oppo-dist eval` with its default seed, played with the current weights."""
         self._call("on_evaluate_start", metrics_logger=self.metrics)
-        config, weights = self._run.config.resolved, self._run.weights()
+        config, weights = self._run.training.plan.config, self._run.weights()
         episodes = play_episodes(config.experiment, config.envs, weights, self.config.evaluation_duration, seed=0)
         result = results.evaluation_result([vars(episode) for episode in episodes])
         self._call("on_evaluate_end", metrics_logger=self.metrics, evaluation_metrics=result)
@@ -114,6 +119,21 @@ class EngineAlgorithm(Algorithm):
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> AgentModule | None:
         """A copy on the CPU, which later training leaves alone."""
         return agent_module(self._run.config.resolved, self._run.weights()) if module_id == DEFAULT_MODULE_ID else None
+
+    def compute_single_action(self, observation: Any, *, explore: bool | None = None) -> int:  # type: ignore[override]
+        """An action of the evaluation policy or, with `explore=False`, its likeliest."""
+        return self.compute_actions({0: observation}, explore=explore)[0]
+
+    def compute_actions(  # type: ignore[override]
+        self, observations: Mapping[Any, Any], *, explore: bool | None = None
+    ) -> dict[Any, int]:
+        """The same for each value of a mapping."""
+        if not isinstance(observations, Mapping):
+            raise InputError("compute_actions takes a dict of observations; for an array, use get_module()")
+        if self._actor is None or self._actor[0] != self._run.frames:
+            self._actor = self._run.frames, ActingModule(self._run.config.resolved, self._run.weights())
+        actions = self._actor[1].act(list(observations.values()), sample=explore is not False)
+        return dict(zip(observations, actions, strict=True))
 
     def get_weights(self, policies: list[str] | None = None) -> dict[str, Any]:
         modules = {name: self.get_module(name) for name in ([DEFAULT_MODULE_ID] if policies is None else policies)}
@@ -129,7 +149,7 @@ class EngineAlgorithm(Algorithm):
             raise InputError("the state has no separate components; get_weights() gives the network alone")
         files = saved_run.as_finished(self._run.files(), self._run.frames)
         state = {"format": FORMAT, "frames": self._run.frames, "training_iteration": self.iteration}
-        return state | {"metrics_logger": self.metrics.get_state(), saved_run.RUN: files}
+        return state | {"metrics_logger": self.metrics.get_state(), saved_run.RUN: files, WEIGHTS: self._run.weights()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         """A state that is refused changes nothing."""
@@ -137,19 +157,15 @@ class EngineAlgorithm(Algorithm):
             raise InputError(
                 f"this is no whole state of {type(self).__name__} in format {FORMAT}, which this release reads"
             )
-        files = state[saved_run.RUN]
-        seed = saved_run.settings_of(files)["seed"] if files else self._run.config["seed"]
-        run = self._open_run(seed, files)
+        run = self._open_run(self._run.config["seed"], state[saved_run.RUN])
         if (found := run.frames) != state["frames"]:
             run.close()
             raise InputError(f"the checkpoint was saved at {state['frames']:,} frames, but its run/ holds {found:,}")
         self._run.close()
-        self._run, self._iteration = run, state["training_iteration"]
+        self._run, self._iteration, self._actor = run, state["training_iteration"], None
         self.metrics.set_state(state["metrics_logger"])
         self._recent.clear()
-        if files:
-            stored = Run(run.training.plan.folder)
-            self._recent.extend(stored.episodes[-self.config.metrics_num_episodes_for_smoothing :].to_pylist())
+        self._recent.extend(run.restored_episodes[-self.config.metrics_num_episodes_for_smoothing :].to_pylist())
 
     def save_to_path(
         self,
@@ -165,6 +181,8 @@ class EngineAlgorithm(Algorithm):
         state = dict(state or self.get_state())
         location = saved_run.locate(path or tempfile.mkdtemp(prefix="oppo-dist-checkpoint-"), filesystem)
         saved_run.write_run(location, state.pop(saved_run.RUN), marker=self.METADATA_FILE_NAME)
+        if weights := state.pop(WEIGHTS, None):
+            self._save_module(location, weights)
         saved = super().save_to_path(location[1], state=state, filesystem=location[0])
         return str(path) if "://" in str(path) else saved
 
@@ -213,8 +231,19 @@ class EngineAlgorithm(Algorithm):
         if self._scratch:
             self._scratch.cleanup()
 
+    def _save_module(self, location: saved_run.Location, weights: Arrays) -> None:
+        """Where RLlib's guide to deployment looks for it."""
+        modules = MultiRLModule(rl_module_specs={})
+        modules.add_module(DEFAULT_MODULE_ID, agent_module(self._run.config.resolved, weights))
+        modules.save_to_path(f"{location[1]}/{MODULES}", filesystem=location[0])
+        for name, data in absent_components().items():
+            saved_run.write_file(location, name, data)
+
     def _open_run(self, seed: int, files: dict[str, bytes] | None = None) -> WorkingRun:
-        return WorkingRun(self.config.engine_config(self._home, seed=seed, in_trial=self._in_trial), self.logdir, files)
+        def configure(seed: int) -> Config:
+            return self.config.engine_config(self._home, seed=seed, in_trial=self._in_trial)
+
+        return WorkingRun(configure, seed, self.logdir, files)
 
     def _play_iteration(self) -> list[RoundResult]:
         """One round, or as many as the config's minima take. The last leaves the run ready to be saved."""

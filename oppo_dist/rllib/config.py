@@ -8,7 +8,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.utils.from_config import NotProvided
 
 from oppo_dist.config.config import Config
-from oppo_dist.errors import InputError, nearest
+from oppo_dist.errors import InputError
 from oppo_dist.rllib import support
 from oppo_dist.rllib.draft import Dialect
 from oppo_dist.rllib.named_files import SavedFiles
@@ -45,7 +45,7 @@ class EngineConfig(AlgorithmConfig):
         """`beta` weighs the bonus, `settings` adds any keys of `oppo_dist.Config`, and `kwargs` are RLlib's names."""
         for name, value in ({"bonus": bonus, "beta": beta, "preset": preset} | kwargs).items():
             if not hasattr(self, name) or callable(getattr(type(self), name, None)):
-                raise InputError(support.unknown(name, nearest(name, self._honoured())))
+                raise InputError(support.unknown(name, self._honoured()))
             if value is not NotProvided:
                 setattr(self, name, value)
         self.settings = self.settings | dict(settings or {})

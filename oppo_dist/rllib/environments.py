@@ -14,7 +14,7 @@ from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from oppo_actors.envs.atari import games
-from oppo_actors.envs.factory import TILE, canonical_name
+from oppo_actors.envs.factory import INDEX_ARGUMENT, TILE, canonical_name
 from oppo_dist.config.keys import Flat, refusals
 from oppo_dist.errors import InputError
 
@@ -50,7 +50,9 @@ def _registered(name: str, creator: Callable[[EnvContext], gymnasium.Env], env_c
     """
     digest = hashlib.sha256(json.dumps(_describe(env_config)).encode()).hexdigest()[:8]
     id_ = f"rllib/{re.sub(r'[^A-Za-z0-9]+', '_', name)}.{digest}"
-    gymnasium.registry[id_] = EnvSpec(id_, entry_point=partial(_create, creator, dict(env_config)))
+    gymnasium.registry[id_] = EnvSpec(
+        id_, entry_point=partial(_create, creator, dict(env_config)), kwargs={INDEX_ARGUMENT: 0}
+    )
     return id_
 
 
@@ -69,9 +71,9 @@ def _text(value: Any) -> str:
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
 
 
-def _create(creator: Callable[[EnvContext], gymnasium.Env], env_config: dict[str, Any]) -> gymnasium.Env:
-    """Every environment is told that it is the first of the first worker: where it runs must not matter."""
-    env = creator(EnvContext(copy.deepcopy(env_config), worker_index=0))
+def _create(creator: Callable[[EnvContext], gymnasium.Env], env_config: dict[str, Any], **index: int) -> gymnasium.Env:
+    """Every environment is told that the first worker holds them all: where it runs must not matter."""
+    env = creator(EnvContext(copy.deepcopy(env_config), worker_index=0, vector_index=index[INDEX_ARGUMENT]))
     if not isinstance(env, gymnasium.Env):
         raise ValueError(f"the environment's creator returned {type(env).__name__}, and not a gymnasium.Env")
     return env

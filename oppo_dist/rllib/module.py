@@ -25,6 +25,8 @@ from oppo_learners.settings import Experiment
 class AgentModule(TorchRLModule):
     """For acting only. Sampling from `action_dist_inputs` gives the policy that `evaluate` plays."""
 
+    __module__ = "oppo_dist.rllib"  # Checkpoints name the class by this path.
+
     def setup(self) -> None:
         config: Any = self.model_config
         self._experiment, self._env = Experiment.model_validate(config["experiment"]), EnvInfo(**config["env"])
@@ -54,3 +56,15 @@ def agent_module(config: Resolved, weights: Arrays) -> AgentModule:
     )
     load_module(module.network, under("network", weights))
     return module
+
+
+class ActingModule:
+    """Chooses actions with an `AgentModule`, from a random stream of its own."""
+
+    def __init__(self, config: Resolved, weights: Arrays) -> None:
+        self._module, self._rng = agent_module(config, weights), stream(config.experiment.seed, Purpose.EVALUATE)
+
+    def act(self, observations: list[Any], sample: bool) -> list[int]:
+        logits = self._module.forward_inference({Columns.OBS: np.stack(observations)})[Columns.ACTION_DIST_INPUTS]
+        noise = self._rng.gumbel(size=logits.shape) if sample else 0
+        return (logits.numpy() + noise).argmax(1).tolist()

@@ -17,7 +17,18 @@ _RLLIB_NAMES = {
     "explained_variance": "vf_explained_var",
     "approx_kl": "mean_kl_loss",
 }
-_NOT_THE_LEARNERS = ("round", "frames", "steps", "updates", "episodes", "score", "frames_per_second", "actors", *FOUND)
+_NOT_THE_LEARNERS = (
+    "round",
+    "frames",
+    "steps",
+    "updates",
+    "episodes",
+    "score",
+    "score_last_100",
+    "frames_per_second",
+    "actors",
+    *FOUND,
+)
 
 
 def episode_statistics(episodes: Iterable[Mapping[str, Any]]) -> dict[str, float]:
@@ -64,6 +75,7 @@ def iteration_result(
         "num_env_steps_trained_lifetime": last.updates * steps_per_update(experiment),
         "frames": last.frames,
         "seed": experiment.seed,
+        "score": last.score,
         "env_runners": episode_statistics(recent_episodes) | sampled | lifetime | found,
         "learners": {DEFAULT_MODULE_ID: learner},
         "timers": timers,

@@ -1,19 +1,34 @@
 """The run folder inside an RLlib checkpoint, which `load_run` and the command line can open."""
 
-import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import yaml
 from pyarrow import fs
 
-from oppo_dist.config.keys import Flat, flatten
+from oppo_dist.config.resolve import BONUS_FILE
 from oppo_dist.errors import InputError
-from oppo_dist.store.run_files import CONFIG, SUMMARY, settings_yaml
+from oppo_dist.store import checkpoints, tables
+from oppo_dist.store.documents import sealed, unsealed
+from oppo_dist.store.run_files import CONFIG, SUMMARY, settings_from, settings_yaml
 
 RUN = "run"
 Location = tuple[fs.FileSystem, str]
+
+_RUN_FILE = re.compile(
+    "|".join(
+        [
+            *map(re.escape, (CONFIG, SUMMARY, BONUS_FILE)),
+            *(f"{name}/{tables.PART_NAME.pattern}" for name in tables.SCHEMAS),
+            f"{checkpoints.ROOT}/{checkpoints.CHECKPOINT_NAME.pattern}/({checkpoints.FILE_NAME.pattern})",
+            f"{checkpoints.PACKS}/{checkpoints.PACK_NAME.pattern}",
+            f"{checkpoints.KEPT}/{checkpoints.KEPT_NAME.pattern}",
+        ]
+    )
+)
+"""No other file is read, or deleted."""
 
 
 def locate(path: str | os.PathLike[str], filesystem: fs.FileSystem | None) -> Location:
@@ -25,19 +40,16 @@ def locate(path: str | os.PathLike[str], filesystem: fs.FileSystem | None) -> Lo
     return fs.LocalFileSystem(), str(Path(path).expanduser().resolve())
 
 
-def settings_of(files: Mapping[str, bytes]) -> Flat:
-    return flatten(yaml.safe_load(files[CONFIG]))
-
-
 def as_finished(files: dict[str, bytes], frames: int) -> dict[str, bytes]:
     """As if `frames` had been the budget."""
     if not files:
         return files
-    summary = json.loads(files[SUMMARY]) | {"status": "done", "budget_frames": frames}
-    return files | {
-        CONFIG: settings_yaml(settings_of(files) | {"frames": frames}).encode(),
-        SUMMARY: json.dumps(summary, indent=2).encode() + b"\n",
-    }
+    summary: dict[str, Any] = unsealed(files[SUMMARY]) | {"status": "done", "budget_frames": frames}
+    if "record" in summary:
+        settings = summary["record"]["settings"] = summary["record"]["settings"] | {"frames": frames}
+    else:  # Restored from format 1, and not trained since.
+        settings = settings_from(files[CONFIG]) | {"frames": frames}
+    return files | {CONFIG: settings_yaml(settings).encode(), SUMMARY: sealed(summary)}
 
 
 def write_run(location: Location, files: Mapping[str, bytes], marker: str) -> None:
@@ -46,20 +58,25 @@ def write_run(location: Location, files: Mapping[str, bytes], marker: str) -> No
     before = _names(location)
     if before and filesystem.get_file_info(f"{root}/{marker}").type == fs.FileType.NotFound:
         raise InputError(f"{root}/{RUN} holds files that are no checkpoint's; choose another path")
-    for name in sorted(files, key=lambda name: name.endswith("manifest.json")):
-        path = f"{root}/{RUN}/{name}"
-        filesystem.create_dir(path.rpartition("/")[0])
-        with filesystem.open_output_stream(path, compression=None) as stream:
-            stream.write(files[name])
-    for name in set(before) - set(files):
+    for name in sorted(files, key=lambda name: name.endswith(checkpoints.MANIFEST)):
+        write_file(location, f"{RUN}/{name}", files[name])
+    for name in filter(_RUN_FILE.fullmatch, set(before) - set(files)):
         filesystem.delete_file(f"{root}/{RUN}/{name}")
     for info in sorted(_entries(location), key=lambda info: -len(info.path)):
-        if not info.is_file and not filesystem.get_file_info(fs.FileSelector(info.path, allow_not_found=True)):
+        inside = fs.FileSelector(info.path, allow_not_found=True, recursive=True)
+        if not info.is_file and not filesystem.get_file_info(inside):
             filesystem.delete_dir(info.path)
 
 
 def read_run(location: Location) -> dict[str, bytes]:
-    return {name: read_file(location, f"{RUN}/{name}") for name in _names(location)}
+    return {name: read_file(location, f"{RUN}/{name}") for name in _names(location) if _RUN_FILE.fullmatch(name)}
+
+
+def write_file(location: Location, name: str, data: bytes) -> None:
+    filesystem, root = location
+    filesystem.create_dir(f"{root}/{name}".rpartition("/")[0])
+    with filesystem.open_output_stream(f"{root}/{name}", compression=None) as stream:
+        stream.write(data)
 
 
 def read_file(location: Location, name: str) -> bytes:

@@ -10,7 +10,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils import force_list
 
 from oppo_dist.config.keys import FIELDS
-from oppo_dist.errors import InputError, nearest
+from oppo_dist.errors import InputError, suggestion
 
 HOOKS = ("on_algorithm_init", "on_train_result", "on_evaluate_start", "on_evaluate_end", "on_checkpoint_loaded")
 
@@ -50,7 +50,7 @@ _ADVICE = {
 def check(chosen: Mapping[str, Any], defaults: Mapping[str, Any], honoured: Sequence[str]) -> None:
     for name, value in chosen.items():
         if name not in defaults:
-            raise InputError(unknown(name, nearest(name, honoured)))
+            raise InputError(unknown(name, honoured))
         if name not in honoured:
             advice = _ADVICE.get(name, f"leave it at {reprlib.repr(defaults[name])}")
             raise InputError(f"the engine cannot honour {name.strip('_')}={reprlib.repr(value)}; {advice}")
@@ -60,7 +60,9 @@ def check(chosen: Mapping[str, Any], defaults: Mapping[str, Any], honoured: Sequ
                 number = "a whole number" if kind is numbers.Integral else "a number"
                 raise InputError(f"{name} cannot be {reprlib.repr(value)}: should be {number}, at least {least}")
     if (level := chosen.get("log_level", "WARN")) not in (levels := logging.getLevelNamesMapping()):
-        raise InputError(f"log_level cannot be {level!r}; the nearest is {nearest(str(level).upper(), levels)}")
+        raise InputError(
+            f"log_level cannot be {level!r}" + suggestion(str(level), levels, "use DEBUG, INFO, WARN or ERROR")
+        )
     for callback in force_list(chosen.get("callbacks_class")):
         if isinstance(callback, type):
             check_hooks(callback)
@@ -73,10 +75,10 @@ def check_hooks(callback: type) -> None:
             raise InputError(f"{callback.__name__}.{hook} would never be called; only {', '.join(HOOKS)} are")
 
 
-def unknown(name: str, closest: str) -> str:
+def unknown(name: str, known: Sequence[str]) -> str:
     if name in FIELDS:
         return f'{name} is a setting of the engine; give it as .training(settings={{"{name}": ...}})'
-    return f"unknown setting {reprlib.repr(name)}; the nearest is {closest.strip('_')}"
+    return f"unknown setting {reprlib.repr(name)}" + suggestion(name, [each.strip("_") for each in known])
 
 
 def same(value: Any, default: Any) -> bool:

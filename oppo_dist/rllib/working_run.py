@@ -1,7 +1,7 @@
 """The run behind an Algorithm, in a temporary folder. Its workers start with its first round."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import ray
@@ -9,16 +9,19 @@ import ray
 from oppo_actors.arrays import Arrays, prefixed
 from oppo_actors.exact import to_arrays
 from oppo_dist.config.config import Config
-from oppo_dist.errors import RunFailed
+from oppo_dist.errors import InputError, RunFailed
 from oppo_dist.store.checkpoints import Checkpoints
+from oppo_dist.store.tables import EPISODES
+from oppo_dist.stored_run import load_run
 from oppo_dist.training import RoundResult, Training
 from oppo_learners.agents import build_policy
 
 
 class WorkingRun:
-    def __init__(self, config: Config, parent: str, files: Mapping[str, bytes] | None = None) -> None:
-        """`files` are those of a saved run, to continue from."""
-        self.config = config
+    def __init__(
+        self, configure: Callable[[int], Config], seed: int, parent: str, files: Mapping[str, bytes] | None = None
+    ) -> None:
+        """`files` are those of a saved run, to continue from. Its seed then takes the place of `seed`."""
         self._folder = tempfile.TemporaryDirectory(prefix="run-", dir=parent, ignore_cleanup_errors=True)
         self._started = False
         self._ended: str | None = None
@@ -27,9 +30,14 @@ class WorkingRun:
                 path = Path(self._folder.name, name)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
-            self.training = Training(config, self._folder.name)
-        except BaseException:
+            stored = load_run(self._folder.name) if files else None
+            self.restored_episodes = stored.episodes if stored else EPISODES.empty_table()
+            self.config = configure(stored.settings["seed"] if stored else seed)
+            self.training = Training(self.config, self._folder.name)
+        except BaseException as error:
             self._folder.cleanup()
+            if isinstance(error, InputError):
+                error.args = (str(error).replace(self._folder.name, "the checkpoint's run/"),)
             raise
         checkpoint = self.training.plan.checkpoint
         self.updates = checkpoint.totals.updates if checkpoint else 0

@@ -37,6 +37,9 @@ class Future(Generic[T]):
 class Runtime(ABC):
     """A worker runs its calls one at a time, in the order in which they were submitted."""
 
+    def revive(self) -> None:  # noqa: B027
+        """Before an attempt: replace whatever the runtime itself has lost."""
+
     @abstractmethod
     def service(self, shape: Shape) -> RolloutService: ...
 

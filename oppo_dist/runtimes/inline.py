@@ -6,6 +6,7 @@ from typing import Any
 from oppo_dist.runtimes.base import Future, Needs, Runtime, T, Worker
 from oppo_dist.service.base import Shape
 from oppo_dist.service.memory import MemoryService
+from oppo_dist.user_code import exit_is_failure
 
 
 class InlineRuntime(Runtime):
@@ -15,14 +16,16 @@ class InlineRuntime(Runtime):
         return MemoryService(shape)
 
     def spawn(self, name: str, needs: Needs, cls: type[T], *args: Any) -> Worker[T]:
-        return Worker(name, cls(*args))
+        with exit_is_failure():
+            return Worker(name, cls(*args))
 
     def host(self, worker: Worker[Any]) -> Future[str]:
         return Future(worker.name, "127.0.0.1")
 
     def submit(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
         values = (arg.handle if isinstance(arg, Future) else arg for arg in args)
-        return Future(worker.name, method(worker.handle, *values))
+        with exit_is_failure():
+            return Future(worker.name, method(worker.handle, *values))
 
     def share(self, value: T) -> Future[T]:
         return Future("driver", value)

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from oppo_dist.status.of_study import seconds_left
 from oppo_dist.status.progress import STAGES, Progress, State
+from oppo_dist.store.totals import SCORE_WINDOW
 from oppo_dist.study.index import StudyIndex, StudyRun
 
 _ADVICE = {
@@ -29,9 +30,7 @@ def describe_run(progress: Progress) -> list[str]:
         "speed": progress.frames_per_second and f"{progress.frames_per_second:,.0f} frames/s",
         "time left": progress.frames_left
         and _duration(progress.seconds_left) + ("" if progress.is_live else " of training"),
-        "score": "no episode has ended"
-        if progress.score is None
-        else f"{number(progress.score)} (raw, the mean of the last 100 training episodes)",
+        "score": describe_score(progress),
         "restarts": f"{progress.restarts}, and {progress.recoveries} failures survived",
         "waiting for": STAGES.get(progress.slowest_stage or ""),
     }
@@ -40,6 +39,18 @@ def describe_run(progress: Progress) -> list[str]:
         for name, stage in progress.stages.items()
     ]
     return [f"{name:<12} {value}" for name, value in facts.items() if value] + stages
+
+
+def describe_score(progress: Progress) -> str:
+    if progress.score is None:
+        return "none until every environment has ended an episode" if progress.episodes else "no episode has ended"
+    if progress.score_episodes is None:
+        basis = f"the mean of the last {many(min(progress.episodes, SCORE_WINDOW), 'training episode')}"
+    else:
+        basis = (
+            f"from {many(progress.score_episodes, 'recent training episode')}, with the environments weighed equally"
+        )
+    return f"{number(progress.score)} (raw, {basis})"
 
 
 def study_line(index: StudyIndex, progress: dict[str, Progress]) -> str:

@@ -1,29 +1,33 @@
 """A study's progress: that of each of its runs, by path, and what follows for the whole."""
 
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from statistics import harmonic_mean
 
-from oppo_dist.status.progress import READERS, Progress, read_progress
-from oppo_dist.store.folder import Folder
-from oppo_dist.store.run_files import CONFIG
-from oppo_dist.study.index import StudyIndex, StudyRun, read_failures
+from oppo_dist.errors import Damaged
+from oppo_dist.status.progress import Progress, progress_from
+from oppo_dist.study.index import StudyIndex, StudyRun
+from oppo_dist.study.stored import StoredStudy, for_each
 
 
-def read_study_progress(folder: Folder, index: StudyIndex) -> dict[str, Progress]:
-    failures, names = read_failures(folder), set(folder.names())
+def read_study_progress(study: StoredStudy) -> tuple[dict[str, Progress], list[Damaged]]:
+    """A damaged run is shown as failed, and its error is returned too."""
+    damage = []
 
-    def read(run: StudyRun) -> Progress:
-        child, progress = folder.child(run.path), Progress("waiting", 0, run.frames)
-        if run.path.partition("/")[0] in names and child.exists(CONFIG):
-            progress = read_progress(child, run.frames)
-        if run.path in failures and progress.state != "done" and not progress.is_live:
-            return replace(progress, state="failed", error=failures[run.path])
+    def read(entry: StudyRun) -> Progress:
+        was_locked = study.may_have_begun(entry) and study.folder.child(entry.path).is_locked()
+        try:
+            progress = study.read(entry, lambda run: progress_from(run, entry.frames, was_locked))
+        except Damaged as error:
+            damage.append(error)
+            return Progress("failed", 0, entry.frames, error=str(error))
+        progress = progress or Progress("waiting", 0, entry.frames)
+        if entry.path in study.failures and progress.state != "done" and not progress.is_live:
+            return replace(progress, state="failed", error=study.failures[entry.path])
         return progress
 
-    with ThreadPoolExecutor(READERS) as readers:
-        return dict(zip((run.path for run in index.runs), readers.map(read, index.runs), strict=True))
+    entries = study.index.runs
+    return dict(zip((entry.path for entry in entries), for_each(read, entries), strict=True)), damage
 
 
 def seconds_left(index: StudyIndex, progress: dict[str, Progress]) -> float | None:

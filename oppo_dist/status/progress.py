@@ -5,14 +5,10 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, harmonic_mean
 from typing import Any, Literal
 
-from oppo_dist.errors import InputError
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.run_files import read_settings, read_summary
-from oppo_dist.store.tables import read_table
+from oppo_dist.store.reader import StoredRun, read_run
 
 RECENT_ROUNDS = 50
-READERS = 16
-"""Threads that read a study's runs, for the sake of buckets."""
 STAGES = {"act": "the env actors", "bonus": "the bonus actor", "learn": "the learner"}
 
 State = Literal["waiting", "starting", "running", "done", "interrupted", "died", "failed"]
@@ -38,6 +34,9 @@ class Progress:
     recoveries: int = 0
     error: str | None = None
     stages: dict[str, Stage] = field(default_factory=dict)
+    episodes: int = 0
+    score_episodes: int | None = None
+    """How many episodes `score` rests on. None if it is format 1's measure, the mean of the run's last 100."""
 
     @property
     def is_live(self) -> bool:
@@ -59,14 +58,25 @@ class Progress:
         return max(self.stages, key=lambda name: self.stages[name].busy_seconds, default=None)
 
 
-def read_progress(folder: Folder, budget: int | None = None) -> Progress:
-    """A study gives the `budget`, and gets a damaged run as a failed one. It reads the metrics of live runs alone."""
-    if budget is None:
-        return _read(folder, read_settings(folder)["frames"], with_metrics=True)
-    try:
-        return _read(folder, budget, with_metrics=False)
-    except InputError as error:
-        return Progress("failed", 0, budget, error=str(error))
+def read_progress(folder: Folder) -> tuple[Progress, StoredRun]:
+    """Of a single run, whose tables are checked too."""
+    was_locked = folder.is_locked()
+
+    def read(run: StoredRun) -> tuple[Progress, StoredRun]:
+        run.table("episodes")
+        budget = run.settings["frames"]
+        return progress_from(run, budget, was_locked, with_metrics=True), run
+
+    return read_run(folder, read)
+
+
+def progress_from(run: StoredRun, budget: int, was_locked: bool, with_metrics: bool = False) -> Progress:
+    """`was_locked` is from before the run was opened. The metrics of a live run are always read."""
+    summary = run.summary
+    # A run that ends between the two looks must not seem to have died, nor one that starts.
+    is_live = was_locked or (summary["status"] == "running" and run.folder.is_locked())
+    rounds = run.table("metrics")[-RECENT_ROUNDS:].to_pylist() if with_metrics or is_live else []
+    return progress_of(summary, budget, is_live, rounds)
 
 
 def read_live_progress(redis_url: str, folder: Folder) -> Progress | None:
@@ -81,14 +91,18 @@ def read_live_progress(redis_url: str, folder: Folder) -> Progress | None:
 def progress_of(
     summary: Mapping[str, Any], budget: int, is_live: bool, rounds: Sequence[Mapping[str, Any]]
 ) -> Progress:
+    """`budget` is rounded up to a whole round, as the run does it."""
     state, frames = summary.get("status", "running"), summary.get("frames", 0)
+    if per_round := frames // summary["rounds"] if summary.get("rounds") else 0:
+        budget = max(-(-budget // per_round) * per_round, frames)
     if state == "done" and frames < budget:  # The budget has grown since.
         state = "interrupted"
     if is_live and state != "done":
         state = "running" if state == "running" and frames else "starting"
     elif state == "running":
         state = "died"
-    names = "score", "frames_per_second", "checkpoint_frames", "restarts", "recoveries", "error"
+    names: tuple[str, ...] = "score", "frames_per_second", "checkpoint_frames", "restarts", "recoveries", "error"
+    names += "episodes", "score_episodes"
     progress = Progress(state, frames, budget, **{name: summary[name] for name in names if name in summary})
     rate, stages = pace(rounds)
     return replace(progress, frames_per_second=rate or progress.frames_per_second, stages=stages)
@@ -108,15 +122,3 @@ def pace(rounds: Sequence[Mapping[str, Any]]) -> tuple[float | None, dict[str, S
         if all(row.get(f"{name}_busy_seconds") is not None for row in rounds)
     }
     return harmonic_mean([row["frames_per_second"] for row in rounds]), stages
-
-
-def _read(folder: Folder, budget: int, with_metrics: bool) -> Progress:
-    # A run that ends between the two looks must not seem to have died, nor one that starts.
-    was_locked, summary = folder.is_locked(), read_summary(folder)
-    is_live = was_locked or (summary.get("status", "running") == "running" and folder.is_locked())
-    rounds = []
-    if with_metrics or is_live:
-        times = [f"{name}_{part}_seconds" for name in STAGES for part in ("busy", "waiting")]
-        table = read_table(folder, "metrics", columns=["frames_per_second", "updates", *times])
-        rounds = table[-RECENT_ROUNDS:].to_pylist()
-    return progress_of(summary, budget, is_live, rounds)

@@ -2,8 +2,9 @@
 
 import errno
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from pyarrow import fs
 
@@ -11,6 +12,8 @@ from oppo_dist.errors import InputError
 from oppo_dist.store import bucket_lease
 from oppo_dist.store.bucket_lease import BucketLease
 from oppo_dist.store.bucket_service import Service
+
+T = TypeVar("T")
 
 
 class Bucket:
@@ -30,30 +33,34 @@ class Bucket:
         return Bucket(self._service, self._path(name))
 
     def exists(self, name: str) -> bool:
-        return self._info(name).type != fs.FileType.NotFound
+        return self._request("look for", name, self._service.info).type != fs.FileType.NotFound
 
     def entries(self, folder: str) -> list[str]:
-        with self._trying_to("list", folder) as path:
-            infos = self._service.files.get_file_info(fs.FileSelector(path, allow_not_found=True))
-        return [info.base_name for info in infos if info.base_name]
+        paths = self._request("list", folder, self._service.below)
+        return list({path.partition("/")[0] for path in paths} - {""})
 
     def read(self, name: str) -> bytes:
-        with self._trying_to("read", name) as path, self._service.files.open_input_file(path) as file:
-            return file.read()
+        def read(path: str) -> bytes:
+            with self._service.files.open_input_stream(path, None) as stream:  # Random access hangs on Cloud Storage.
+                return stream.read()
+
+        return self._request("read", name, read)
 
     def write(self, name: str, data: bytes) -> None:
-        self._confirm_lease()
-        with self._trying_to("write", name) as path, self._service.files.open_output_stream(path, None) as file:
-            file.write(data)
+        def write(path: str) -> None:
+            self.confirm_lock()
+            with self._service.files.open_output_stream(path, None) as stream:
+                stream.write(data)
+
+        self._request("write", name, write)
 
     def delete(self, name: str) -> None:
-        self._confirm_lease()
-        with suppress(FileNotFoundError), self._trying_to("delete", name) as path:
-            kind = self._service.files.get_file_info(path).type
-            if kind == fs.FileType.Directory:
-                self._service.files.delete_dir(path)
-            elif kind == fs.FileType.File:
-                self._service.files.delete_file(path)
+        def delete(path: str) -> None:
+            self.confirm_lock()
+            self._service.delete(path)
+
+        with suppress(FileNotFoundError):
+            self._request("delete", name, delete)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -70,25 +77,23 @@ class Bucket:
             lease.release()
 
     def is_locked(self) -> bool:
-        renewed = self._info(bucket_lease.NAME).mtime
+        renewed = self._request("look for", bucket_lease.NAME, self._service.info).mtime
         return renewed is not None and time.time() - renewed.timestamp() < bucket_lease.SECONDS
 
-    def _confirm_lease(self) -> None:
+    def confirm_lock(self) -> None:
         if self._lease:
             self._lease.confirm()
 
-    def _info(self, name: str) -> fs.FileInfo:
-        with self._trying_to("look for", name) as path:
-            return self._service.files.get_file_info(path)
+    def check_writable(self, name: str) -> None:
+        """Taking the lease has already shown it."""
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}".rstrip("/")
 
-    @contextmanager
-    def _trying_to(self, verb: str, name: str) -> Iterator[str]:
+    def _request(self, verb: str, name: str, action: Callable[[str], T]) -> T:
         path = self._path(name)
         try:
-            yield path
+            return self._service.patience.retrying(lambda: action(path))
         except FileNotFoundError as error:
             raise FileNotFoundError(errno.ENOENT, "No such file", self._service.uri(path)) from error
         except OSError as error:

@@ -52,7 +52,7 @@ class BucketLease:
         if time.time() - self._renewed > SECONDS / 2:  # Wall time, which also passes while a laptop sleeps.
             self._renew()
         if self._is_lost:
-            raise OSError(f"another driver has taken over {self._folder}, so this one stops")
+            raise PermissionError(f"another driver has taken over {self._folder}, so this one stops")
 
     def release(self) -> None:
         self._released.set()

@@ -1,19 +1,23 @@
-"""From an `s3://` or `gs://` URI to the service that holds the bucket.
+"""From an `s3://` or `gs://` URI to the service that holds the bucket, and the ways in which the two differ.
 
 A URI may carry a secret, so no message quotes a part of one that has not passed its check.
 """
 
 import os
 import re
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from typing import Any
 from urllib.parse import parse_qsl
 
 from pyarrow import fs
 
 from oppo_dist.errors import InputError
+from oppo_dist.store import patience
+from oppo_dist.store.patience import Patience
 
 _OPTIONS = {"s3": ("region", "endpoint_override", "scheme"), "gs": ()}
 _CREDENTIALS = {
@@ -23,14 +27,14 @@ _CREDENTIALS = {
 
 
 @dataclass(frozen=True)
-class Service:
+class Service(ABC):
     scheme: str
     root: str
     """The bucket and the folder in it."""
     query: str
 
-    @classmethod
-    def parse(cls, uri: str) -> "Service":
+    @staticmethod
+    def parse(uri: str) -> "Service":
         scheme, slashes, rest = uri.strip().partition("://")
         if not slashes:
             raise InputError("a bucket's URI has two slashes, as in s3://bucket/run; pathlib.Path drops one of them")
@@ -47,43 +51,97 @@ class Service:
             raise InputError(f"a bucket's URI has the form {scheme}://bucket/folder, with no . or .. for a folder")
         if any(key not in _OPTIONS[scheme] for key, _ in parse_qsl(query, keep_blank_values=True)):
             raise InputError(f"after ?, a URI of {scheme}:// takes {', '.join(_OPTIONS[scheme]) or 'nothing'}")
-        return cls(scheme, "/".join([bucket, *filter(None, parts)]), query)
+        return (CloudStorage if scheme == "gs" else S3)(scheme, "/".join([bucket, *filter(None, parts)]), query)
 
     def uri(self, path: str) -> str:
         return f"{self.scheme}://{path}" + (f"?{self.query}" if self.query else "")
 
     @cached_property
+    def patience(self) -> Patience:
+        return Patience(self.uri(self.root.partition("/")[0]), patience.OUTAGE_SECONDS)
+
+    @cached_property
     def files(self) -> fs.FileSystem:
-        """First contact fails quickly, as wrong input should. From then on, requests outlast a short outage."""
+        """Connect, and refuse a bucket that is closed or does not exist."""
         bucket = self.root.partition("/")[0]
+        first_contact = Patience(self.uri(bucket), patience.FIRST_CONTACT_SECONDS)
         try:
-            options = self._s3_options(bucket) if self.scheme == "s3" else {}
-            hasty = self._connect(options, patient=False)
-            is_new = hasty.get_file_info(self.root).type == fs.FileType.NotFound
+            files = first_contact.retrying(lambda: self._connect(bucket))
+            is_new = first_contact.retrying(lambda: files.get_file_info(self.root)).type == fs.FileType.NotFound
         except (OSError, ValueError) as error:
             raise InputError(
                 f"cannot reach {self.uri(self.root)}: {error}\nCredentials come from {_CREDENTIALS[self.scheme]}."
             ) from error
         with suppress(OSError):  # Rights to a folder need not include the right to ask about its bucket.
-            if is_new and hasty.get_file_info(bucket).type == fs.FileType.NotFound:
+            if is_new and files.get_file_info(bucket).type == fs.FileType.NotFound:
                 raise InputError(f"there is no bucket {self.uri(bucket)}; create it first")
-        return self._connect(options, patient=True)
+        return files
 
-    def _s3_options(self, bucket: str) -> dict[str, str]:
+    @abstractmethod
+    def info(self, path: str) -> fs.FileInfo:
+        """Its type is `NotFound` only if the service said so."""
+
+    @abstractmethod
+    def below(self, path: str) -> list[str]:
+        """Relative paths, whose first parts are all the entries of the folder."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Delete a file, or a folder with all that it holds."""
+
+    @abstractmethod
+    def _connect(self, bucket: str) -> fs.FileSystem:
+        """A client that hardly retries by itself, since `patience` does."""
+
+
+class S3(Service):
+    def info(self, path: str) -> fs.FileInfo:
+        return self.files.get_file_info(path)
+
+    def below(self, path: str) -> list[str]:
+        return [info.base_name for info in self.files.get_file_info(fs.FileSelector(path, allow_not_found=True))]
+
+    def delete(self, path: str) -> None:
+        if (kind := self.info(path).type) != fs.FileType.NotFound:
+            (self.files.delete_dir if kind == fs.FileType.Directory else self.files.delete_file)(path)
+
+    def _connect(self, bucket: str) -> fs.FileSystem:
         options = dict(parse_qsl(self.query))
         if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
             options.setdefault("endpoint_override", endpoint)
         if not options.keys() & {"region", "endpoint_override"}:
             options["region"] = fs.resolve_s3_region(bucket)
-        return options
-
-    def _connect(self, options: dict[str, str], *, patient: bool) -> fs.FileSystem:
-        if self.scheme == "gs":
-            return fs.GcsFileSystem(retry_time_limit=timedelta(seconds=120 if patient else 10))
         return fs.S3FileSystem(
             **options,
-            retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=12 if patient else 2),
+            retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=2),
             connect_timeout=5,
             request_timeout=30,
             allow_delayed_open=True,  # A small file then takes one request, and not the three of a multipart upload.
         )
+
+
+class CloudStorage(Service):
+    """A folder here is only a prefix of objects' names, and Arrow leaves such folders out of a one-level listing."""
+
+    def info(self, path: str) -> fs.FileInfo:
+        if (info := self.files.get_file_info(path)).is_file:
+            return info
+        # Arrow's answer about a folder rests on a listing whose failure it ignores.
+        return fs.FileInfo(path, fs.FileType.Directory if self._objects(path) else fs.FileType.NotFound)
+
+    def below(self, path: str) -> list[str]:
+        return [info.path.removeprefix(f"{path}/") for info in self._objects(path)]
+
+    def delete(self, path: str) -> None:
+        for file in [info.path for info in self._objects(path) if info.is_file] or [path]:
+            self.files.delete_file(file)
+
+    def _objects(self, path: str) -> list[fs.FileInfo]:
+        return self.files.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+
+    def _connect(self, bucket: str) -> fs.FileSystem:
+        options: dict[str, Any] = {}
+        if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):  # As Google's own clients read it.
+            scheme, _, host = emulator.rstrip("/").rpartition("://")
+            options = {"endpoint_override": host, "scheme": scheme or "http", "anonymous": True}
+        return fs.GcsFileSystem(**options, retry_time_limit=timedelta(seconds=1))

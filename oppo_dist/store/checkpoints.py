@@ -4,25 +4,33 @@ The replay's rounds lie apart, in packs that several checkpoints may name. Each 
 """
 
 import hashlib
-import json
-import logging
+import itertools
+import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import safetensors.numpy
+from pydantic import TypeAdapter
 
 from oppo_actors.arrays import Arrays, decode, encode, prefixed, under
-from oppo_dist.errors import InputError
+from oppo_dist.config.keys import refusals
+from oppo_dist.errors import Damaged
 from oppo_dist.snapshot import ReplayNews, Snapshot
+from oppo_dist.store.documents import sealed, unsealed
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.record import FORMAT, Record, refuse_later_format
 from oppo_dist.store.totals import Totals
 
-ROOT, PACKS, KEPT, MANIFEST = "checkpoints", "replay", "kept", "manifest.json"
+ROOT, PACKS, KEPT, MANIFEST = "checkpoints", "checkpoints/replay", "checkpoints/kept", "manifest.json"
 ROUNDS_PER_PACK = 256
 
-log = logging.getLogger(__name__)
+# Only what has one of these names is ever read, overwritten or deleted.
+CHECKPOINT_NAME = re.compile(r"\d{15}")
+FILE_NAME = re.compile(r"manifest\.json|groups\.arrow|(learner|bonus|weights-\d+)\.safetensors")
+PACK_NAME = re.compile(r"\d{12}-\d{12}\.arrow")
+KEPT_NAME = re.compile(r"\d{15}\.safetensors")
 
 
 def weights_sha256(weights: Arrays) -> str:
@@ -36,118 +44,168 @@ def weights_sha256(weights: Arrays) -> str:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A manifest. `files` and `packs` map names to checksums."""
+    """A manifest. `files`, `packs` and `kept` map names to checksums."""
 
     totals: Totals
     weights_sha256: str
     files: dict[str, str]
     packs: dict[str, str]
     first_replay_round: int
+    kept: dict[str, str] = field(default_factory=dict)
+    record: Record | None = None
+    """Format 1 has neither this nor `kept`. `format_1.completed` adds them."""
 
     @property
     def path(self) -> str:
-        return f"{ROOT}/{self.totals.frames:015d}"
+        return checkpoint_path(self.totals.frames)
+
+    @property
+    def kept_budgets(self) -> list[int]:
+        return sorted(int(name.partition(".")[0]) for name in self.kept)
+
+
+_MANIFEST = TypeAdapter(Checkpoint)
+
+
+def checkpoint_path(frames: int) -> str:
+    return f"{ROOT}/{frames:015d}"
+
+
+def kept_name(budget: int) -> str:
+    return f"{budget:015d}.safetensors"
 
 
 class Checkpoints:
+    """Whatever is read is compared with its checksum, and raises `Damaged` if it is missing or differs."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
 
-    def newest(self) -> Checkpoint | None:
-        """The newest that is whole. If there were some and all are damaged, starting afresh would lose the run."""
-        damage = None
-        for name in reversed(self._finished()):
-            try:
-                checkpoint = self._manifest(name)
-                self._verify(checkpoint)
-                return checkpoint
-            except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-                damage = f"checkpoint {name} in {self._folder} is damaged: {error}"
-                log.warning("%s; looking for an earlier one", damage)
-        if damage:
-            raise InputError(f"{damage}, and no earlier one is whole")
-        return None
+    def begun(self) -> list[int]:
+        """The frames of each checkpoint that has a folder, oldest first."""
+        return [int(name) for name in self._folder.names(ROOT) if CHECKPOINT_NAME.fullmatch(name)]
+
+    def finished(self) -> list[int]:
+        """Those that have a manifest too."""
+        return [frames for frames in self.begun() if self._folder.exists(f"{checkpoint_path(frames)}/{MANIFEST}")]
+
+    def manifest(self, frames: int) -> Checkpoint:
+        path = f"{checkpoint_path(frames)}/{MANIFEST}"
+        data = self._read(path)
+        refuse_later_format(data, f"{path} in {self._folder}")
+        try:
+            with refusals():
+                checkpoint = _MANIFEST.validate_python(unsealed(data))
+            if checkpoint.totals.frames != frames or _weights_name(checkpoint.totals.rounds) not in checkpoint.files:
+                raise ValueError("it describes another checkpoint")
+            if not all(map(FILE_NAME.fullmatch, checkpoint.files)) or not all(
+                map(PACK_NAME.fullmatch, checkpoint.packs)
+            ):
+                raise ValueError("it names a file that no checkpoint has")
+        except ValueError as error:
+            raise Damaged(f"{path} in {self._folder} is damaged: {error}") from None
+        return checkpoint
+
+    def readable(self, candidates: list[int]) -> Iterator[Checkpoint]:
+        """The manifests that are there and whole, newest first."""
+        for frames in sorted(candidates, reverse=True):
+            with suppress(Damaged):
+                yield self.manifest(frames)
+
+    def verify(self, checkpoint: Checkpoint) -> None:
+        """Read all that a resume needs."""
+        for root, files in ((checkpoint.path, checkpoint.files), (PACKS, checkpoint.packs)):
+            for name, digest in files.items():
+                self._read(f"{root}/{name}", digest)
 
     def weights(self, checkpoint: Checkpoint) -> Arrays:
-        return self._tensors(checkpoint, f"weights-{checkpoint.totals.rounds}")
+        return self._tensors(checkpoint, _weights_name(checkpoint.totals.rounds))
 
-    def kept(self) -> list[int]:
-        """The budgets of `keep_at` that the run has reached."""
-        return [int(name.partition(".")[0]) for name in self._folder.names(f"{ROOT}/{KEPT}")]
+    def bonus(self, checkpoint: Checkpoint) -> Arrays:
+        """The online bonus's state."""
+        return self._tensors(checkpoint, "bonus.safetensors")
 
-    def kept_weights(self, budget: int) -> Arrays:
+    def kept_weights(self, checkpoint: Checkpoint, budget: int) -> Arrays:
         """The weights at the end of the round in which the run reached `budget` frames."""
-        return safetensors.numpy.load(self._folder.read(_kept_name(budget)))
-
-    def keep(self, budget: int, weights: Arrays) -> None:
-        self._folder.write(_kept_name(budget), safetensors.numpy.save(weights))
+        path = f"{KEPT}/{kept_name(budget)}"
+        try:
+            return safetensors.numpy.load(self._read(path, checkpoint.kept[kept_name(budget)]))
+        except safetensors.SafetensorError as error:
+            raise Damaged(f"{path} in {self._folder} is damaged: {error}") from None
 
     def snapshot(self, checkpoint: Checkpoint) -> Snapshot:
-        groups = decode(self._folder.read(f"{checkpoint.path}/groups.arrow"))
+        groups = decode(self._read(f"{checkpoint.path}/groups.arrow", checkpoint.files["groups.arrow"]))
         versions = [int(name[8:].partition(".")[0]) for name in checkpoint.files if name.startswith("weights-")]
         return Snapshot(
             rounds=checkpoint.totals.rounds,
             groups={int(group): under(group, groups) for group in {name.partition("/")[0] for name in groups}},
-            weights={version: self._tensors(checkpoint, f"weights-{version}") for version in versions},
-            learner=self._tensors(checkpoint, "learner"),
-            bonus=self._tensors(checkpoint, "bonus"),
+            weights={version: self._tensors(checkpoint, _weights_name(version)) for version in versions},
+            learner=self._tensors(checkpoint, "learner.safetensors"),
+            bonus=self.bonus(checkpoint),
         )
 
     def replay(self, checkpoint: Checkpoint) -> Iterator[dict[int, bytes]]:
         """The rounds that the replay covers, oldest first, a pack at a time."""
-        for pack in sorted(checkpoint.packs):
-            rounds = decode(self._folder.read(f"{ROOT}/{PACKS}/{pack}"))
+        for pack, digest in sorted(checkpoint.packs.items()):
+            rounds = decode(self._read(f"{PACKS}/{pack}", digest))
             yield {int(k): data.tobytes() for k, data in rounds.items() if int(k) >= checkpoint.first_replay_round}
 
-    def save(self, snapshot: Snapshot, replay: ReplayNews, totals: Totals, previous: Checkpoint | None) -> Checkpoint:
-        held = previous.packs if previous else {}
+    def save(
+        self,
+        snapshot: Snapshot,
+        replay: ReplayNews,
+        totals: Totals,
+        record: Record,
+        previous: Checkpoint | None,
+        keep_as: list[int],
+    ) -> Checkpoint:
+        """`keep_as` are the budgets for which these weights are kept for good."""
+        held, weights = previous.packs if previous else {}, snapshot.weights[snapshot.rounds]
         packs = {name: digest for name, digest in held.items() if _last_round(name) >= replay.first_round}
         new = sorted(replay.new_rounds)
         for rounds in (new[start : start + ROUNDS_PER_PACK] for start in range(0, len(new), ROUNDS_PER_PACK)):
             name = f"{rounds[0]:012d}-{rounds[-1]:012d}.arrow"
             data = encode({str(round_): np.frombuffer(replay.new_rounds[round_], np.uint8) for round_ in rounds})
-            packs[name] = self._write(f"{ROOT}/{PACKS}/{name}", data)
+            packs[name] = self._write(f"{PACKS}/{name}", data)
+        kept = dict(previous.kept if previous else {})
+        for name in map(kept_name, keep_as):
+            kept[name] = self._write(f"{KEPT}/{name}", safetensors.numpy.save(weights))
 
+        path = checkpoint_path(totals.frames)
+        files = {name: self._write(f"{path}/{name}", data) for name, data in _files(snapshot)}
         frozen = Totals(**asdict(totals))
-        checkpoint = Checkpoint(
-            frozen, weights_sha256(snapshot.weights[snapshot.rounds]), {}, packs, replay.first_round
-        )
-        for name, data in _files(snapshot):
-            checkpoint.files[name] = self._write(f"{checkpoint.path}/{name}", data)
-        self._folder.write(f"{checkpoint.path}/{MANIFEST}", json.dumps(asdict(checkpoint), indent=1).encode())
+        checkpoint = Checkpoint(frozen, weights_sha256(weights), files, packs, replay.first_round, kept, record)
+        self._folder.write(f"{path}/{MANIFEST}", sealed({"format": FORMAT} | asdict(checkpoint)))
         return checkpoint
+
+    def withdraw_after(self, frames: int) -> None:
+        """Delete the manifests of later checkpoints, which a run that goes back to `frames` computes again."""
+        for later in self.begun():
+            if later > frames:
+                self._folder.delete(f"{checkpoint_path(later)}/{MANIFEST}")
 
     def prune(self, newest: Checkpoint | None, keep: int) -> None:
         """Keep `newest` and those just before it. Drop the rest, later ones too, and the packs that no one names."""
-        kept: list[Checkpoint] = []
-        for name in reversed(self._finished()):
-            if newest is not None and int(name) <= newest.totals.frames and len(kept) < keep:
-                with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-                    kept.append(self._manifest(name))
-        for name in self._folder.names(ROOT):
-            if name.isdigit() and all(int(name) != checkpoint.totals.frames for checkpoint in kept):
-                self._folder.delete(f"{ROOT}/{name}/{MANIFEST}")
-                self._folder.delete(f"{ROOT}/{name}")
-        for pack in self._folder.names(f"{ROOT}/{PACKS}"):
+        begun, kept = self.begun(), []
+        if newest is not None:
+            earlier = self.readable([frames for frames in begun if frames < newest.totals.frames])
+            kept = [newest, *itertools.islice(earlier, keep - 1)]
+        for frames in sorted(set(begun) - {checkpoint.totals.frames for checkpoint in kept}):
+            self._folder.delete(f"{checkpoint_path(frames)}/{MANIFEST}")
+            self._folder.delete_matching(checkpoint_path(frames), FILE_NAME)
+        for pack in filter(PACK_NAME.fullmatch, self._folder.names(PACKS)):
             if all(pack not in checkpoint.packs for checkpoint in kept):
-                self._folder.delete(f"{ROOT}/{PACKS}/{pack}")
-
-    def _finished(self) -> list[str]:
-        names = self._folder.names(ROOT)
-        return [name for name in names if name.isdigit() and self._folder.exists(f"{ROOT}/{name}/{MANIFEST}")]
-
-    def _manifest(self, name: str) -> Checkpoint:
-        fields = json.loads(self._folder.read(f"{ROOT}/{name}/{MANIFEST}"))
-        return Checkpoint(**fields | {"totals": Totals(**fields["totals"])})
-
-    def _verify(self, checkpoint: Checkpoint) -> None:
-        for root, files in ((checkpoint.path, checkpoint.files), (f"{ROOT}/{PACKS}", checkpoint.packs)):
-            for name, digest in files.items():
-                if hashlib.sha256(self._folder.read(f"{root}/{name}")).hexdigest() != digest:
-                    raise ValueError(f"{name} does not match its checksum")
+                self._folder.delete(f"{PACKS}/{pack}")
 
     def _tensors(self, checkpoint: Checkpoint, name: str) -> Arrays:
-        return safetensors.numpy.load(self._folder.read(f"{checkpoint.path}/{name}.safetensors"))
+        return safetensors.numpy.load(self._read(f"{checkpoint.path}/{name}", checkpoint.files[name]))
+
+    def _read(self, path: str, digest: str | None = None) -> bytes:
+        if (data := self._folder.read_if_there(path)) is None:
+            raise Damaged(f"{path} in {self._folder} is missing")
+        if digest is not None and hashlib.sha256(data).hexdigest() != digest:
+            raise Damaged(f"{path} in {self._folder} is damaged: it does not match its checksum")
+        return data
 
     def _write(self, name: str, data: bytes) -> str:
         self._folder.write(name, data)
@@ -164,8 +222,8 @@ def _files(snapshot: Snapshot) -> Iterator[tuple[str, bytes]]:
         yield f"{name}.safetensors", safetensors.numpy.save(arrays)
 
 
-def _kept_name(budget: int) -> str:
-    return f"{ROOT}/{KEPT}/{budget:015d}.safetensors"
+def _weights_name(version: int) -> str:
+    return f"weights-{version}.safetensors"
 
 
 def _last_round(pack: str) -> int:

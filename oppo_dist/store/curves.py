@@ -4,7 +4,6 @@ import math
 import struct
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from tensorboardX.proto.event_pb2 import Event, SessionLog
@@ -40,10 +39,7 @@ class Curves:
         if not new:
             return
         if self._folder.is_local:  # TensorBoard keeps a local file open, and would not see one that replaced it.
-            path = Path(str(self._folder), self._name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("ab") as file:
-                file.write(new)
+            self._folder.append(self._name, bytes(new))
         else:
             self._part += new
             self._folder.write(self._name, self._part)

@@ -10,10 +10,14 @@ from pathlib import Path
 
 from oppo_dist.errors import InputError
 
+UNFINISHED = ".unfinished"
+"""The suffix of the hidden file in which a write is prepared."""
+
 
 class Disk:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._lock: int | None = None
 
     def __str__(self) -> str:
         return str(self._path)
@@ -34,9 +38,8 @@ class Disk:
         return (self._path / name).read_bytes()
 
     def write(self, name: str, data: bytes) -> None:
-        target = self._path / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = target.with_name(f".{target.name}.unfinished")
+        target = self._prepared(name)
+        unfinished = target.with_name(f".{target.name}{UNFINISHED}")
         try:
             with unfinished.open("wb") as file:
                 file.write(data)
@@ -47,9 +50,14 @@ class Disk:
             unfinished.unlink(missing_ok=True)
             raise OSError(error.errno, f"cannot write {target}: {error.strerror}") from error
 
+    def append(self, name: str, data: bytes) -> None:
+        with self._prepared(name).open("ab") as file:
+            file.write(data)
+
     def delete(self, name: str) -> None:
+        self.confirm_lock()
         path = self._path / name
-        if path.is_dir():
+        if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
@@ -67,8 +75,11 @@ class Disk:
                 if self.is_locked():
                     raise InputError(f"another process is training in {self}")
                 time.sleep(0.01)  # Someone was only looking.
+            self.check_writable("")
+            self._lock = descriptor
             yield
         finally:
+            self._lock = None
             os.close(descriptor)
 
     def is_locked(self) -> bool:
@@ -80,6 +91,27 @@ class Disk:
             return not _take(descriptor, fcntl.LOCK_SH)
         finally:
             os.close(descriptor)
+
+    def confirm_lock(self) -> None:
+        """A lock follows its folder, so a path that no longer leads to it must not be written."""
+        if self._lock is None:
+            return
+        if not (self._path.is_dir() and os.path.samestat(self._path.stat(), os.fstat(self._lock))):
+            raise OSError(f"{self} was moved or deleted while in use; if it was moved, resume it with the new --out")
+
+    def check_writable(self, name: str) -> None:
+        path = self._path / name
+        if path.exists() and not (path.is_dir() and os.access(path, os.W_OK | os.X_OK)):
+            raise InputError(f"cannot write in {path}: it is {'read-only' if path.is_dir() else 'not a folder'}")
+
+    def _prepared(self, name: str) -> Path:
+        """The file's path, with the folders above it made. A locked root is never made again."""
+        self.confirm_lock()
+        if self._lock is None:
+            self._path.mkdir(parents=True, exist_ok=True)
+        for parent in reversed(Path(name).parents[:-1]):
+            (self._path / parent).mkdir(exist_ok=True)
+        return self._path / name
 
 
 def _take(descriptor: int, kind: int) -> bool:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oppo_dist.store.disk import Disk
+from oppo_dist.store.disk import UNFINISHED, Disk
 
 if TYPE_CHECKING:
     from oppo_dist.store.bucket import Bucket
@@ -53,16 +53,42 @@ class Folder:
         """Only a `FileNotFoundError` means that the file is not there. After another `OSError` it may well be."""
         return self._files.read(name)
 
+    def read_if_there(self, name: str) -> bytes | None:
+        try:
+            return self.read(name)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+
     def write(self, name: str, data: bytes) -> None:
         self._files.write(name, data)
+
+    def append(self, name: str, data: bytes) -> None:
+        """Only where `is_local`: an object in a bucket cannot grow."""
+        assert isinstance(self._files, Disk)
+        self._files.append(name, data)
 
     def delete(self, name: str) -> None:
         """A file, or a folder with all that it holds, if there is one."""
         self._files.delete(name)
 
+    def delete_matching(self, folder: str, own: re.Pattern[str]) -> None:
+        """Delete the files of `folder` that have our `own` names, and the folder itself unless it holds others."""
+        entries = self._files.entries(folder)
+        ours = [name for name in entries if own.fullmatch(name) or (name[0] == "." and name.endswith(UNFINISHED))]
+        for name in [folder] if len(ours) == len(entries) else [f"{folder}/{name}" for name in ours]:
+            self.delete(name)
+
     def locked(self) -> AbstractContextManager[None]:
         """Create the folder, and keep other drivers out of it."""
         return self._files.locked()
+
+    def confirm_lock(self) -> None:
+        """Raise `OSError` if the folder that this object locked was moved or taken over. Each write asks too."""
+        self._files.confirm_lock()
+
+    def check_writable(self, folder: str) -> None:
+        """Refuse a subfolder that exists and cannot be written in."""
+        self._files.check_writable(folder)
 
     def is_locked(self) -> bool:
         """Whether a live driver holds the folder. In a bucket, a killed one seems to until its lease has run out."""

@@ -12,8 +12,10 @@ from oppo_dist.round_loop import FinishedRound
 from oppo_dist.snapshot import ReplayNews, Snapshot
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.curves import Curves
-from oppo_dist.store.run_files import FORMAT, library_versions, write_settings, write_summary
-from oppo_dist.store.tables import EPISODES, TableWriter
+from oppo_dist.store.recent_scores import RecentScores
+from oppo_dist.store.record import FORMAT, Extent, Record
+from oppo_dist.store.run_files import library_versions, write_settings, write_summary
+from oppo_dist.store.tables import SCHEMAS, TableWriter, read_table
 from oppo_dist.store.totals import SCORE_WINDOW, Totals
 
 FLUSH_SECONDS = 30
@@ -21,18 +23,25 @@ FAILURES_KEPT = 100
 
 
 class Recorder:
-    """Opening one takes the folder back to the plan's checkpoint. Tables always reach the disk before a checkpoint."""
+    """Opening one takes the folder back to the plan's checkpoint.
+
+    Readers and a killed driver's successor rely on the order of the writes. Rows come before the summary that counts
+    them, and that before their checkpoint. Nothing is removed until a summary that does without it has been written.
+    """
 
     def __init__(self, plan: Plan, lease: Lease | None = None) -> None:
         self._plan, self._folder, self._lease, self.checkpoint = plan, plan.folder, lease, plan.checkpoint
         self._checkpoints = Checkpoints(plan.folder)
-        self._versions = library_versions()
+        self._versions, self._settings = library_versions(), plan.stored_settings
         self._recoveries, self._failures = plan.summary.get("recoveries", 0), list(plan.summary.get("failures", []))
 
-        write_settings(self._folder, plan.stored_settings)
+        for name in plan.outdated_files:
+            self._folder.delete(name)
+        self._go_to_checkpoint()
         if plan.config.bonus_source is not None:
             self._folder.write(BONUS_FILE, plan.config.bonus_source.encode())
-        self._go_to_checkpoint()
+        if plan.file_settings != self._settings:  # Otherwise the user's comments stay.
+            write_settings(self._folder, self._settings)
 
     def roll_back(self, cause: str) -> None:
         """Forget every round since the checkpoint."""
@@ -68,16 +77,18 @@ class Recorder:
         totals.episodes += len(episodes)
         totals.seconds += seconds
         totals.recent_scores = (totals.recent_scores + [episode.score for episode in round_.episodes])[-SCORE_WINDOW:]
+        self.scores.add((episode.env, episode.score) for episode in round_.episodes)
         totals.room_ids = sorted(round_.room_ids.union(totals.room_ids))
         totals.position_ids = sorted(round_.position_ids.union(totals.position_ids))
 
-        scalars = {"score": totals.score, "frames_per_second": self._plan.frames_per_round / seconds}
+        scalars = {"score": self.scores.mean, "score_last_100": totals.score_last_100}
+        scalars["frames_per_second"] = self._plan.frames_per_round / seconds
         if env.has_rooms:
             scalars |= {"rooms": len(totals.room_ids), "positions": len(totals.position_ids)}
         scalars |= round_.metrics
         row = {"round": totals.rounds - 1} | self._counters() | scalars
-        self._episodes.append(episodes)
-        self._metrics.append([row])
+        self._tables["episodes"].append(episodes)
+        self._tables["metrics"].append([row])
         self._curves.add(totals.frames, scalars)
         if self._lease is not None:
             self._lease.show(self._summary("running") | {"metrics": row})
@@ -86,31 +97,48 @@ class Recorder:
         return row, episodes
 
     def save(self, snapshot: Snapshot, replay: ReplayNews) -> None:
-        self._flush_tables()
-        self._curves.flush()
-        for budget in self._plan.budgets_kept_by(snapshot.rounds):
-            self._checkpoints.keep(budget, snapshot.weights[snapshot.rounds])
-        self.checkpoint = self._checkpoints.save(snapshot, replay, self.totals, self.checkpoint)
-        self._checkpoints.prune(self.checkpoint, self._plan.config.placement.keep_checkpoints)
         self.flush("running")
+        self._curves.flush()
+        record, keep_as = self._record(self._extents()), self._plan.budgets_kept_by(snapshot.rounds)
+        self.checkpoint = self._checkpoints.save(snapshot, replay, self.totals, record, self.checkpoint, keep_as)
+        self.flush("running")
+        self._checkpoints.prune(self.checkpoint, self._plan.config.placement.keep_checkpoints)
 
     def flush(self, status: str, error: str | None = None) -> None:
-        self._flush_tables()
-        write_summary(self._folder, self._summary(status, error))
-        self._flushed = time.monotonic()
+        self._check_lease()
+        for table in self._tables.values():
+            table.flush()
+        self._write_summary(self._extents(), status, error)
 
     def close(self) -> None:
         self._curves.close()
 
     def _go_to_checkpoint(self) -> None:
-        self.totals = Totals(**asdict(self.checkpoint.totals)) if self.checkpoint else Totals()
-        self._checkpoints.prune(self.checkpoint, self._plan.config.placement.keep_checkpoints)
-        self._episodes = TableWriter(self._folder, "episodes", self.totals.frames, EPISODES)
-        self._metrics = TableWriter(self._folder, "metrics", self.totals.frames)
+        checkpoint = self.checkpoint
+        self.totals = Totals(**asdict(checkpoint.totals)) if checkpoint else Totals()
+        extents = checkpoint.record.tables if checkpoint and checkpoint.record else {name: {} for name in SCHEMAS}
+        episodes = read_table(self._folder, "episodes", extents["episodes"])
+        self.scores = RecentScores(self._plan.config.experiment.num_envs)
+        self.scores.add(zip(*(episodes[name].to_numpy().tolist() for name in ("env", "score")), strict=True))
+
+        self._check_lease()
+        self._checkpoints.withdraw_after(self.totals.frames)
+        self._write_summary(extents, "running")
+        self._checkpoints.prune(checkpoint, self._plan.config.placement.keep_checkpoints)
+        self._tables = {name: TableWriter(self._folder, name, extents[name]) for name in SCHEMAS}
         self._curves = Curves(self._folder, self.totals.frames, self._plan.restarts + self._recoveries)
-        self.flush("running")
         if self._lease is not None:
             self._lease.show(self._summary("running") | {"metrics": {}})
+
+    def _extents(self) -> dict[str, Extent]:
+        return {name: table.extent for name, table in self._tables.items()}
+
+    def _record(self, extents: dict[str, Extent]) -> Record:
+        return Record(self._settings, extents, self._plan.first_format)
+
+    def _write_summary(self, extents: dict[str, Extent], status: str, error: str | None = None) -> None:
+        write_summary(self._folder, self._summary(status, error) | {"record": asdict(self._record(extents))})
+        self._flushed = time.monotonic()
 
     def _summary(self, status: str, error: str | None = None) -> dict[str, Any]:
         plan, totals, checkpoint = self._plan, self.totals, self.checkpoint
@@ -121,7 +149,9 @@ class Recorder:
             **self._counters(),
             "rounds": totals.rounds,
             "budget_frames": plan.rounds * plan.frames_per_round,
-            "score": totals.score if totals.recent_scores else None,
+            "score": self.scores.mean if self.scores.episodes else None,
+            "score_episodes": self.scores.episodes,
+            "score_last_100": totals.score_last_100 if totals.recent_scores else None,
             "rooms": len(totals.room_ids) if plan.config.envs.info.has_rooms else None,
             "positions": len(totals.position_ids) if plan.config.envs.info.has_rooms else None,
             "first_reward_frames": totals.first_reward_frames,
@@ -143,8 +173,3 @@ class Recorder:
 
     def _counters(self) -> dict[str, Any]:
         return {name: getattr(self.totals, name) for name in ("frames", "steps", "updates", "episodes")}
-
-    def _flush_tables(self) -> None:
-        self._check_lease()
-        self._episodes.flush()
-        self._metrics.flush()

@@ -1,21 +1,27 @@
-"""A run's `config.yaml` and `summary.json`."""
+"""A run's `config.yaml` and `summary.json`. `reader.py` checks them against each other and the rest of the folder."""
 
-import json
 import platform
+import re
 from contextlib import suppress
 from importlib import metadata
-from typing import Any
+from typing import Any, Literal
 
 import yaml
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from oppo_dist.config.keys import Flat, flatten, nest
-from oppo_dist.errors import InputError
+from oppo_dist.config.experiment import experiment_of
+from oppo_dist.config.keys import FIELDS, Flat, flatten, nest, read_value, refusals
+from oppo_dist.config.user_files import MAX_BYTES, parse_settings
+from oppo_dist.errors import Damaged
+from oppo_dist.store.documents import sealed, unsealed
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.record import FORMAT, refuse_later_format
 
-FORMAT = 1
 CONFIG, SUMMARY = "config.yaml", "summary.json"
+SUMMARY_ADVICE = "Restore it, or delete it and resume the run, which writes it anew"
 _LIBRARIES = ("oppo-dist", "torch", "numpy", "ale-py", "gymnasium", "opencv-python-headless", "numba", "ray")
 _FIRST_KEYS = ("algo", "env", "frames", "seed")
+_EXPONENT = re.compile(r"[+-]?[\d.]*\de[+-]?\d+", re.IGNORECASE)
 
 
 def library_versions() -> dict[str, str]:
@@ -26,42 +32,101 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
-def read_settings(folder: Folder) -> Flat:
-    if not folder.exists(CONFIG):
-        raise InputError(f"{folder} is not a run: it has no {CONFIG}")
+def read_settings(folder: Folder) -> Flat | None:
+    """The settings in `config.yaml`, or None if there is none."""
+    if (data := folder.read_if_there(CONFIG)) is None:
+        return None
     try:
-        return flatten(yaml.load(folder.read(CONFIG), yaml.CSafeLoader))
-    except (yaml.YAMLError, AttributeError) as error:
-        raise InputError(f"{CONFIG} in {folder} is damaged: {error}") from error
+        return settings_from(data)
+    except ValueError as error:
+        raise Damaged(f"{CONFIG} in {folder} is not as a run writes it: {error}") from None
+
+
+def settings_from(data: bytes) -> Flat:
+    """Each value is read as in any file of settings, so `12k`, `1e-3` and `auto` mean what they do there.
+
+    The types of a bonus's own settings are known only to its code, which is not run. Those have YAML's.
+    """
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
+    text = data.decode("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
+    given, typed = flatten(parse_settings(text, "its text")), flatten(yaml.load(text, yaml.CSafeLoader))
+    settings = {
+        key: _with_exponents(typed[key]) if key.startswith("bonus.") and key not in FIELDS else read_value(key, value)
+        for key, value in given.items()
+    }
+    if missing := [key for key in (*_FIRST_KEYS, "bonus.name") if key not in settings]:
+        raise ValueError(f"it has no {missing[0]}")
+    experiment = experiment_of(settings)
+    return settings | ({"tile.map": experiment.tile.map} if "tile.map" in settings else {})
 
 
 def write_settings(folder: Folder, settings: Flat) -> None:
     folder.write(CONFIG, settings_yaml(settings).encode())
 
 
-def settings_yaml(settings: Flat) -> str:
+def in_file_order(settings: Flat) -> Flat:
     order = sorted(settings, key=lambda key: _FIRST_KEYS.index(key) if key in _FIRST_KEYS else 4 + ("." in key))
-    shown = {
-        key: "auto" if key in ("actors", "learner_threads") and not settings[key] else settings[key] for key in order
-    }
-    return yaml.dump(nest(shown), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return flatten(nest({key: settings[key] for key in order}))
+
+
+def as_shown(settings: Flat) -> dict[str, Any]:
+    """Nested, and worded as in `config.yaml`."""
+    automatic = {key: "auto" for key in ("actors", "learner_threads") if not settings.get(key, True)}
+    return nest(in_file_order(settings | automatic))
+
+
+def settings_yaml(settings: Flat) -> str:
+    return yaml.dump(as_shown(settings), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def read_summary(folder: Folder) -> dict[str, Any]:
-    """Empty if the run ended before it wrote one."""
+    """Empty if there is none."""
+    if (data := folder.read_if_there(SUMMARY)) is None:
+        return {}
+    refuse_later_format(data, f"{SUMMARY} in {folder}")
     try:
-        summary = json.loads(folder.read(SUMMARY)) if folder.exists(SUMMARY) else {}
+        summary = unsealed(data)
+        with refusals():
+            _Summary.model_validate(summary)
     except ValueError as error:
-        raise InputError(
-            f"{SUMMARY} in {folder} is damaged: {error}. Delete it, and resuming writes it anew"
-        ) from error
-    if summary.get("format", FORMAT) > FORMAT:
-        raise InputError(f"{folder} has format {summary['format']}, and this release reads up to {FORMAT}; upgrade it")
+        raise Damaged(f"{SUMMARY} in {folder} is damaged, or is not a run's: {error}. {SUMMARY_ADVICE}") from None
     return summary
 
 
 def write_summary(folder: Folder, summary: dict[str, Any]) -> None:
-    folder.write(SUMMARY, json.dumps({"format": FORMAT} | summary, indent=2).encode() + b"\n")
+    folder.write(SUMMARY, sealed({"format": FORMAT} | summary))
+
+
+def _with_exponents(value: Any) -> Any:
+    """YAML takes `1e-3` for text."""
+    if isinstance(value, list):
+        return [_with_exponents(each) for each in value]
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) and _EXPONENT.fullmatch(value) else value
+    return value
+
+
+class _Summary(BaseModel):
+    """The fields that readers rely on. In format 1 no checksum vouches for them."""
+
+    model_config = ConfigDict(strict=True)
+
+    format: int
+    status: Literal["running", "done", "interrupted", "failed"]
+    frames: NonNegativeInt
+    episodes: NonNegativeInt = 0
+    rounds: NonNegativeInt = 0
+    budget_frames: NonNegativeInt = 0
+    checkpoint_frames: NonNegativeInt | None = None
+    first_reward_frames: NonNegativeInt | None = None
+    score: float | None = None
+    frames_per_second: float | None = None
+    restarts: NonNegativeInt = 0
+    recoveries: NonNegativeInt = 0
+    versions: dict[str, str] = {}
+    changes: list[dict[str, Any]] = []
+    failures: list[dict[str, Any]] = []
 
 
 class _Dumper(yaml.SafeDumper):

@@ -1,16 +1,20 @@
 """The episode and metric tables: Parquet parts, each named for the frame count of its first row."""
 
+import hashlib
+import re
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from oppo_dist.errors import InputError
+from oppo_dist.errors import Damaged
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.record import Extent, Part
 
 PART_ROWS = 100_000
 """The newest part is rewritten until it is this long, so that a long run leaves few files."""
+PART_NAME = re.compile(r"\d{15}\.parquet")
 
 EPISODES = pa.schema(
     {
@@ -25,33 +29,78 @@ EPISODES = pa.schema(
         "goal": pa.float64(),
     }
 )
+SCHEMAS = {"episodes": EPISODES, "metrics": None}
+"""By table. The metrics' columns depend on the run."""
 FOUND = ("rooms", "positions")
 """The metrics that count what a run has found so far, in games that have rooms."""
+RESTORE = "Restore it from a copy: the run is not whole without it"
 
 
-def read_table(
-    folder: Folder, name: str, schema: pa.Schema | None = None, columns: list[str] | None = None
-) -> pa.Table:
-    parts = [_read_part(folder, f"{name}/{part}", columns) for part in _parts(folder, name)]
+def read_table(folder: Folder, name: str, extent: Extent) -> pa.Table:
+    """Exactly the rows of `extent`, as they were written."""
+    return joined(name, [_checked_part(folder, f"{name}/{file}", extent[file]) for file in sorted(extent)])
+
+
+def joined(name: str, parts: list[pa.Table]) -> pa.Table:
     if parts:
         return pa.concat_tables(parts, promote_options="permissive")
-    empty = (schema or pa.schema({"frames": pa.int64()})).empty_table()
-    return empty.select([column for column in columns or empty.column_names if column in empty.column_names])
+    return (SCHEMAS[name] or pa.schema({"frames": pa.int64()})).empty_table()
+
+
+def part_names(folder: Folder, name: str) -> list[str]:
+    return [file for file in folder.names(name) if PART_NAME.fullmatch(file)]
+
+
+def first_frames(file: str) -> int:
+    return int(file.rpartition("/")[2].removesuffix(".parquet"))
+
+
+def read_part(folder: Folder, path: str, advice: str = RESTORE) -> pa.Table:
+    """On this thread alone: one of Arrow's that lets go of Python's bytes while Python exits aborts the process."""
+    if (data := folder.read_if_there(path)) is None:
+        raise Damaged(f"rows are missing from {folder}: it has no {path}. {advice}")
+    try:
+        part = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False).read(use_threads=False)
+        if part["frames"][0].as_py() != first_frames(path):
+            raise ValueError("its first row is not the one that it is named for")
+    except (ValueError, OSError, LookupError, pa.ArrowException) as error:
+        raise Damaged(f"{path} in {folder} is damaged: {error}. {advice}") from None
+    return part
+
+
+def describe(part: pa.Table) -> Part:
+    """The checksum is of the values. So it outlasts a rewrite of the file, and a column that only later rows fill."""
+    digest = hashlib.sha256()
+    for name in sorted(part.column_names):
+        column = part[name].combine_chunks()
+        if column.null_count < len(column):
+            digest.update(name.encode() + b"\0")
+            for array in (column.value_lengths(), column.flatten()) if pa.types.is_list(column.type) else (column,):
+                values = array.to_numpy(zero_copy_only=False).astype("<f8")
+                digest.update(np.where(np.isnan(values), np.nan, values + 0.0).tobytes())  # One NaN, and one zero.
+    return Part(len(part), digest.hexdigest())
+
+
+def check_other_parts(folder: Folder, name: str, extent: Extent, frames: int) -> None:
+    """A `TableWriter` deletes the parts outside `extent`, so each must be a part of rows from after `frames`."""
+    advice = "The checkpoint does not need it, so move it away"
+    for file in sorted(set(part_names(folder, name)) - extent.keys()):
+        if first_frames(file) <= frames:
+            raise Damaged(f"{name}/{file} in {folder} is no part of the run. {advice}")
+        read_part(folder, f"{name}/{file}", advice)
 
 
 class TableWriter:
-    """Opening one drops the rows past `frames`, which the run is about to compute again."""
+    """Opening one drops the rows outside `extent`, which the run is about to compute again."""
 
-    def __init__(self, folder: Folder, name: str, frames: int, schema: pa.Schema | None = None) -> None:
-        self._folder, self._name, self._schema = folder, name, schema
+    def __init__(self, folder: Folder, name: str, extent: Extent) -> None:
+        self._folder, self._name, self.extent = folder, name, dict(extent)
         self._rows: list[dict[str, Any]] = []
         self._part: pa.Table | None = None
-        for part in reversed(_parts(folder, name)):
-            if int(part.removesuffix(".parquet")) <= frames:
-                stored = _read_part(folder, f"{name}/{part}")
-                self._write(stored.filter(pc.field("frames") <= frames))
-                break
-            folder.delete(f"{name}/{part}")
+        for file in sorted(set(part_names(folder, name)) - extent.keys(), reverse=True):
+            folder.delete(f"{name}/{file}")
+        if extent:
+            self._write(_checked_part(folder, f"{name}/{max(extent)}", extent[max(extent)]))
 
     def append(self, rows: list[dict[str, Any]]) -> None:
         """Rows with the same `frames` come in the same call."""
@@ -59,29 +108,24 @@ class TableWriter:
 
     def flush(self) -> None:
         if self._rows:
-            new = pa.Table.from_pylist(self._rows, self._schema)
-            self._write(
-                new if self._part is None else pa.concat_tables([self._part, new], promote_options="permissive")
-            )
-            self._rows = []
+            new = pa.Table.from_pylist(self._rows, SCHEMAS[self._name])
+            self._write(new if self._part is None else joined(self._name, [self._part, new]))
 
     def _write(self, part: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
+        sink, file = pa.BufferOutputStream(), f"{part['frames'][0].as_py():015d}.parquet"
         pq.write_table(part, sink, compression="zstd")
-        self._folder.write(f"{self._name}/{part['frames'][0].as_py():015d}.parquet", sink.getvalue().to_pybytes())
-        self._part = part.combine_chunks() if len(part) < PART_ROWS else None
+        self._folder.write(f"{self._name}/{file}", sink.getvalue().to_pybytes())
+        extent, open_part = self.extent | {file: describe(part)}, part.combine_chunks()
+        self.extent, self._part, self._rows = extent, open_part if len(part) < PART_ROWS else None, []
 
 
-def _parts(folder: Folder, name: str) -> list[str]:
-    return [
-        part for part in folder.names(name) if part.endswith(".parquet") and part.removesuffix(".parquet").isdigit()
-    ]
-
-
-def _read_part(folder: Folder, name: str, columns: list[str] | None = None) -> pa.Table:
-    """On this thread alone: one of Arrow's that lets go of Python's bytes while Python exits aborts the process."""
-    data = pa.BufferReader(folder.read(name))
+def _checked_part(folder: Folder, path: str, expected: Part) -> pa.Table:
+    part = read_part(folder, path)[: expected.rows]
+    if len(part) < expected.rows:
+        raise Damaged(f"rows are missing from {path} in {folder}: it has {len(part):,} of {expected.rows:,}. {RESTORE}")
     try:
-        return pq.ParquetFile(data, pre_buffer=False).read(columns, use_threads=False)
-    except (ValueError, OSError) as error:  # Arrow raises both for bytes that it cannot parse.
-        raise InputError(f"{name} in {folder} is damaged: {error}") from error
+        if describe(part) != expected:
+            raise ValueError("its rows are not those that the run wrote")
+    except (ValueError, TypeError) as error:
+        raise Damaged(f"{path} in {folder} was changed: {error}. {RESTORE}") from None
+    return part

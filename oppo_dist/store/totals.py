@@ -22,8 +22,8 @@ class Totals:
     first_reward_frames: int | None = None
 
     @property
-    def score(self) -> float:
-        """The mean raw score of the last 100 training episodes, or NaN before the first."""
+    def score_last_100(self) -> float:
+        """The papers' measure: the mean raw score of the last 100 training episodes, or NaN before the first."""
         return fmean(self.recent_scores) if self.recent_scores else math.nan
 
     @property

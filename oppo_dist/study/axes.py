@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from oppo_actors.envs.factory import canonical_name
+from oppo_actors.spelling import near_match
 from oppo_dist.config.keys import read_value, refusals
-from oppo_dist.errors import InputError, nearest
+from oppo_dist.errors import InputError
 from oppo_dist.study.game_sets import GAME_SETS
 
 MAX_RUNS = 50_000
@@ -72,4 +73,5 @@ def _envs(name: Any) -> tuple[str, ...]:
         with refusals():
             return (canonical_name(name),)
     except InputError as error:
-        raise InputError(f"{error}. The nearest named set is {nearest(plain(name), GAME_SETS)}") from None
+        match = near_match(name, GAME_SETS)
+        raise InputError(f"{error}. The nearest named set is {match}" if match else str(error)) from None

@@ -11,7 +11,7 @@ from oppo_dist.config.keys import Flat, flatten
 from oppo_dist.config.paths import anchored
 from oppo_dist.config.placement import NOT_STORED
 from oppo_dist.config.user_files import read_yaml
-from oppo_dist.errors import InputError, nearest
+from oppo_dist.errors import InputError, suggestion
 from oppo_dist.study.axes import listed, plain, read_budgets, read_envs, read_seeds, within
 from oppo_dist.study.index import Method
 
@@ -66,9 +66,8 @@ def _find(source: str) -> Path:
     if not path.is_file() and preset in preset_names():
         return PRESETS / f"{preset}.yaml"
     if not path.exists() and not path.suffix and len(path.parts) == 1:
-        raise InputError(
-            f"{source} is neither a file nor a study preset; the nearest is {nearest(preset, preset_names())}"
-        )
+        hint = suggestion(preset, preset_names(), "`oppo-dist study` lists the presets")
+        raise InputError(f"{source} is neither a file nor a study preset{hint}")
     return path
 
 
@@ -76,9 +75,9 @@ def _document(stored: dict[str, Any], top: Flat) -> Flat:
     document: Flat = {}
     for name, value in stored.items():
         if (key := plain(name).replace("-", "_")) not in (known := _REQUIRED + _OPTIONAL):
+            hint = suggestion(key, known, f"its keys are {', '.join(known)}")
             raise InputError(
-                f"a study has no key {reprlib.repr(name)}; the nearest is {nearest(key, known)}, "
-                "and a run's settings go under base or a method"
+                f"a study has no key {reprlib.repr(name)}{hint}, and a run's settings go under base or a method"
             )
         if key in document:
             raise InputError(f"{key} is given twice")
@@ -137,9 +136,8 @@ def _baseline(value: Any, methods: dict[str, Method]) -> str | None:
         return None
     labels, wanted = {label.lower(): label for label in methods}, str(value).strip().lower()
     if wanted not in labels:
-        raise InputError(
-            f"the baseline {reprlib.repr(value)} is no method; the nearest is {labels[nearest(wanted, labels)]}"
-        )
+        hint = suggestion(wanted, methods, f"the methods are {', '.join(methods)}")
+        raise InputError(f"the baseline {reprlib.repr(value)} is no method{hint}")
     return labels[wanted]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -15,13 +16,14 @@ from oppo_dist.runtimes.on_ray.connection import connected
 from oppo_dist.runtimes.on_ray.run_pool import Lost, RunPool
 from oppo_dist.status.progress import Progress
 from oppo_dist.store.folder import Folder
-from oppo_dist.study.index import write_failures, write_index
+from oppo_dist.study.index import Reached, write_failures, write_index, write_reached
 from oppo_dist.study.needs import RunNeeds, needs_of
 from oppo_dist.study.runs import PlannedRun, Study
 from oppo_dist.study.survey import survey
 from oppo_dist.study.worker import train_one
 
 POLL_SECONDS = 0.5
+RECORD_SECONDS = 30
 QUEUED = 16
 """Runs handed to Ray beyond its room. They are the demand for which an autoscaler adds nodes."""
 MAX_LOSSES = 3
@@ -46,19 +48,19 @@ class Packing:
 def run_study(study: Study, folder: Folder, packing: Packing, watch: Watcher) -> dict[str, Progress]:
     """Returns each run's progress by its path, as `watch` is shown it all along. A stop saves the runs under way."""
     with folder.locked():
-        progress = survey(study, folder)
+        found = survey(study, folder)
+        study, progress = found.study, found.progress
         pending = [run for run in study.runs if progress[run.entry.path].state != "done"]
         for run in pending:
             progress[run.entry.path] = replace(progress[run.entry.path], state="waiting", error=None)
         if not pending:
-            _record(study, folder)
+            _record(study, folder, progress)
             return progress
         # The user's files are read now, so that an edit next week cannot reach the later runs.
         configs = {run.entry.path: _config(run, packing) for run in pending}
-        # In this order, because joining a Ray installs a SIGTERM handler of its own.
-        with connected(packing.address), closing(RunPool()) as pool, stop_requests() as stop:
-            driver = _Driver(pool, folder, packing, configs, progress)
-            _record(study, folder)
+        with stop_requests() as stop, connected(packing.address), closing(RunPool()) as pool:
+            driver = _Driver(pool, folder, packing, configs, progress, study.index.revision)
+            _record(study, folder, progress)
             driver.drive(stop, watch)
     return progress
 
@@ -68,15 +70,28 @@ def _config(run: PlannedRun, packing: Packing) -> Config:
     return run.config.replace(address="auto") if packing.on_cluster and run.config["runtime"] == "ray" else run.config
 
 
-def _record(study: Study, folder: Folder) -> None:
+def _record(study: Study, folder: Folder, progress: dict[str, Progress]) -> None:
     write_index(folder, study.index)
-    write_failures(folder, {})
+    _record_progress(folder, study.index.revision, progress)
+
+
+def _record_progress(folder: Folder, revision: int, progress: dict[str, Progress]) -> None:
+    write_failures(folder, {path: each.error or "" for path, each in progress.items() if each.state == "failed"})
+    saved = {path: each.checkpoint_frames for path, each in progress.items() if each.checkpoint_frames}
+    write_reached(folder, Reached(revision, saved))
 
 
 class _Driver:
     def __init__(
-        self, pool: RunPool, folder: Folder, packing: Packing, configs: dict[str, Config], progress: dict[str, Progress]
+        self,
+        pool: RunPool,
+        folder: Folder,
+        packing: Packing,
+        configs: dict[str, Config],
+        progress: dict[str, Progress],
+        revision: int,
     ) -> None:
+        self._revision, self._recorded, self._has_news = revision, time.monotonic(), False
         self._pool, self._folder, self._packing, self._progress = pool, folder, packing, progress
         self._configs, self._queue, self._active = configs, deque(configs), set[str]()
         self._losses: Counter[str] = Counter()
@@ -95,8 +110,15 @@ class _Driver:
             self._check_room(needs)
 
     def drive(self, stop: threading.Event, watch: Watcher) -> None:
+        try:
+            self._drive(stop, watch)
+        finally:
+            self._record_news(at_once=True)
+
+    def _drive(self, stop: threading.Event, watch: Watcher) -> None:
         stopping = False
         while True:
+            self._folder.confirm_lock()  # Or the next run would make a folder that was moved again.
             if stop.is_set() and not stopping:
                 stopping = True
                 self._active.difference_update(self._pool.stop())
@@ -108,7 +130,18 @@ class _Driver:
             self._progress.update(reports)
             for path, outcome in ended.items():
                 self._end(path, outcome, stopping)
-            watch(self._progress)
+            self._record_news(at_once=any(self._progress[path].state == "failed" for path in ended))
+            try:
+                watch(self._progress)
+            except OSError:  # The signal may also have ended whatever read the progress.
+                if not stop.is_set():
+                    raise
+
+    def _record_news(self, at_once: bool) -> None:
+        if self._has_news and (at_once or time.monotonic() - self._recorded > RECORD_SECONDS):
+            with suppress(OSError):  # The other runs go on, and the command lists every failure at its end.
+                _record_progress(self._folder, self._revision, self._progress)
+            self._recorded, self._has_news = time.monotonic(), False
 
     def _keep_to_the_folder(self) -> None:
         if left_out := self._pool.keep_to_nodes_that_see(self._folder):
@@ -140,7 +173,7 @@ class _Driver:
                 return
             cpus, gpus, queued = cpus - needs.cpus, gpus - needs.gpus, queued + 1
             self._active.add(self._queue.popleft())
-            location = str(self._folder.child(path))
+            location = self._folder.child(path)
             self._pool.start(path, needs, train_one, self._configs[path], location, self._progress[path])
 
     def _end(self, path: str, outcome: Progress | Lost, stopping: bool) -> None:
@@ -157,8 +190,4 @@ class _Driver:
                 outcome = replace(outcome, state="waiting")
             else:
                 outcome = replace(outcome, state="failed", error=f"it lost its process {MAX_LOSSES} times: {cause}")
-        self._progress[path] = outcome
-        if outcome.state == "failed":
-            errors = {path: each.error or "" for path, each in self._progress.items() if each.state == "failed"}
-            with suppress(OSError):  # The other runs go on, and the command lists every failure at its end.
-                write_failures(self._folder, errors)
+        self._progress[path], self._has_news = outcome, True

@@ -1,16 +1,22 @@
-"""`study.json`: what a study folder holds, or will. Reading it loads neither torch nor Ray."""
+"""A study's own files: the runs that it plans, how far they came, and why some failed."""
 
-import json
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeVar
 
 import yaml
+from pydantic import TypeAdapter
 
-from oppo_dist.errors import InputError
+from oppo_dist.config.keys import refusals
+from oppo_dist.errors import Damaged, InputError
+from oppo_dist.store.documents import sealed, unsealed
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.record import FORMAT, refuse_later_format
 
-FORMAT = 1
-INDEX, FAILURES = "study.json", "failures.json"
+INDEX, FAILURES, REACHED = "study.json", "failures.json", "reached.json"
+INDEX_ADVICE = "Restore it, or delete it, and the same study command writes it anew"
+_SAFE_TO_DELETE = "If it is the study's own, it is safe to delete"
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -49,29 +55,52 @@ class StudyIndex:
     """The budgets of those environments that do not take `frames`."""
     tuned_on: list[str] = field(default_factory=list)
     """The games on which the methods' constants were chosen, which a report marks."""
+    revision: int = field(default=0, compare=False)
+    """It rises whenever the study is started with another definition."""
+
+
+@dataclass(frozen=True)
+class Reached:
+    """How far the runs are known to have come, so that a lost or older copy of one, or of the index, is found out."""
+
+    revision: int = 0
+    """That of the index."""
+    saved_frames: dict[str, int] = field(default_factory=dict)
+    """By path, the frames of a checkpoint that the run saved. It may have gone further since."""
+
+
+@dataclass(frozen=True)
+class _Failures:
+    runs: dict[str, str]
 
 
 def is_study(folder: Folder) -> bool:
-    return folder.exists(INDEX)
+    """Also if it has lost its index."""
+    return folder.exists(INDEX) or b'"saved_frames"' in (folder.read_if_there(REACHED) or b"")
 
 
 def read_index(folder: Folder) -> StudyIndex:
-    if not is_study(folder):
+    if (index := _read(folder, INDEX, StudyIndex, INDEX_ADVICE)) is None:
+        if is_study(folder):
+            raise Damaged(f"{INDEX} in {folder} is missing. Restore it, or repeat the study command, which writes it")
         raise InputError(f"{folder} is not a study: it has no {INDEX}")
-    try:
-        stored = json.loads(folder.read(INDEX))
-        index = _parse(stored) if (version := stored.pop("format")) <= FORMAT else None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{INDEX} in {folder} is damaged: {error!r}. Delete it, and the same study command writes it anew"
-        ) from error
-    if index is None:
-        raise InputError(f"{folder} has format {version}, and this release reads up to {FORMAT}; upgrade it")
+    for run in index.runs:
+        if {"", ".", ".."} & set(run.path.split("/")):
+            raise Damaged(f"{INDEX} in {folder} is damaged: the path {run.path} leads out of the study. {INDEX_ADVICE}")
     return index
 
 
 def write_index(folder: Folder, index: StudyIndex) -> None:
-    folder.write(INDEX, json.dumps({"format": FORMAT} | asdict(index), indent=1).encode() + b"\n")
+    _write(folder, INDEX, index)
+
+
+def read_reached(folder: Folder) -> Reached:
+    """A study of format 1 has none."""
+    return _read(folder, REACHED, Reached, _SAFE_TO_DELETE) or Reached()
+
+
+def write_reached(folder: Folder, reached: Reached) -> None:
+    _write(folder, REACHED, reached)
 
 
 def study_yaml(index: StudyIndex) -> str:
@@ -94,23 +123,28 @@ def study_yaml(index: StudyIndex) -> str:
 
 def read_failures(folder: Folder) -> dict[str, str]:
     """By path, why runs failed in the study's last start. Some failed too early to leave a summary of their own."""
-    try:
-        return json.loads(folder.read(FAILURES))["runs"] if folder.exists(FAILURES) else {}
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{FAILURES} in {folder} is damaged: {error!r}. It is safe to delete") from error
+    return (_read(folder, FAILURES, _Failures, _SAFE_TO_DELETE) or _Failures({})).runs
 
 
 def write_failures(folder: Folder, failures: dict[str, str]) -> None:
     if failures:
-        folder.write(FAILURES, json.dumps({"format": FORMAT, "runs": failures}, indent=1).encode() + b"\n")
+        _write(folder, FAILURES, _Failures(failures))
     else:
         folder.delete(FAILURES)
 
 
-def _parse(stored: dict[str, Any]) -> StudyIndex:
-    methods = {label: Method(**method) for label, method in stored["methods"].items()}
-    runs = [StudyRun(**run) for run in stored["runs"]]
-    for run in runs:
-        if {"", ".", ".."} & set(run.path.split("/")):
-            raise ValueError(f"the path {run.path} leads out of the study")
-    return replace(StudyIndex(**stored), methods=methods, runs=runs)
+def _read(folder: Folder, name: str, kind: type[T], advice: str) -> T | None:
+    if (data := folder.read_if_there(name)) is None:
+        return None
+    refuse_later_format(data, f"{name} in {folder}")
+    try:
+        if "format" not in (document := unsealed(data)):
+            raise ValueError("it names no format")
+        with refusals():
+            return TypeAdapter(kind).validate_python(document)
+    except ValueError as error:
+        raise Damaged(f"{name} in {folder} is damaged: {error}. {advice}") from None
+
+
+def _write(folder: Folder, name: str, content: Any) -> None:
+    folder.write(name, sealed({"format": FORMAT} | asdict(content)))

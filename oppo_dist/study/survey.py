@@ -1,58 +1,102 @@
-"""What a study's folder already holds."""
+"""What a study's folder already holds, checked before the study writes anything."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from dataclasses import dataclass, replace
 
-from oppo_dist.errors import InputError
-from oppo_dist.plan import check_same_experiment
-from oppo_dist.status.progress import READERS, Progress, read_progress
+from oppo_dist.errors import Damaged, InputError
+from oppo_dist.resuming import as_stored, checked_checkpoint, refusal_of_other_experiment
+from oppo_dist.status.progress import Progress, progress_from
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.run_files import CONFIG, read_settings
-from oppo_dist.study.axes import within
-from oppo_dist.study.index import is_study, read_index
+from oppo_dist.store.reader import StoredRun, holds_run, read_run
+from oppo_dist.store.tables import SCHEMAS
+from oppo_dist.study.index import INDEX, Method, Reached, is_study, read_failures, read_index, read_reached
 from oppo_dist.study.runs import PlannedRun, Study
+from oppo_dist.study.stored import damage_among_runs, for_each
+
+_RESOLVING = threading.Lock()
+"""Resolving builds an environment, and a user's need not expect threads."""
 
 log = logging.getLogger(__name__)
 
 
-def survey(study: Study, folder: Folder) -> dict[str, Progress]:
-    """Each run's progress, by its path. Refuses a folder whose runs were trained with other settings."""
+@dataclass(frozen=True)
+class Survey:
+    study: Study
+    """With the defaults under which its methods began, and its index's next revision."""
+    progress: dict[str, Progress]
+    """By path. `checkpoint_frames` is where each run goes on from."""
+
+
+def survey(study: Study, folder: Folder) -> Survey:
+    """Refuses a folder whose runs are damaged, or were trained with other settings."""
     names = set(folder.names())
-    if is_study(folder):
-        _warn_of_dropped_runs(study, folder)
-    elif names and not names & {run.entry.path.partition("/")[0] for run in study.runs}:
+    if names and not is_study(folder) and not names & {run.entry.path.partition("/")[0] for run in study.runs}:
         raise InputError(f"{folder} holds other files, and no study; choose an empty or a new folder for --out")
+    reached, damage, former = read_reached(folder), list[Damaged](), set[str]()
+    read_failures(folder)  # It is about to be replaced, so it must be the study's.
 
     def look(run: PlannedRun) -> Progress:
         child = folder.child(run.entry.path)
-        if run.entry.path.partition("/")[0] not in names or not child.exists(CONFIG):
-            return Progress("waiting", 0, run.entry.frames)
-        return read_progress(child, run.entry.frames)
+        if run.entry.path.partition("/")[0] in names and holds_run(child):
+            try:
+                return read_run(child, lambda stored: _progress(run, stored, former))
+            except Damaged as error:
+                damage.append(error)
+        return Progress("waiting", 0, run.entry.frames)
 
-    with ThreadPoolExecutor(READERS) as readers:
-        progress = dict(zip((run.entry.path for run in study.runs), readers.map(look, study.runs), strict=True))
-        begun = [run for run in study.runs if progress[run.entry.path].state != "waiting"]
-        stored = list(readers.map(lambda run: _settings_if_whole(folder.child(run.entry.path)), begun))
-    for run, settings in zip(begun, stored, strict=True):
-        with within(f"the method {run.entry.method} has changed since its runs began (a new label starts it afresh)"):
-            if settings:
-                check_same_experiment(run.config.resolved, settings, folder.child(run.entry.path))
-    return progress
-
-
-def _settings_if_whole(folder: Folder) -> dict:
-    """A damaged run is left to fail alone when its turn comes."""
-    try:
-        return read_settings(folder)
-    except InputError:
-        return {}
+    progress = dict(zip((run.entry.path for run in study.runs), for_each(look, study.runs), strict=True))
+    if damage:
+        raise damage_among_runs(damage, "; deleting a run's whole folder lets the study train it again")
+    for path, each in progress.items():
+        if (known := reached.saved_frames.get(path, 0)) > each.frames:
+            log.warning("%s had been trained to %s frames, and now has %s", path, f"{known:,}", f"{each.frames:,}")
+    return Survey(_revised(_with_former_defaults(study, former), folder, reached), progress)
 
 
-def _warn_of_dropped_runs(study: Study, folder: Folder) -> None:
+def _progress(run: PlannedRun, stored: StoredRun, former: set[str]) -> Progress:
+    """Adds the run's method to `former` if the run began under a default that has since changed."""
+    with _RESOLVING:
+        asked, waiting = run.config.resolved, Progress("waiting", 0, run.entry.frames)
+    if (config := as_stored(asked, stored)) is None:
+        if refusal := refusal_of_other_experiment(asked, stored):
+            advice = "has changed since its runs began (a new label starts it afresh)"
+            raise InputError(f"the method {run.entry.method} {advice}: {refusal}")
+        return waiting
+    if config.settings != asked.settings:
+        former.add(run.entry.method)
+    progress = progress_from(stored, run.entry.frames, False) if stored.last_summary else waiting
+    if progress.state == "done":  # Its checkpoints may have been deleted to save space.
+        for name in SCHEMAS:
+            stored.table(name)
+        return progress
+    checkpoint = checked_checkpoint(config, stored)
+    return replace(progress, checkpoint_frames=checkpoint.totals.frames if checkpoint else None)
+
+
+def _with_former_defaults(study: Study, labels: set[str]) -> Study:
+    """A method's later seeds and games must be the same method, so they too get the defaults that it began with."""
+    given = study.index.methods
+    runs, methods = [], dict(given)
+    for run in study.runs:
+        if (label := run.entry.method) in labels and (former := run.like.former_defaults):
+            methods[label] = Method(methods[label].settings | former, methods[label].grid)
+            run = replace(run, settings=run.settings | former)
+        runs.append(run)
+    for label in sorted(labels):
+        added = {key: value for key, value in methods[label].settings.items() if key not in given[label].settings}
+        log.warning("the method %s keeps the defaults that it began with: %s", label, added)
+    return Study(replace(study.index, methods=methods), runs)
+
+
+def _revised(study: Study, folder: Folder, reached: Reached) -> Study:
+    before = read_index(folder) if folder.exists(INDEX) else None
     paths = {run.entry.path for run in study.runs}
-    dropped = [run.path for run in read_index(folder).runs if run.path not in paths]
-    if begun := [path for path in dropped if folder.exists(f"{path}/{CONFIG}")]:
+    dropped = [run.path for run in before.runs if run.path not in paths] if before else []
+    if begun := [path for path in dropped if holds_run(folder.child(path))]:
         log.warning(
             "%d of the runs in %s, such as %s, are not in this study. They stay, but its report will leave them out",
             *(len(begun), folder, begun[0]),
         )
+    revision = max(reached.revision, before.revision if before else 0) + (before != study.index)
+    return replace(study, index=replace(study.index, revision=revision))

@@ -1,44 +1,48 @@
 """One run of a study, in the process that Ray gave it."""
 
+import math
+import sys
 import time
-import traceback
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from oppo_dist.config.config import Config
-from oppo_dist.errors import InputError
 from oppo_dist.status.progress import RECENT_ROUNDS, Progress, pace
 from oppo_dist.store.folder import Folder
 from oppo_dist.train_run import run_to_end
 from oppo_dist.training import RoundResult, Training
+from oppo_dist.user_code import cause_of, traceback_of
 
 REPORT_SECONDS = 0.5
 LOCK_SECONDS = 60
 """A killed study's workers outlive it by moments, and in a bucket their leases by half a minute."""
 
 
-def train_one(config: Config, location: str, before: Progress, report: Callable[[Progress], bool]) -> Progress:
+def train_one(config: Config, folder: Folder, before: Progress, report: Callable[[Progress], bool]) -> Progress:
     """Train until the budget, a failure, or `report` says to stop, and return how the run then stands."""
     reporter = _Reporter(replace(before, state="starting", error=None), report)
     try:
         deadline = time.monotonic() + LOCK_SECONDS
         reporter.before_rounds()
-        while Folder(location).is_locked() and time.monotonic() < deadline:
+        while folder.is_locked() and time.monotonic() < deadline:
             time.sleep(REPORT_SECONDS)
             reporter.before_rounds()
-        with Training(config, location) as training:
+        with Training(config, folder) as training:
+            budget, restarts = training.plan.rounds * training.plan.frames_per_round, training.plan.restarts
             reporter.progress = replace(
-                reporter.progress, frames=training.saved_frames, restarts=training.plan.restarts
+                reporter.progress, frames=training.saved_frames, budget=budget, restarts=restarts
             )
-            run_to_end(training, reporter.after_round, lambda _: reporter.before_rounds())
+            try:
+                run_to_end(training, reporter.after_round, lambda _: reporter.before_rounds())
+            finally:
+                reporter.progress = replace(reporter.progress, checkpoint_frames=training.saved_frames or None)
         return replace(reporter.progress, state="done" if training.finished else "interrupted")
     except KeyboardInterrupt:
         return replace(reporter.progress, state="interrupted")
     except Exception as error:
-        if not isinstance(error, InputError):
-            traceback.print_exc()
-        return replace(reporter.progress, state="failed", error=str(error) or type(error).__name__)
+        print(traceback_of(error), end="", file=sys.stderr)
+        return replace(reporter.progress, state="failed", error=cause_of(error))
 
 
 class _Reporter:
@@ -54,7 +58,7 @@ class _Reporter:
 
     def after_round(self, result: RoundResult) -> bool:
         self._recent.append(result.metrics)
-        score = result.score if result.episodes else None
+        score = None if math.isnan(result.score) else result.score
         self.progress = replace(self.progress, state="running", frames=result.frames, score=score)
         if time.monotonic() - self._reported < REPORT_SECONDS:
             return False

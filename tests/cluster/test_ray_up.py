@@ -11,7 +11,7 @@ import yaml
 
 import oppo_dist
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.tables import read_table
+from oppo_dist.store.reader import holds_run, read_run
 from tests.cluster.launched import NODE, own_machines, wait_for
 from tests.cluster.machines import HOME, what_is_missing
 
@@ -72,7 +72,7 @@ def test_a_job_that_loses_a_worker_and_its_driver_computes_what_one_process_does
     def actors_by_round():
         if not head.processes("oppo-dist-job"):
             pytest.fail(user.ray("job logs first"))
-        metrics = read_table(live, "metrics")
+        metrics = read_run(live, lambda run: run.table("metrics")) if holds_run(live) else []
         return metrics["actors"].to_pylist() if len(metrics) else []
 
     def ask_redis(command):

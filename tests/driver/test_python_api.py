@@ -68,7 +68,9 @@ def test_the_callback_sees_each_round_as_the_tables_hold_it(tmp_path):
     assert [result.metrics["entropy"] for result in seen] == run.metrics["entropy"].to_pylist()
     scores = [episode["score"] for result in seen for episode in result.new_episodes]
     assert scores and scores == run.episodes["score"].to_pylist()
-    assert seen[-1].score == pytest.approx(np.mean(scores)) == run.summary["score"]
+    assert run.summary["score_last_100"] == pytest.approx(np.mean(scores))
+    by_env = run.episodes.group_by("env").aggregate([("score", "mean")])["score_mean"].to_pylist()
+    assert seen[-1].score == pytest.approx(np.mean(by_env)) == run.summary["score"]
 
 
 @pytest.mark.parametrize("true", [True, np.True_])

@@ -11,7 +11,7 @@ import pytest
 from oppo_actors.arrays import decode, prefixed
 from oppo_actors.bonuses.cts_trees import NODE
 from oppo_dist import train
-from oppo_dist.store.checkpoints import Checkpoints
+from oppo_dist.store.reader import StoredRun
 from tests.actors.playing import assert_same_segment, factory, new_group, play
 from tests.small_runs import small
 
@@ -28,8 +28,8 @@ AGENTS = {
 def layout(agent, out):
     """A line for each array of the networks, the optimisers and the bonus in a checkpoint."""
     algo, bonus, more = AGENTS[agent]
-    checkpoints = Checkpoints(train(small(algo, "Pong", bonus, 2, precision="fp32", **more), out).folder)
-    snapshot = checkpoints.snapshot(checkpoints.newest())
+    run = StoredRun(train(small(algo, "Pong", bonus, 2, precision="fp32", **more), out).folder)
+    snapshot = run.checkpoints.snapshot(run.newest_checkpoint())
     parts = {"weights": snapshot.weights[snapshot.rounds], "learner": snapshot.learner, "bonus": snapshot.bonus}
     arrays = {name: array for part, own in parts.items() for name, array in prefixed(part, own).items()}
     kinds = {name: f"{array.dtype} {list(array.shape)}" for name, array in arrays.items()}

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from oppo_dist import Config, load_run, train
-from oppo_dist.store.checkpoints import Checkpoints, weights_sha256
+from oppo_dist.store.checkpoints import weights_sha256
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.run_files import FORMAT
+from oppo_dist.store.reader import StoredRun
+from oppo_dist.store.record import FORMAT
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -24,9 +25,9 @@ def test_there_is_a_stored_run_of_the_present_format():
 def test_a_stored_run_opens_whole_and_goes_on(tmp_path, stored):
     out = shutil.copytree(stored, tmp_path / "run")
     run = load_run(out)
-    summary, episodes, checkpoints = run.summary, run.episodes, Checkpoints(Folder(out))
+    summary, episodes, stored = run.summary, run.episodes, StoredRun(Folder(out))
     assert len(episodes) == summary["episodes"] > 0 and len(run.metrics) == summary["rounds"]
-    assert weights_sha256(checkpoints.weights(checkpoints.newest())) == summary["weights_sha256"]
+    assert weights_sha256(stored.checkpoints.weights(stored.resume_point())) == summary["weights_sha256"]
     assert run.policy().act(np.eye(6, dtype=np.uint8)[2]) in range(4)
 
     longer = train(Config.from_file(out / "config.yaml", frames=2 * summary["frames"]), out)

@@ -118,7 +118,7 @@ def test_a_killed_driver_is_resumed_by_the_same_command(tmp_path, algo, env, run
         assert load_run(driver.out).metrics["frames"][-1].as_py() - reached <= interval
     assert_finishes_as_if_undisturbed(config, driver.out, reached + 2 * interval)
     assert load_run(driver.out).summary["restarts"] == len(moments)
-    assert psutil.wait_procs(children, timeout=120)[1] == []  # Two of Ray's agents outlive it by a minute.
+    assert psutil.wait_procs(children, timeout=20)[1] == []
 
 
 def test_a_private_ray_binds_and_contacts_loopback_alone(tmp_path):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from oppo_actors.envs.base import EnvInfo
+from oppo_actors.errors import BrokenRule
 from oppo_actors.transitions import Transitions
 
 
@@ -51,7 +52,7 @@ class OnlineBonus(Bonus):
 def checked_novelty(bonus: Bonus, novelty: Any, size: int) -> np.ndarray:
     values = torch.as_tensor(novelty).detach().float().cpu().numpy()
     if values.shape != (size,):
-        raise ValueError(f"{type(bonus).__name__} gave novelty of shape {values.shape} for {size} transitions")
+        raise BrokenRule(f"{type(bonus).__name__} gave novelty of shape {values.shape} for {size} transitions")
     if (bad := values[~(np.isfinite(values) & (values >= 0))]).size:
-        raise ValueError(f"{type(bonus).__name__} gave a novelty of {bad[0]}; it must be finite and at least 0")
+        raise BrokenRule(f"{type(bonus).__name__} gave a novelty of {bad[0]}; it must be finite and at least 0")
     return values

@@ -5,12 +5,15 @@ import importlib
 import inspect
 import linecache
 import sys
+import traceback
 import types
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import torch
 from pydantic import create_model
+from torch import nn
 
 from oppo_actors.bonuses.as_online import AsOnline
 from oppo_actors.bonuses.base import Bonus, LearnedBonus, OnlineBonus
@@ -68,10 +71,15 @@ def own_settings(cls: type[Bonus]) -> type[Settings]:
 
 
 def build_bonus(
-    settings: ActingSettings, source: str | None, env: EnvInfo, device: torch.device, bf16: bool = False
+    settings: ActingSettings,
+    source: str | None,
+    env: EnvInfo,
+    device: torch.device,
+    bf16: bool = False,
+    label: str | None = None,
 ) -> Bonus:
-    """The same initial weights in every process."""
-    cls = bonus_class(settings.bonus.name, source)
+    """The same initial weights in every process. `label` is `FILE.py:Class` as tracebacks should name a user's file."""
+    cls = bonus_class(label or settings.bonus.name, source)
     model = own_settings(cls)
     arguments = model.model_validate({name: value for name, value in settings.bonus if name in model.model_fields})
     with threads(1), seeded(stream(settings.seed, Purpose.BONUS_INIT)):
@@ -81,6 +89,11 @@ def build_bonus(
         if not any(parameter.requires_grad for parameter in bonus.parameters()):
             raise ValueError(f"{cls.__name__} has no parameters to train; make it an OnlineBonus")
         if settings.bonus.online:
+            if any(isinstance(layer, nn.BatchNorm1d) for layer in bonus.modules()):
+                raise ValueError(
+                    f"{cls.__name__} has BatchNorm1d, which cannot learn from one transition at a time as bonus.online "
+                    "asks; turn that off, or use LayerNorm"
+                )
             return AsOnline(env, bonus, settings.bonus.lr)  # In fp32: bf16 is slower on a single sample.
     bonus.bf16 = bf16
     return bonus
@@ -114,11 +127,15 @@ def _execute(file: str, source: str) -> types.ModuleType:
     name = f"oppo_user_bonus_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     if name not in sys.modules:
         sys.modules[name] = module = types.ModuleType(name)
-        label = f"{file} ({name})"
+        label = f"{PurePath(file).name} ({name[-8:]})"  # Two files of one name must not share their lines.
         linecache.cache[label] = (len(source), None, source.splitlines(keepends=True), label)  # For tracebacks.
         try:
             exec(compile(source, label, "exec"), vars(module))
-        except Exception as error:
+        except BaseException as error:
             del sys.modules[name]
-            raise ValueError(f"{file} failed to load: {type(error).__name__}: {error}") from error
+            if not isinstance(error, Exception):
+                raise
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == label]
+            where = f" (line {lines[-1]})" if lines else ""
+            raise ValueError(f"{file} failed to load: {type(error).__name__}: {error}{where}") from error
     return sys.modules[name]

@@ -6,10 +6,10 @@ when first visited. Counts are integers, because float32 stops counting at 16.8 
 
 import math
 
-import numba
 import numpy as np
 
 from oppo_actors.bonuses.pseudo_count import LEVELS
+from oppo_actors.compiled import compiled
 
 NODE = np.dtype([("counts", "<u4", LEVELS), ("children", "<u4", LEVELS), ("total", "<i8"), ("stay", "<f8")])
 """`stay` is the weight of a node's own estimate against its child's. Child 0 means none: node 0 is a root."""
@@ -41,7 +41,7 @@ class ContextTrees:
         self._nodes, self._used = nodes.copy(), len(nodes)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled
 def _update(
     nodes: np.ndarray, used: int, targets: np.ndarray, contexts: np.ndarray, symbols: np.ndarray
 ) -> tuple[float, int]:

@@ -8,21 +8,20 @@ from collections.abc import Callable
 from itertools import product
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from oppo_actors.compiled import compiled
 from oppo_actors.cpu.plans import COLUMNS, ROWS, TILE_FIELDS
 
 _LANES = 16
 _I16, _I32, _I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 _FLOATS, _WORDS = ir.VectorType(ir.FloatType(), _LANES), ir.VectorType(_I32, _LANES)
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
-@_compiled
+@compiled
 def forward(
     results: np.ndarray, images: np.ndarray, weight: np.ndarray, bias: np.ndarray, plan: tuple[Any, Any], floor: float
 ) -> None:
@@ -32,7 +31,7 @@ def forward(
         _multiply(results[first:], bias, _numbers(images[first : first + ROWS], spare), weight, plan[0], plan[1], floor)
 
 
-@_compiled
+@compiled
 def backward(
     gradients: tuple[Any, Any, Any],
     incoming: np.ndarray,
@@ -61,7 +60,7 @@ def backward(
             _multiply(of_weight, of_weight, words[0], words[1], weight_plan[0], weight_plan[1], -np.inf)
 
 
-@_compiled
+@compiled
 def gather(results: np.ndarray, images: np.ndarray, places: np.ndarray) -> None:
     """`images[:, places]`, three times as fast as PyTorch's."""
     for row in range(len(images)):
@@ -69,7 +68,7 @@ def gather(results: np.ndarray, images: np.ndarray, places: np.ndarray) -> None:
             results[row, place] = images[row, places[place]]
 
 
-@_compiled
+@compiled
 def _numbers(images: np.ndarray, spare: np.ndarray) -> np.ndarray:
     if images.itemsize > 1:
         return images.view(spare.dtype)
@@ -79,19 +78,19 @@ def _numbers(images: np.ndarray, spare: np.ndarray) -> np.ndarray:
     return spare
 
 
-@_compiled
+@compiled
 def _through_relu(passed: np.ndarray, incoming: np.ndarray, results: np.ndarray, relu: bool) -> None:
     for place in range(len(passed)):
         passed[place] = incoming[place] * (not relu or results[place] > 0)
 
 
-@_compiled
+@compiled
 def _add(sums: np.ndarray, image: np.ndarray) -> None:
     for place in range(len(sums)):
         sums[place] += np.int32(image[place] << (32 - 8 * image.itemsize)).view(np.float32)
 
 
-@_compiled
+@compiled
 def _as_words(words: np.ndarray, images: np.ndarray) -> None:
     """The first image in fp32, or the first two in bf16, number by number."""
     if images.itemsize == 4:

@@ -7,8 +7,11 @@ from typing import Literal
 import cv2
 import numpy as np
 
+from oppo_actors.errors import BrokenRule
+
 FRAME_SIZE = 84
 IMAGE_STACK = 4
+MAX_REWARD = float(np.finfo(np.float32).max)
 
 Kind = Literal["atari", "tile", "gymnasium"]
 Step = tuple[np.ndarray, float, bool, bool]
@@ -73,6 +76,12 @@ class Env(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Only a Gymnasium environment has anything to release."""
+
+
+def checked_reward(reward: float, env: str) -> float:
+    if not abs(reward) <= MAX_REWARD:
+        raise BrokenRule(f"{env} gave a reward of {reward}; a reward must be finite, and fit in a float32")
+    return reward
 
 
 def shrink(grey: np.ndarray) -> np.ndarray:

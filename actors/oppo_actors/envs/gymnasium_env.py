@@ -12,7 +12,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from oppo_actors.envs.base import FRAME_SIZE, Env, EnvInfo, Step, shrink
+from oppo_actors.envs.base import FRAME_SIZE, Env, EnvInfo, Step, checked_reward, shrink
+from oppo_actors.errors import Irreproducible
 
 MIN_IMAGE_SIDE = 36
 
@@ -52,7 +53,7 @@ class GymnasiumEnv(Env):
         for action in actions:
             self._act(action)
         if zlib.crc32(self._frame.tobytes()) != checksum:
-            raise RuntimeError(
+            raise Irreproducible(
                 f"{self._id} cannot be resumed: the same seed and actions led to another observation. "
                 "It must draw all its randomness from `self.np_random`, and keep no state across resets."
             )
@@ -67,7 +68,7 @@ class GymnasiumEnv(Env):
     def _act(self, action: int) -> Step:
         self._actions.append(action)
         observation, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
-        return self._observe(observation), float(reward), bool(terminated), bool(truncated)
+        return self._observe(observation), checked_reward(float(reward), self._id), bool(terminated), bool(truncated)
 
     def _observe(self, observation: Any) -> np.ndarray:
         if self._is_picture:

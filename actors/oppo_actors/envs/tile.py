@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from oppo_actors.envs.base import Env, EnvInfo, Step
+from oppo_actors.envs.base import Env, EnvInfo, Step, checked_reward
 from oppo_actors.envs.tile_map import MOVES, TileMap
 from oppo_actors.settings import TileSettings
 
@@ -33,7 +33,7 @@ class Tile(Env):
         mean = self._means.get(self._map.cells[self._cell])
         if mean is None:
             return frame, 0.0, False, self._steps >= self._settings.max_steps
-        return frame, rng.normal(mean, math.sqrt(self._settings.variance)), True, False
+        return frame, checked_reward(rng.normal(mean, math.sqrt(self._settings.variance)), "the tile"), True, False
 
     def goal(self) -> float:
         return self._means.get(self._map.cells[self._cell], 0.0)

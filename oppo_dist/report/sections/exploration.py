@@ -4,11 +4,10 @@ import math
 import statistics
 from collections.abc import Iterator
 
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from oppo_dist.report.curve_panels import BANDS, curve_figure, game_panels, window_words
+from oppo_dist.report.curve_panels import BANDS, LOG_BANDS, curve_figure, game_panels, window_words
 from oppo_dist.report.digest import RATIOS, Digest
 from oppo_dist.report.parts import Arrival, Cell, Plot, Section, Table
 from oppo_dist.report.results import Results
@@ -50,20 +49,17 @@ def _tile(results: Results) -> Iterator[Plot]:
     if ratios := {heading: (game, name) for name, heading in _RATIO_TITLES.items() if game_panels(results, name)}:
         caption = (
             f"The mean of bonus × n over {window}, where n counts the run's visits to the state so far: figure 3 of "
-            f"Imagawa et al. 2019. A bonus of exactly 1/n would lie on the dashed line. {BANDS}"
+            f"Imagawa et al. 2019. A bonus of exactly 1/n would lie on the dashed line. {LOG_BANDS}"
         )
         yield Plot("bonus_ratio", "Ratio of the bonus to 1/n", caption, lambda: _ratio_figure(results, ratios))
 
 
 def _ratio_figure(results: Results, shown: dict[str, tuple[str, str]]) -> Figure:
-    figure = curve_figure(results, shown, "Ratio to 1/n")
-    for panel, (game, name) in zip(figure.axes, shown.values(), strict=True):
-        curves = [run.curves.get(name, np.ones(1)) for method in results.methods for run in results.runs(method, game)]
-        values = np.concatenate([[1.0], *curves])
-        positive = values[values > 0]  # A band may reach below zero, so the limits come from the lines.
-        panel.set_ylim(positive.min() / 2, positive.max() * 2)
-        panel.set_yscale("log")
-        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if positive.max() < 30 * positive.min() else (1,)))
+    figure = curve_figure(results, shown, "Ratio to 1/n", logarithmic=True)
+    for panel in figure.axes:
+        low, high = min(panel.dataLim.minposy, 1), max(panel.dataLim.y1, 1)
+        panel.set_ylim(low / 2, high * 2)
+        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,)))
         panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value)))
         panel.yaxis.set_minor_formatter(NullFormatter())
         panel.axhline(1, color="0.4", linestyle="--", linewidth=0.8)

@@ -25,9 +25,11 @@ def curve_rows(results: Results) -> bytes:
             own = [run.env, run.method, run.point, run.seed, timeline.window]
             for frames, score in zip(timeline.points.tolist(), digest.curves["score"].tolist(), strict=True):
                 if not math.isnan(score):
-                    yield [*own, frames, score]
+                    yield [*own, frames, score, results.estimator]
 
-    return csv_bytes(["env", "method", "point", "seed", "window_frames", "frames", "raw_training_score"], rows())
+    return csv_bytes(
+        ["env", "method", "point", "seed", "window_frames", "frames", "raw_training_score", "estimator"], rows()
+    )
 
 
 def _methods(results: Results) -> Iterator[Table]:

@@ -79,6 +79,8 @@ def _score(results: Results, method: str, game: str, budget: int) -> Spread:
 def _published_note(results: Results) -> str:
     ours = next(protocol(digest.run) for digest in results.digests if digest.run.kind == "atari")
     note = f"They come from {published.CREDIT}, and are matched by learner and bonus, not by settings."
+    if results.estimator != "papers":
+        note += " Theirs is the mean of the episodes that ended in the window, which --estimator papers gives."
     if different := [(key, value) for key, value in published.PROTOCOL.items() if ours.get(key) != value]:
         note += f" They are not comparable with these runs: theirs had {assignments(different)}."
     return note

@@ -50,12 +50,12 @@ def sweeps(results: Results) -> Section:
             unit,
             header,
             rows,
-            f"{_RULE} {definitions} winners.yaml, beside this page, runs the winners.",
+            f"{_RULE} {definitions} winners.yaml, beside this page, runs the winners on fresh seeds.",
         ),
     ]
     warnings = [
         "Outside the section on grids, a method with a grid is its winning point. That point was chosen on these same "
-        "runs, so its scores are optimistic: run winners.yaml with other seeds or games for a fair comparison.",
+        "runs, so its scores are optimistic: for a fair comparison run winners.yaml, which has fresh seeds.",
         *(f"The grid of {method}: {text}" for method, tuning in tunings.items() for text in tuning.pool.left_out),
         *(
             f"Every point in the grid of {method} has the same final score, so its winner says little."
@@ -75,7 +75,9 @@ def winner_files(results: Results) -> dict[str, bytes]:
         for label in tuned:
             methods[label] = Method(methods[label].settings | results.tunings[study.labels[label]].winner.grid)
         if tuned:
-            text = study_yaml(replace(study.index, name=f"{study.index.name}-winners", methods=methods))
+            first = max(study.index.seeds) + 1  # On the seeds that chose them, the winners would look too good.
+            seeds = list(range(first, first + len(study.index.seeds)))
+            text = study_yaml(replace(study.index, name=f"{study.index.name}-winners", methods=methods, seeds=seeds))
             runs = [run for run in results.sources.runs if run.method in study.labels.values() and run.grid]
             if open_runs := sum(run.state != "done" for run in runs):
                 text = f"# Provisional: {open_runs:,} of the grid's {len(runs):,} runs were not done.\n{text}"

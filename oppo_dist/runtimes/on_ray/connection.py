@@ -8,14 +8,20 @@ import ray
 
 from oppo_dist import machine
 from oppo_dist.errors import InputError
-from oppo_dist.interrupts import keeping_sigterm
 from oppo_dist.runtimes.found_ray import FoundRay
 from oppo_dist.runtimes.on_ray.loopback import loopback_ray
+from oppo_dist.runtimes.on_ray.quirks import keeping_signal_handlers, plain_logs
 
 
 @contextmanager
 def connected(address: str | None = None) -> Iterator[None]:
     """The Ray that the caller started; else the cluster at `address` or of this job; else a private one."""
+    with plain_logs(), _joined(address):
+        yield
+
+
+@contextmanager
+def _joined(address: str | None) -> Iterator[None]:
     if ray.is_initialized():
         yield
     elif address is None and not machine.in_ray_job():
@@ -23,7 +29,7 @@ def connected(address: str | None = None) -> Iterator[None]:
             yield
     else:
         try:
-            with keeping_sigterm():
+            with keeping_signal_handlers():
                 ray.init(address=address, logging_level=logging.ERROR)
         except (ConnectionError, ValueError) as error:
             raise InputError(f"cannot join the Ray at {address}: {error}") from error

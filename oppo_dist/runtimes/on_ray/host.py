@@ -3,6 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from ray.exceptions import RayError
+
+from oppo_dist.errors import Lost
+from oppo_dist.user_code import as_failure, exit_is_failure
+
 
 class Host:
     """Once building or a call has failed, the worker's state is unknown, so every later call fails the same way."""
@@ -18,7 +23,11 @@ class Host:
         if self._failure is not None:
             raise self._failure
         try:
-            return method(self._worker, *args)
-        except Exception as error:
-            self._failure = error
+            with exit_is_failure():
+                return method(self._worker, *args)
+        except (Lost, RayError) as loss:
+            self._failure = loss
             raise
+        except Exception as error:
+            self._failure = as_failure(error)
+            raise self._failure from error

@@ -6,73 +6,134 @@ moved raises, rather than letting Ray start with its defaults.
 
 import logging
 import os
+import re
 import secrets
+import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from typing import Any
 from unittest.mock import patch
 
 import ray
+from ray._common.utils import get_default_ray_temp_dir
 from ray._private import node, ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from oppo_dist.interrupts import keeping_sigterm
+from oppo_dist.runtimes.on_ray.quirks import environment, keeping_signal_handlers
 
-_ENVIRONMENT = {
+_DAYS_20_MS = 20 * 86_400_000
+_ENVIRONMENT: dict[str, str | None] = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too: makes 127.0.0.1 the node's address, and every bind's.
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Those of other clusters.
+    **dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN_PATH"]),
 }
-_QUIET = {  # With no dashboard, no one reads these, and on two cores they take time from the learner.
+_SYSTEM_CONFIG = {
+    # With no dashboard, no one reads these, and on two cores they take time from the learner.
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
     "event_stats": False,
+    # On one machine a dead process closes its sockets. One that only leaves pings unanswered was paused, as by Ctrl-Z.
+    "grpc_keepalive_timeout_ms": _DAYS_20_MS,
+    "grpc_client_keepalive_timeout_ms": _DAYS_20_MS,
 }
-_OTHER_CLUSTERS = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN_PATH")
+_SOCKET_FOLDER = re.compile(r"[\w./-]{1,38}", re.ASCII)
+"""Ray adds 65 characters to it, and a socket's path may have 103."""
+
+_current: "PrivateRay | None" = None
+
+
+class PrivateRay:
+    """It can be started again if one of its own processes dies. `starts` tells its lives apart."""
+
+    def __init__(self, cpus: int, folder: str) -> None:
+        self._cpus, self._folder, self.starts = cpus, folder, 0
+        self._running = ExitStack()
+        self._vital: dict[str, subprocess.Popen] = {}
+
+    def start(self) -> None:
+        self.stop()
+        self.starts += 1
+        popen = self._running.enter_context(_process_starter())
+        self._running.callback(ray.shutdown)
+        with (
+            # Even with no dashboard and no statistics, this process would probe the cloud metadata addresses.
+            patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+            patch.object(services, "ConsolePopen", popen),
+            keeping_signal_handlers(),
+        ):
+            ray.init(
+                address="local",
+                num_cpus=self._cpus,
+                resources={"TPU": 0},  # Looking for TPUs asks a metadata server.
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                _temp_dir=self._folder,
+                _system_config=_SYSTEM_CONFIG,
+            )
+        processes = ray._private.worker._global_node.all_processes  # type: ignore[attr-defined]
+        self._vital = {name: processes[name][0].process for name in ("raylet", "gcs_server")}
+
+    def stop(self) -> None:
+        self._vital = {}
+        self._running.close()
+
+    def lost_process(self) -> str | None:
+        """The name of a dead process that this Ray cannot do without. The raylet exits if one of its agents does."""
+        return next((name for name, process in self._vital.items() if process.poll() is not None), None)
+
+
+def private_ray() -> PrivateRay | None:
+    """The Ray that this process started and is using, if it did."""
+    return _current if ray.is_initialized() else None
 
 
 @contextmanager
 def loopback_ray(cpus: int) -> Iterator[None]:
+    global _current
     with ExitStack() as stack:
         # A token in the environment keeps other users of the machine out, with no file under ~/.ray.
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
-        stack.enter_context(_environment(_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+        own: dict[str, str | None] = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        # Ray's client ends its process once the one with this id, or else its parent, seems dead. A driver must go on.
+        own["RAY_RAYLET_PID"] = str(os.getpid())
+        stack.enter_context(environment(_ENVIRONMENT | own))
         AuthenticationTokenLoader.instance().reset_cache()
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # Read at import.
-        stack.callback(ray.shutdown)
-        _init(cpus)
-        yield
-
-
-def _init(cpus: int) -> None:
-    # A signal to the driver's whole process group must spare the workers, whose state the checkpoint needs.
-    # On Linux the kernel still ends them when the driver dies; elsewhere Ray relies on the group for that.
-    popen = partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
-    with (
-        # Even with no dashboard and no statistics, this process would probe the cloud metadata addresses.
-        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
-        patch.object(services, "ConsolePopen", popen),
-        keeping_sigterm(),
-    ):
-        ray.init(
-            address="local",
-            num_cpus=cpus,
-            resources={"TPU": 0},  # Looking for TPUs asks a metadata server.
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-            _system_config=_QUIET,
-        )
+        if not _SOCKET_FOLDER.fullmatch(folder := get_default_ray_temp_dir()):
+            folder = stack.enter_context(tempfile.TemporaryDirectory("", "ray-", "/tmp", ignore_cleanup_errors=True))
+        _current = PrivateRay(cpus, folder)
+        stack.callback(_current.stop)
+        try:
+            _current.start()
+            yield
+        finally:
+            _current = None
 
 
 @contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.pop(name, None) for name in (*values, *_OTHER_CLUSTERS)}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update({name: value for name, value in before.items() if value is not None})
+def _process_starter() -> Iterator[Any]:
+    """A stand-in for the `Popen` with which Ray starts its processes.
+
+    A signal to the driver's whole process group must spare the workers, whose state the checkpoint needs. So on
+    Linux each process leads a group of its own. The kernel ends those leaders when the driver dies, but not the
+    raylet's agents: a shell that waits for the driver's end of a pipe to close ends each whole group.
+    Elsewhere Ray relies on the driver's group.
+    """
+    popen: Any = services.ConsolePopen
+    is_linux = sys.platform == "linux"
+    script = "kill -s KILL -- $(cat) 2>/dev/null"
+    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as reaper:
+
+        def start(*args: Any, env: dict[str, str], **kwargs: Any) -> Any:
+            env = {name: value for name, value in env.items() if name != "RAY_RAYLET_PID"}
+            process = popen(*args, env=env, start_new_session=is_linux, **kwargs)
+            if is_linux and reaper.stdin:
+                reaper.stdin.write(b"-%d\n" % process.pid)
+            return process
+
+        yield start

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
+from oppo_dist.runtimes.on_ray.watch import RayWatch
 from oppo_dist.store.folder import Folder
 from oppo_dist.study.needs import RunNeeds
+from oppo_dist.waiting import POLL_SECONDS
 
 PROBE_SECONDS = 60
 _NODE_ID = "ray.io/node-id"
@@ -38,6 +40,10 @@ class RunPool:
     """Runs are known by a key. Each gets a fresh process, so that none inherits anything from the one before."""
 
     def __init__(self) -> None:
+        self._watch = RayWatch()
+        self._connect()
+
+    def _connect(self) -> None:
         self._here = ray.get_runtime_context().get_node_id()
         self._board: Any = ray.remote(_Board).options(num_cpus=0, label_selector={_NODE_ID: self._here}).remote()
         self._task: Any = ray.remote(max_calls=1, max_retries=0)(_work)
@@ -86,8 +92,20 @@ class RunPool:
         """By key: the last report of each run under way, and what the runs that have ended returned, or `Lost`."""
         ray.wait(list(self._tasks.values()), timeout=seconds)
         over = ray.wait(list(self._tasks.values()), num_returns=len(self._tasks), timeout=0)[0]
-        ended = {key: _outcome(self._tasks.pop(key)) for key, task in list(self._tasks.items()) if task in over}
-        return ray.get(self._board.read.remote(list(ended))), ended
+        keys = [key for key, task in self._tasks.items() if task in over]
+        try:
+            reports = ray.get(self._board.read.remote(keys), timeout=POLL_SECONDS)
+        except GetTimeoutError:
+            reports = {}
+        except RayError:
+            if not self._watch.dies_soon():
+                raise
+        if cause := self._watch.loss():
+            ended, self._tasks, self._board = dict.fromkeys(self._tasks, Lost(cause)), {}, None
+            self._watch.revive()
+            self._connect()
+            return {}, ended
+        return reports, {key: _outcome(self._tasks.pop(key)) for key in keys}
 
     def stop(self) -> list[str]:
         """Ask the runs under way to stop. Withdraws the others, and returns their keys."""
@@ -98,6 +116,8 @@ class RunPool:
         return waiting
 
     def close(self) -> None:
+        if self._watch.loss():
+            return
         for task in self._tasks.values():
             ray.cancel(task, force=True)
         ray.kill(self._board)

@@ -1,5 +1,6 @@
 """Each worker as a Ray actor."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -9,13 +10,15 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from oppo_dist.errors import InputError, Lost, RunFailed, WorkerLost
+from oppo_dist.errors import InputError, Lost, WorkerLost
 from oppo_dist.runtimes.base import Future, Needs, Runtime, T, Worker
 from oppo_dist.runtimes.on_ray.connection import connected
 from oppo_dist.runtimes.on_ray.host import Host
 from oppo_dist.runtimes.on_ray.service import RayService
+from oppo_dist.runtimes.on_ray.watch import RayWatch
 from oppo_dist.service.base import Shape
 from oppo_dist.service.shelf import Shelf
+from oppo_dist.user_code import as_failure
 
 ASIDE = "aside"
 
@@ -29,6 +32,10 @@ class RayRuntime(Runtime):
         self._cleanup = ExitStack()
         self._cleanup.enter_context(connected(address))
         self._cleanup.callback(self.end_all)
+        self._watch, self._supply = RayWatch(), ray.cluster_resources()
+
+    def revive(self) -> None:
+        self._watch.revive()
 
     def service(self, shape: Shape) -> RayService:
         return RayService(
@@ -44,6 +51,7 @@ class RayRuntime(Runtime):
         return self.submit(worker, _node_address)
 
     def submit(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
+        self._watch.check()
         references = (arg.handle if isinstance(arg, Future) else arg for arg in args)
         return Future(worker.name, worker.handle.call.remote(method, *references))
 
@@ -51,9 +59,11 @@ class RayRuntime(Runtime):
         return Future(worker.name, worker.handle.call.options(concurrency_group=ASIDE).remote(method, *args))
 
     def share(self, value: T) -> Future[T]:
+        self._watch.check()
         return Future("driver", ray.put(value))
 
     def wait(self, futures: Sequence[Future[Any]], seconds: float) -> list[Future[Any]]:
+        self._watch.check()
         references = [future.handle for future in futures]
         done, rest = ray.wait(references, timeout=seconds, fetch_local=False)
         if done and rest:
@@ -62,13 +72,17 @@ class RayRuntime(Runtime):
         return [future for future in futures if future.handle in finished]
 
     def result(self, future: Future[T]) -> T:
+        self._watch.check()
         try:
             return ray.get(future.handle)
         except RayTaskError as error:
             if isinstance(error.cause, Lost | RayError):
                 raise Lost(_first_line(error.cause)) from None
-            raise RunFailed(f"the {future.owner} failed: {type(error.cause).__name__}: {error.cause}") from error
+            failure = as_failure(error.cause)
+            failure.args = (f"the {future.owner} failed: {failure}",)
+            raise failure from error
         except RayError as error:
+            self._watch.check()
             raise WorkerLost(f"the {future.owner} was lost: {_first_line(error)}") from error
 
     def end(self, worker: Worker[Any]) -> None:
@@ -76,16 +90,19 @@ class RayRuntime(Runtime):
         ray.kill(worker.handle)
 
     def end_all(self) -> None:
-        while self._actors and ray.is_initialized():  # Or any call would start Ray with its defaults.
+        if not ray.is_initialized() or self._watch.loss():  # In the first case any call would start Ray's default one.
+            self._actors.clear()
+        while self._actors:
             ray.kill(self._actors.popitem()[0])
 
     def close(self) -> None:
         self._cleanup.close()
 
     def _start(self, name: str, needs: Needs, cls: Any, *args: Any) -> Any:
+        self._watch.check()
         everyone = [needs, *self._actors.values()]
         for resource, asked in (("CPU", sum(n.cpus for n in everyone)), ("GPU", sum(n.gpus for n in everyone))):
-            if not self._cluster and asked > (supply := ray.cluster_resources().get(resource, 0)):
+            if not self._cluster and asked > (supply := self._supply.get(resource, 0)):
                 raise InputError(f"the {name} would never start: this Ray has only {supply:g} {resource}s")
         options: dict[str, Any] = {"num_cpus": needs.cpus, "num_gpus": needs.gpus}
         if needs.cpus == needs.gpus == 0 and ray.util.get_current_placement_group() is None:
@@ -108,4 +125,4 @@ def _node_address(_worker: Any) -> str:
 
 
 def _first_line(error: BaseException) -> str:
-    return str(error).partition("\n")[0] or type(error).__name__
+    return re.sub(r"\x1b\[\d+m", "", str(error)).partition("\n")[0] or type(error).__name__

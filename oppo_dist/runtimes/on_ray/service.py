@@ -1,15 +1,19 @@
 """The rollout service as a Ray actor. It holds segments by value, so they outlive the actor that played them."""
 
+import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from oppo_actors.arrays import decode, encode
 from oppo_actors.segment import Segment
 from oppo_dist.errors import Lost
+from oppo_dist.runtimes.on_ray.watch import RayWatch
 from oppo_dist.service.base import RolloutService, RoundKey, Shape, redone_differently, whole_round
+from oppo_dist.waiting import POLL_SECONDS
 
 
 class RayService(RolloutService):
@@ -35,8 +39,13 @@ class RayService(RolloutService):
         self._get(self._shelf.release.remote(key))
 
     def _get(self, reference: Any) -> Any:
+        timeout, watch = self._shape.timeout_seconds, RayWatch()
         try:
-            return ray.get(reference, timeout=self._shape.timeout_seconds)
+            for _ in range(math.ceil(timeout / POLL_SECONDS)):  # In short waits, of which a pause uses up only one.
+                watch.check()
+                with suppress(GetTimeoutError):
+                    return ray.get(reference, timeout=POLL_SECONDS)
+            return ray.get(reference, timeout=POLL_SECONDS)
         except RayTaskError as error:
             raise error.cause from None
         except RayError as error:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import asdict
 from functools import cache
 
 import numpy as np
@@ -12,8 +13,9 @@ from oppo_dist.report.parts import Table
 from oppo_dist.report.results import read_results
 from oppo_dist.report.sources import find_runs
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.record import Record
 from oppo_dist.store.run_files import write_settings, write_summary
-from oppo_dist.store.tables import EPISODES, TableWriter
+from oppo_dist.store.tables import TableWriter
 from oppo_dist.study.index import Method, StudyIndex, StudyRun, write_index
 
 BUDGET = 4000
@@ -21,7 +23,10 @@ BUDGET = 4000
 
 @cache
 def _settings(preset):
-    return Config(preset=preset, **({} if "tile" in preset else {"env": "pong"})).resolved.settings
+    """With one environment, which plays every episode."""
+    more = {"ppo.minibatches": 1} if "tile" in preset else {"env": "pong"}
+    resolved = Config(preset=preset, num_envs=1, **more).resolved
+    return resolved.portable(resolved.settings)
 
 
 def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, preset="taiga-epsilon-greedy", **more):
@@ -32,16 +37,20 @@ def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, pre
     folder, reach = Folder(path), budget if reach is None else reach
     scores = [scores] * 100 if np.isscalar(scores) else list(scores)
     columns = {"frames": [(at + 1) * reach // len(scores) for at in range(len(scores))], "score": scores}
+    columns["env"] = [0] * len(scores)
     columns |= {"truncated": [False] * len(scores), "wrapped": [False] * len(scores)} | more.get("columns", {})
     episodes = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    for name, rows, schema in (("episodes", episodes, EPISODES), ("metrics", more.get("metrics", []), None)):
-        writer = TableWriter(folder, name, 0, schema)
+    extents = {}
+    for name, rows in (("episodes", episodes), ("metrics", more.get("metrics", []))):
+        writer = TableWriter(folder, name, {})
         writer.append(rows)
         writer.flush()
-    write_settings(folder, _settings(preset) | {"env": env, "seed": seed, "frames": budget} | more.get("settings", {}))
+        extents[name] = writer.extent
+    settings = _settings(preset) | {"env": env, "seed": seed, "frames": budget} | more.get("settings", {})
+    write_settings(folder, settings)
     summary = {"status": "done" if reach >= budget else "running", "frames": reach, "episodes": len(scores)}
     summary["first_reward_frames"] = next((row["frames"] for row in episodes if row["score"] > 0), None)
-    write_summary(folder, summary | more.get("summary", {}))
+    write_summary(folder, summary | {"record": asdict(Record(settings, extents))} | more.get("summary", {}))
     return path
 
 

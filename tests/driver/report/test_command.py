@@ -14,9 +14,9 @@ from oppo_dist.report.parts import Table
 from oppo_dist.report.statistics import Spread
 from oppo_dist.report.table_formats import as_csv, as_latex, latex_text
 from oppo_dist.store.folder import Folder
+from tests.bucket_servers import s3_server
 from tests.command_line import invoke
 from tests.driver.report.made_runs import csv_rows, make_run, make_study
-from tests.s3_server import s3_server
 
 LABELS = ["<script>", "=1+1", "50%_β", "../../escape"]
 
@@ -123,6 +123,7 @@ def test_a_new_report_leaves_none_of_the_old_one_and_all_of_the_users_files(awkw
         (["run", "--out", "run/config.yaml"], "config.yaml"),
         (["absent", "--out", "out"], "is not a run, a study or a folder of them"),
         (["run", "--out", "out", "--window", "0"], "--window cannot be 0"),
+        (["run", "--out", "out", "--estimator", "median"], "choose per-env or papers"),
         (["run", "--out", "out", "--baseline", "rainbo"], "the nearest is 'Rainbow'"),
     ],
 )
@@ -135,7 +136,7 @@ def test_bad_arguments_are_refused_and_nothing_is_written(tmp_path, monkeypatch,
 
 
 def test_a_report_loads_neither_torch_nor_ray_nor_a_runs_bonus(tmp_path):
-    run = make_run(tmp_path / "run", 1, settings={"bonus.name": "bonus.py:Mine"})
+    run = make_run(tmp_path / "run", 1, settings={"bonus.name": "bonus.py:Mine", "bonus.online": True})
     (run / "bonus.py").write_text("raise SystemExit('executed')")
     code = (
         "import sys; from oppo_dist.cli.main import app; app(standalone_mode=False);"
@@ -148,11 +149,11 @@ def test_a_report_loads_neither_torch_nor_ray_nor_a_runs_bonus(tmp_path):
     assert "Rainbow + Mine" in Page(tmp_path / "out/index.html").texts
 
 
-def test_a_trained_run_is_reported_with_the_scores_of_its_episodes(tmp_path):
+def test_the_papers_measure_is_the_mean_of_the_episodes_that_ended_in_the_window(tmp_path):
     run, out = tmp_path / "run", tmp_path / "out"
     training = ["--preset", "oppo-tile", "--frames", 6000, "--runtime", "inline", "--out", run]
     assert invoke("train", *training).exit_code == 0
-    result = invoke("report", run, "--out", out, "--window", "2k")
+    result = invoke("report", run, "--out", out, "--window", "2k", "--estimator", "papers")
     assert result.exit_code == 0
     assert "warning: Too few seeds" in result.stderr
     scores = [row["score"] for row in load_run(run).episodes.to_pylist() if 4000 < row["frames"] <= 6000]

@@ -81,7 +81,7 @@ def test_the_check_itself_finds_faults(monkeypatch, place, fault):
 
 def test_one_run_with_no_episode_yet_is_drawn(tmp_path, monkeypatch):
     found = check_labels(results_of(make_run(tmp_path, [], reach=400)), monkeypatch)
-    assert squeezed("no episode has ended yet") in found["curves"]
+    assert squeezed("no score yet") in found["curves"]
 
 
 def test_awkward_labels_stay_text_and_in_their_place(tmp_path, monkeypatch):

@@ -12,8 +12,8 @@ from oppo_dist.report.results import read_results
 from oppo_dist.report.sources import find_runs
 from oppo_dist.store.folder import Folder
 from oppo_dist.study.index import write_failures
+from tests.bucket_servers import s3_server
 from tests.driver.report.made_runs import make_run, make_study, results_of, tables_of
-from tests.s3_server import s3_server
 
 
 def caution(results, beginning):
@@ -90,7 +90,9 @@ def test_missing_failed_and_damaged_runs_are_named_and_the_rest_reported(tmp_pat
     shutil.rmtree(study / "pong/0/6/episodes")
     (study / "pong/0/7/summary.json").write_text("{")
     (study / "pong/0/8/config.yaml").write_text("[")
-    results = results_of(study)
+    with pytest.raises(InputError, match="4 runs are damaged; --skip-damaged"):
+        results_of(study)
+    results = results_of(study, skip_damaged=True)
     tables = tables_of(results)
     assert (tables["scores_final"][0]["Frames"], tables["scores_final"][0]["a"]) == (4000, (2, math.sqrt(2), 2))
     assert caution(results, "Missing") == "Missing, 1 of 9 runs: pong, a, seed 2."
@@ -102,7 +104,7 @@ def test_a_bucket_that_stops_answering_fails_the_report_and_drops_no_seed():
     with s3_server() as server:
         sources = find_runs([make_run(f"s3://runs/{seed}", seed, seed=seed) for seed in range(2)])
         server.denied = ("HEAD", "GET")
-        with pytest.raises(OSError, match="cannot list s3://runs/0/episodes"):
+        with pytest.raises(OSError, match="cannot read s3://runs/0/episodes"):
             read_results(sources)
 
 
@@ -147,9 +149,9 @@ def test_what_holds_no_results_is_refused_with_the_cause(tmp_path):
         results_of(tmp_path / "absent")
     with pytest.raises(InputError, match="pong, a, seed 0 is missing"):
         results_of(make_study(tmp_path / "study", {"a": {"pong": [None]}}))
-    (tmp_path / "config.yaml").write_text("env: pong\n")
+    (make_run(tmp_path / "run", 1) / "config.yaml").write_text("env: pong\n")
     with pytest.raises(InputError, match="not as a run writes it"):
-        results_of(tmp_path)
+        results_of(tmp_path / "run")
 
 
 def test_a_folder_of_runs_is_searched_past_other_files(tmp_path):

@@ -24,7 +24,7 @@ def status(location):
 
 
 def index_of(*runs):
-    return StudyIndex("study", [], {}, {}, [], 0, None, [StudyRun(path, "pong", *rest) for path, *rest in runs])
+    return StudyIndex("study", [], {}, {}, [], 0, None, [StudyRun(path, "bandit_tile", *rest) for path, *rest in runs])
 
 
 @pytest.fixture(scope="module")
@@ -90,12 +90,14 @@ def test_a_study_lists_every_kind_of_run_and_keeps_labels_as_text(runs, tmp_path
     write_index(Folder(tmp_path), index_of(*((name, "[/bold] 50%_β :smile:", 0, {}, 10 * ROUND) for name in names)))
     write_failures(Folder(tmp_path), {"refused": "too little memory"})
     assert [run["state"] for run in status(tmp_path)["runs"]] == ["died", "interrupted", "failed", "failed", "waiting"]
-    text = invoke("status", tmp_path).stdout
+    result = invoke("status", tmp_path)
+    assert result.exit_code == 2 and f"summary.json in {tmp_path}/damaged" in result.stderr
+    text = result.stdout
     assert text.count("[/bold] 50%_β :smile:") == 5
     assert "failed: refused: too little memory" in text
     assert "the study is not running" in text
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
-    assert rb"50%_\u03b2" in subprocess.check_output([*COMMAND, "status", tmp_path], env=environment)
+    assert rb"50%_\u03b2" in subprocess.run([*COMMAND, "status", tmp_path], env=environment, capture_output=True).stdout
 
 
 def test_redis_shows_a_live_run_whose_folder_is_out_of_reach(tmp_path):
@@ -128,3 +130,10 @@ def test_status_loads_neither_torch_nor_ray(runs):
     code = "import sys; sys.modules.update(ray=None, torch=None); from oppo_dist.cli.main import app; app()"
     command = [sys.executable, "-c", code, "status", runs[0] / "stopped"]
     assert "interrupted" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_the_budget_is_in_whole_rounds_and_the_score_says_what_it_rests_on(tmp_path):
+    summary = oppo_dist.train(oppo_dist.Config(**SETTINGS, frames=1000), tmp_path).summary
+    text = invoke("status", tmp_path).stdout
+    assert "1,024 of 1,024 frames (100%)" in text
+    assert summary["episodes"] < 100 and f"from {summary['episodes']} recent training episodes" in text

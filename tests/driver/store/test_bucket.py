@@ -16,8 +16,8 @@ from oppo_dist.errors import InputError
 from oppo_dist.store import bucket_lease, curves
 from oppo_dist.store.folder import Folder
 from oppo_dist.training import Training
+from tests.bucket_servers import s3_server
 from tests.command_line import invoke
-from tests.s3_server import s3_server
 
 TILE = {"env": "bandit_tile", "runtime": "inline", "num_envs": 4, "rollout_steps": 16, "frames": 384}
 RUNS = {

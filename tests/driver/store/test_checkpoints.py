@@ -4,8 +4,10 @@ import pytest
 
 from oppo_dist import InputError, load_run, train
 from oppo_dist.store import tables
-from oppo_dist.store.checkpoints import Checkpoints, weights_sha256
+from oppo_dist.store.checkpoints import weights_sha256
+from oppo_dist.store.documents import sealed
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.reader import StoredRun
 from tests.small_runs import assert_same_result, small, train_until
 
 
@@ -18,7 +20,7 @@ def test_old_checkpoints_go_but_the_weights_at_chosen_budgets_stay(tmp_path):
     train(config, tmp_path / "long")
     assert saved(tmp_path / "long") == [7 * 256, 8 * 256]
     short = train(config.replace(frames=300), tmp_path / "short")
-    assert weights_sha256(Checkpoints(Folder(tmp_path / "long")).kept_weights(300)) == short.summary["weights_sha256"]
+    assert weights_sha256(StoredRun(Folder(tmp_path / "long")).kept_weights(300)) == short.summary["weights_sha256"]
 
 
 @pytest.mark.parametrize("damaged", ["learner.safetensors", "manifest.json", "groups.arrow"])
@@ -38,7 +40,7 @@ def test_a_run_with_no_whole_checkpoint_is_refused_and_not_begun_again(tmp_path)
     config = small("ppo", "bandit_tile", "none", 4)
     train_until(config, tmp_path, 2)
     next(tmp_path.glob("checkpoints/*/groups.arrow")).unlink()
-    with pytest.raises(InputError, match="no earlier one is whole"):
+    with pytest.raises(InputError, match="no earlier checkpoint is whole"):
         train(config, tmp_path)
     assert len(load_run(tmp_path).metrics) == 2
 
@@ -78,7 +80,7 @@ def test_other_library_versions_draw_a_warning_and_are_recorded(tmp_path, caplog
     config = small("ppo", "bandit_tile", "none", 2)
     summary = train_until(config, tmp_path, 1).summary
     now, summary["versions"]["torch"] = summary["versions"]["torch"], "2.0.0"
-    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    (tmp_path / "summary.json").write_bytes(sealed(summary))
     assert train(config, tmp_path).summary["changes"] == [{"frames": 256, "what": "torch", "from": "2.0.0", "to": now}]
     assert "torch was 2.0.0" in caplog.text
 
@@ -93,7 +95,8 @@ def test_counters_stay_exact_past_two_to_the_31(tmp_path, algo):
     manifest["totals"] |= {"rounds": rounds, "steps": rounds * 256, "frames": rounds * 256, "updates": 2**31 - 1}
     manifest["files"][f"weights-{rounds}.safetensors"] = manifest["files"].pop("weights-2.safetensors")
     (folder / "weights-2.safetensors").rename(folder / f"weights-{rounds}.safetensors")
-    (folder / "manifest.json").write_text(json.dumps(manifest))
+    (folder / "manifest.json").write_bytes(sealed(manifest))
+    (tmp_path / "summary.json").unlink()
     folder.rename(folder.with_name(f"{rounds * 256:015d}"))
 
     run = train(config.replace(frames=2**31 + 512), tmp_path)

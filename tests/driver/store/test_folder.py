@@ -3,30 +3,29 @@
 import fcntl
 import os
 import pickle
+import re
 import threading
 import uuid
+from contextlib import nullcontext
 
 import pytest
 
 from oppo_dist.errors import InputError
 from oppo_dist.store import bucket_lease
 from oppo_dist.store.folder import Folder
-from tests.s3_server import s3_server
+from tests.bucket_servers import SERVERS
 
 
-@pytest.fixture(scope="module")
-def s3():
-    with s3_server() as server:
-        yield server
+@pytest.fixture(scope="module", params=["disk", *SERVERS])
+def scheme(request):
+    with SERVERS.get(request.param, nullcontext)():
+        yield request.param
 
 
-@pytest.fixture(params=["disk", "bucket"])
-def folder(request, tmp_path, monkeypatch):
-    if request.param == "disk":
-        return Folder(tmp_path / "a run")
-    request.getfixturevalue("s3")
+@pytest.fixture
+def folder(scheme, tmp_path, monkeypatch):
     monkeypatch.setattr(bucket_lease, "SECONDS", 4.0)
-    return Folder(f"s3://runs/{uuid.uuid4()}/a run")
+    return Folder(tmp_path / "a run" if scheme == "disk" else f"{scheme}://runs/{uuid.uuid4()}/a run")
 
 
 def test_a_new_folder_is_empty(folder):
@@ -61,11 +60,21 @@ def test_deleting_spares_names_that_only_begin_alike(folder):
     assert folder.names() == ["1.txt", "10"]
 
 
+def test_only_files_with_our_own_names_are_deleted(folder):
+    for name in ("ours/1", "ours/.2.unfinished", "mixed/1", "mixed/notes", "hidden/1", "hidden/.notes", "deep/sub/1"):
+        folder.write(name, b"x")
+    for name in ("ours", "mixed", "hidden", "deep", "never there"):
+        folder.delete_matching(name, re.compile(r"\d"))
+    assert folder.names() == ["deep", "hidden", "mixed"]
+    assert [folder.names(name) for name in ("deep", "hidden", "mixed")] == [["sub"], [], ["notes"]]
+    assert folder.read("hidden/.notes") == b"x"
+
+
 def test_a_folder_reaches_another_process_as_text_or_pickled(folder):
     child = folder.child("seed 0")
     child.write("file", b"x")
     assert Folder(str(child)).read("file") == pickle.loads(pickle.dumps(child)).read("file") == b"x"
-    assert child.is_local == (not str(child).startswith("s3://"))
+    assert child.is_local == ("://" not in str(child))
 
 
 def test_a_second_driver_is_refused_until_the_first_has_left(folder):
@@ -93,3 +102,13 @@ def test_a_file_in_the_place_of_the_folder_is_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="cannot use"), Folder(tmp_path / "file").locked():
         pass
+
+
+def test_a_locked_folder_that_was_moved_is_not_made_again(tmp_path):
+    folder = Folder(tmp_path / "run")
+    with folder.locked():
+        (tmp_path / "run").rename(tmp_path / "moved")
+        for change in (folder.write, folder.append, lambda name, _: folder.delete(name)):
+            with pytest.raises(OSError, match="was moved"):
+                change("below/file", b"x")
+    assert [path.name for path in tmp_path.rglob("*")] == ["moved"]

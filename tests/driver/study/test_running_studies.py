@@ -210,7 +210,7 @@ def test_a_run_that_always_takes_its_process_down_is_given_up(tmp_path):
 
 @pytest.mark.long
 def test_a_bucket_and_runs_with_their_own_actors_give_the_same_weights(tmp_path):
-    from tests.s3_server import s3_server
+    from tests.bucket_servers import s3_server
 
     file = write_study(tmp_path, SMALL + "frames: 2048\nmethods: [oppo-tile, oppo-tile-count]")
     with s3_server():

@@ -176,12 +176,19 @@ def test_an_index_survives_its_folder_and_writes_a_study_file_of_the_same_runs(p
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"format": 1', '"format": 2', "upgrade"), ('"pong/', '"../', "leads out"), ('"runs"', "runs", "damaged")],
+    [('"format": 2', '"format": 3', "upgrade"), ('"pong/', '"qbert/', "was changed"), ('"runs"', "runs", "damaged")],
 )
 def test_an_index_that_cannot_be_trusted_is_refused(plan, tmp_path, old, new, message):
     write_index(Folder(tmp_path), plan(CLEAN).index)
     (tmp_path / "study.json").write_text((tmp_path / "study.json").read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
+        read_index(Folder(tmp_path))
+
+
+def test_an_index_cannot_lead_out_of_its_study(plan, tmp_path):
+    index = plan(CLEAN).index
+    write_index(Folder(tmp_path), replace(index, runs=[replace(index.runs[0], path="../elsewhere")]))
+    with pytest.raises(InputError, match="leads out"):
         read_index(Folder(tmp_path))
 
 

@@ -1,0 +1,15 @@
+"""Compiling a function with numba, whether or not there is anywhere to keep the result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """It is compiled at its first call. With a read-only installation and home, each process does that anew."""
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # numba found no folder that it can write in.
+        return numba.njit(**options)(function)

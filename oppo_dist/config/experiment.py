@@ -1,0 +1,38 @@
+"""The experiment within a run's settings, and how two differ. Nothing here executes a bonus file."""
+
+import reprlib
+from typing import Any
+
+from oppo_dist.config.keys import Flat, flatten, guess_type, nest, refusals
+from oppo_dist.config.placement import Placement
+from oppo_learners.settings import Experiment
+
+
+def experiment_settings(settings: Flat) -> Flat:
+    return {key: value for key, value in settings.items() if key != "frames" and key not in Placement.model_fields}
+
+
+def experiment_of(settings: Flat) -> Experiment:
+    """From resolved settings, such as a stored run's. One that they lack has the default of its field."""
+    with refusals():
+        return Experiment.model_validate(nest(experiment_settings(settings)))
+
+
+def differences(first: Flat, second: Flat) -> dict[str, tuple[Any, Any]]:
+    """The two values of each setting in which the experiments differ.
+
+    If some are given in both, the others only follow from those, and are left out.
+    """
+    if experiment_settings(first) == experiment_settings(second):
+        return {}
+    ours, theirs = (flatten(experiment_of(each).model_dump(mode="json")) for each in (first, second))
+    pairs = {key: (ours.get(key), theirs.get(key)) for key in ours | theirs}
+    pairs = {key: (one, other) for key, (one, other) in pairs.items() if guess_type(one) != guess_type(other)}
+    return {key: pair for key, pair in pairs.items() if key in first and key in second} or pairs
+
+
+def difference_lines(pairs: dict[str, tuple[Any, Any]], first_is: str, second_is: str) -> str:
+    return "".join(
+        f"\n  {key}: {reprlib.repr(one)} {first_is}, {reprlib.repr(other)} {second_is}"
+        for key, (one, other) in pairs.items()
+    )

@@ -1,0 +1,89 @@
+"""What RLlib's `Algorithm` and its checkpoints have, and the engine does not. Each of these says what to use."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ray.rllib.algorithms.algorithm import Algorithm
+
+from oppo_dist.errors import InputError
+
+MODULES = "learner_group/learner/rl_module"
+_MODULE = "get_module() gives the network"
+_SAVE = f"save_to_path(path) writes the network, for RLModule.from_checkpoint(path / '{MODULES}/default_policy')"
+_ONE_AGENT = "there is one agent; build another algorithm for another"
+_RECOVERS = "the engine replaces lost workers by itself"
+_METHODS = {
+    **dict.fromkeys(["add_module", "add_policy", "remove_module", "remove_policy"], _ONE_AGENT),
+    **dict.fromkeys(["export_model", "export_policy_checkpoint", "export_policy_model"], _SAVE),
+    **dict.fromkeys(["restore_env_runners", "restore_offline_eval_runners", "restore_workers"], _RECOVERS),
+    **dict.fromkeys(["workers", "evaluation_workers"], f"{_MODULE}, and evaluate() plays it"),
+    "get_policy": f"{_MODULE}, and compute_single_action(observation) an action",
+    "evaluate_offline": "evaluate() plays the environment",
+    "from_state": "use from_checkpoint(path), or set_state(state) on an algorithm that you have built",
+    "training_step": "train() runs the rounds",
+}
+_PARTS = ("env_runner", "eval_env_runner", "env_runner_group", "eval_env_runner_group", "learner_group")
+_ABSENT_PATHS = (
+    *("learner_group", "learner_group/learner", "env_runner", "env_runner/rl_module"),
+    *("env_runner/rl_module/default_policy", "env_runner/env_to_module_connector"),
+    "env_runner/module_to_env_connector",
+)
+
+
+class _NoSuchPart(InputError, AttributeError):
+    """Also an `AttributeError`, for the sake of `hasattr`."""
+
+
+class _Absent:
+    """Stands where RLlib keeps an env runner or a learner group. It is false, as None would be."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        name = vars(self).get("_name")
+        raise _NoSuchPart(f"the engine has no {name}, and so no {attribute}; {_MODULE}, and evaluate() plays it")
+
+
+def _refusal(name: str, advice: str) -> Callable[..., NoReturn]:
+    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
+        raise InputError(f"the engine has no {name}(); {advice}")
+
+    return refuse
+
+
+class WithoutRLlibParts(Algorithm):
+    """An `Algorithm` whose methods and attributes that rest on RLlib's own workers raise `InputError`."""
+
+
+for _name, _advice in _METHODS.items():
+    setattr(WithoutRLlibParts, _name, _refusal(_name, _advice))
+for _name in _PARTS:  # RLlib's constructor assigns None to some.
+    setattr(WithoutRLlibParts, _name, property(lambda _, name=_name: _Absent(name), lambda *_: None))  # type: ignore[misc]
+
+
+def absent_components() -> dict[str, bytes]:
+    """By path in a checkpoint, files that make RLlib's `from_checkpoint` of a missing component say what to use."""
+    return {f"{path}/{Algorithm.CLASS_AND_CTOR_ARGS_FILE_NAME}": pickle.dumps(_Advice(path)) for path in _ABSENT_PATHS}
+
+
+class _Advice:
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __reduce__(self) -> tuple[Callable[[str], NoReturn], tuple[str]]:
+        return no_such_component, (self._path,)
+
+
+def no_such_component(path: str) -> NoReturn:
+    """RLlib would swallow a `ValueError`."""
+    raise NotImplementedError(
+        f"an oppo-dist checkpoint has no {path}. Its network, which needs no connectors, is in {MODULES}/default_policy"
+    )
+
+
+no_such_component.__module__ = "oppo_dist.rllib"  # Checkpoints name it by this path.
