@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from oppo_dist.store.checkpoints import KEPT, PACKS, ROOT, Checkpoint
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
 from oppo_dist.store.record import FORMAT
-from oppo_dist.store.run_files import CONFIG, library_versions
+from oppo_dist.store.run_files import CONFIG, library_versions, read_settings
 from oppo_dist.store.tables import SCHEMAS
 from oppo_dist.user_code import exit_is_failure
 
@@ -116,7 +116,7 @@ def make_plan(config: Resolved, folder: Folder) -> Plan:
     if not holds_run(folder):
         plan = Plan(config, folder, settle(config))
         check_unused(folder, plan.stored_settings)
-        return plan
+        return replace(plan, file_settings=read_settings(folder))
     for name in _SUBFOLDERS:
         folder.check_writable(name)
     return read_run(folder, lambda stored: _plan_from(stored, config))

@@ -99,8 +99,11 @@ def report(root):
     return contents(out / "tables")
 
 
-def check(original, older, scratch, commands, damages, rng):
-    """Each command must give its undamaged result, or name the file and change nothing. Returns the outcomes."""
+def check(original, older, scratch, commands, damages, rng, unlisted=()):
+    """Each command must give its undamaged result, or name the file and change nothing. Returns the outcomes.
+
+    Nothing records the names of the files in the `unlisted` folders, so of a deleted one only its folder is named.
+    """
 
     def fresh(source):
         shutil.rmtree(scratch, ignore_errors=True)
@@ -114,14 +117,15 @@ def check(original, older, scratch, commands, damages, rng):
     for damage in damages:
         shutil.rmtree(damaged, ignore_errors=True)
         damage.apply(shutil.copytree(original, damaged), older, rng)
-        before = contents(damaged)
+        before, is_unlisted = contents(damaged), damage.kind == "delete" and damage.target.parent.name in unlisted
+        name = (damage.target.parent if is_unlisted else damage.target).name
         for command in commands:
             case = f"{command.__name__} after {damage}"
             try:
                 assert command(fresh(damaged)) == expected[command], case
                 outcomes.append("same")
             except Refused as refusal:
-                assert damage.target.name in str(refusal), (case, str(refusal))
+                assert name in str(refusal), (case, str(refusal))
                 assert contents(scratch) == before, case
                 outcomes.append("refused")
             if damage.kind == "add":

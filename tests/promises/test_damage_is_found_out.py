@@ -91,7 +91,8 @@ def test_a_run_of_format_1(tmp_path, cases):
     extend = extending(Config.from_file(run / "config.yaml", frames=1024), tmp_path / "longer.yaml")
     damages = chosen(possible_damage(run, run, ("delete", "truncate", "add")), cases, rng)
     damages = [each for each in damages if not (each.kind == "delete" and "kept" in each.target.parts)]  # Unrecorded.
-    outcomes = check(run, run, tmp_path / "run", (extend, status, evaluate, report, results), damages, rng)
+    commands = extend, status, evaluate, report, results
+    outcomes = check(run, run, tmp_path / "run", commands, damages, rng, unlisted=tables.SCHEMAS)
     assert set(outcomes) == {"same", "refused"}
 
 

@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from oppo_dist import Config, load_run, train
+from oppo_dist import Config, InputError, load_run, train
 from oppo_dist.store.checkpoints import weights_sha256
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun
 from oppo_dist.store.record import FORMAT
+from tests.command_line import invoke
+from tests.promises.damage import report, status
+from tests.small_runs import assert_same_result
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -34,3 +37,35 @@ def test_a_stored_run_opens_whole_and_goes_on(tmp_path, stored):
     assert longer.episodes[: len(episodes)].equals(episodes)
     assert longer.summary["updates"] > summary["updates"] > 0
     assert longer.summary["weights_sha256"] != summary["weights_sha256"]
+
+
+def test_the_command_that_began_a_run_resumes_it_with_the_default_that_it_began_with(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (stored,) = shutil.copytree(STORED / "default-folder-1", tmp_path / "runs").iterdir()
+    config = Config(algo="rainbow", bonus="icm", env="bandit_tile", runtime="inline", frames=512)
+    assert config["bonus.alpha"] == 0.005
+    for frames in (512, 1024):  # The second time from format 2.
+        resumed = train(config.replace(frames=frames))
+        assert resumed.path == str(stored) and resumed.config["bonus"]["alpha"] == 0.2
+    assert_same_result(resumed, train(config.replace(frames=1024, bonus={"alpha": 0.2}), tmp_path / "named"))
+    with pytest.raises(InputError, match=r"bonus\.alpha: 0\.2 there, 0\.005 now"):
+        train(config.replace(bonus={"alpha": 0.005}), stored)
+
+
+def test_a_new_run_that_names_the_former_default_is_not_taken_for_an_old_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = Config(algo="rainbow", bonus="icm", env="bandit_tile", runtime="inline", frames=1)
+    named = train(config.replace(bonus={"alpha": 0.2}))
+    assert train(config).config["bonus"]["alpha"] == 0.005
+    with pytest.raises(InputError, match="different experiment"):
+        train(config, named.path)
+
+
+@pytest.mark.parametrize(("version", "alpha"), [(1, 0.2), (2, 0.005)])
+def test_a_stored_study_opens_and_its_new_seeds_are_of_the_same_methods(local_ray, tmp_path, version, alpha):
+    out = shutil.copytree(STORED / f"study-{version}", tmp_path / "study")
+    assert [run["state"] for run in status(out)["runs"]] == ["done", "interrupted"]
+    assert b"counts" in report(out)["scores_final.csv"]
+    assert invoke("study", STORED / "study.yaml", "--seeds", 2, "--out", out).exit_code == 0
+    assert [load_run(run).config["bonus"]["alpha"] for run in out.glob("*/icm/*")] == [alpha, alpha]
+    assert b"icm seeds" in report(out)["scores_final.csv"]

@@ -8,56 +8,18 @@ import shutil
 import signal
 import subprocess
 import time
-import uuid
 from contextlib import suppress
 
 import numpy as np
 import psutil
 import pytest
-import yaml
 
-from oppo_dist import load_run, train
-from tests.command_line import COMMAND, start
-from tests.small_runs import assert_same_result, small
+from oppo_dist import load_run
+from tests.command_line import COMMAND
+from tests.promises.driver import Driver, assert_finishes_as_if_undisturbed
+from tests.small_runs import small
 
 LONG = pytest.mark.long
-
-
-class Driver:
-    """`oppo-dist train` with an empty home, and a mark in its environment by which its processes are known."""
-
-    def __init__(self, config, folder):
-        self.out, self.home, self._mark = folder / "run", folder / "home", uuid.uuid4().hex
-        self.home.mkdir(exist_ok=True)
-        (folder / "settings.yaml").write_text(yaml.safe_dump(config.to_dict()))
-        self.arguments = "train", str(folder / "settings.yaml"), "--out", str(self.out)
-        self.environment = os.environ | {"HOME": str(self.home), "TEST_MARK": self._mark}
-
-    def start(self):
-        self.process = start(*self.arguments, env=self.environment)
-
-    def wait_until(self, condition):
-        while not condition():
-            assert self.process.poll() is None, self.process.stdout.read()
-            time.sleep(0.001)
-
-    def checkpoints(self, whole=True):
-        with suppress(FileNotFoundError):
-            folders = (self.out / "checkpoints").glob("0*")
-            return [int(folder.name) for folder in folders if (folder / "manifest.json").exists() == whole]
-        return []
-
-    def processes(self):
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                found += [process] if process.environ().get("TEST_MARK") == self._mark else []
-        return found
-
-
-def assert_finishes_as_if_undisturbed(config, out, frames):
-    finished = config.replace(frames=frames, runtime="inline", checkpoint_every="1B")
-    assert_same_result(train(finished, out), train(finished, out.with_name("undisturbed")))
 
 
 @pytest.mark.parametrize(
@@ -65,6 +27,8 @@ def assert_finishes_as_if_undisturbed(config, out, frames):
     [
         (signal.SIGINT, "ray"),
         (signal.SIGTERM, "inline"),
+        (signal.SIGHUP, "inline"),
+        pytest.param(signal.SIGHUP, "ray", marks=LONG),
         pytest.param(signal.SIGTERM, "ray", marks=LONG),
         pytest.param(signal.SIGINT, "inline", marks=LONG),
     ],

@@ -12,10 +12,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import ray
 from ray._common.utils import get_default_ray_temp_dir
 from ray._private import node, ray_constants, services
@@ -40,7 +41,13 @@ _SYSTEM_CONFIG = {
     # On one machine a dead process closes its sockets. One that only leaves pings unanswered was paused, as by Ctrl-Z.
     "grpc_keepalive_timeout_ms": _DAYS_20_MS,
     "grpc_client_keepalive_timeout_ms": _DAYS_20_MS,
+    "health_check_initial_delay_ms": _DAYS_20_MS,  # See `_GCS_ENVIRONMENT`.
 }
+_GCS_ENVIRONMENT = {
+    "RAY_testing_asio_delay_us": f"NodeInfoGcsService.grpc_server.UnregisterNode={_DAYS_20_MS}000:{_DAYS_20_MS}000"
+}
+"""A client that hears of its node's death writes to that node's object store, and ends the whole driver when it
+cannot. So the node is never declared dead, by a health check or by a raylet that leaves: `lost_process` tells."""
 _SOCKET_FOLDER = re.compile(r"[\w./-]{1,38}", re.ASCII)
 """Ray adds 65 characters to it, and a socket's path may have 103."""
 
@@ -53,7 +60,9 @@ class PrivateRay:
     def __init__(self, cpus: int, folder: str) -> None:
         self._cpus, self._folder, self.starts = cpus, folder, 0
         self._running = ExitStack()
-        self._vital: dict[str, subprocess.Popen] = {}
+        self.node: Any = None
+        self._servers: dict[str, subprocess.Popen] = {}
+        self._agents: list[int] = []
 
     def start(self) -> None:
         self.stop()
@@ -75,21 +84,37 @@ class PrivateRay:
                 _temp_dir=self._folder,
                 _system_config=_SYSTEM_CONFIG,
             )
-        processes = ray._private.worker._global_node.all_processes  # type: ignore[attr-defined]
-        self._vital = {name: processes[name][0].process for name in ("raylet", "gcs_server")}
+        self.node = ray._private.worker._global_node
+        self._servers = {name: self.node.all_processes[name][0].process for name in ("raylet", "gcs_server")}
+        for child in psutil.Process(self._servers["raylet"].pid).children():
+            with suppress(psutil.Error):
+                if re.search(r"^ray::\w+Agent|/agent(/main)?\.py", " ".join(child.cmdline()[:3])):
+                    self._agents.append(child.pid)
 
     def stop(self) -> None:
-        self._vital = {}
+        self._servers, self._agents = {}, []
         self._running.close()
 
     def lost_process(self) -> str | None:
-        """The name of a dead process that this Ray cannot do without. The raylet exits if one of its agents does."""
-        return next((name for name, process in self._vital.items() if process.poll() is not None), None)
+        """The name of a dead process that this Ray cannot do without."""
+        for name, process in self._servers.items():
+            if process.poll() is not None:
+                return name
+        return None if all(map(_exists, self._agents)) else "agent"
+
+
+def _exists(pid: int) -> bool:
+    """It is asked before each call to a worker, for which psutil's version is too slow."""
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
 
 
 def private_ray() -> PrivateRay | None:
-    """The Ray that this process started and is using, if it did."""
-    return _current if ray.is_initialized() else None
+    """The Ray that this process started and is using, if it did. The user may have put another in its place."""
+    return _current if _current and ray.is_initialized() and _current.node is ray._private.worker._global_node else None
 
 
 @contextmanager
@@ -129,9 +154,12 @@ def _process_starter() -> Iterator[Any]:
     script = "kill -s KILL -- $(cat) 2>/dev/null"
     with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as reaper:
 
-        def start(*args: Any, env: dict[str, str], **kwargs: Any) -> Any:
+        def start(command: list[str], env: dict[str, str], **kwargs: Any) -> Any:
             env = {name: value for name, value in env.items() if name != "RAY_RAYLET_PID"}
-            process = popen(*args, env=env, start_new_session=is_linux, **kwargs)
+            if command[0].endswith("gcs_server"):
+                env |= _GCS_ENVIRONMENT
+            process = popen(command, env=env, start_new_session=is_linux, **kwargs)
+            process.terminate = process.kill  # Asked to leave, the raylet would wait for ever. It has nothing to save.
             if is_linux and reaper.stdin:
                 reaper.stdin.write(b"-%d\n" % process.pid)
             return process

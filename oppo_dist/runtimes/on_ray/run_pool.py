@@ -98,7 +98,7 @@ class RunPool:
         except GetTimeoutError:
             reports = {}
         except RayError:
-            if not self._watch.dies_soon():
+            if not self._watch.loss():
                 raise
         if cause := self._watch.loss():
             ended, self._tasks, self._board = dict.fromkeys(self._tasks, Lost(cause)), {}, None

@@ -74,7 +74,7 @@ class RayRuntime(Runtime):
     def result(self, future: Future[T]) -> T:
         self._watch.check()
         try:
-            return ray.get(future.handle)
+            return self._watch.detached(ray.get(future.handle))
         except RayTaskError as error:
             if isinstance(error.cause, Lost | RayError):
                 raise Lost(_first_line(error.cause)) from None

@@ -1,13 +1,12 @@
 """Noticing that the private Ray itself has died, and starting another."""
 
-import time
-
-import ray
+import pickle
+from typing import TypeVar
 
 from oppo_dist.errors import Lost
 from oppo_dist.runtimes.on_ray.loopback import private_ray
 
-SHUTDOWN_SECONDS = 30
+T = TypeVar("T")
 
 
 class RayWatch:
@@ -19,7 +18,7 @@ class RayWatch:
 
     def loss(self) -> str | None:
         """Why the holder's handles are of no further use, if so."""
-        if self._ray is None or not ray.is_initialized():
+        if self._ray is None or self._ray is not private_ray():
             return None
         if name := self._ray.lost_process():
             return f"the private Ray lost its {name}"
@@ -30,16 +29,13 @@ class RayWatch:
         if cause := self.loss():
             raise Lost(cause)
 
-    def dies_soon(self) -> bool:
-        """After a worker was lost: a raylet that is shutting down ends its workers first, and itself moments later."""
-        deadline = time.monotonic() + SHUTDOWN_SECONDS
-        while self._ray is not None and not self.loss() and time.monotonic() < deadline:
-            time.sleep(0.05)
-        return self.loss() is not None
+    def detached(self, value: T) -> T:
+        """A copy that is no view of the object store: letting go of a view of a dead one also ends the process."""
+        return value if self._ray is None else pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
 
     def revive(self) -> None:
         """Call it once the old handles have been dropped."""
-        if self._ray is not None:
+        if self._ray is not None and self._ray is private_ray():
             if self._ray.lost_process():
                 self._ray.start()
             self._start = self._ray.starts

@@ -109,3 +109,66 @@ def test_the_examples_do_what_they_say(dry_run, refused, tmp_path):
     assert Config.from_file("run.yaml") == namespace["config"]
     typed, message = session.split("\n", 1)
     assert refused(*shlex.split(typed)[3:]) == message
+
+
+def default(key, **settings):
+    return Config(**{"env": "Pong"} | settings)[key]
+
+
+def numbers_in(text):
+    words = re.findall(r"(?<![\w.])[-\u2212]?\d(?:[\d,.e-]*\d)?[kM]?", re.sub("`[^`]*`", "", text))
+    return [float(w.replace("\u2212", "-").replace(",", "").replace("k", "e3").replace("M", "e6")) for w in words]
+
+
+def test_the_defaults_given_in_words_are_the_codes():
+    tile, gym, rainbow = {"env": "bandit_tile"}, {"env": "CartPole-v1"}, {"algo": "rainbow", "bonus": "rnd"}
+    # For each key, the settings behind each number of its cell, in order.
+    numeric = {
+        "frames": [{}, tile],
+        "atari.max_frames": [{}, {"atari.protocol": "rnd"}],
+        "oppo.c": [tile, gym],
+        "rainbow.v_min": [rainbow | gym, rainbow],
+        "rainbow.v_max": [rainbow | gym, rainbow | tile],
+        "bonus.gamma": [{"algo": "ppo", "bonus": "rnd"}],
+        "bonus.lr": [tile, rainbow | tile],
+        "bonus.epochs": [rainbow],
+        "bonus.minibatches": [rainbow],
+        "bonus.train_fraction": [{}, rainbow],
+        "bonus.alpha": [{"algo": "rainbow", "bonus": "icm"}, {"bonus": "icm"}],
+    }
+    with_ppo = [{"algo": "ppo", "bonus": name} for name in BUILT_IN_BONUSES]
+    counts = [name in ("count", "cts", "pixelcnn") for name in BUILT_IN_BONUSES]
+    worded = {
+        "clip_rewards": ("on for Atari only", [{}, tile, gym], [True, False, False]),
+        "bonus.name": ("rnd for OPPO, else none", [{}, {"algo": "ppo"}, {"algo": "rainbow"}], ["rnd", "none", "none"]),
+        "bonus.online": ("off for `rnd` and `icm`", with_ppo, counts),
+        "bonus.root": ("on for the counts", with_ppo, counts),
+        "frames": ("`anneal_frames` if that is set", [{"anneal_frames": 4096}], [4096]),
+        "bonus.gamma": ("`gamma` squared for OPPO", [{"gamma": 0.5}], [0.25]),
+        "bonus.epochs": ("`ppo.epochs`", [{"ppo.epochs": 7}], [7]),
+        "bonus.minibatches": ("greatest common divisor", [{"ppo.minibatches": 64, "ppo.shuffle": True}], [32]),
+    }
+    rows = [row for half in ("budget", "experiment", "placement") for row in tables(f"## The {half}")[1]]
+    cells = {key: cell for key, _, _, cell in rows if not re.fullmatch("`[^`]+`|varies|required|computed", cell)}
+    assert cells.keys() == numeric.keys() | worded.keys()
+    for key, cases in numeric.items():
+        assert numbers_in(cells[key]) == [default(key, **case) for case in cases], key
+    for key, (words, cases, values) in worded.items():
+        assert words in cells[key] and [default(key, **case) for case in cases] == values, key
+
+
+def test_the_defaults_in_the_notes_are_the_codes():
+    text = " ".join(PAGE.split())
+    returned, released = ({"algo": "rainbow", "bonus": "rnd", "bonus.scaling": name} for name in ("return", "released"))
+    note = re.search(r"return makes the default weight (\S+)\. Choosing released makes it (\S+),", text)
+    assert [float(each) for each in note.groups()] == [default("bonus.beta", **case) for case in (returned, released)]
+    assert default("bonus.beta", **returned | {"bonus": "cts"}) == float(note[1])
+    assert (default("bonus.online", **released), default("bonus.warmup_steps", **released)) == (True, 0)
+
+    unclipped = Config(env="Pong", algo="rainbow", bonus="count", clip_rewards=False)
+    cap = re.search(r"does not clamp the total, and caps the counts' novelty at (\d+)", text)[1]
+    assert (unclipped["bonus.clip_total"], unclipped["bonus.max_novelty"]) == (False, float(cap))
+
+    standard = text.partition("**`ppo-atari`** has")[2].partition("**")[0]
+    constants = re.findall(r"`([\w.]+)` ([\d.e-]*\d)", standard)
+    assert len(constants) == 5 and all(holds(Config(preset="ppo-atari", env="Pong"), *each) for each in constants)

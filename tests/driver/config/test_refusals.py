@@ -145,3 +145,21 @@ def test_a_mistyped_setting_is_refused_without_loading_ray_or_torch():
     status, *modules = subprocess.check_output(command, cwd=__file__.rpartition("/tests/")[0], text=True).split()
     assert status == "2"
     assert not {"ray", "torch"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--env MiniGrid-DoorKey-8x8-v0",
+        *(TILE + f"--set {key}=1" for key in ("init_from", "wandb", "rainbow.dueling", "rnn")),
+        *(TILE + flag for flag in ("--bonus noveld", "--algo sac", "--preset impala", "--device metal")),
+    ],
+)
+def test_nothing_is_suggested_unless_it_is_near(refused, arguments):
+    assert "nearest" not in refused(*arguments.split())
+
+
+@pytest.mark.parametrize("sizes", ["rollout_steps=1 num_envs=4", "rollout_steps=2 num_envs=2 ppo.shuffle=true"])
+def test_normalising_a_minibatch_of_one_step_is_refused(refused, sizes):
+    flags = [part for each in [*sizes.split(), "ppo.normalize_advantages=true"] for part in ("--set", each)]
+    assert "minibatch of one step" in refused(*TILE.split(), *flags)

@@ -167,3 +167,13 @@ def test_a_report_reads_from_a_bucket_and_writes_to_one():
         make_run("s3://runs/all/first", 7)
         assert invoke("report", "s3://runs/all", "--out", "s3://runs/report").exit_code == 0
         assert csv_rows(Folder("s3://runs/report").read("tables/scores_final.csv"))[0]["Rainbow mean"] == "7.0"
+
+
+def test_a_users_file_beside_a_report_is_not_overwritten(tmp_path):
+    out = tmp_path / "out"
+    assert invoke("report", make_run(tmp_path / "runs/a", 1), "--out", out).exit_code == 0
+    (out / "tables/improvement.csv").write_text("mine")
+    make_run(tmp_path / "runs/b", 2, preset="taiga-noisy")
+    result = invoke("report", tmp_path / "runs", "--out", out)
+    assert result.exit_code == 2 and "tables/improvement.csv" in result.stderr
+    assert (out / "tables/improvement.csv").read_text() == "mine"

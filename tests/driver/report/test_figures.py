@@ -109,3 +109,15 @@ def test_studies_of_every_shape_are_legible(tmp_path, monkeypatch, games, method
     scores = noisy_scores(labels, GAME_SETS["atari-60"][:games])
     found = check_labels(results_of(make_study(tmp_path, scores, budget=200_000_000)), monkeypatch)
     assert len(found["curves"]) > games + methods
+
+
+def test_the_band_of_the_ratio_stays_on_its_log_axis(tmp_path):
+    for seed, ratio in enumerate([1e-3, 1e-2, 10.0]):  # Their ordinary deviation is larger than their mean.
+        metrics = [{"frames": frames, "novelty_count_ratio": ratio} for frames in range(40, 4001, 40)]
+        make_run(tmp_path / str(seed), 1, env="bandit_tile", preset="oppo-tile", seed=seed, metrics=metrics)
+    parts = [part for section in sections_of(results_of(tmp_path)) for part in section.parts]
+    (panel,) = next(part for part in parts if part.name == "bonus_ratio").draw().axes
+    band, (low, high) = panel.collections[0].get_paths()[0].vertices[:, 1], panel.get_ylim()
+    logs = np.array([-3, -2, 1])
+    assert np.log10([band.min(), band.max()]) == pytest.approx(logs.mean() + np.array([-1, 1]) * logs.std(ddof=1))
+    assert panel.get_yscale() == "log" and 0 < low < band.min() and band.max() < high

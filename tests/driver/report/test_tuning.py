@@ -51,6 +51,7 @@ def test_the_winners_are_a_study_without_a_grid(tmp_path):
     index = plan_study(read_definition(str(tmp_path / "winners.yaml"))).index
     assert [(run.env, run.method, run.grid) for run in index.runs] == [("pong", "a", {}), ("pong", "plain", {})]
     assert float(index.methods["a"].settings["lr"]) == 1e-5
+    assert index.seeds == [1]  # Seed 0 chose the winner.
 
 
 def test_a_lucky_first_episode_is_not_speed(tmp_path):

@@ -127,9 +127,10 @@ def test_the_pickles_name_only_public_classes_and_chosen_settings(build, tmp_pat
     assert "beta" in words and "gamma" not in words
 
 
-def test_a_checkpoint_of_format_1_opens_whole_and_goes_on(local_ray, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_format_1_opens_whole_and_goes_on(local_ray, tmp_path, version):
     """Never regenerate the stored one."""
-    stored = shutil.copytree(Path(__file__).parents[2] / "stored/rllib-1", tmp_path / "stored")
+    stored = shutil.copytree(Path(__file__).parents[2] / f"stored/rllib-{version}", tmp_path / "stored")
     before, algorithm = load_run(stored / "run"), Algorithm.from_checkpoint(stored)
     try:
         assert (type(algorithm), algorithm.config.beta) == (OPPO, 0.5)

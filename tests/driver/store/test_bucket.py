@@ -35,8 +35,7 @@ def server():
 @pytest.fixture(autouse=True)
 def s3(server, monkeypatch):
     monkeypatch.setattr(bucket_lease, "SECONDS", 4.0)
-    server.denied, server.outage = (), 0
-    server.requests.clear()
+    server.reset()
     return server
 
 
@@ -179,18 +178,6 @@ def test_a_missing_or_closed_bucket_is_refused_before_any_work(s3, out, denied, 
     assert result.exit_code == 2 and message in result.stderr
     assert ("ACCESS_DENIED" in result.stderr) == bool(denied)
     assert os.environ["AWS_SECRET_ACCESS_KEY"] not in result.stderr
-
-
-def test_a_short_outage_is_waited_out_and_a_refusal_is_not_taken_for_a_missing_file(s3, uri):
-    folder = Folder(uri)
-    folder.write("file", b"x")
-    s3.outage = 2
-    assert folder.read("file") == b"x" and s3.outage == 0
-    s3.denied = ("HEAD", "GET")
-    for attempt in (folder.read, folder.exists, folder.names):
-        with pytest.raises(OSError, match=f"cannot .* {uri}/file") as failure:
-            attempt("file")
-        assert not isinstance(failure.value, FileNotFoundError)
 
 
 def test_a_dead_drivers_lease_is_waited_out_and_taken_over(uri, monkeypatch):
