@@ -53,6 +53,7 @@ def _refusal(name: str, advice: str) -> Callable[..., NoReturn]:
     def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
         raise InputError(f"the engine has no {name}(); {advice}")
 
+    refuse.__name__, refuse.__qualname__ = name, f"WithoutRLlibParts.{name}"  # So that Ray pickles it by name.
     return refuse
 
 

@@ -28,6 +28,7 @@ class Simple(oppo_dist.OnlineBonus):
         return helper()
 """
 SMALL = "--frames", 64, "--set", "num_envs=4", "--set", "rollout_steps=16"
+RAY_IS_LONG = pytest.mark.parametrize("run", ["inline", pytest.param("ray", marks=pytest.mark.long)], indirect=True)
 
 
 @pytest.fixture(params=["inline", "ray"])
@@ -51,12 +52,14 @@ def test_a_bonus_that_raises_is_shown_with_its_own_frames_and_name(run, tmp_path
     assert "oppo with simple.py:Simple on" in result.stdout and "network mlp of width 64" in result.stdout
 
 
+@RAY_IS_LONG
 def test_a_broken_rule_needs_no_traceback(run, tmp_path):
     result = run(*bonus(tmp_path, "return [1.0]"))
     assert result.exit_code == 1 and len(result.stderr.splitlines()) == 1
     assert "Simple gave novelty of shape (1,) for 64 transitions" in result.stderr
 
 
+@RAY_IS_LONG
 @pytest.mark.parametrize("place", ["body", "constructor", "top"])
 def test_a_bonus_that_exits_with_0_is_a_failure(run, tmp_path, place):
     result = run(*bonus(tmp_path, **{place: "sys.exit(0)"}))

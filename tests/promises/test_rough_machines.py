@@ -60,17 +60,6 @@ def test_a_study_outlives_its_private_ray(tmp_path):
     assert process.returncode == 0 and "lost its raylet" in output and "\x1b" not in output, output
 
 
-def test_no_process_of_ray_outlives_a_killed_driver_for_long(tmp_path):
-    driver = Driver(endless(), tmp_path)
-    driver.start()
-    driver.wait_for_checkpoint_after(0)
-    everyone = psutil.Process(driver.process.pid).children(recursive=True)
-    assert len(driver.named("Agent")) == 2
-    driver.process.kill()
-    driver.process.wait()
-    assert psutil.wait_procs(everyone, timeout=30)[1] == []  # Left to themselves, the agents take a minute.
-
-
 @pytest.mark.parametrize("seconds", [8, pytest.param(100, marks=LONG)])
 def test_a_pause_longer_than_the_timeouts_is_no_failure_and_no_part_of_the_runs_time(tmp_path, seconds):
     driver = Driver(endless(actor_timeout_seconds=6, learner_timeout_seconds=60), tmp_path)
@@ -127,7 +116,8 @@ def test_under_nohup_a_hang_up_is_ignored(tmp_path):
     assert driver.stop().count("stopping after this round") == 1
 
 
-@pytest.mark.parametrize("name", ["café " + 60 * "x", pytest.param("é", marks=LONG)], ids=["long", "accent"])
+@LONG
+@pytest.mark.parametrize("name", [60 * "x", "é"], ids=["long", "accent"])
 def test_ray_starts_whatever_the_temporary_folder_is_called(tmp_path, name):
     driver = Driver(small("ppo", "bandit_tile", "none", 2, runtime="ray", actors=1, learners=2), tmp_path)
     (folder := tmp_path / name).mkdir()
@@ -137,15 +127,20 @@ def test_ray_starts_whatever_the_temporary_folder_is_called(tmp_path, name):
     assert driver.process.returncode == 0, output
 
 
-def test_a_workers_output_reaches_a_log_without_colour_codes(tmp_path):
+def test_a_job_with_an_awkward_tmpdir_logs_no_colour_codes_and_leaves_no_process_when_killed(tmp_path):
     (tmp_path / "loud.py").write_text(
         "import time, oppo_dist\nclass Loud(oppo_dist.OnlineBonus):\n    def update(self, batch):\n"
         "        print('scoring', flush=True)\n        time.sleep(0.3)\n        return batch.action\n"
     )
-    driver = Driver(small("ppo", "bandit_tile", f"{tmp_path}/loud.py:Loud", 8, runtime="ray", actors=1), tmp_path)
+    driver = Driver(small("ppo", "bandit_tile", f"{tmp_path}/loud.py:Loud", 10**6, runtime="ray", actors=1), tmp_path)
+    (folder := tmp_path / ("café " + 60 * "x")).mkdir()
+    driver.environment["TMPDIR"] = str(folder)
     driver.start()
-    output = driver.process.communicate()[0]
-    assert "scoring" in output and "\x1b" not in output
+    assert "\x1b" not in next(line for line in driver.process.stdout if "scoring" in line)
+    everyone = psutil.Process(driver.process.pid).children(recursive=True)
+    assert len(driver.named("Agent")) == 2
+    driver.process.kill()
+    assert psutil.wait_procs(everyone, timeout=30)[1] == []  # Left to themselves, the agents take a minute.
 
 
 def with_read_only(folders, *command, **options):

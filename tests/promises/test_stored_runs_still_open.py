@@ -61,11 +61,23 @@ def test_a_new_run_that_names_the_former_default_is_not_taken_for_an_old_one(tmp
         train(config, named.path)
 
 
-@pytest.mark.parametrize(("version", "alpha"), [(1, 0.2), (2, 0.005)])
-def test_a_stored_study_opens_and_its_new_seeds_are_of_the_same_methods(local_ray, tmp_path, version, alpha):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_study_opens(tmp_path, version):
     out = shutil.copytree(STORED / f"study-{version}", tmp_path / "study")
     assert [run["state"] for run in status(out)["runs"]] == ["done", "interrupted"]
     assert b"counts" in report(out)["scores_final.csv"]
+    planned = invoke("study", STORED / "study.yaml", "--out", out, "--dry-run")
+    assert "left to train: 1 run" in planned.stdout and ("'bonus.alpha': 0.2" in planned.stderr) == (version == 1)
+
+
+def test_the_status_of_format_1_says_that_its_score_is_of_the_last_episodes():
+    assert "the mean of the last 37 training episodes" in invoke("status", STORED / "format-1/rainbow").stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("version", "alpha"), [(1, 0.2), (2, 0.005)])
+def test_a_stored_studys_new_seeds_are_of_the_same_methods(local_ray, tmp_path, version, alpha):
+    out = shutil.copytree(STORED / f"study-{version}", tmp_path / "study")
     assert invoke("study", STORED / "study.yaml", "--seeds", 2, "--out", out).exit_code == 0
     assert [load_run(run).config["bonus"]["alpha"] for run in out.glob("*/icm/*")] == [alpha, alpha]
     assert b"icm seeds" in report(out)["scores_final.csv"]

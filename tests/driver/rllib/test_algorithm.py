@@ -12,9 +12,9 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.rl_module import RLModule
 
 from oppo_dist import InputError, RunFailed, load_run, make_env
+from oppo_dist.evaluation.agent import open_agent
 from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.rllib import OPPO
-from oppo_dist.store.checkpoints import Checkpoints
 from tests.driver.rllib.small import ROUND, config, plain_run, saved_sha256
 from tests.manual import python_examples
 
@@ -92,9 +92,9 @@ def test_evaluation_plays_the_current_weights_and_leaves_training_unchanged(buil
     evaluated = algorithm.evaluate()["env_runners"]
 
     run = plain_run(tmp_path / "plain", 2, algo, env="CartPole-v1")
-    checkpoints = Checkpoints(run.folder)
+    agent = open_agent(run.folder, None, trust=False)
     experiment = algorithm.config.engine_config(Path.cwd()).resolved.experiment
-    episodes = play_episodes(experiment, run.envs(), checkpoints.weights(checkpoints.newest()), 12, seed=0)
+    episodes = play_episodes(experiment, agent.envs, agent.weights, 12, seed=0)
     assert evaluated["episode_return_mean"] == pytest.approx(np.mean([episode.score for episode in episodes]))
     assert evaluated["num_env_steps_sampled"] == sum(episode.length for episode in episodes)
 

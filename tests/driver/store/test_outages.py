@@ -22,6 +22,7 @@ OPERATIONS = {
     "delete": (lambda folder: folder.delete("below") or folder.names(), []),
     "connect": (lambda folder: Folder(str(folder)).names(), ["below"]),
 }
+QUICK = [("read", True, 2), ("find a folder", False, 2), ("list", False, 2), ("write", False, 2)]
 
 
 @pytest.fixture(scope="module", params=SERVERS)
@@ -42,7 +43,7 @@ def filled_folder(server):
     ("operation", "cuts_answers", "length"),
     [
         # Each client tries a request twice, and pauses for up to a second in between.
-        pytest.param(*case, marks=[] if case[1:] == (case[0] == "read", 2) else pytest.mark.long)
+        pytest.param(*case, marks=[] if case in QUICK else pytest.mark.long)
         for case in itertools.product(OPERATIONS, [False, True], [2, 3])
     ],
 )
