@@ -108,7 +108,7 @@ def replay(folder, capacity=250_000, wraps=5):
                 snapshot = Snapshot(done, {}, {done: learner.weights()}, learner.state(), {})
                 news = ReplayNews(learner.journal.first_round, learner.journal.take_unsaved())
                 totals, record = Totals(rounds=done, frames=done), Record({}, {})
-                checkpoint = checkpoints.save(snapshot, news, totals, record, checkpoint, keep_as=[])
+                checkpoint = checkpoints.save(snapshot, news, totals, record, checkpoint)
                 checkpoints.prune(checkpoint, keep=2)
         rows.append((memory(), time.perf_counter() - began, *size(folder)))
         print("wrap {}: {:,.0f} MB of memory, {:.1f} s, {} files, {:.0f} MB on disk".format(wrap + 1, *rows[-1]))

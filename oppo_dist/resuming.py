@@ -54,24 +54,24 @@ def checked_checkpoint(config: Resolved, stored: StoredRun) -> Checkpoint | None
     if (checkpoint := stored.resume_point()) is None:
         return None
     if stored.record is None:
-        fitting_weights(stored, checkpoint, config.envs.info)
+        fitting(stored.checkpoints.weights(checkpoint), stored, config.envs.info)
+    assert checkpoint.record is not None
     for budget in checkpoint.kept_budgets:
         if budget in config.placement.keep_at or stored.folder.exists(f"{KEPT}/{kept_name(budget)}"):
             try:
-                stored.checkpoints.kept_weights(checkpoint, budget)
+                stored.checkpoints.kept_weights(checkpoint.record.kept, budget)
             except Damaged as error:
                 raise Damaged(f"{error}. Restore it, or delete it and take {budget} out of keep_at") from None
     return checkpoint
 
 
-def fitting_weights(stored: StoredRun, checkpoint: Checkpoint, env: EnvInfo) -> Arrays:
-    """The checkpoint's weights. In format 1 only their shapes can show that the network's settings were edited."""
-    weights = stored.checkpoints.weights(checkpoint)
+def fitting(weights: Arrays, stored: StoredRun, env: EnvInfo) -> Arrays:
+    """Pass the run's weights on. In format 1 only their shapes can show that the network's settings were edited."""
     if stored.record is None:
         expected = build_policy(stored.experiment, env).network.state_dict()
         shapes = {name: tuple(array.shape) for name, array in under("network", weights).items()}
         if shapes != {name: tuple(tensor.shape) for name, tensor in expected.items()}:
-            raise Damaged(f"{CONFIG} in {stored.folder} describes another network than {checkpoint.path} holds")
+            raise Damaged(f"{CONFIG} in {stored.folder} describes another network than the run's weights are of")
     return weights
 
 

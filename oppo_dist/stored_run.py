@@ -37,11 +37,11 @@ class Run:
 
     def policy(self, seed: int = 0) -> "TrainedPolicy":
         """The agent of the newest checkpoint, on the CPU. `seed` is for its random choices."""
-        from oppo_dist.resuming import fitting_weights
+        from oppo_dist.resuming import fitting
         from oppo_dist.trained_policy import TrainedPolicy
 
         env = environments_of(self._experiment).info
-        weights = read_run(self.folder, lambda run: fitting_weights(run, run.newest_checkpoint(), env))
+        weights = read_run(self.folder, lambda run: fitting(run.checkpoints.weights(run.newest_checkpoint()), run, env))
         return TrainedPolicy(self._experiment, env, weights, seed)
 
     def make_env(self) -> gymnasium.Env:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from oppo_actors.arrays import Arrays
 from oppo_actors.envs.factory import EnvFactory
 from oppo_dist.errors import InputError
-from oppo_dist.resuming import fitting_weights
+from oppo_dist.resuming import fitting
 from oppo_dist.store.checkpoints import Checkpoint
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, read_run
@@ -38,11 +38,12 @@ def open_agent(folder: Folder, at: int | None, trust: bool) -> StoredAgent:
         )
 
     def read(run: StoredRun) -> StoredAgent:
-        envs, checkpoint = _envs(run.experiment, trust), run.newest_checkpoint()
-        last = fitting_weights(run, checkpoint, envs.info)
-        if at is None:
-            return StoredAgent(run, envs, last, checkpoint.totals.frames, checkpoint)
-        return StoredAgent(run, envs, run.kept_weights(at), at, None)
+        envs = _envs(run.experiment, trust)
+        if at is not None:
+            return StoredAgent(run, envs, fitting(run.kept_weights(at), run, envs.info), at, None)
+        checkpoint = run.newest_checkpoint()
+        weights = fitting(run.checkpoints.weights(checkpoint), run, envs.info)
+        return StoredAgent(run, envs, weights, checkpoint.totals.frames, checkpoint)
 
     return read_run(folder, read)
 

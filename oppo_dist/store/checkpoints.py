@@ -6,9 +6,9 @@ The replay's rounds lie apart, in packs that several checkpoints may name. Each 
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import safetensors.numpy
@@ -44,16 +44,15 @@ def weights_sha256(weights: Arrays) -> str:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A manifest. `files`, `packs` and `kept` map names to checksums."""
+    """A manifest. `files` and `packs` map names to checksums."""
 
     totals: Totals
     weights_sha256: str
     files: dict[str, str]
     packs: dict[str, str]
     first_replay_round: int
-    kept: dict[str, str] = field(default_factory=dict)
     record: Record | None = None
-    """Format 1 has neither this nor `kept`. `format_1.completed` adds them."""
+    """None in format 1, until `format_1.completed` adds it."""
 
     @property
     def path(self) -> str:
@@ -61,7 +60,7 @@ class Checkpoint:
 
     @property
     def kept_budgets(self) -> list[int]:
-        return sorted(int(name.partition(".")[0]) for name in self.kept)
+        return kept_budgets(self.record.kept if self.record else {})
 
 
 _MANIFEST = TypeAdapter(Checkpoint)
@@ -69,6 +68,10 @@ _MANIFEST = TypeAdapter(Checkpoint)
 
 def checkpoint_path(frames: int) -> str:
     return f"{ROOT}/{frames:015d}"
+
+
+def kept_budgets(names: Iterable[str]) -> list[int]:
+    return sorted(int(name.partition(".")[0]) for name in names)
 
 
 def kept_name(budget: int) -> str:
@@ -125,11 +128,15 @@ class Checkpoints:
         """The online bonus's state."""
         return self._tensors(checkpoint, "bonus.safetensors")
 
-    def kept_weights(self, checkpoint: Checkpoint, budget: int) -> Arrays:
+    def keep(self, budget: int, weights: Arrays) -> dict[str, str]:
+        """Returns the file's entry for `Record.kept`."""
+        return {kept_name(budget): self._write(f"{KEPT}/{kept_name(budget)}", safetensors.numpy.save(weights))}
+
+    def kept_weights(self, kept: dict[str, str], budget: int) -> Arrays:
         """The weights at the end of the round in which the run reached `budget` frames."""
         path = f"{KEPT}/{kept_name(budget)}"
         try:
-            return safetensors.numpy.load(self._read(path, checkpoint.kept[kept_name(budget)]))
+            return safetensors.numpy.load(self._read(path, kept[kept_name(budget)]))
         except safetensors.SafetensorError as error:
             raise Damaged(f"{path} in {self._folder} is damaged: {error}") from None
 
@@ -157,9 +164,7 @@ class Checkpoints:
         totals: Totals,
         record: Record,
         previous: Checkpoint | None,
-        keep_as: list[int],
     ) -> Checkpoint:
-        """`keep_as` are the budgets for which these weights are kept for good."""
         held, weights = previous.packs if previous else {}, snapshot.weights[snapshot.rounds]
         packs = {name: digest for name, digest in held.items() if _last_round(name) >= replay.first_round}
         new = sorted(replay.new_rounds)
@@ -167,14 +172,11 @@ class Checkpoints:
             name = f"{rounds[0]:012d}-{rounds[-1]:012d}.arrow"
             data = encode({str(round_): np.frombuffer(replay.new_rounds[round_], np.uint8) for round_ in rounds})
             packs[name] = self._write(f"{PACKS}/{name}", data)
-        kept = dict(previous.kept if previous else {})
-        for name in map(kept_name, keep_as):
-            kept[name] = self._write(f"{KEPT}/{name}", safetensors.numpy.save(weights))
 
         path = checkpoint_path(totals.frames)
         files = {name: self._write(f"{path}/{name}", data) for name, data in _files(snapshot)}
         frozen = Totals(**asdict(totals))
-        checkpoint = Checkpoint(frozen, weights_sha256(weights), files, packs, replay.first_round, kept, record)
+        checkpoint = Checkpoint(frozen, weights_sha256(weights), files, packs, replay.first_round, record)
         self._folder.write(f"{path}/{MANIFEST}", sealed({"format": FORMAT} | asdict(checkpoint)))
         return checkpoint
 

@@ -4,6 +4,7 @@ Their files are compared with each other wherever they say the same thing twice.
 """
 
 import hashlib
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -80,7 +81,7 @@ def summary_at(folder: Folder, summary: dict[str, Any], newest: Checkpoint) -> d
     return summary
 
 
-def kept_checksums(folder: Folder, frames: int) -> dict[str, str]:
+def kept_checksums(folder: Folder, frames: float = math.inf) -> dict[str, str]:
     names = [name for name in folder.names(KEPT) if KEPT_NAME.fullmatch(name) and int(name[:15]) <= frames]
     return {name: hashlib.sha256(folder.read(f"{KEPT}/{name}")).hexdigest() for name in names}
 
@@ -91,4 +92,4 @@ def completed(folder: Folder, checkpoint: Checkpoint, settings: Flat) -> Checkpo
     for name, counter in ROW_COUNTERS.items():
         parts = read_parts(folder, name, frames, getattr(checkpoint.totals, counter))
         extents[name] = {file: tables.describe(part) for file, part in parts.items()}
-    return replace(checkpoint, kept=kept_checksums(folder, frames), record=Record(settings, extents, first_format=1))
+    return replace(checkpoint, record=Record(settings, extents, kept_checksums(folder, frames), first_format=1))

@@ -7,7 +7,6 @@ the files that its answer rests on, so a copy without checkpoints can be reporte
 import hashlib
 import logging
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -20,7 +19,7 @@ from oppo_dist.config.experiment import difference_lines, differences, experimen
 from oppo_dist.config.keys import Flat
 from oppo_dist.errors import Damaged, InputError
 from oppo_dist.store import format_1, tables
-from oppo_dist.store.checkpoints import MANIFEST, ROOT, Checkpoint, Checkpoints, checkpoint_path
+from oppo_dist.store.checkpoints import KEPT, MANIFEST, ROOT, Checkpoint, Checkpoints, checkpoint_path, kept_budgets
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.record import Record
 from oppo_dist.store.run_files import CONFIG, SUMMARY, SUMMARY_ADVICE, in_file_order, read_settings, read_summary
@@ -135,13 +134,16 @@ class StoredRun:
         return checkpoint
 
     def kept_weights(self, budget: int) -> Arrays:
-        checkpoint = self.newest_checkpoint()
-        if checkpoint.record is None:
-            checkpoint = replace(checkpoint, kept=format_1.kept_checksums(self.folder, checkpoint.totals.frames))
-        if budget not in (kept := checkpoint.kept_budgets):
-            choices = f"it kept them at {'; '.join(f'{each:,}' for each in kept)}" if kept else "it has kept none"
-            raise InputError(f"{self.folder} has no weights at {budget:,} frames in {ROOT}/kept: {choices} (keep_at)")
-        return self.checkpoints.kept_weights(checkpoint, budget)
+        """They need no checkpoint, so the checkpoints of a finished run may be deleted."""
+        if self.record is None:
+            format_1.check_settings(self.folder, self.settings)
+            kept = format_1.kept_checksums(self.folder)
+        else:
+            kept = self.record.kept | (self._newest.record.kept if self._newest and self._newest.record else {})
+        if budget not in (budgets := kept_budgets(kept)):
+            choices = f"it kept them at {'; '.join(f'{each:,}' for each in budgets)}" if kept else "it has kept none"
+            raise InputError(f"{self.folder} has no weights at {budget:,} frames in {KEPT}: {choices} (keep_at)")
+        return self.checkpoints.kept_weights(kept, budget)
 
     def bonus_source(self) -> str | None:
         """The text of the user's bonus file, which the caller may execute only if asked to."""

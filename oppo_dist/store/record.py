@@ -1,6 +1,6 @@
 """What a run's checkpoints and its summary both say of it, so that the rest of its folder can be checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oppo_dist.config.keys import Flat
 from oppo_dist.errors import InputError
@@ -27,6 +27,8 @@ class Record:
     settings: Flat
     """As in `config.yaml`."""
     tables: dict[str, Extent]
+    kept: dict[str, str] = field(default_factory=dict)
+    """The checksum of each file of kept weights, by its name."""
     first_format: int = FORMAT
     """The format in which the run began. It keeps the defaults of that release."""
 

@@ -99,8 +99,10 @@ class Recorder:
     def save(self, snapshot: Snapshot, replay: ReplayNews) -> None:
         self.flush("running")
         self._curves.flush()
-        record, keep_as = self._record(self._extents()), self._plan.budgets_kept_by(snapshot.rounds)
-        self.checkpoint = self._checkpoints.save(snapshot, replay, self.totals, record, self.checkpoint, keep_as)
+        for budget in self._plan.budgets_kept_by(snapshot.rounds):
+            self._kept |= self._checkpoints.keep(budget, snapshot.weights[snapshot.rounds])
+        record = self._record(self._extents())
+        self.checkpoint = self._checkpoints.save(snapshot, replay, self.totals, record, self.checkpoint)
         self.flush("running")
         self._checkpoints.prune(self.checkpoint, self._plan.config.placement.keep_checkpoints)
 
@@ -116,7 +118,8 @@ class Recorder:
     def _go_to_checkpoint(self) -> None:
         checkpoint = self.checkpoint
         self.totals = Totals(**asdict(checkpoint.totals)) if checkpoint else Totals()
-        extents = checkpoint.record.tables if checkpoint and checkpoint.record else {name: {} for name in SCHEMAS}
+        record = checkpoint.record if checkpoint else None
+        extents, self._kept = (record.tables, dict(record.kept)) if record else ({name: {} for name in SCHEMAS}, {})
         episodes = read_table(self._folder, "episodes", extents["episodes"])
         self.scores = RecentScores(self._plan.config.experiment.num_envs)
         self.scores.add(zip(*(episodes[name].to_numpy().tolist() for name in ("env", "score")), strict=True))
@@ -134,7 +137,7 @@ class Recorder:
         return {name: table.extent for name, table in self._tables.items()}
 
     def _record(self, extents: dict[str, Extent]) -> Record:
-        return Record(self._settings, extents, self._plan.first_format)
+        return Record(self._settings, extents, dict(self._kept), self._plan.first_format)
 
     def _write_summary(self, extents: dict[str, Extent], status: str, error: str | None = None) -> None:
         write_summary(self._folder, self._summary(status, error) | {"record": asdict(self._record(extents))})

@@ -11,8 +11,10 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import PurePath
 from typing import Any
 from unittest.mock import patch
 
@@ -48,9 +50,10 @@ _GCS_ENVIRONMENT = {
 }
 """A client that hears of its node's death writes to that node's object store, and ends the whole driver when it
 cannot. So the node is never declared dead, by a health check or by a raylet that leaves: `lost_process` tells."""
-_SOCKET_FOLDER = re.compile(r"[\w./-]{1,38}", re.ASCII)
+_SOCKET_FOLDER = re.compile(r"/[\w./-]{1,37}", re.ASCII)
 """Ray adds 65 characters to it, and a socket's path may have 103."""
 
+_RAYS_POPEN: Any = services.ConsolePopen
 _current: "PrivateRay | None" = None
 
 
@@ -67,12 +70,12 @@ class PrivateRay:
     def start(self) -> None:
         self.stop()
         self.starts += 1
-        popen = self._running.enter_context(_process_starter())
+        leftovers = self._running.enter_context(ExitStack())
         self._running.callback(ray.shutdown)
         with (
             # Even with no dashboard and no statistics, this process would probe the cloud metadata addresses.
             patch.object(node.Node, "start_api_server", lambda *_, **__: None),
-            patch.object(services, "ConsolePopen", popen),
+            patch.object(services, "ConsolePopen", partial(_start_process, leftovers)),
             keeping_signal_handlers(),
         ):
             ray.init(
@@ -140,28 +143,31 @@ def loopback_ray(cpus: int) -> Iterator[None]:
             _current = None
 
 
-@contextmanager
-def _process_starter() -> Iterator[Any]:
-    """A stand-in for the `Popen` with which Ray starts its processes.
+def _start_process(cleanup: ExitStack, command: list[str], env: dict[str, str], **kwargs: Any) -> Any:
+    """Stands in for the `Popen` with which Ray starts its processes.
 
-    A signal to the driver's whole process group must spare the workers, whose state the checkpoint needs. So on
-    Linux each process leads a group of its own. The kernel ends those leaders when the driver dies, but not the
-    raylet's agents: a shell that waits for the driver's end of a pipe to close ends each whole group.
-    Elsewhere Ray relies on the driver's group.
+    A signal to the driver's whole process group must spare the workers, whose state the checkpoint needs.
+    On Linux the kernel still ends these processes when the driver dies; elsewhere Ray relies on the group for that.
     """
-    popen: Any = services.ConsolePopen
-    is_linux = sys.platform == "linux"
-    script = "kill -s KILL -- $(cat) 2>/dev/null"
-    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as reaper:
+    program, is_linux = PurePath(command[0]).name, sys.platform == "linux"
+    env = {name: value for name, value in env.items() if name != "RAY_RAYLET_PID"}
+    env |= _GCS_ENVIRONMENT if program == "gcs_server" else {}
+    process = _RAYS_POPEN(command, env=env, start_new_session=is_linux, **kwargs)
+    if program == "raylet":  # Asked to leave, it would wait for ever for the GCS's answer. It has nothing to save.
+        process.terminate = cleanup.callback(_group_ender(process.pid)) if is_linux else process.kill
+    return process
 
-        def start(command: list[str], env: dict[str, str], **kwargs: Any) -> Any:
-            env = {name: value for name, value in env.items() if name != "RAY_RAYLET_PID"}
-            if command[0].endswith("gcs_server"):
-                env |= _GCS_ENVIRONMENT
-            process = popen(command, env=env, start_new_session=is_linux, **kwargs)
-            process.terminate = process.kill  # Asked to leave, the raylet would wait for ever. It has nothing to save.
-            if is_linux and reaper.stdin:
-                reaper.stdin.write(b"-%d\n" % process.pid)
-            return process
 
-        yield start
+def _group_ender(group: int) -> Callable[[], None]:
+    """A function that kills a process group, which also happens if this process dies first.
+
+    The raylet's agents are in its group, and would outlive it by a minute.
+    """
+    script = f"read -r _; kill -s KILL -- -{group} 2>/dev/null"
+    shell = subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True)
+
+    def end() -> None:
+        if shell.poll() is None:
+            shell.communicate(b"\n")
+
+    return end

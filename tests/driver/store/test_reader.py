@@ -149,6 +149,13 @@ def test_a_damaged_file_is_named_with_what_can_be_done(run, pattern, content, ad
         assert invoke(*COMMAND, "--frames", "12k", "--out", run).exit_code == 0
 
 
+def test_kept_weights_can_be_played_once_the_checkpoints_are_deleted(run):
+    expected = invoke("eval", run, "--at", "4k").stdout
+    for checkpoint in run.glob("checkpoints/0*"):
+        shutil.rmtree(checkpoint)
+    assert invoke("eval", run, "--at", "4k").stdout == expected != ""
+
+
 def test_eval_never_plays_an_earlier_checkpoint_in_place_of_a_damaged_one(run):
     (path := run / "checkpoints/000000000008192/weights-4.safetensors").write_bytes(b"")
     assert str(path.relative_to(run)) in refusal(run, "eval", run)
