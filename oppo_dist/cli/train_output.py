@@ -50,7 +50,7 @@ def train_with_progress(config: Config, out: str | None) -> None:
             print(f"interrupted, with {saved}; the same command resumes the run", flush=True)
             raise
     end = progress_of(read_run(plan.folder, lambda run: run.summary), plan.config.frames, False, [])
-    score = f"{'score ' if end.episodes else ''}{describe_score(end)}"
+    score = f"{'' if end.score is None else 'score '}{describe_score(end)}"
     print(f"done: {end.frames:,} frames, {end.episodes:,} episodes, {score}")
     print(f"results are in {plan.folder}")
 

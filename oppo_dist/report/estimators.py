@@ -31,7 +31,8 @@ def per_env(episodes: Episodes, values: np.ndarray, points: np.ndarray, window: 
     expectation is the true mean at every point, however an episode's score and length are related.
     It is NaN throughout unless every environment has ended an episode, since those that have not hold the long ones.
     """
-    order, count = np.argsort(episodes.env, kind="stable"), episodes.num_envs
+    count = episodes.num_envs
+    order = np.argsort(episodes.env.astype(np.min_scalar_type(count)), kind="stable")  # Small types sort by radix.
     env, ends, values = episodes.env[order].astype(np.int64), episodes.frames[order], values[order]
     firsts = np.searchsorted(env, np.arange(count + 1))
     if not np.diff(firsts).all():

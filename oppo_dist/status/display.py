@@ -43,7 +43,7 @@ def describe_run(progress: Progress) -> list[str]:
 
 def describe_score(progress: Progress) -> str:
     if progress.score is None:
-        return "none until every environment has ended an episode" if progress.episodes else "no episode has ended"
+        return "no score until every environment has ended an episode" if progress.episodes else "no episode has ended"
     if progress.score_episodes is None:
         basis = f"the mean of the last {many(min(progress.episodes, SCORE_WINDOW), 'training episode')}"
     else:

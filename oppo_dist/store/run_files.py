@@ -50,10 +50,11 @@ def settings_from(data: bytes) -> Flat:
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
     text = data.decode("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
-    given, typed = flatten(parse_settings(text, "its text")), flatten(yaml.load(text, yaml.CSafeLoader))
+    given = flatten(parse_settings(text, "its text"))
+    own = {key for key in given if key.startswith("bonus.") and key not in FIELDS}
+    typed = flatten(yaml.load(text, yaml.CSafeLoader)) if own else {}
     settings = {
-        key: _with_exponents(typed[key]) if key.startswith("bonus.") and key not in FIELDS else read_value(key, value)
-        for key, value in given.items()
+        key: _with_exponents(typed[key]) if key in own else read_value(key, value) for key, value in given.items()
     }
     if missing := [key for key in (*_FIRST_KEYS, "bonus.name") if key not in settings]:
         raise ValueError(f"it has no {missing[0]}")

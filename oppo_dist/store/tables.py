@@ -76,8 +76,9 @@ def describe(part: pa.Table) -> Part:
         if column.null_count < len(column):
             digest.update(name.encode() + b"\0")
             for array in (column.value_lengths(), column.flatten()) if pa.types.is_list(column.type) else (column,):
-                values = array.to_numpy(zero_copy_only=False).astype("<f8")
-                digest.update(np.where(np.isnan(values), np.nan, values + 0.0).tobytes())  # One NaN, and one zero.
+                values = np.add(array.to_numpy(zero_copy_only=False), 0.0, dtype="<f8")  # -0 becomes 0.
+                values[np.isnan(values)] = np.nan  # There are many NaNs, and Parquet need not keep them apart.
+                digest.update(values.data)
     return Part(len(part), digest.hexdigest())
 
 
