@@ -35,7 +35,8 @@ def test_a_trial_fits_its_bundles_on_two_cores_and_computes_the_plain_run(local_
     ).fit()
     plain = plain_run(tmp_path / "plain", 3, "rainbow", env="CartPole-v1", bonus={"name": "count", "beta": 0.5})
     assert result.error is None and sha256_of(result) == plain.summary["weights_sha256"]
-    assert result.metrics["env_runners"]["episode_return_mean"] == pytest.approx(plain.summary["score"])
+    assert result.metrics["env_runners"]["episode_return_mean"] == pytest.approx(plain.summary["score_last_100"])
+    assert result.metrics["score"] == plain.summary["score"]
 
 
 def test_a_trial_that_could_never_start_is_refused(local_ray, tmp_path):
