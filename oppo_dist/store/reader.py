@@ -71,7 +71,7 @@ class StoredRun:
         self._newest = next(self.checkpoints.readable(self._saved), None)
         self.last_summary = read_summary(folder)
         """As the last start left it, or empty if it is gone."""
-        if not (self.last_summary or self._saved or self.has_work):
+        if not (self.last_summary or self.has_work):
             raise InputError(f"{folder} is not a run: it has no {SUMMARY}, no checkpoint and no table")
 
         self._summary_record = _RECORD.validate_python(self.last_summary.get("record"))

@@ -26,7 +26,7 @@ class Recorder:
     """Opening one takes the folder back to the plan's checkpoint.
 
     Readers and a killed driver's successor rely on the order of the writes. Rows come before the summary that counts
-    them, and that before their checkpoint. Nothing is removed until a summary that does without it has been written.
+    them, and that before their checkpoint. Rows and checkpoints' data go only after a summary that does without them.
     """
 
     def __init__(self, plan: Plan, lease: Lease | None = None) -> None:

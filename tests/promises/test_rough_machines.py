@@ -63,7 +63,7 @@ def test_a_study_outlives_its_private_ray(tmp_path):
 @pytest.mark.parametrize("seconds", [8, pytest.param(100, marks=LONG)])
 def test_a_pause_longer_than_the_timeouts_is_no_failure_and_no_part_of_the_runs_time(tmp_path, seconds):
     driver = Driver(endless(actor_timeout_seconds=6, learner_timeout_seconds=60), tmp_path)
-    # In this session, as under a shell: the kernel does not stop a group that has none.
+    # As a shell starts a job. After `setsid` its process group would be orphaned, and SIGTSTP would not stop it.
     options = {"env": driver.environment, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     driver.process = subprocess.Popen([*COMMAND, *driver.arguments], process_group=0, **options)
     driver.wait_for_checkpoint_after(0)
