@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# The newest that both torch and Ray support.
+NEWEST_PYTHON ?= python3.14
 
-.PHONY: install demo test test-long test-cluster soak lint bench
+.PHONY: install demo test test-long test-cluster test-versions test-oldest test-newest soak lint bench
 
 install: $(READY)
 
@@ -22,6 +24,21 @@ test-long: $(READY)
 
 test-cluster: $(READY)
 	$(BIN)/pytest -m long tests/cluster
+
+test-versions: test-oldest test-newest
+
+# Each dependency at its lower bound, on a PYTHON that should be 3.11.
+test-oldest:
+	$(PYTHON) -m venv .venvs/oldest
+	sed -nE '/^dependencies/,/^]/s/^ *"([^[>]+)[^>]*>=([^,"]+).*/\1==\2/p' pyproject.toml >.venvs/oldest.txt
+	.venvs/oldest/bin/pip install --quiet --constraint .venvs/oldest.txt --editable '.[test]'
+	.venvs/oldest/bin/pytest --numprocesses 2 --dist loadfile
+
+# Each dependency at the newest version that its bounds admit.
+test-newest:
+	$(NEWEST_PYTHON) -m venv .venvs/newest
+	.venvs/newest/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[test]'
+	.venvs/newest/bin/pytest --numprocesses 2 --dist loadfile
 
 soak: $(READY)
 	$(BIN)/python benchmarks/soak.py

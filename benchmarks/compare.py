@@ -49,7 +49,7 @@ def peer_rate(environment, script, *arguments):
 
 
 def compare(name, repeats):
-    precisions = ["fp32", "bf16"] if machine.has_fast_bf16("cpu") else ["fp32"]
+    precisions = ["fp32", "bf16"] if machine.has_fast_bf16() else ["fp32"]
     ratios = {precision: [] for precision in precisions}
     for _, environment, _ in PEERS[name]:
         install(environment)

@@ -47,7 +47,7 @@ WAYS = {
     "as a run does": ours,
 }
 
-for precision in ["fp32", "bf16"] if machine.has_fast_bf16("cpu") else ["fp32"]:
+for precision in ["fp32", "bf16"] if machine.has_fast_bf16() else ["fp32"]:
     seconds = {name: [] for name in WAYS}
     for _ in range(1 + REPEATS):
         for name, network in WAYS.items():

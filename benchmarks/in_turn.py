@@ -17,7 +17,7 @@ from time import perf_counter
 
 from oppo_dist.bench.stage_costs import stage_costs
 from oppo_dist.bench.workloads import workload
-from oppo_dist.setup import settle
+from oppo_dist.setup import settle_here
 from oppo_dist.training import Training
 
 held = ExitStack()
@@ -52,7 +52,7 @@ def start(stack, name, runtime="ray"):
 
 def limit(name):
     config = workload(name, runtime="ray")
-    return stage_costs(config).limit(settle(config.resolved), config.resolved.envs.info.frames_per_step)[0]
+    return stage_costs(config).limit(settle_here(config.resolved), config.resolved.envs.info.frames_per_step)[0]
 
 
 def compare(subject, measures, turns):

@@ -1,4 +1,5 @@
-# AWS. Fill in ImageId, then from the root of the checkout: ray up cluster/cluster.yaml
+# AWS. Make the nodes' roles once, as aws-roles.yaml says, and then from the root of the checkout:
+#   ray up cluster/cluster.yaml
 # docs/cluster.md is the manual. This file has been validated, and never run on AWS.
 cluster_name: oppo-dist
 auth_mode: token
@@ -14,6 +15,8 @@ provider:
 auth:
   ssh_user: ubuntu
 
+# A study's runs ask for `memory`, so a type that declares none is never started for them. It is about 70% of the
+# machine's, in bytes; the rest is for Ray's object store.
 head_node_type: head
 available_node_types:
   # The driver and Redis. An env actor asks for a CPU, so a node that declares none gets none of them.
@@ -21,33 +24,34 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       <<: &every_node
-        # Ubuntu 24.04 with NVIDIA's driver. This prints the region's id:
-        #   aws ssm get-parameter --region us-west-2 --query Parameter.Value --output text \
-        #     --name /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
-        ImageId: ami-FILL-IN
+        # Ubuntu 24.04 with NVIDIA's driver, which EC2 looks up for the region. Ray's default is Ubuntu 18.04.
+        ImageId: resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
         MetadataOptions: {HttpTokens: required}
         BlockDeviceMappings:
           - DeviceName: /dev/sda1
             Ebs: {VolumeSize: 120, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
       InstanceType: m7a.xlarge
+      IamInstanceProfile: {Name: oppo-dist-head}
 
   # On demand, since losing a learner costs the work since the last checkpoint.
   learner:
     min_workers: 0
     max_workers: 4
-    resources: {CPU: 0, GPU: 1}
+    resources: {CPU: 0, GPU: 1, memory: 22000000000}
     node_config:
       <<: *every_node
       InstanceType: g6.2xlarge
+      IamInstanceProfile: {Name: oppo-dist-worker} # A study's runs write to the bucket from their own nodes.
 
   # Spot, since losing an env actor costs only its segments of one round.
   actors:
     min_workers: 0
     max_workers: 8
-    resources: {CPU: 16}
+    resources: {CPU: 16, memory: 22000000000}
     node_config:
       <<: *every_node
       InstanceType: c7a.4xlarge
+      IamInstanceProfile: {Name: oppo-dist-worker}
       InstanceMarketOptions:
         MarketType: spot
         SpotOptions: {SpotInstanceType: one-time, InstanceInterruptionBehavior: terminate}

@@ -1,4 +1,5 @@
-# Google Cloud. Fill in project_id, then from the root of the checkout: ray up cluster/gcp.yaml
+# Google Cloud. Put the project's id in both marked places, and then from the root of the checkout:
+#   ray up cluster/gcp.yaml
 # docs/cluster.md is the manual. This file has been validated, and never run on Google Cloud.
 cluster_name: oppo-dist
 auth_mode: token
@@ -15,6 +16,8 @@ provider:
 auth:
   ssh_user: ubuntu
 
+# A study's runs ask for `memory`, so a type that declares none is never started for them. It is about 70% of the
+# machine's, in bytes; the rest is for Ray's object store.
 head_node_type: head
 available_node_types:
   # The driver and Redis. An env actor asks for a CPU, so a node that declares none gets none of them.
@@ -34,20 +37,25 @@ available_node_types:
   learner:
     min_workers: 0
     max_workers: 4
-    resources: {CPU: 0, GPU: 1}
+    resources: {CPU: 0, GPU: 1, memory: 22000000000}
     node_config:
       machineType: g2-standard-8 # Comes with one L4.
       disks: *disks
       scheduling: {onHostMaintenance: TERMINATE}
+      # A study's runs write to the bucket from their own nodes. This is the account that Ray makes for the head.
+      serviceAccounts: &account
+        - email: ray-autoscaler-sa-v1@FILL-IN.iam.gserviceaccount.com
+          scopes: ["https://www.googleapis.com/auth/devstorage.read_write"]
 
   # Spot, since losing an env actor costs only its segments of one round.
   actors:
     min_workers: 0
     max_workers: 8
-    resources: {CPU: 16}
+    resources: {CPU: 16, memory: 44000000000}
     node_config:
       machineType: t2d-standard-16
       disks: *disks
+      serviceAccounts: *account
       scheduling:
         provisioningModel: SPOT
         instanceTerminationAction: DELETE # By default a preempted node is only stopped, and `ray down` misses it.

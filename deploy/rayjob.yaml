@@ -1,4 +1,5 @@
-# One run on Kubernetes, with KubeRay 1.6 or later. Fill in the image and the bucket; docs/deploy.md is the manual.
+# A run, or with another entrypoint a study, on Kubernetes, with KubeRay 1.6 or later.
+# Fill in the image and the bucket; docs/deploy.md is the manual.
 # This file has never been applied to a cluster.
 apiVersion: ray.io/v1
 kind: RayJob
@@ -42,7 +43,7 @@ spec:
                 - *password
                 - {name: OPPO_DIST_REDIS, value: "redis://$(POD_IP):6380"}
                 - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "300"}
-              envFrom:
+              envFrom: &bucket # A study's runs write to the bucket from their own pods.
                 - secretRef: {name: oppo-dist-bucket, optional: true}
               resources:
                 requests: {cpu: "2", memory: 12Gi}
@@ -61,6 +62,7 @@ spec:
             containers:
               - name: ray-worker
                 image: *image
+                envFrom: *bucket
                 resources:
                   requests: {cpu: "4", memory: 24Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "4", memory: 24Gi, nvidia.com/gpu: "1"}
@@ -76,6 +78,7 @@ spec:
             containers:
               - name: ray-worker
                 image: *image
+                envFrom: *bucket
                 resources:
                   requests: {cpu: "8", memory: 12Gi}
                   limits: {cpu: "8", memory: 12Gi}

@@ -8,7 +8,6 @@ from oppo_dist.errors import Lost, RunFailed
 from oppo_dist.plan import Plan
 from oppo_dist.round_loop import RoundLoop
 from oppo_dist.runtimes.base import Runtime
-from oppo_dist.runtimes.inline import InlineRuntime
 from oppo_dist.service.base import RolloutService, Shape
 from oppo_dist.service.on_redis import RedisService
 from oppo_dist.service.redis_link import RedisLink
@@ -20,18 +19,17 @@ MAX_FAILURES = 5
 
 
 class Attempts:
-    """Holds the runtime for as long as the run lasts."""
-
-    def __init__(self, plan: Plan, redis: RedisLink | None) -> None:
+    def __init__(self, plan: Plan, runtime: Runtime, redis: RedisLink | None) -> None:
         config, setup, experiment = plan.config, plan.setup, plan.config.experiment
         self._job = Job(experiment, config.envs, config.bonus_source, setup, config.bonus_label)
         # Half of an actor's time, so that an actor that waits for a silent service reports it, and is not blamed.
         self._shape = Shape(experiment.num_groups, experiment.policy_lag + 1, setup.actor_timeout_seconds / 2)
-        self._redis, self._runtime = redis, _open_runtime(plan)
+        self._redis, self._runtime = redis, runtime
         self._attempt, self._furthest, self._failures = 0, -1, 0
 
     def begin(self, on_actor_loss: Callable[[str], None]) -> RoundLoop:
-        self.end()
+        """Call it first, and again after each `abandon`."""
+        self._clear_redis()
         self._runtime.revive()
         self._attempt += 1
         return RoundLoop(self._job, self._runtime, self._service(), self._attempt, on_actor_loss)
@@ -49,12 +47,12 @@ class Attempts:
     def end(self) -> None:
         """End the workers, and leave no round in Redis. What cannot be deleted now expires."""
         self._runtime.end_all()
+        self._clear_redis()
+
+    def _clear_redis(self) -> None:
         if self._redis is not None:
             with suppress(Lost):
                 RedisService(self._redis, self._shape).clear()
-
-    def close(self) -> None:
-        self._runtime.close()
 
     def _service(self) -> RolloutService:
         return self._runtime.service(self._shape) if self._redis is None else RedisService(self._redis, self._shape)
@@ -72,11 +70,3 @@ class Attempts:
                     raise RunFailed(f"{loss} It stayed away for learner_timeout_seconds ({timeout:g})") from None
             reminder.tick()
             time.sleep(POLL_SECONDS)
-
-
-def _open_runtime(plan: Plan) -> Runtime:
-    if plan.setup.runtime == "inline":
-        return InlineRuntime()
-    from oppo_dist.runtimes.on_ray.runtime import RayRuntime
-
-    return RayRuntime(plan.config.placement.address, plan.setup.cluster)

@@ -28,6 +28,10 @@ class WorkerLost(Lost):
     """The very worker that was called went away. If it is an env actor, its segments are only redone."""
 
 
+class CannotMeet(Lost):
+    """The learners could not form their process group, because one was lost or because of how the nodes are set up."""
+
+
 def suggestion(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     """The end of a message about an unknown `word`: a choice that it may be a slip for, or else `otherwise`."""
     if (match := near_match(word, choices)) is not None:

@@ -13,7 +13,7 @@ ECHO_SECONDS = 1.0
 """Wrappers such as `timeout` and `make` pass a signal on, so that one Ctrl-C can arrive twice."""
 
 log = logging.getLogger(__name__)
-_requests: list[threading.Event] = []
+_requests: list[Callable[[], bool]] = []
 _paused_seconds = 0.0
 
 
@@ -33,12 +33,22 @@ def stop_requests() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
 
     pauses = [signal.SIGTSTP] if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL else []
-    _requests.append(requested)
+    with (
+        giving_up_when(requested.is_set),
+        _handling([signal.SIGINT, *_ending_signals()], handle),
+        _handling(pauses, _pause),
+    ):
+        yield requested
+
+
+@contextmanager
+def giving_up_when(is_asked: Callable[[], bool]) -> Iterator[None]:
+    """Add a source of requests for `give_up_if_asked`."""
+    _requests.append(is_asked)
     try:
-        with _handling([signal.SIGINT, *_ending_signals()], handle), _handling(pauses, _pause):
-            yield requested
+        yield
     finally:
-        _requests.remove(requested)
+        _requests.remove(is_asked)
 
 
 @contextmanager
@@ -55,7 +65,7 @@ def signals_as_ctrl_c() -> Iterator[None]:
 
 def give_up_if_asked() -> None:
     """For a run that cannot reach the end of its round soon. It keeps its last checkpoint."""
-    if any(request.is_set() for request in _requests):
+    if any(is_asked() for is_asked in _requests):
         raise KeyboardInterrupt
 
 

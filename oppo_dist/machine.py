@@ -1,36 +1,56 @@
-"""What this machine offers, a container's limits included."""
+"""The cores and memory that this process may use, within the limits of its container or its Slurm job."""
 
 import math
 import os
-from pathlib import Path
+import platform
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path, PurePosixPath
 
 import psutil
-import torch
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _OWN_CGROUPS, _CPU_INFO = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"), Path("/proc/cpuinfo")
+_MIB = 2**20
 
 
 def cores() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _limit("cpu.max")
-    return min(count, math.ceil(quota[0] / quota[1])) if quota else count
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [*_cgroup_limits("", "cpu.max"), *_cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min(allowed, _slurm("CPUS_ON_NODE") or allowed, *(math.ceil(quota / period) for quota, period in quotas))
 
 
-def gpus() -> int:
-    return torch.cuda.device_count()
+def memory_bytes() -> int:
+    limits = [*_cgroup_limits("", "memory.max"), *_cgroup_limits("memory", "memory.limit_in_bytes")]
+    granted = (
+        _slurm("MEM_PER_NODE")
+        or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE")
+        or _slurm("MEM_PER_GPU") * _slurm("GPUS_ON_NODE")
+    )
+    total = psutil.virtual_memory().total
+    return min(total, granted * _MIB or total, *(limit for (limit,) in limits))
 
 
-def memory_bytes(device: str = "cpu") -> int:
-    if device == "cuda":
-        return torch.cuda.get_device_properties(0).total_memory
-    return min([psutil.virtual_memory().total, *_limit("memory.max")])
+def visible_gpus() -> int | None:
+    """How many cards CUDA_VISIBLE_DEVICES names, if it is set. People hide them all with "", -1 or a word."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return None if visible is None else len(re.findall(r"(?:^|,) *(?:\d|GPU-|MIG-)", visible))
 
 
-def has_fast_bf16(device: str) -> bool:
-    """Emulated bf16 is several times slower than fp32."""
-    if device == "cuda":  # A driver with no GPU cannot ask. Every data-centre card since the A100 has bf16.
-        return not torch.cuda.is_available() or torch.cuda.get_device_capability(0) >= (8, 0)
+def has_fast_bf16() -> bool:
+    """Whether the processor computes in bf16. Emulated bf16 is several times slower than fp32."""
+    import torch  # A node that only hosts Ray's servers does without it.
+
     return torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def processor() -> str:
+    """The processor's type. Virtual machines often shorten its name, so its family and model are added."""
+    first = _CPU_INFO.read_text().partition("\n\n")[0] if _CPU_INFO.is_file() else ""
+    facts = dict(re.findall(r"^(.+?)\s*: (.*)$", first, re.MULTILINE))
+    numbers = [f"{key} {facts[key]}" for key in ("cpu family", "model", "CPU part") if key in facts]
+    return ", ".join([facts.get("model name") or platform.machine(), *numbers])
 
 
 def in_ray_job() -> bool:
@@ -38,6 +58,22 @@ def in_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
-def _limit(name: str) -> list[int]:
-    words = (_CGROUP / name).read_text().split() if (_CGROUP / name).is_file() else ["max"]
-    return [] if words[0] == "max" else [int(word) for word in words]
+def _slurm(name: str) -> int:
+    """What Slurm granted on this node, or 0. Many sites do not enforce it, and others' jobs count on it."""
+    value = os.environ.get(f"SLURM_{name}", "")
+    return int(value) if value.isdecimal() else 0
+
+
+def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for this process's cgroup and each one above it that sets a limit.
+
+    In version 2 of cgroups, the controller is the empty string.
+    """
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.is_file() else ():
+        _, controllers, path = line.split(":", 2)
+        own = PurePosixPath(path.lstrip("/"))
+        for group in (own, *own.parents) if controller in controllers.split(",") else ():
+            paths = [_CGROUP / controllers / group / file for file in files]
+            words = [word for path in paths if path.is_file() for word in path.read_text().split()]
+            if words and words[0] not in ("max", "-1"):
+                yield [int(word) for word in words]

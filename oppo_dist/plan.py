@@ -11,6 +11,7 @@ import torch
 
 from oppo_actors.bonuses.catalogue import build_bonus
 from oppo_actors.bonuses.state import StateGuard
+from oppo_dist import machine
 from oppo_dist.config.keys import Flat, refusals
 from oppo_dist.config.placement import NOT_STORED
 from oppo_dist.config.resolve import BONUS_FILE, Resolved
@@ -24,7 +25,9 @@ from oppo_dist.store.run_files import CONFIG, library_versions, read_settings
 from oppo_dist.store.tables import SCHEMAS
 from oppo_dist.user_code import exit_is_failure
 
+CHANGE_WARNING = "%(what)s was %(from)s and is now %(to)s, so rounding may differ from here on"
 _ROUNDING = ("precision", "learner_threads", "learners")
+_HARDWARE = ("device", "processor", "gpu")
 _SUBFOLDERS = (ROOT, PACKS, KEPT, *SCHEMAS, "tensorboard")
 
 
@@ -38,8 +41,8 @@ class Plan:
     checkpoint: Checkpoint | None = None
     summary: dict[str, Any] = field(default_factory=dict)
     """As the last start left it."""
-    new_changes: list[dict[str, Any]] = field(default_factory=list)
-    """How the libraries and the learner's set-up differ from the last start's. Each can change the rounding."""
+    last_start: dict[str, Any] = field(default_factory=dict)
+    """The libraries, the hardware and the learner's set-up with which the run was last trained, as far as known."""
     saved_frames: int = 0
     """Those of the newest checkpoint that the run ever saved. If that one is damaged, `checkpoint` has fewer."""
     file_settings: Flat | None = None
@@ -72,6 +75,10 @@ class Plan:
         return [budget for budget in self.config.placement.keep_at if budget <= done and budget not in kept]
 
     @property
+    def has_work(self) -> bool:
+        return self.rounds_done < self.rounds
+
+    @property
     def is_done(self) -> bool:
         """Whether there is nothing to train, and the folder already says so."""
         is_recorded = self.summary.get("status") == "done" and self.summary["frames"] == self.saved_frames
@@ -87,6 +94,17 @@ class Plan:
         return self.summary.get("restarts", -1) + 1
 
     @property
+    def new_changes(self) -> list[dict[str, Any]]:
+        """How this start differs from the last. Each difference can change the rounding."""
+        now = library_versions() | {"processor": machine.processor()}
+        now |= {key: getattr(self.setup, key) for key in ("device", "gpu", *_ROUNDING)}
+        return [
+            {"frames": self.checkpoint.totals.frames, "what": key, "from": self.last_start[key], "to": value}
+            for key, value in now.items()
+            if self.checkpoint and self.has_work and value is not None and self.last_start.get(key) not in (None, value)
+        ]
+
+    @property
     def changes(self) -> list[dict[str, Any]]:
         return self.summary.get("changes", []) + self.new_changes
 
@@ -97,6 +115,8 @@ class Plan:
             self.config.frames if self.config.frames > done_before_last_round else self.rounds * self.frames_per_round
         )
         settled = {"frames": frames, "precision": self.setup.precision, "learner_threads": self.setup.learner_threads}
+        if not self.has_work:  # This start computes nothing, so the run stays as it was trained.
+            settled |= {key: value for key, value in self.last_start.items() if key in settled}
         return {key: value for key, value in (self.config.settings | settled).items() if key not in NOT_STORED}
 
 
@@ -131,16 +151,9 @@ def _plan_from(stored: StoredRun, asked: Resolved) -> Plan:
         return Plan(asked, stored.folder, settle(asked), summary=summary, outdated_files=outdated)
 
     settled = {key: settings[key] for key in _ROUNDING if settings.get(key) not in (None, "auto")}
-    setup = settle(config, settled.get("precision"), settled.get("learner_threads"))
-    checkpoint = checked_checkpoint(config, stored)
-    before = summary.get("versions", {}) | {"device": summary.get("device")} | settled
-    now = library_versions() | {key: getattr(setup, key) for key in ("device", *_ROUNDING)}
-    changes = [
-        {"frames": checkpoint.totals.frames, "what": key, "from": before[key], "to": value}
-        for key, value in now.items()
-        if checkpoint and before.get(key) not in (None, value)
-    ]
-    found = checkpoint, summary, changes, stored.saved_frames, stored.file_settings, stored.first_format
+    last_start = summary.get("versions", {}) | {key: summary.get(key) for key in _HARDWARE} | settled
+    setup, checkpoint = settle(config, last_start), checked_checkpoint(config, stored)
+    found = checkpoint, summary, last_start, stored.saved_frames, stored.file_settings, stored.first_format
     return Plan(config, stored.folder, setup, *found)
 
 

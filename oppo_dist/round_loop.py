@@ -23,6 +23,8 @@ class FinishedRound:
     first_rewarded_step: int | None
     updates: int
     metrics: dict[str, float]
+    processors: set[str]
+    """The types on which the env actors played it."""
 
 
 @dataclass
@@ -116,7 +118,8 @@ class RoundLoop:
         rooms = {room for receipt in receipts.values() for room in receipt.room_ids}
         positions = {position for receipt in receipts.values() for position in receipt.position_ids}
         rewarded = min((step for receipt in receipts.values() for step in receipt.rewarded_steps), default=None)
-        return FinishedRound(episodes, rooms, positions, rewarded, learned.updates, metrics)
+        processors = {receipt.processor for receipt in receipts.values()}
+        return FinishedRound(episodes, rooms, positions, rewarded, learned.updates, metrics, processors)
 
     @property
     def can_snapshot(self) -> bool:

@@ -1,12 +1,14 @@
 """Settling a placement on this machine, and refusing one that the machine cannot hold."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import torch
-
-from oppo_dist import machine
+from oppo_dist import gpus, machine
 from oppo_dist.config.resolve import Resolved
+from oppo_dist.devices import choose_devices, gpu_count, is_same_device
 from oppo_dist.errors import InputError
+from oppo_dist.gpus import Gpu
 from oppo_dist.runtimes.found_ray import FoundRay, find_ray
 from oppo_learners.rainbow.replay_size import bytes_per_transition
 
@@ -20,7 +22,7 @@ ROUND_COPIES = 5
 
 @dataclass(frozen=True)
 class Setup:
-    """A placement with nothing left on `auto`."""
+    """A placement with nothing left on `auto`, once its GPUs have been tried."""
 
     runtime: str
     cluster: bool
@@ -37,6 +39,13 @@ class Setup:
     memory_bytes: int
     actor_timeout_seconds: float
     learner_timeout_seconds: float
+    gpu: str | None = None
+    """The names of the cards in use."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def uses_gpu(self) -> bool:
+        return "cuda" in (self.device, self.bonus_device)
 
     @property
     def actors_use_bf16(self) -> bool:
@@ -44,23 +53,29 @@ class Setup:
         return self.precision == "bf16" and self.device == "cpu"
 
 
-def settle(config: Resolved, precision: str | None = None, learner_threads: int | None = None) -> Setup:
-    """`precision` and `learner_threads` are a stored run's, which stand in for `auto`."""
-    placement, experiment, cores = config.placement, config.experiment, machine.cores()
-    on_ray, learners = placement.runtime == "ray", placement.learners
-    ray = find_ray(placement.address) if on_ray else None
-    gpus = machine.gpus() if ray is None else ray.gpus
-    device = _device("device", placement.device, "cuda" if gpus else "cpu", gpus, ray)
-    is_neural = experiment.bonus.online and experiment.bonus.name not in ("count", "cts")
-    bonus_device = _device("bonus_device", placement.bonus_device, device if is_neural else "cpu", gpus, ray)
-    cluster = ray is not None and ray.cluster
-    actors = _actors(config, cores, device, ray) if on_ray else 1
-    _check_learners(config, device, None if cluster else gpus if device == "cuda" else cores)
+def ray_of(config: Resolved) -> FoundRay | None:
+    return find_ray(config.placement.address) if config.placement.runtime == "ray" else None
 
+
+def settle_here(config: Resolved, last_start: Mapping[str, Any] | None = None) -> Setup:
+    """For a command that starts no workers: if they would use this machine's GPU, this process tries it."""
+    setup = settle(config, last_start)
+    return settle(config, last_start, [gpus.try_gpu()]) if setup.uses_gpu and ray_of(config) is None else setup
+
+
+def settle(config: Resolved, last_start: Mapping[str, Any] | None = None, cards: Sequence[Gpu] = ()) -> Setup:
+    """A stored run's `last_start` gives the precision and the threads that stand in for `auto`.
+
+    `cards` are those that the run's workers tried.
+    """
+    placement, experiment, cores, last_start = config.placement, config.experiment, machine.cores(), last_start or {}
+    on_ray, learners, ray = placement.runtime == "ray", placement.learners, ray_of(config)
+    devices = choose_devices(config, ray, cards, last_start)
+    device, cluster = devices.learner, ray is not None and ray.cluster
+    actors = _actors(config, cores, device, ray) if on_ray else 1
+    _check_learners(config, device, None if cluster else gpu_count(ray) if device == "cuda" else cores)
     is_light = experiment.network == "mlp"
-    if placement.precision != "auto":
-        precision = placement.precision
-    precision = precision or ("bf16" if machine.has_fast_bf16(device) and not is_light else "fp32")
+    learner_threads = last_start.get("learner_threads") if is_same_device(device, last_start) else None
 
     # Threads that wait for each other crawl when one of them loses its core. So a CPU learner either has cores
     # of its own or, where it would be left with too few, takes turns with the actors on all of them.
@@ -72,31 +87,30 @@ def settle(config: Resolved, precision: str | None = None, learner_threads: int 
     if threads > cores and placement.learner_threads and threads != learner_threads and ray is None:
         raise InputError(f"learner_threads is {threads}, and this machine has {cores} cores; use {cores} or fewer")
     overlap = can_overlap and (cluster or threads == 1 or threads * learners + others <= cores)
+    warnings = devices.warnings
+    if threads > cores and device == "cpu":
+        warnings += (f"learner_threads is {threads} on {cores} cores, which is slow; fewer would change the rounding",)
 
-    processes = experiment.bonus.online + learners + 1 + (0 if cluster else actors) if on_ray else 1
-    replay, memory = _check_memory(config, device, processes)
-    timeouts = placement.actor_timeout_seconds, placement.learner_timeout_seconds
+    processes = experiment.bonus.online + learners + 1 + (0 if cluster else min(actors, cores)) if on_ray else 1
+    may_find_gpu = ray is not None and not ray.is_joined and placement.device == "auto"
+    replay, memory = _check_memory(config, "cuda" if may_find_gpu else device, processes, cards)
     return Setup(
         placement.runtime,
         cluster,
         actors,
         learners,
         device,
-        bonus_device,
-        precision,
+        devices.bonus,
+        devices.precision,
         threads,
         overlap,
         replay,
         memory,
-        *timeouts,
+        placement.actor_timeout_seconds,
+        placement.learner_timeout_seconds,
+        devices.gpu,
+        warnings,
     )
-
-
-def _device(key: str, asked: str, automatic: str, gpus: int, ray: FoundRay | None) -> str:
-    if asked == "cuda" and not gpus and not (ray and ray.cluster):
-        finder = f"torch {torch.__version__}" if ray is None else "this Ray"
-        raise InputError(f"{key} is cuda, but {finder} finds no GPU; use cpu or auto")
-    return automatic if asked == "auto" else asked
 
 
 def _actors(config: Resolved, cores: int, device: str, ray: FoundRay | None) -> int:
@@ -130,7 +144,7 @@ def _check_learners(config: Resolved, device: str, room: int | None) -> None:
         raise InputError(f"{asked} learners cannot share a batch of {batch}; use --learners {batch} or fewer")
 
 
-def _check_memory(config: Resolved, device: str, processes: int) -> tuple[int, int]:
+def _check_memory(config: Resolved, device: str, processes: int, cards: Sequence[Gpu]) -> tuple[int, int]:
     """Return the bytes of the replay, and those of the whole run in main memory."""
     experiment, env, have = config.experiment, config.envs.info, machine.memory_bytes()
     rest = processes * PROCESS_BYTES + ROUND_COPIES * experiment.steps_per_round * env.frame_bytes
@@ -143,16 +157,17 @@ def _check_memory(config: Resolved, device: str, processes: int) -> tuple[int, i
     if experiment.algo != "rainbow":
         return 0, rest
     capacity, each = experiment.rainbow.replay_capacity, bytes_per_transition(env)
-    if device == "cuda" and not torch.cuda.is_available():  # The GPU is on another node, whose learner checks it.
+    if device == "cuda":
+        for card in cards:
+            check_replay_fits(capacity, each, card.memory_bytes)
         return capacity * each, rest
     copies = config.placement.learners
-    room = int(0.9 * (machine.memory_bytes("cuda") if device == "cuda" else (have - rest) / copies))
-    check_replay_fits(capacity, each, room)
-    return capacity * each, rest + (copies * capacity * each if device == "cpu" else 0)
+    check_replay_fits(capacity, each, (have - rest) // copies)
+    return capacity * each, rest + copies * capacity * each
 
 
-def check_replay_fits(capacity: int, bytes_each: int, room: int) -> None:
-    if capacity * bytes_each > room:
+def check_replay_fits(capacity: int, bytes_each: int, memory_bytes: int) -> None:
+    if capacity * bytes_each > (room := int(0.9 * memory_bytes)):
         fits = room // bytes_each
         raise InputError(
             f"a replay of {capacity:,} transitions needs {capacity * bytes_each / 1e9:.1f} GB, and the learner has "

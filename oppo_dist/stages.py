@@ -1,52 +1,83 @@
 """The serial stages, the learners and the bonus actor, as the round loop calls them: each call has a deadline."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from oppo_dist.errors import Lost
+from oppo_dist.errors import CannotMeet, Lost, RunFailed
 from oppo_dist.runtimes.base import Future, Needs, Runtime, T, Worker
 from oppo_dist.service.base import RolloutService
+from oppo_dist.setup import Setup
 from oppo_dist.waiting import POLL_SECONDS, Reminder
 from oppo_dist.workers import BonusWorker, Job, LearnerWorker
 
 BONUS_GPU_SHARE = 0.25
+"""Reserved by a bonus actor whose learners are on CPUs. Otherwise it shares the first learner's GPU."""
+ROLL_CALL_SECONDS = 5
+
+
+def gpu_holders(setup: Setup) -> list[tuple[str, Needs, type]]:
+    """The workers that reserve a GPU."""
+    if setup.device == "cuda":
+        return _learners(setup)
+    return [("bonus actor", Needs(gpus=BONUS_GPU_SHARE), BonusWorker)] if setup.bonus_device == "cuda" else []
+
+
+def _learners(setup: Setup) -> list[tuple[str, Needs, type]]:
+    names = ["learner"] if setup.learners == 1 else [f"learner {rank}" for rank in range(setup.learners)]
+    return [
+        (name, Needs(gpus=int(setup.device == "cuda"), second_thread=setup.overlap and rank == 0), LearnerWorker)
+        for rank, name in enumerate(names)
+    ]
 
 
 class Stages:
     """They reserve no cores: they run while the actors wait, or on cores that were left to them."""
 
     def __init__(self, job: Job, runtime: Runtime, service: RolloutService) -> None:
-        self._runtime, self._setup = runtime, job.setup
-        is_online = job.experiment.bonus.online
-        bonus_gpus = BONUS_GPU_SHARE if is_online and job.setup.bonus_device == "cuda" else 0
-        self.learners: list[Worker[LearnerWorker]] = []
-        for rank in range(job.setup.learners):
-            gpus = 1 - bonus_gpus * (rank == 0) if job.setup.device == "cuda" else 0
-            name = "learner" if job.setup.learners == 1 else f"learner {rank}"
-            needs = Needs(gpus=gpus, second_thread=job.setup.overlap and rank == 0)
-            self.learners.append(runtime.spawn(name, needs, LearnerWorker, job, service, rank))
+        self._job, self._runtime, self._service, self._setup = job, runtime, service, job.setup
+        self.learners: list[Worker[LearnerWorker]] = [
+            runtime.spawn(*learner, job, service, rank) for rank, learner in enumerate(_learners(job.setup))
+        ]
         self.bonus: Worker[BonusWorker] | None = None
-        if is_online:
-            self.bonus = runtime.spawn("bonus actor", Needs(gpus=bonus_gpus), BonusWorker, job, service)
+        self._shares_gpu = job.setup.device == job.setup.bonus_device == "cuda"
+        if job.experiment.bonus.online and not self._shares_gpu:
+            self._spawn_bonus(Needs(gpus=BONUS_GPU_SHARE if job.setup.bonus_device == "cuda" else 0))
 
     def assemble(self) -> None:
         """Wait until all are up, and join the learners to each other."""
-        runtime = self._runtime
-        hosts = [runtime.host(worker) for worker in (*self.learners, self.bonus) if worker]
+        addresses = self._addresses(self.learners)
+        if self._shares_gpu:  # Left to Ray, its share could land on another GPU, which a learner would then wait for.
+            self._spawn_bonus(Needs(beside=self.learners[0]))
+        self._addresses([self.bonus] if self.bonus else [])
+        submit, point = self._runtime.submit, None
+        if len(self.learners) > 1:
+            point = self.result(submit(self.learners[0], LearnerWorker.meeting_point, addresses[0]))
+        joins = [submit(each, LearnerWorker.join, point, addresses[rank]) for rank, each in enumerate(self.learners)]
+        try:
+            self.results(joins)
+        except CannotMeet as error:
+            self._call_roll()
+            raise RunFailed(str(error)) from None  # All are alive, so another attempt would fail in the same way.
+
+    def _spawn_bonus(self, needs: Needs) -> None:
+        self.bonus = self._runtime.spawn("bonus actor", needs, BonusWorker, self._job, self._service)
+
+    def _addresses(self, workers: Sequence[Worker[Any]]) -> list[str]:
+        hosts = [self._runtime.host(worker) for worker in workers]
         for host in hosts if self._setup.cluster else ():
             reminder = Reminder(f"the {host.owner} to start, on a node with room for it")
-            while not runtime.wait([host], POLL_SECONDS):
+            while not self._runtime.wait([host], POLL_SECONDS):
                 reminder.tick()
-        addresses = self.results(hosts)
-        point = None
-        if len(self.learners) > 1:
-            point = self.result(runtime.submit(self.learners[0], LearnerWorker.meeting_point, addresses[0]))
-        self.results(
-            [
-                runtime.submit(each, LearnerWorker.join, point, addresses[rank])
-                for rank, each in enumerate(self.learners)
-            ]
-        )
+        return self.results(hosts)
+
+    def _call_roll(self) -> None:
+        """Raise `WorkerLost` if a learner has died."""
+        for learner in self.learners:
+            answer = self._runtime.host(learner)
+            with suppress(CannotMeet):
+                if self._runtime.wait([answer], ROLL_CALL_SECONDS):
+                    self._runtime.result(answer)
 
     def to_learners(self, method: Callable[..., T], *args: Any) -> list[Future[T]]:
         return [self._runtime.submit(learner, method, *args) for learner in self.learners]

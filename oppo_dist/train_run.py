@@ -40,9 +40,14 @@ def train(
 
 
 def run_to_end(
-    training: Training, on_round: Callable[[RoundResult], object], on_warm_up: Callable[[int], None] = lambda _: None
+    training: Training,
+    on_round: Callable[[RoundResult], object],
+    on_warm_up: Callable[[int], None] = lambda _: None,
+    on_placed: Callable[[], None] = lambda: None,
 ) -> None:
     with stop_requests() as signalled:
+        training.place()
+        on_placed()
         for steps in training.start():
             if signalled.is_set():
                 raise KeyboardInterrupt

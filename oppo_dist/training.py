@@ -14,8 +14,10 @@ from oppo_dist.config.config import Config
 from oppo_dist.errors import Lost
 from oppo_dist.interrupts import give_up_if_asked, unpaused_seconds
 from oppo_dist.live import Lease
-from oppo_dist.plan import Plan, make_plan, run_folder
+from oppo_dist.placing import open_runtime, placed
+from oppo_dist.plan import CHANGE_WARNING, Plan, make_plan, run_folder
 from oppo_dist.round_loop import RoundLoop
+from oppo_dist.runtimes.base import Runtime
 from oppo_dist.service.redis_link import RedisLink
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.folder import Folder
@@ -47,7 +49,8 @@ class Training:
 
     def __init__(self, config: Config, out: str | os.PathLike[str] | Folder | None = None) -> None:
         folder = run_folder(config.resolved, out)
-        if not folder.exists(""):
+        self._is_new = not folder.exists("")
+        if self._is_new:
             make_plan(config.resolved, folder)  # Refused input must not leave an empty folder behind.
         url = config.resolved.placement.redis
         self._redis = None if url is None else RedisLink.to(url, folder)
@@ -56,6 +59,7 @@ class Training:
             self._lease = None if self._redis is None else stack.enter_context(closing(Lease(self._redis, folder)))
             self.plan = make_plan(config.resolved, folder)
             self._cleanup = stack.pop_all()
+        self._runtime: Runtime | None = None
         self._recorder: Recorder | None = None
         self._attempts: Attempts | None = None
         self._loop: RoundLoop | None = None
@@ -81,22 +85,28 @@ class Training:
         checkpoint = self._recorder.checkpoint if self._recorder else self.plan.checkpoint
         return checkpoint.totals.frames if checkpoint else 0
 
+    def place(self) -> None:
+        """Start or join Ray and try the GPUs, after which the plan is final. `start` does it if the caller has not."""
+        if self._runtime is None and not self.finished:
+            self._runtime = self._cleanup.enter_context(closing(open_runtime(self.plan)))
+            self.plan = placed(self.plan, self._runtime)
+
     def start(self) -> Iterator[int]:
         """Start the workers. Yields the warm-up's steps per environment as it goes; run it to its end before `step`."""
+        self.place()
         plan = self.plan
-        for warning in self._warnings:
+        for warning in (*self._warnings, *(plan.setup.warnings if self._runtime else ())):
             log.warning("%s", warning)
         if plan.is_done:
             return
         for change in plan.new_changes:
-            log.warning("%(what)s was %(from)s and is now %(to)s, so rounding may differ from here on", change)
+            log.warning(CHANGE_WARNING, change)
         if plan.setup.cluster and plan.folder.is_local:
             log.warning("%s is on this node's disk, and is lost with it; use a bucket or shared storage", plan.folder)
         self._recorder = self._cleanup.enter_context(closing(Recorder(plan, self._lease)))
-        if self.finished:
+        if self._runtime is None:
             return
-        self._attempts = Attempts(plan, self._redis)
-        self._cleanup.callback(self._attempts.close)
+        self._attempts = Attempts(plan, self._runtime, self._redis)
         while self._loop is None:
             try:
                 yield from self._begin_attempt()
@@ -122,6 +132,8 @@ class Training:
     def close(self, error: BaseException | None = None) -> None:
         """Record how the run ended, and end its processes. It saves no checkpoint."""
         with self._cleanup:
+            if self._recorder is None and self._is_new:
+                self.plan.folder.delete_if_empty()
             if self._recorder is None or (self._lease is not None and not self._lease.is_ours()):
                 return
             if self._attempts is not None:

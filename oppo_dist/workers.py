@@ -4,7 +4,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -16,7 +16,8 @@ from oppo_actors.bonuses.catalogue import build_bonus
 from oppo_actors.cpu.allocator import keep_freed_memory
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.group import Episode
-from oppo_dist import collective, machine
+from oppo_dist import collective, gpus, machine
+from oppo_dist.errors import RunFailed
 from oppo_dist.service.base import RolloutService, RoundKey
 from oppo_dist.setup import Setup, check_replay_fits
 from oppo_learners.agents import build_learner, build_policy
@@ -72,6 +73,7 @@ class Receipt:
     rewarded_steps: list[int]
     """The first step, if there is one, at which an environment got a positive reward."""
     timing: Timing
+    processor: str = field(default_factory=machine.processor)
 
 
 class _Worker:
@@ -149,16 +151,20 @@ class LearnerWorker(_Worker):
         self._job, self._rank = job, rank
         self._departing: dict[int, Arrays] = {}
 
-    def meeting_point(self, host: str) -> str:
+    def meeting_point(self, host: str) -> collective.MeetingPoint:
         return collective.meeting_point(host)
 
-    def join(self, point: str | None, host: str) -> None:
+    def join(self, point: collective.MeetingPoint | None, host: str) -> None:
         job, setup, team = self._job, self._job.setup, ALONE
+        if setup.device == "cuda":  # After a loss, this may be another card than the one that was tried at the start.
+            if (card := gpus.try_gpu()).problem:
+                raise RunFailed(card.complaint)
+            if setup.replay_bytes:
+                each = bytes_per_transition(job.envs.info)
+                check_replay_fits(job.experiment.rainbow.replay_capacity, each, card.memory_bytes)
         if point is not None:
-            team = collective.join(point, host, self._rank, setup.learners, setup.device, setup.learner_timeout_seconds)
-        if setup.device == "cuda" and setup.replay_bytes:
-            room, each = int(0.9 * machine.memory_bytes("cuda")), bytes_per_transition(job.envs.info)
-            check_replay_fits(job.experiment.rainbow.replay_capacity, each, room)
+            device = job.hardware().device
+            team = collective.join(point, host, self._rank, setup.learners, device, setup.learner_timeout_seconds)
         hardware = job.hardware(team)
         bonus = job.learned_bonus(setup.device, hardware.bf16)
         self._learner = build_learner(job.experiment, job.envs.info, bonus, hardware)

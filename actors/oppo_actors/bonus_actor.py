@@ -7,7 +7,7 @@ from oppo_actors.arrays import Arrays
 from oppo_actors.bonuses.as_online import AsOnline
 from oppo_actors.bonuses.base import OnlineBonus, checked_novelty
 from oppo_actors.bonuses.state import StateGuard, bonus_state, restore_bonus
-from oppo_actors.exact import seeded, threads
+from oppo_actors.exact import seeded, threads, without_tf32
 from oppo_actors.segment import Segment
 from oppo_actors.settings import ActingSettings
 from oppo_actors.streams import Purpose, stream
@@ -21,12 +21,13 @@ class BonusActor:
 
     def warm_up(self, segment: Segment) -> None:
         assert isinstance(self._bonus, AsOnline)
-        with threads(1), torch.no_grad():
+        with threads(1), without_tf32(), torch.no_grad():
             self._bonus.learned.observe(self._transitions(segment))
 
     def score(self, segment: Segment, round_: int) -> np.ndarray:
         """The novelty [T, N] of a whole round, seen by step and then by environment."""
-        with threads(1), seeded(stream(self._settings.seed, Purpose.BONUS_SCORE, round_=round_), self._device):
+        rng = stream(self._settings.seed, Purpose.BONUS_SCORE, round_=round_)
+        with threads(1), without_tf32(), seeded(rng, self._device):
             novelty = self._bonus.update(self._transitions(segment))
         self._guard.check()
         return checked_novelty(self._bonus, novelty, segment.actions.size).reshape(segment.actions.shape)

@@ -26,6 +26,19 @@ def threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default cuDNN rounds the inputs of fp32 convolutions to 10 bits, which moves PixelCNN's small gains."""
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.allow_tf32 = False  # The older switch sets both newer ones. Torch raises when they disagree with it.
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = before[0] == "tf32"
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
+@contextmanager
 def seeded(rng: np.random.Generator, device: torch.device | None = None) -> Iterator[None]:
     """Lend the global generators a seed, for layers' initialisers and users' bonuses, and then put them back."""
     cuda = [device] if device is not None and device.type == "cuda" else []

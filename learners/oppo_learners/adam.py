@@ -56,7 +56,8 @@ class Adam:
         if self._gradients is not None:
             self._team.sum(self._gradients)
         if self._max_grad_norm is not None:
-            nn.utils.clip_grad_norm_(self._parameters, self._max_grad_norm)
+            norm = nn.utils.get_total_norm([each.grad for each in self._parameters if each.grad is not None])
+            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, self._team.agree(norm))
         columns = self._parameters, self._slots["exp_avg"], self._slots["exp_avg_sq"], self._slots["step"]
         for index in self._rounded:
             from oppo_learners.rounding_adam import rounding_step  # numba is slow to load.
@@ -82,6 +83,9 @@ class Adam:
             eps=self._epsilon,
             maximize=False,
         )
+        self.clear_gradients()
+
+    def clear_gradients(self) -> None:
         if self._gradients is not None:
             self._gradients.zero_()
         else:

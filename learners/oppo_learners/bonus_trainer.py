@@ -41,6 +41,7 @@ class BonusTrainer:
         with torch.no_grad():
             for rows in self._chunks(np.arange(len(transitions))):
                 self.bonus.observe(transitions[rows])
+        self._agree_on_statistics()
 
     def train(self, transitions: Transitions, round_: int) -> float:
         """Return the mean loss, or NaN if the masks happened to keep nothing."""
@@ -61,5 +62,13 @@ class BonusTrainer:
                 if len(kept):
                     self.optimizer.step()
                     samples += len(kept)
+        self._agree_on_statistics()
         self._guard.check()
         return (self._team.sum(total) / samples).item()
+
+    @torch.no_grad()
+    def _agree_on_statistics(self) -> None:
+        """Each learner updates the buffers, such as RND's moments, from the whole round."""
+        for buffer in self.bonus.buffers() if self._team.may_round_apart else ():
+            if buffer.is_floating_point():
+                buffer.copy_(self._team.agree(buffer.contiguous()))

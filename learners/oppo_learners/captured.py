@@ -10,19 +10,24 @@ WARM_UP_STEPS = 3
 TOLERANCE = 0.05
 """On each tensor's change. A GPU's sums come in no fixed order, and a stale graph is wrong by the whole change."""
 
+NO_GRAPH = "updates run without a CUDA graph, and slower"
+
 Step = Callable[[], Tensor]
 
 
 def cuda_graph(step: Step) -> Step:
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):  # Libraries choose their kernels and take their memory on first use.
-        for _ in range(WARM_UP_STEPS):
-            step()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = step()
+    main, side, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(main)
+    try:
+        with torch.cuda.stream(side):  # Libraries choose their kernels and take their memory on first use.
+            for _ in range(WARM_UP_STEPS):
+                step()
+        main.wait_stream(side)
+        with torch.cuda.graph(graph):
+            result = step()
+    finally:
+        torch.cuda.set_stream(main)  # When ending a capture raises, torch leaves the capture's stream current.
+        main.wait_stream(side)
 
     def replay() -> Tensor:
         graph.replay()
@@ -58,5 +63,5 @@ def captured(step: Step, state: Sequence[Tensor], record: Callable[[Step], Step]
         problem = str(error)
     finally:
         put_back()
-    warnings.warn(f"updates run without a CUDA graph, and slower: {problem}", stacklevel=2)
+    warnings.warn(f"{NO_GRAPH}: {problem}", stacklevel=2)
     return step

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_actors.bonuses.base import LearnedBonus
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.exact import load_module, place, threads, to_arrays
+from oppo_actors.exact import load_module, place, threads, to_arrays, without_tf32
 from oppo_actors.segment import Segment
 from oppo_actors.transitions import Transitions
 from oppo_learners.adam import Adam
@@ -58,13 +58,13 @@ class Learner(ABC):
 
     def warm_up(self, segment: Segment) -> None:
         assert self._trainer is not None
-        with threads(self._hardware.threads):
+        with threads(self._hardware.threads), without_tf32():
             self._trainer.observe(self._transitions(segment))
 
     def learn(self, segment: Segment, round_: int) -> Learned:
         experiment = self._experiment
         metrics = {"lr": self._learning_rate(round_)}
-        with threads(self._hardware.threads), torch.enable_grad():
+        with threads(self._hardware.threads), without_tf32(), torch.enable_grad():
             reward, bonus = torch.tensor(segment.rewards), None
             if experiment.bonus.name != "none":
                 novelty = torch.tensor(segment.novelty)

@@ -17,6 +17,8 @@ class Team:
     size: int = 1
     all_reduce: Callable[[Tensor], None] | None = None
     """Replaces a tensor with its sum over the learners."""
+    may_round_apart: bool = False
+    """Whether the same sum can come out differently on two learners, as it can on GPUs, and most on mixed models."""
 
     def share(self, rows: int) -> slice:
         return slice(rows * self.rank // self.size, rows * (self.rank + 1) // self.size)
@@ -25,6 +27,12 @@ class Team:
         """In place. Every learner must make the same calls in the same order."""
         if self.all_reduce is not None:
             self.all_reduce(tensor)
+        return tensor
+
+    def agree(self, tensor: Tensor) -> Tensor:
+        """Replace, in place, something that each learner computed for itself with the first one's result."""
+        if self.may_round_apart:
+            self.sum(tensor.zero_() if self.rank else tensor)
         return tensor
 
     def gather(self, own: Tensor, rows: int) -> Tensor:

@@ -18,7 +18,7 @@ from oppo_actors.segment import Segment, join
 from oppo_actors.settings import BUILT_IN_BONUSES
 from oppo_actors.transitions import Transitions
 from oppo_dist.config.config import Config
-from oppo_dist.setup import Setup, settle
+from oppo_dist.setup import Setup, settle_here
 from oppo_dist.workers import Job
 from oppo_learners.agents import build_learner, build_policy
 from oppo_learners.rainbow.learner import RainbowLearner
@@ -115,7 +115,7 @@ def recorded_segment(config: Config) -> tuple[Segment, float]:
 
 
 def _job(config: Config) -> Job:
-    return Job(config.resolved.experiment, config.resolved.envs, None, settle(config.resolved))
+    return Job(config.resolved.experiment, config.resolved.envs, None, settle_here(config.resolved))
 
 
 def _scoring(bonus: Bonus, batch: Transitions) -> float:

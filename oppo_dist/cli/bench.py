@@ -42,9 +42,9 @@ def bench(
 def _measure(config: Any, rounds: int) -> dict[str, Any]:
     from oppo_dist.bench.stage_costs import stage_costs
     from oppo_dist.bench.workloads import end_to_end
-    from oppo_dist.setup import settle
+    from oppo_dist.setup import settle_here
 
-    setup, costs = settle(config.resolved), stage_costs(config)
+    setup, costs = settle_here(config.resolved), stage_costs(config)
     limit, stage = costs.limit(setup, config.resolved.envs.info.frames_per_step)
     where = {key: getattr(setup, key) for key in ("runtime", "actors", "device", "precision", "learner_threads")}
     return where | asdict(costs) | asdict(end_to_end(config, rounds)) | {"limit": limit, "limiting_stage": stage}

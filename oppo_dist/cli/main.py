@@ -6,6 +6,7 @@ import sys
 import typer
 
 from oppo_dist.cli.bench import bench
+from oppo_dist.cli.doctor import doctor
 from oppo_dist.cli.eval import evaluate
 from oppo_dist.cli.report import report
 from oppo_dist.cli.status import status
@@ -18,6 +19,7 @@ app.command("eval")(evaluate)
 app.command()(study)
 app.command()(report)
 app.command()(status)
+app.command()(doctor)
 app.command()(bench)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from oppo_dist.cli.exits import exit_statuses
-from oppo_dist.cli.options import option
+from oppo_dist.cli.options import doctor_flag, option
 from oppo_dist.errors import InputError
 
 
@@ -24,6 +24,7 @@ def study(
     parallel: Annotated[int | None, option("N", "At most so many runs at once.", min=1)] = None,
     runs_per_gpu: Annotated[int | None, option("N", "Default: up to 4, as memory allows.", min=1, max=100)] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the runs and their needs, and stop.")] = False,
+    doctor: Annotated[bool, doctor_flag()] = False,
 ) -> None:
     """Train games × methods × seeds. The same command again skips finished runs and resumes the rest."""
     with exit_statuses():
@@ -42,4 +43,4 @@ def study(
             return study_output.print_dry_run(plan_study(definition), Folder(out) if out else None, runs_per_gpu)
         if not out:
             raise InputError("a study needs a folder; add --out, such as --out studies/first")
-        return study_output.run_with_table(plan_study(definition), Folder(out), address, parallel, runs_per_gpu)
+        return study_output.run_with_table(plan_study(definition), Folder(out), address, parallel, runs_per_gpu, doctor)

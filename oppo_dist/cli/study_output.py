@@ -2,11 +2,13 @@
 
 import time
 from collections import Counter
+from collections.abc import Collection
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from oppo_dist.config.config import Config
 from oppo_dist.errors import RunFailed
 from oppo_dist.status.display import failure_lines, many, number, runs_table, short, study_line
 from oppo_dist.status.progress import Progress
@@ -27,22 +29,22 @@ def print_presets() -> None:
 
 
 def print_dry_run(study: Study, folder: Folder | None, runs_per_gpu: int | None) -> None:
-    import torch
-
-    from oppo_dist import machine
-    from oppo_dist.study.needs import needs_of
+    from oppo_dist import gpus, machine
+    from oppo_dist.study.needs import GpuNodes, needs_of
     from oppo_dist.study.survey import survey
 
     progress = survey(study, folder).progress if folder else {}
     width, left = max(len(run.entry.path) for run in study.runs), Counter[str]()
     needs: dict[str, dict[str, None]] = {label: {} for label in study.index.methods}
+    card = gpus.try_gpu() if gpus.count() else None
+    here = GpuNodes(card.memory_bytes, card.is_exclusive) if card and not card.problem else None
     for run in study.runs:
         entry = run.entry
         now = progress.get(entry.path, Progress("waiting", 0, entry.frames))
         left.update(runs=int(now.state != "done"), frames=now.frames_left)
         state = "" if now.state == "waiting" else f"  {now.state} at {now.frames:,}"
         print(f"{entry.path:<{width}}  {entry.frames:>13,} frames{state}")
-        without, with_ = (needs_of(run.like, has_gpus, runs_per_gpu) for has_gpus in (False, True))
+        without, with_ = (needs_of(run.like, has_gpus, runs_per_gpu, here) for has_gpus in (False, True))
         needs[entry.method][f"{without}" if without == with_ else f"{with_} (with no GPU: {without})"] = None
 
     print(f"\n{_headline(study.index)}")
@@ -50,18 +52,26 @@ def print_dry_run(study: Study, folder: Folder | None, runs_per_gpu: int | None)
         print(f"  {label}: {many(count, 'run')}, each {', or '.join(needs[label])}")
     print(f"left to train: {many(left['runs'], 'run')}, {left['frames']:,} frames")
     memory = machine.memory_bytes() / 1e9
-    print(f"this machine has {machine.cores()} cores, {torch.cuda.device_count()} GPUs and {memory:.1f} GB")
+    print(f"this machine has {machine.cores()} cores, {gpus.count()} GPUs and {memory:.1f} GB")
+    if card and card.problem:
+        print(card.complaint)
 
 
 def run_with_table(
-    study: Study, folder: Folder, address: str | None, parallel: int | None, runs_per_gpu: int | None
+    study: Study, folder: Folder, address: str | None, parallel: int | None, runs_per_gpu: int | None, doctor: bool
 ) -> None:
+    from oppo_dist.cli.doctor_output import report_on
+    from oppo_dist.doctor.request import request_before
     from oppo_dist.study.driver import Packing, run_study
+
+    def before_work(configs: Collection[Config]) -> None:
+        if doctor:
+            report_on(request_before(configs, folder, address, is_study=True))
 
     print(f"{_headline(study.index)}, into {folder}", flush=True)
     display = _Display(study.index)
     with display.live:
-        progress = run_study(study, folder, Packing(address, parallel, runs_per_gpu), display.show)
+        progress = run_study(study, folder, Packing(address, parallel, runs_per_gpu), display.show, before_work)
     failures = failure_lines(study.index, progress)
     print("\n".join([study_line(study.index, progress), *failures]), flush=True)
     if any(each.state not in ("done", "failed") for each in progress.values()):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from oppo_dist.cli.exits import exit_statuses
-from oppo_dist.cli.options import option
+from oppo_dist.cli.options import doctor_flag, option
 from oppo_dist.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def train(
     address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private Ray.")] = None,
     redis: Annotated[str | None, option("URL", "Carry segments through this Redis.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the settings and the needs, and stop.")] = False,
+    doctor: Annotated[bool, doctor_flag()] = False,
 ) -> None:
     """Train an agent. The same command again resumes it, and a larger --frames extends it."""
     flags = {"preset": preset, "algo": algo, "env": env, "bonus.name": bonus, "frames": frames, "seed": seed}
@@ -41,7 +42,9 @@ def train(
         config = _config(file, {key: value for key, value in flags.items() if value is not None}, set_ or [])
         from oppo_dist.cli.train_output import print_dry_run, train_with_progress
 
-        (print_dry_run if dry_run else train_with_progress)(config, out)
+        if dry_run:
+            return print_dry_run(config, out)
+        return train_with_progress(config, out, doctor)
 
 
 def _config(file: Path | None, settings: dict[str, Any], assignments: list[str]) -> "Config":

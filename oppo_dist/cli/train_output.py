@@ -3,14 +3,18 @@
 import math
 import sys
 import time
+from dataclasses import replace
 from datetime import timedelta
 
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
+from oppo_dist.cli.doctor_output import report_on
 from oppo_dist.config.config import Config
 from oppo_dist.disk_needs import disk_needs
+from oppo_dist.doctor.request import request_before
 from oppo_dist.plan import Plan, make_plan, run_folder
+from oppo_dist.setup import settle_here
 from oppo_dist.status.display import describe_score, many, number
 from oppo_dist.status.progress import progress_of
 from oppo_dist.store.reader import read_run
@@ -24,12 +28,15 @@ RATE_SMOOTHING = 0.2
 
 def print_dry_run(config: Config, out: str | None) -> None:
     plan = make_plan(config.resolved, run_folder(config.resolved, out))
+    plan = replace(plan, setup=settle_here(plan.config, plan.last_start))
     print(settings_yaml(config.resolved.portable(plan.stored_settings)), end="")
     setup, needs = plan.setup, disk_needs(plan)
     gpus = setup.learners if setup.device == "cuda" else int(setup.bonus_device == "cuda")
     where = "on the driver's node" if setup.cluster else "in all"
     for line in [
         *_describe(plan),
+        *setup.warnings,
+        *(["its devices are settled again when the cluster has said what it has"] if setup.cluster else []),
         f"asks for {many(setup.actors, 'core')} for acting and {many(gpus, 'GPU')}",
         f"about {setup.memory_bytes / 1e9:.1f} GB of memory {where}",
         f"about {needs / 1e9:.2f} GB of disk",
@@ -37,14 +44,15 @@ def print_dry_run(config: Config, out: str | None) -> None:
         print(f"# {line}")
 
 
-def train_with_progress(config: Config, out: str | None) -> None:
+def train_with_progress(config: Config, out: str | None, doctor: bool) -> None:
     with Training(config, out) as training:
         plan = training.plan
-        print("\n".join(_describe(plan)), flush=True)
         display = _Display(plan)
         try:
+            if doctor and not training.finished:
+                report_on(request_before([config], plan.folder, config.resolved.placement.address, is_study=False))
             with display.bar:
-                run_to_end(training, display.round, display.warm_up)
+                run_to_end(training, display.round, display.warm_up, lambda: _print_start(training.plan))
         except KeyboardInterrupt:
             saved = f"a checkpoint at {training.saved_frames:,} frames" if training.saved_frames else "nothing to save"
             print(f"interrupted, with {saved}; the same command resumes the run", flush=True)
@@ -55,17 +63,22 @@ def train_with_progress(config: Config, out: str | None) -> None:
     print(f"results are in {plan.folder}")
 
 
+def _print_start(plan: Plan) -> None:
+    print("\n".join(_describe(plan)), flush=True)
+
+
 def _describe(plan: Plan) -> list[str]:
     experiment, setup = plan.config.experiment, plan.setup
     bonus = "" if experiment.bonus.name == "none" else f" with {plan.config.bonus_label}"
     where = "one process" if setup.runtime == "inline" else f"{many(setup.actors, 'env actor')} on Ray"
     width = f" of width {experiment.mlp_width}" if "mlp_width" in plan.config.settings else ""
+    device = f"cuda ({setup.gpu})" if setup.device == "cuda" and setup.gpu else setup.device
+    precision = "bf16 if the card has it" if setup.precision == "auto" else setup.precision
     lines = [
         f"{experiment.algo}{bonus} on {experiment.env}, seed {experiment.seed}: "
         f"{plan.rounds * plan.frames_per_round:,} frames in {many(plan.rounds, 'round')}, into {plan.folder}",
         f"network {experiment.network}{width}",
-        f"{where}; {many(setup.learners, 'learner')} on {setup.device}, {setup.precision}, "
-        f"{many(setup.learner_threads, 'thread')}",
+        f"{where}; {many(setup.learners, 'learner')} on {device}, {precision}, {many(setup.learner_threads, 'thread')}",
     ]
     if setup.replay_bytes:
         lines.append(f"the replay will grow to {setup.replay_bytes / 1e9:.2f} GB")

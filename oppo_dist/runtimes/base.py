@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from oppo_dist.gpus import Gpu
 from oppo_dist.service.base import RolloutService, Shape
 
 T = TypeVar("T")
@@ -18,6 +19,8 @@ class Needs:
     gpus: float = 0
     second_thread: bool = False
     """For `submit_aside`."""
+    beside: "Worker[Any] | None" = None
+    """A worker that is up, whose node and GPU this one shares."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,13 @@ class Runtime(ABC):
 
     def revive(self) -> None:  # noqa: B027
         """Before an attempt: replace whatever the runtime itself has lost."""
+
+    @abstractmethod
+    def try_gpus(self, workers: Sequence[tuple[str, Needs, type]]) -> list[Gpu]:
+        """Try each worker's card where the worker will run, waiting for a node if need be.
+
+        Until `end_all`, the places are held for a `spawn` with the same arguments.
+        """
 
     @abstractmethod
     def service(self, shape: Shape) -> RolloutService: ...

@@ -1,4 +1,4 @@
-"""What is known, before anything starts, of a Ray that the product does not start itself."""
+"""What is known of a Ray that the product does not start itself."""
 
 import sys
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ class FoundRay:
     """Whether nodes may come and go, so that what the Ray holds now is no limit."""
     cpus: int
     gpus: int
+    is_joined: bool = True
+    """Until it is, the counts are only guesses."""
 
 
 def find_ray(address: str | None) -> FoundRay | None:
@@ -19,8 +21,8 @@ def find_ray(address: str | None) -> FoundRay | None:
     if "ray" in sys.modules:
         from oppo_dist.runtimes.on_ray.connection import running_ray
 
-        if found := running_ray(cluster=address is not None or machine.in_ray_job()):
+        if found := running_ray(address):
             return found
     if address is None and not machine.in_ray_job():
         return None
-    return FoundRay(cluster=True, cpus=machine.cores(), gpus=machine.gpus())
+    return FoundRay(cluster=True, cpus=machine.cores(), gpus=0, is_joined=False)

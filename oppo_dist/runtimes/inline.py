@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from oppo_dist import gpus
 from oppo_dist.runtimes.base import Future, Needs, Runtime, T, Worker
 from oppo_dist.service.base import Shape
 from oppo_dist.service.memory import MemoryService
@@ -11,6 +12,9 @@ from oppo_dist.user_code import exit_is_failure
 
 class InlineRuntime(Runtime):
     """Each call runs when it is submitted, and raises there."""
+
+    def try_gpus(self, workers: Sequence[tuple[str, Needs, type]]) -> list[gpus.Gpu]:
+        return [gpus.try_gpu()]
 
     def service(self, shape: Shape) -> MemoryService:
         return MemoryService(shape)

@@ -63,4 +63,5 @@ def _client(url: str, password: str | None, timeout_seconds: float) -> redis.Red
         socket_timeout=timeout_seconds / 3,
         socket_connect_timeout=CONNECT_SECONDS,
         retry=Retry(ExponentialBackoff(base=0.05), retries=2),
+        retry_on_error=[redis.ConnectionError, redis.TimeoutError],  # Without it, redis-py 5 never retries.
     )

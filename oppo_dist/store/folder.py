@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -77,6 +77,12 @@ class Folder:
         ours = [name for name in entries if own.fullmatch(name) or (name[0] == "." and name.endswith(UNFINISHED))]
         for name in [folder] if len(ours) == len(entries) else [f"{folder}/{name}" for name in ours]:
             self.delete(name)
+
+    def delete_if_empty(self) -> None:
+        """A bucket has no empty folders."""
+        if self.is_local:
+            with suppress(OSError):
+                Path(str(self)).rmdir()
 
     def locked(self) -> AbstractContextManager[None]:
         """Create the folder, and keep other drivers out of it."""

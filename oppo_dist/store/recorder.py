@@ -1,13 +1,15 @@
 """Writing a run's folder while it trains."""
 
+import logging
 import time
 from dataclasses import asdict
 from typing import Any
 
+from oppo_dist import machine
 from oppo_dist.config.resolve import BONUS_FILE
 from oppo_dist.errors import RunFailed
 from oppo_dist.live import Lease
-from oppo_dist.plan import Plan
+from oppo_dist.plan import CHANGE_WARNING, Plan
 from oppo_dist.round_loop import FinishedRound
 from oppo_dist.snapshot import ReplayNews, Snapshot
 from oppo_dist.store.checkpoints import Checkpoints
@@ -20,6 +22,8 @@ from oppo_dist.store.totals import SCORE_WINDOW, Totals
 
 FLUSH_SECONDS = 30
 FAILURES_KEPT = 100
+
+log = logging.getLogger(__name__)
 
 
 class Recorder:
@@ -34,6 +38,10 @@ class Recorder:
         self._checkpoints = Checkpoints(plan.folder)
         self._versions, self._settings = library_versions(), plan.stored_settings
         self._recoveries, self._failures = plan.summary.get("recoveries", 0), list(plan.summary.get("failures", []))
+        self._changes, self._processors = plan.changes, list(plan.summary.get("actor_processors", []))
+        # A start that trains nothing has tried no card, and computes nothing with its own hardware.
+        now = {"device": plan.setup.device, "processor": machine.processor(), "gpu": plan.setup.gpu}
+        self._hardware = now | {key: plan.summary[key] for key in now if key in plan.summary and not plan.has_work}
 
         for name in plan.outdated_files:
             self._folder.delete(name)
@@ -59,6 +67,7 @@ class Recorder:
     def record(self, round_: FinishedRound, seconds: float) -> tuple[dict[str, float], list[dict[str, Any]]]:
         """Add a round, and return its row of metrics and its rows of episodes."""
         totals, experiment, env = self.totals, self._plan.config.experiment, self._plan.config.envs.info
+        self._note_processors(round_.processors)
         step_frames = experiment.num_envs * env.frames_per_step
         if totals.first_reward_frames is None and round_.first_rewarded_step is not None:
             totals.first_reward_frames = totals.frames + (round_.first_rewarded_step + 1) * step_frames
@@ -115,6 +124,15 @@ class Recorder:
     def close(self) -> None:
         self._curves.close()
 
+    def _note_processors(self, processors: set[str]) -> None:
+        for new in sorted(processors.difference(self._processors)):
+            if self._processors and not any(change["to"] == new for change in self._changes):
+                first = self._processors[0]
+                change = {"frames": self.totals.frames, "what": "an actor's processor", "from": first, "to": new}
+                log.warning(CHANGE_WARNING, change)
+                self._changes.append(change)
+            self._processors.append(new)
+
     def _go_to_checkpoint(self) -> None:
         checkpoint = self.checkpoint
         self.totals = Totals(**asdict(checkpoint.totals)) if checkpoint else Totals()
@@ -162,10 +180,11 @@ class Recorder:
             "seconds": totals.seconds,
             "checkpoint_frames": checkpoint.totals.frames if checkpoint else None,
             "weights_sha256": checkpoint.weights_sha256 if checkpoint else None,
-            "device": plan.setup.device,
+            **self._hardware,
+            "actor_processors": self._processors,
             "versions": self._versions,
             "restarts": plan.restarts,
-            "changes": plan.changes,
+            "changes": self._changes,
             "recoveries": self._recoveries,
             "failures": self._failures,
         }

@@ -126,6 +126,7 @@ class _Summary(BaseModel):
     restarts: NonNegativeInt = 0
     recoveries: NonNegativeInt = 0
     versions: dict[str, str] = {}
+    actor_processors: list[str] = []
     changes: list[dict[str, Any]] = []
     failures: list[dict[str, Any]] = []
 

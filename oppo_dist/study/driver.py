@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
@@ -12,10 +12,11 @@ from oppo_dist import machine
 from oppo_dist.config.config import Config
 from oppo_dist.errors import InputError
 from oppo_dist.interrupts import stop_requests
-from oppo_dist.runtimes.on_ray.connection import connected
+from oppo_dist.runtimes.on_ray.connection import connected, may_grow
 from oppo_dist.runtimes.on_ray.run_pool import Lost, RunPool
 from oppo_dist.status.progress import Progress
 from oppo_dist.store.folder import Folder
+from oppo_dist.study.gpu_supply import gpu_supply
 from oppo_dist.study.index import Reached, write_failures, write_index, write_reached
 from oppo_dist.study.needs import RunNeeds, needs_of
 from oppo_dist.study.runs import PlannedRun, Study
@@ -45,8 +46,17 @@ class Packing:
         return self.address is not None or machine.in_ray_job()
 
 
-def run_study(study: Study, folder: Folder, packing: Packing, watch: Watcher) -> dict[str, Progress]:
-    """Returns each run's progress by its path, as `watch` is shown it all along. A stop saves the runs under way."""
+def run_study(
+    study: Study,
+    folder: Folder,
+    packing: Packing,
+    watch: Watcher,
+    before_work: Callable[[Collection[Config]], None] = lambda _: None,
+) -> dict[str, Progress]:
+    """Returns each run's progress by its path, as `watch` is shown it all along. A stop saves the runs under way.
+
+    `before_work` is given the runs that are left to train, if there are any.
+    """
     with folder.locked():
         found = survey(study, folder)
         study, progress = found.study, found.progress
@@ -58,6 +68,7 @@ def run_study(study: Study, folder: Folder, packing: Packing, watch: Watcher) ->
             return progress
         # The user's files are read now, so that an edit next week cannot reach the later runs.
         configs = {run.entry.path: _config(run, packing) for run in pending}
+        before_work(configs.values())
         with stop_requests() as stop, connected(packing.address), closing(RunPool()) as pool:
             driver = _Driver(pool, folder, packing, configs, progress, study.index.revision)
             _record(study, folder, progress)
@@ -100,12 +111,19 @@ class _Driver:
         # A run with actors of its own is driven, and written, from this machine.
         if folder.is_local and any(config["runtime"] == "inline" for config in configs.values()):
             self._keep_to_the_folder()
-        if folder.is_local and packing.on_cluster:
+        self._grows = may_grow(packing.address)
+        if folder.is_local and self._grows:
             log.warning("unless %s is on shared storage, it is lost with this node; a bucket outlives it", folder)
-        has_gpus = any(node.gpus for node in pool.nodes())
-        self._needs = {path: needs_of(each.resolved, has_gpus, packing.runs_per_gpu) for path, each in configs.items()}
-        self._may_grow = packing.on_cluster and not folder.is_local
-        self._may_queue = self._may_grow and not any(needs.own_actors for needs in self._needs.values())
+        self._uses_new_nodes = self._grows and not folder.is_local
+        supply = gpu_supply(pool, configs.values(), self._uses_new_nodes)
+        self._needs = {
+            path: needs_of(config.resolved, supply is not None, packing.runs_per_gpu, supply)
+            for path, config in configs.items()
+        }
+        for path, needs in self._needs.items():
+            if needs.own_actors and not needs.gpus and configs[path]["device"] == "auto":
+                configs[path] = configs[path].replace(device="cpu")  # Or each would try the GPUs again, and warn.
+        self._may_queue = self._uses_new_nodes and not any(needs.own_actors for needs in self._needs.values())
         for needs in set(self._needs.values()):
             self._check_room(needs)
 
@@ -156,12 +174,12 @@ class _Driver:
             return
         most = f"{max(node.cpus for node in nodes):g} cores and {max(node.gpus for node in nodes):g} GPUs"
         problem = f"some runs need {needs}, and no node that can write to {self._folder} has more than {most}"
-        if not self._may_grow:
+        if not self._uses_new_nodes:
             raise InputError(problem)
         log.warning("%s; they wait for such a node to join", problem)
 
     def _admit(self) -> None:
-        """Runs with actors start only where there is room for all of them, lest several each get a part and wait."""
+        """At most one run with actors lacks room for them, lest several each get a part and wait for the rest."""
         nodes = self._pool.nodes()
         cpus = sum(node.cpus for node in nodes) - sum(self._needs[path].cpus for path in self._active)
         gpus = sum(node.gpus for node in nodes) - sum(self._needs[path].gpus for path in self._active)
@@ -169,7 +187,9 @@ class _Driver:
         while self._queue and len(self._active) < (self._packing.parallel or len(self._configs)):
             needs = self._needs[path := self._queue[0]]
             fits = needs.cpus <= cpus and (not needs.gpus or needs.gpus <= gpus + 1e-6)
-            if not (fits or not self._active or (self._may_queue and queued < QUEUED)):
+            # With a learner on CPUs, another run would only crowd this node, however many others join.
+            draws_nodes = self._grows and needs.own_actors and needs.gpus and min(cpus, gpus + 1e-6) >= 0
+            if not (fits or draws_nodes or not self._active or (self._may_queue and queued < QUEUED)):
                 return
             cpus, gpus, queued = cpus - needs.cpus, gpus - needs.gpus, queued + 1
             self._active.add(self._queue.popleft())

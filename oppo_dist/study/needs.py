@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
-
-from oppo_dist import machine
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.setup import EMULATOR_BYTES, PROCESS_BYTES, ROUND_COPIES
 from oppo_learners.rainbow.replay_size import bytes_per_transition
@@ -12,8 +9,16 @@ from oppo_learners.rainbow.replay_size import bytes_per_transition
 MAX_RUNS_PER_GPU = 4
 GPU_BYTES_BESIDE_REPLAY = 2_500_000_000
 """An allowance for a process's CUDA context, its networks and a minibatch's activations."""
-SMALL_GPU_BYTES = 16_000_000_000
-"""Assumed of a cluster's cards when this machine has none to look at."""
+
+
+@dataclass(frozen=True)
+class GpuNodes:
+    """What the nodes with usable GPUs offer, taking the poorest. The defaults are for nodes that were not asked."""
+
+    card_bytes: int = 16_000_000_000
+    is_exclusive: bool = False
+    unlisted_cores: int | None = None
+    """The cores beside each GPU, if the nodes declare none to Ray, as those of `cluster/` do to keep env actors off."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,8 @@ class RunNeeds:
         return f"{self.cpus} core{'s' * (self.cpus != 1)}{gpus}, {self.memory_bytes / 1e9:.1f} GB"
 
 
-def needs_of(run: Resolved, has_gpus: bool, runs_per_gpu: int | None = None) -> RunNeeds:
+def needs_of(run: Resolved, has_gpus: bool, runs_per_gpu: int | None = None, nodes: GpuNodes | None = None) -> RunNeeds:
+    nodes = nodes or GpuNodes()
     experiment, placement, env = run.experiment, run.placement, run.envs.info
     # A small network is quicker on the core that steps its environments. A run with actors settles `auto` itself.
     gains = experiment.network != "mlp" or placement.runtime == "ray"
@@ -41,16 +47,18 @@ def needs_of(run: Resolved, has_gpus: bool, runs_per_gpu: int | None = None) -> 
     threads = placement.learner_threads or 1
 
     if placement.runtime == "ray":
-        workers = (placement.actors or 1) + experiment.bonus.online
-        memory += (workers + placement.learners + 1) * PROCESS_BYTES
-        return RunNeeds(workers + placement.learners * threads, placement.learners * learns_on_gpu, memory, True)
-    share = 0.0
-    if learns_on_gpu or placement.bonus_device == "cuda":
-        # Ray counts in ten-thousandths, so a share is rounded down for a whole number of them to fit.
-        share = 10_000 // (runs_per_gpu or _runs_per_gpu(replay if learns_on_gpu else 0)) / 10_000
-    return RunNeeds(threads, share, memory + PROCESS_BYTES, False)
+        actors, online = placement.actors or 1, experiment.bonus.online
+        memory += (actors + online + placement.learners + 1) * PROCESS_BYTES
+        stages = 0 if learns_on_gpu and nodes.unlisted_cores else online + placement.learners * threads
+        return RunNeeds(actors + stages, placement.learners * learns_on_gpu, memory, True)
+    if not (learns_on_gpu or placement.bonus_device == "cuda"):
+        return RunNeeds(threads, 0, memory + PROCESS_BYTES, False)
+    # Ray counts in ten-thousandths, so a share is rounded down for a whole number of them to fit.
+    share = 10_000 // (runs_per_gpu or _runs_per_gpu(nodes, replay if learns_on_gpu else 0, threads)) / 10_000
+    return RunNeeds(0 if nodes.unlisted_cores else threads, share, memory + PROCESS_BYTES, False)
 
 
-def _runs_per_gpu(replay_bytes: int) -> int:
-    card = machine.memory_bytes("cuda") if torch.cuda.is_available() else SMALL_GPU_BYTES
-    return max(1, min(int(0.9 * card) // (replay_bytes + GPU_BYTES_BESIDE_REPLAY), MAX_RUNS_PER_GPU))
+def _runs_per_gpu(nodes: GpuNodes, replay_bytes: int, threads: int) -> int:
+    by_memory = int(0.9 * nodes.card_bytes) // (replay_bytes + GPU_BYTES_BESIDE_REPLAY)
+    by_cores = nodes.unlisted_cores // threads if nodes.unlisted_cores else MAX_RUNS_PER_GPU
+    return 1 if nodes.is_exclusive else max(1, min(by_memory, by_cores, MAX_RUNS_PER_GPU))

@@ -34,7 +34,7 @@ def own_machines(root):
             _lend_libraries(node, wheels)
         shutil.copy(root / "key", launcher.home / ".ssh/oppo-dist")
         checkout = launcher.home / "checkout"
-        shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".git", ".venv", ".peers", ".*_cache", "runs"))
+        shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".git", ".venv*", ".peers", ".*_cache", "runs"))
 
         file = checkout / "cluster/own-machines.yaml"
         text = file.read_text().replace("FILL-IN", "root")

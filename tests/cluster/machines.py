@@ -42,8 +42,8 @@ StrictModes no
 """
 
 
-def what_is_missing():
-    if absent := [program for program in PROGRAMS if not shutil.which(program, path=PATH)]:
+def what_is_missing(*more_programs):
+    if absent := [program for program in (*PROGRAMS, *more_programs) if not shutil.which(program, path=PATH)]:
         return ", ".join(absent)
     if os.geteuid() != 0 or subprocess.run(["unshare", "--net", "--pid", "--mount", "--fork", "true"]).returncode:
         return "root, with the right to make namespaces"
@@ -51,7 +51,7 @@ def what_is_missing():
 
 
 class Machine:
-    def __init__(self, name, addresses, disk, public_key):
+    def __init__(self, name, addresses, disk, public_key, shared=()):
         self.name, self.address, self.disk, self.home = name, addresses[name], disk, disk / "home"
         (disk / "etc").mkdir(parents=True)
         (self.home / ".ssh").mkdir(parents=True)
@@ -66,7 +66,7 @@ class Machine:
             (disk / "etc" / file).write_text(text)
         new_key(disk / "etc/host_key")
 
-        needed = sorted({path for path in (sys.prefix, sys.base_prefix) if path.startswith("/tmp/")})
+        needed = sorted({path for path in (sys.prefix, sys.base_prefix, *map(str, shared)) if path.startswith("/tmp/")})
         unshare = ["unshare", "--net", "--pid", "--mount", "--uts", "--fork", "--kill-child", "--mount-proc"]
         self._unshare = subprocess.Popen(
             [*unshare, "bash", "-c", BOOT, "boot", name, disk, *needed],
@@ -121,13 +121,13 @@ def new_key(path):
 
 
 @contextmanager
-def network(root, names, public_key):
-    """The machines, in the order of `names`. The first holds the bridge."""
+def network(root, names, public_key, shared=()):
+    """The machines, in the order of `names`. The first holds the bridge, and all see the `shared` folders."""
     addresses = {name: f"10.77.0.{number}" for number, name in enumerate(names, 1)}
     with ExitStack() as stack:
         machines = []
         for name in names:
-            machines.append(Machine(name, addresses, root / name, public_key))
+            machines.append(Machine(name, addresses, root / name, public_key, shared))
             stack.callback(machines[-1].kill)
         first = machines[0]
         first.run("ip link add eth0 type bridge")

@@ -74,6 +74,12 @@ def test_the_ray_job_wants_a_token_holds_no_secret_and_removes_its_cluster():
         assert "secretKeyRef" in password["valueFrom"] and "value" not in password
 
 
+def test_every_pod_gets_the_buckets_credentials():
+    cluster = yaml.safe_load((ROOT / "deploy/rayjob.yaml").read_text())["spec"]["rayClusterSpec"]
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        assert group["template"]["spec"]["containers"][0]["envFrom"][0]["secretRef"]["name"] == "oppo-dist-bucket"
+
+
 def test_the_image_holds_what_the_ray_job_runs():
     job = yaml.safe_load((ROOT / "deploy/rayjob.yaml").read_text())["spec"]
     (sidecar,) = job["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["initContainers"]

@@ -55,3 +55,8 @@ def test_a_stop_reaches_the_driver_waits_for_it_and_is_final(job, on_stop, statu
 def test_train_alone_gets_the_clusters_redis(job):
     assert outcome(job("", "train", "x", OPPO_DIST_REDIS="url"))[1] == ["<train><--redis><url><x>"]
     assert outcome(job("", "report", "x", OPPO_DIST_REDIS="url"))[1] == ["<report><x>"]
+
+
+def test_the_doctor_comes_before_the_first_start_alone(job):
+    starts = outcome(job('echo "$OPPO_DIST_DOCTOR"; mkdir once 2>/dev/null && kill -9 $$; exit 0', "study"))[1]
+    assert starts == ["<study>", "1", "<study>", "0"]

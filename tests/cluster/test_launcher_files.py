@@ -1,9 +1,12 @@
 """The files for `ray up`, checked without contacting anything."""
 
+import os
 import shlex
 import shutil
+import subprocess
 import tomllib
 import zipfile
+from fnmatch import fnmatch
 from importlib import metadata
 from pathlib import Path
 
@@ -80,6 +83,38 @@ def test_each_aws_node_is_a_valid_request_to_ec2():
     for node in load("cluster.yaml")["available_node_types"].values():
         validate_parameters(node["node_config"] | {"MinCount": 1, "MaxCount": 1}, request)
         assert node["node_config"]["InstanceType"] in request.members["InstanceType"].enum
+
+
+def test_every_node_may_use_the_bucket_and_the_aws_head_may_start_such_nodes():
+    parts = yaml.safe_load((ROOT / "cluster/aws-roles.yaml").read_text())["Resources"]
+    profiles = [part["Properties"] for part in parts.values() if part["Type"] == "AWS::IAM::InstanceProfile"]
+    role_of = {profile["InstanceProfileName"]: profile["Roles"][0]["Ref"] for profile in profiles}
+    nodes = {name: node["node_config"] for name, node in load("cluster.yaml")["available_node_types"].items()}
+    roles = {name: role_of[node["IamInstanceProfile"]["Name"]] for name, node in nodes.items()}
+    assert all({"Ref": "UseBucket"} in parts[role]["Properties"]["ManagedPolicyArns"] for role in roles.values())
+    (policy,) = parts[roles.pop("head")]["Properties"]["Policies"]
+    allowed = {each["Action"][0]: each["Resource"] for each in policy["PolicyDocument"]["Statement"]}
+    assert set(roles.values()) == {allowed["iam:PassRole"]["Fn::GetAtt"][0]}
+    readable = allowed["ssm:GetParameters"]["Fn::Sub"].partition(":parameter")[2]
+    assert all(fnmatch(node["ImageId"], f"resolve:ssm:{readable}") for node in nodes.values())
+
+    google = load("gcp.yaml")
+    for name in ("learner", "actors"):  # Ray gives the head its account.
+        (account,) = google["available_node_types"][name]["node_config"]["serviceAccounts"]
+        assert account["email"].endswith(f"@{google['provider']['project_id']}.iam.gserviceaccount.com")
+        assert account["scopes"][0].endswith("/devstorage.read_write")
+
+
+def test_preparing_a_node_waits_out_apts_lock(tmp_path):
+    locked_twice = '[ "$1" != update ] || [ "$(wc -l <calls)" -gt 2 ]'
+    programs = {"sudo": 'exec env "$@"', "apt-get": f'echo "$*" >>calls; {locked_twice}'}
+    for name in ("sudo", "apt-get", "cloud-init", "systemctl", "sleep"):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{programs.get(name, '')}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    subprocess.run([ROOT / "cluster/prepare-ubuntu.sh"], env=environment, cwd=tmp_path, check=True)
+    *updates, install = (tmp_path / "calls").read_text().splitlines()
+    assert updates == ["update -qq"] * 3 and "Lock::Timeout" in install
 
 
 def test_a_job_uploads_the_users_files_and_neither_runs_nor_a_second_copy_of_the_project(tmp_path):

@@ -8,6 +8,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from oppo_actors.cpu import direct
 from oppo_dist import train
 from oppo_learners.captured import captured
+from tests.command_line import invoke
 from tests.learners.building import Agent
 from tests.small_runs import small, train_until
 
@@ -50,6 +51,34 @@ def test_a_graph_that_differs_from_the_eager_step_is_not_used():
     with pytest.warns(UserWarning, match="its result differs"):
         assert captured(step, [weight], record=lambda _: lambda: 2 * weight.sum()) is step
     assert weight.tolist() == [1, 1, 1]
+
+
+def test_a_capture_that_breaks_off_after_backward_leaves_no_trace():
+    settings = {"algo": "rainbow", "num_envs": 2, "rollout_steps": 8, "rainbow": RAINBOW}
+    eager, broken = Agent(**settings), Agent(**settings)
+
+    def record(_step):
+        for parameter in broken.learner._network.parameters():  # Allocated in the capture, and never computed.
+            parameter.grad = torch.full_like(parameter, torch.nan)
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    broken.learner.update.recorder = record
+    with pytest.warns(UserWarning, match="not permitted"):
+        assert repr(broken.train(3)) == repr(eager.train(3))
+    np.testing.assert_equal(broken.learner.weights(), eager.learner.weights())
+
+
+def test_convolutions_are_true_fp32_while_learning_and_torchs_setting_is_put_back():
+    agent, cudnn, seen = Agent(env="Pong", algo="ppo", rollout_steps=2), torch.backends.cudnn, set()
+    agent.learner._network.register_forward_hook(lambda *_: seen.add((cudnn.allow_tf32, cudnn.conv.fp32_precision)))
+    agent.train(1)
+    assert seen == {(False, "none")} and cudnn.allow_tf32 and cudnn.conv.fp32_precision == "tf32"
+
+
+@needs_gpu
+def test_the_doctor_passes_on_the_gpu():
+    result = invoke("doctor", "--device", "cuda", "--learners", min(torch.cuda.device_count(), 2))
+    assert result.exit_code == 0, result.stdout
 
 
 @needs_gpu

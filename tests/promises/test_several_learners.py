@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file
 
-from oppo_dist import train
+from oppo_dist import collective, train
+from oppo_dist.errors import CannotMeet
+from tests.promises.driver import Driver
 from tests.promises.faults import Saboteur
 from tests.small_runs import assert_same_result, small
 
@@ -44,3 +47,25 @@ def test_losing_one_of_two_learners_changes_nothing(local_ray, tmp_path, algo):
     assert summary["recoveries"] == 1
     finished = config.replace(frames=summary["frames"])
     assert_same_result(train(finished, tmp_path / "disturbed"), train(finished, tmp_path / "undisturbed"))
+
+
+@pytest.mark.long
+def test_learners_that_cannot_meet_fail_at_once_with_the_whole_cause(tmp_path):
+    config = small("ppo", "bandit_tile", "none", 2, runtime="ray", actors=1, learners=2)
+    driver = Driver(config, tmp_path)
+    driver.environment["GLOO_SOCKET_IFNAME"] = "absent0"
+    driver.start()
+    output = driver.process.communicate()[0]
+    assert driver.process.returncode == 1 and "going back" not in output and "Traceback" not in output
+    assert "error: the learners could not meet" in output and "absent0" in output and "NCCL_SOCKET_IFNAME" in output
+
+
+def test_the_cause_that_nccl_gives_last_is_kept(monkeypatch, tmp_path):
+    def fail(*_, **__):
+        raise RuntimeError(
+            "NCCL error: unhandled system error\nLast error:\nNo space in /dev/shm\nException raised from x"
+        )
+
+    monkeypatch.setattr(collective.distributed, "init_process_group", fail)
+    with pytest.raises(CannotMeet, match=r"system error Last error: No space in /dev/shm\. Let"):
+        collective.join(str(tmp_path / "point"), "192.0.2.1", 0, 2, torch.device("cpu"), 1)

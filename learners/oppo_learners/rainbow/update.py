@@ -50,11 +50,12 @@ class Update:
                     state = [*self._network.parameters(), *self._optimizer.tensors().values()]
                     state += self._replay.priority_tensors()
                     self._step, self.recorder = captured(self._eager, state, self.recorder), None
+                    self._optimizer.clear_gradients()  # A capture that broke off leaves some that were never computed.
                 yield self._step()
 
     def _eager(self) -> Tensor:
         size, support = len(self._uniform), self._target.support
-        slots, own = self._replay.draw(self._uniform), self._team.share(size)
+        slots, own = self._team.agree(self._replay.draw(self._uniform)), self._team.share(size)
         batch = self._replay.at(slots[own])
         with torch.no_grad():
             next_logits = self._target.with_noise(batch.next_state, self._noise[0])

@@ -1,16 +1,21 @@
 """Which Ray to use."""
 
 import logging
+import re
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import ray
 
-from oppo_dist import machine
+from oppo_dist import gpus, machine
 from oppo_dist.errors import InputError
 from oppo_dist.runtimes.found_ray import FoundRay
 from oppo_dist.runtimes.on_ray.loopback import loopback_ray
+from oppo_dist.runtimes.on_ray.node_size import FIXED_SIZE
 from oppo_dist.runtimes.on_ray.quirks import keeping_signal_handlers, plain_logs
+
+KNOCK_SECONDS = 10
 
 
 @contextmanager
@@ -25,13 +30,14 @@ def _joined(address: str | None) -> Iterator[None]:
     if ray.is_initialized():
         yield
     elif address is None and not machine.in_ray_job():
-        with loopback_ray(machine.cores()):
+        with loopback_ray(machine.cores(), gpus.count()):
             yield
     else:
         try:
+            _knock(address)
             with keeping_signal_handlers():
                 ray.init(address=address, logging_level=logging.ERROR)
-        except (ConnectionError, ValueError) as error:
+        except (OSError, ValueError, OverflowError) as error:
             raise InputError(f"cannot join the Ray at {address}: {error}") from error
         try:
             yield
@@ -39,11 +45,23 @@ def _joined(address: str | None) -> Iterator[None]:
             ray.shutdown()
 
 
-def running_ray(cluster: bool) -> FoundRay | None:
-    """The Ray that this process has joined. A placement group, such as Tune's, holds all that it ever will."""
+def running_ray(address: str | None) -> FoundRay | None:
+    """The Ray that this process has joined, if any."""
     if not ray.is_initialized():
         return None
-    has_nodes = sum(node["Alive"] for node in ray.nodes()) > 1
     resources = ray.cluster_resources()
-    is_open = (cluster or has_nodes) and ray.util.get_current_placement_group() is None
-    return FoundRay(is_open, int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+    return FoundRay(may_grow(address), int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+
+def may_grow(address: str | None) -> bool:
+    """Whether nodes may join this process's Ray. A Slurm job or a placement group holds all that it ever will."""
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    if ray.util.get_current_placement_group() or any(FIXED_SIZE in node["Labels"] for node in nodes):
+        return False
+    return address is not None or machine.in_ray_job() or len(nodes) > 1
+
+
+def _knock(address: str | None) -> None:
+    """Ray itself would try a closed port for minutes."""
+    if match := re.fullmatch(r"\[?([^/\]]+)]?:(\d{1,5})", address or ""):
+        socket.create_connection((match[1], int(match[2])), KNOCK_SECONDS).close()

@@ -24,6 +24,7 @@ from ray._common.utils import get_default_ray_temp_dir
 from ray._private import node, ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from oppo_dist.runtimes.on_ray.node_size import memory_split
 from oppo_dist.runtimes.on_ray.quirks import environment, keeping_signal_handlers
 
 _DAYS_20_MS = 20 * 86_400_000
@@ -60,8 +61,8 @@ _current: "PrivateRay | None" = None
 class PrivateRay:
     """It can be started again if one of its own processes dies. `starts` tells its lives apart."""
 
-    def __init__(self, cpus: int, folder: str) -> None:
-        self._cpus, self._folder, self.starts = cpus, folder, 0
+    def __init__(self, cpus: int, gpus: int, folder: str) -> None:
+        self._cpus, self._gpus, self._folder, self.starts = cpus, gpus, folder, 0
         self._running = ExitStack()
         self.node: Any = None
         self._servers: dict[str, subprocess.Popen] = {}
@@ -72,6 +73,7 @@ class PrivateRay:
         self.starts += 1
         leftovers = self._running.enter_context(ExitStack())
         self._running.callback(ray.shutdown)
+        memory, store = memory_split()
         with (
             # Even with no dashboard and no statistics, this process would probe the cloud metadata addresses.
             patch.object(node.Node, "start_api_server", lambda *_, **__: None),
@@ -81,6 +83,9 @@ class PrivateRay:
             ray.init(
                 address="local",
                 num_cpus=self._cpus,
+                num_gpus=self._gpus,  # Ray would also count those of Apple and Intel, which the learners cannot use.
+                object_store_memory=store,
+                _memory=memory,
                 resources={"TPU": 0},  # Looking for TPUs asks a metadata server.
                 include_dashboard=False,
                 logging_level=logging.ERROR,
@@ -121,7 +126,7 @@ def private_ray() -> PrivateRay | None:
 
 
 @contextmanager
-def loopback_ray(cpus: int) -> Iterator[None]:
+def loopback_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
     global _current
     with ExitStack() as stack:
         # A token in the environment keeps other users of the machine out, with no file under ~/.ray.
@@ -134,7 +139,7 @@ def loopback_ray(cpus: int) -> Iterator[None]:
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # Read at import.
         if not _SOCKET_FOLDER.fullmatch(folder := get_default_ray_temp_dir()):
             folder = stack.enter_context(tempfile.TemporaryDirectory("", "ray-", "/tmp", ignore_cleanup_errors=True))
-        _current = PrivateRay(cpus, folder)
+        _current = PrivateRay(cpus, gpus, folder)
         stack.callback(_current.stop)
         try:
             _current.start()

@@ -1,7 +1,9 @@
 """Ray's habits that suit no driver of ours, whichever Ray it joins."""
 
 import os
+import re
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
@@ -43,3 +45,10 @@ def environment(values: dict[str, str | None]) -> Iterator[None]:
         yield
     finally:
         apply(before)
+
+
+def one_line(error: BaseException) -> str:
+    """One of Ray's errors, without its colours and its indented ids. The cause often comes after those."""
+    lines = re.sub(r"\x1b\[\d+m", "", str(error)).splitlines()
+    said = " ".join(line for line in lines if line[:1].strip())
+    return textwrap.shorten(said, 400, placeholder=" ...") or type(error).__name__

@@ -2,19 +2,21 @@
 
 import os
 import secrets
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
+from oppo_dist import gpus, machine
+from oppo_dist.runtimes.on_ray.quirks import one_line
 from oppo_dist.runtimes.on_ray.watch import RayWatch
 from oppo_dist.store.folder import Folder
 from oppo_dist.study.needs import RunNeeds
-from oppo_dist.waiting import POLL_SECONDS
+from oppo_dist.waiting import POLL_SECONDS, Reminder
 
-PROBE_SECONDS = 60
+PROBE_SECONDS, PROBE_SHARE = 60, 0.01
 _NODE_ID = "ray.io/node-id"
 
 Report = Callable[[Any], bool]
@@ -27,6 +29,14 @@ class Node:
     cpus: float
     gpus: float
     memory_bytes: float
+
+
+@dataclass(frozen=True)
+class TriedGpu:
+    gpu: gpus.Gpu
+    node: str
+    cores: int
+    """Those that the node really has."""
 
 
 @dataclass(frozen=True)
@@ -49,14 +59,29 @@ class RunPool:
         self._task: Any = ray.remote(max_calls=1, max_retries=0)(_work)
         self._tasks: dict[str, Any] = {}
         self._allowed: list[str] | None = None
+        self._broken_gpus: set[str] = set()
 
     def nodes(self) -> list[Node]:
-        """Those on which runs may start."""
-        return [
+        """Those on which runs may start, with the GPUs that they may use."""
+        nodes = [
             Node(node["NodeID"], *(node["Resources"].get(name, 0) for name in ("CPU", "GPU", "memory")))
             for node in ray.nodes()
             if node["Alive"] and (self._allowed is None or node["NodeID"] in self._allowed)
         ]
+        return [replace(node, gpus=0) if node.id in self._broken_gpus else node for node in nodes]
+
+    def try_gpus(self, wait_for_one: bool) -> list[TriedGpu]:
+        """Try a card on each node that has one to spare."""
+        probe: Any = ray.remote(num_cpus=0, num_gpus=PROBE_SHARE, max_calls=1)(_try_gpu)
+        trials = [probe.options(label_selector={_NODE_ID: node.id}).remote() for node in self.nodes() if node.gpus]
+        if not trials and wait_for_one:
+            trials, reminder = [probe.remote()], Reminder("a node with a GPU")
+            while not ray.wait(trials, timeout=POLL_SECONDS)[0]:
+                reminder.tick()
+        return [each for each in _answers(trials) if isinstance(each, TriedGpu)]
+
+    def keep_gpu_runs_off(self, nodes: Iterable[str]) -> None:
+        self._broken_gpus.update(nodes)
 
     def keep_to_nodes_that_see(self, folder: Folder) -> int:
         """Elsewhere the same path would be another disk. Returns how many nodes that leaves out."""
@@ -65,11 +90,8 @@ class RunPool:
         if others:
             folder.write(token, b"")
             probe: Any = ray.remote(num_cpus=0)(_sees)
-            probes = {probe.options(label_selector={_NODE_ID: id_}).remote(str(folder), token): id_ for id_ in others}
-            answered, silent = ray.wait(list(probes), num_returns=len(probes), timeout=PROBE_SECONDS)
-            self._allowed += [probes[each] for each in answered if _outcome(each) is True]
-            for each in silent:
-                ray.cancel(each, force=True)
+            probes = [probe.options(label_selector={_NODE_ID: id_}).remote(str(folder), token) for id_ in others]
+            self._allowed += [id_ for id_, answer in zip(others, _answers(probes), strict=True) if answer is True]
             folder.delete(token)
         return len(others) + 1 - len(self._allowed)
 
@@ -83,8 +105,11 @@ class RunPool:
             ]
             memory = int(min(needs.memory_bytes, max(fitting, default=needs.memory_bytes)))
             options = {"num_cpus": needs.cpus, "num_gpus": needs.gpus, "memory": memory}
+            avoided = self._broken_gpus if needs.gpus else set()
             if self._allowed is not None:
-                options["label_selector"] = {_NODE_ID: f"in({','.join(self._allowed)})"}
+                options["label_selector"] = {_NODE_ID: f"in({','.join(sorted(set(self._allowed) - avoided))})"}
+            elif avoided:
+                options["label_selector"] = {_NODE_ID: f"!in({','.join(sorted(avoided))})"}
         hide_gpus = not needs.own_actors and not needs.gpus
         self._tasks[key] = self._task.options(**options).remote(self._board, key, hide_gpus, work, *args)
 
@@ -160,10 +185,22 @@ def _sees(location: str, name: str) -> bool:
     return Folder(location).exists(name)
 
 
+def _try_gpu() -> TriedGpu:
+    return TriedGpu(gpus.try_gpu(), ray.get_runtime_context().get_node_id(), machine.cores())
+
+
+def _answers(probes: list[Any]) -> list[Any]:
+    """Each one's outcome, or None if it took too long."""
+    silent = ray.wait(probes, num_returns=len(probes), timeout=PROBE_SECONDS)[1] if probes else []
+    for each in silent:
+        ray.cancel(each, force=True)
+    return [None if each in silent else _outcome(each) for each in probes]
+
+
 def _outcome(task: Any) -> Any:
     try:
         return ray.get(task)
     except RayTaskError as error:
         return Lost(f"{type(error.cause).__name__}: {error.cause}")
     except RayError as error:
-        return Lost(str(error).strip().splitlines()[0])
+        return Lost(one_line(error))

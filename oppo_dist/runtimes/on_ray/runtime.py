@@ -1,6 +1,6 @@
 """Each worker as a Ray actor."""
 
-import re
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -10,32 +10,53 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from oppo_dist import gpus
 from oppo_dist.errors import InputError, Lost, WorkerLost
 from oppo_dist.runtimes.base import Future, Needs, Runtime, T, Worker
-from oppo_dist.runtimes.on_ray.connection import connected
+from oppo_dist.runtimes.on_ray.connection import connected, may_grow
 from oppo_dist.runtimes.on_ray.host import Host
+from oppo_dist.runtimes.on_ray.quirks import one_line
 from oppo_dist.runtimes.on_ray.service import RayService
 from oppo_dist.runtimes.on_ray.watch import RayWatch
 from oppo_dist.service.base import Shape
 from oppo_dist.service.shelf import Shelf
 from oppo_dist.user_code import as_failure
+from oppo_dist.waiting import POLL_SECONDS, Reminder
 
 ASIDE = "aside"
+GPU_TRIES = 3
+"""A process that dies while it tries a card may only have lost its node."""
 
 
 class RayRuntime(Runtime):
-    """On a `cluster` a worker may wait for a node to come. Elsewhere one that does not fit is refused."""
+    """On a cluster that may grow, a worker waits for a node to come. Elsewhere one that does not fit is refused."""
 
-    def __init__(self, address: str | None = None, cluster: bool = False) -> None:
-        self._cluster = cluster
+    def __init__(self, address: str | None = None) -> None:
         self._actors: dict[Any, Needs] = {}
+        self._held: dict[tuple[str, Needs, type], Any] = {}
         self._cleanup = ExitStack()
         self._cleanup.enter_context(connected(address))
         self._cleanup.callback(self.end_all)
-        self._watch, self._supply = RayWatch(), ray.cluster_resources()
+        self._watch, self._supply, self._cluster = RayWatch(), ray.cluster_resources(), may_grow(address)
 
     def revive(self) -> None:
         self._watch.revive()
+
+    def try_gpus(self, workers: Sequence[tuple[str, Needs, type]]) -> list[gpus.Gpu]:
+        for _ in range(GPU_TRIES):
+            self._held = {each: self._start_host(*each) for each in workers}
+            trials = [self.submit(Worker(each[0], host), _try_gpu) for each, host in self._held.items()]
+            reminder = Reminder(f"{len(workers)} free GPU{'s' * (len(workers) > 1)}")
+            try:
+                for trial in trials:
+                    while not self.wait([trial], POLL_SECONDS):
+                        reminder.tick()
+                return [self.result(trial) for trial in trials]
+            except Lost as loss:
+                problem = str(loss)
+            self.end_all()
+            self.revive()
+        return [gpus.Gpu(host="its node", problem=f"{GPU_TRIES} processes died trying it; at last, {problem}")]
 
     def service(self, shape: Shape) -> RayService:
         return RayService(
@@ -43,7 +64,7 @@ class RayRuntime(Runtime):
         )
 
     def spawn(self, name: str, needs: Needs, cls: type[T], *args: Any) -> Worker[T]:
-        host = self._start(name, needs, _named(cls.__name__, Host))
+        host = self._held.pop((name, needs, cls), None) or self._start_host(name, needs, cls)
         host.build.remote(cls, *args)
         return Worker(name, host)
 
@@ -77,19 +98,20 @@ class RayRuntime(Runtime):
             return self._watch.detached(ray.get(future.handle))
         except RayTaskError as error:
             if isinstance(error.cause, Lost | RayError):
-                raise Lost(_first_line(error.cause)) from None
+                raise error.cause if isinstance(error.cause, Lost) else Lost(one_line(error.cause)) from None
             failure = as_failure(error.cause)
             failure.args = (f"the {future.owner} failed: {failure}",)
             raise failure from error
         except RayError as error:
             self._watch.check()
-            raise WorkerLost(f"the {future.owner} was lost: {_first_line(error)}") from error
+            raise WorkerLost(f"the {future.owner} was lost: {one_line(error)}") from error
 
     def end(self, worker: Worker[Any]) -> None:
         del self._actors[worker.handle]
         ray.kill(worker.handle)
 
     def end_all(self) -> None:
+        self._held.clear()
         if not ray.is_initialized() or self._watch.loss():  # In the first case any call would start Ray's default one.
             self._actors.clear()
         while self._actors:
@@ -98,16 +120,24 @@ class RayRuntime(Runtime):
     def close(self) -> None:
         self._cleanup.close()
 
-    def _start(self, name: str, needs: Needs, cls: Any, *args: Any) -> Any:
+    def _start_host(self, name: str, needs: Needs, cls: type) -> Any:
+        if needs.beside is None:
+            return self._start(name, needs, _named(cls.__name__, Host))
+        node, visible = self.result(self.submit(needs.beside, _whereabouts))
+        host = self._start(name, needs, _named(cls.__name__, Host), node=node)
+        host.call.remote(_see_gpus, visible)
+        return host
+
+    def _start(self, name: str, needs: Needs, cls: Any, *args: Any, node: str | None = None) -> Any:
         self._watch.check()
         everyone = [needs, *self._actors.values()]
         for resource, asked in (("CPU", sum(n.cpus for n in everyone)), ("GPU", sum(n.gpus for n in everyone))):
             if not self._cluster and asked > (supply := self._supply.get(resource, 0)):
                 raise InputError(f"the {name} would never start: this Ray has only {supply:g} {resource}s")
         options: dict[str, Any] = {"num_cpus": needs.cpus, "num_gpus": needs.gpus}
-        if needs.cpus == needs.gpus == 0 and ray.util.get_current_placement_group() is None:
-            here = ray.get_runtime_context().get_node_id()
-            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(here, soft=False)
+        if node or (needs.cpus == needs.gpus == 0 and ray.util.get_current_placement_group() is None):
+            node = node or ray.get_runtime_context().get_node_id()
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=False)
         threads: dict[str, Any] = {"concurrency_groups": {ASIDE: 1}}
         actor = (ray.remote(**threads) if needs.second_thread else ray.remote)(cls).options(**options).remote(*args)
         self._actors[actor] = needs
@@ -124,5 +154,15 @@ def _node_address(_worker: Any) -> str:
     return ray.util.get_node_ip_address()
 
 
-def _first_line(error: BaseException) -> str:
-    return re.sub(r"\x1b\[\d+m", "", str(error)).partition("\n")[0] or type(error).__name__
+def _try_gpu(_worker: None) -> gpus.Gpu:
+    return gpus.try_gpu()
+
+
+def _whereabouts(_worker: Any) -> tuple[str, dict[str, str]]:
+    """The worker's node, and the variables by which Ray gave it its GPU."""
+    visible = {name: value for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
+    return ray.get_runtime_context().get_node_id(), visible
+
+
+def _see_gpus(_worker: None, visible: dict[str, str]) -> None:
+    os.environ.update(visible)

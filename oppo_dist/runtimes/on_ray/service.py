@@ -11,6 +11,7 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from oppo_actors.arrays import decode, encode
 from oppo_actors.segment import Segment
 from oppo_dist.errors import Lost
+from oppo_dist.runtimes.on_ray.quirks import one_line
 from oppo_dist.runtimes.on_ray.watch import RayWatch
 from oppo_dist.service.base import RolloutService, RoundKey, Shape, redone_differently, whole_round
 from oppo_dist.waiting import POLL_SECONDS
@@ -49,4 +50,4 @@ class RayService(RolloutService):
         except RayTaskError as error:
             raise error.cause from None
         except RayError as error:
-            raise Lost(f"the rollout service was lost: {str(error).splitlines()[0]}") from None
+            raise Lost(f"the rollout service was lost: {one_line(error)}") from None

@@ -13,7 +13,7 @@ def known_machine(monkeypatch, tmp_path):
     """4 cores and 32 GB, in an empty working folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(machine, "cores", lambda: 4)
-    monkeypatch.setattr(machine, "memory_bytes", lambda device="cpu": 32_000_000_000)
+    monkeypatch.setattr(machine, "memory_bytes", lambda: 32_000_000_000)
 
 
 @pytest.fixture

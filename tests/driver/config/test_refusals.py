@@ -115,7 +115,7 @@ def test_a_missing_gpu_is_refused(refused):
 
 
 def test_a_replay_that_cannot_fit_is_refused_with_a_capacity_that_does(refused, dry_run, monkeypatch):
-    monkeypatch.setattr(machine, "memory_bytes", lambda device="cpu": 4_000_000_000)
+    monkeypatch.setattr(machine, "memory_bytes", lambda: 4_000_000_000)
     command = [*RAINBOW.split(), "--device", "cpu"]
     message = refused(*command)
     assert "7.1 GB" in message

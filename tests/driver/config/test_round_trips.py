@@ -58,11 +58,11 @@ def test_a_dry_runs_output_is_the_same_experiment(settings, tmp_path):
 
 @pytest.mark.parametrize("settings", [{"env": "Pong", "algo": algo} for algo in ALGOS] + [{"preset": "oppo-1b"}])
 def test_the_machine_changes_only_the_placement(dry_run, monkeypatch, settings):
-    monkeypatch.setattr(machine, "has_fast_bf16", lambda device: False)
+    monkeypatch.setattr(machine, "has_fast_bf16", lambda: False)
     small = dry_run(*assignments(settings), "--device", "cpu")
     monkeypatch.setattr(machine, "cores", lambda: 96)
-    monkeypatch.setattr(machine, "memory_bytes", lambda device="cpu": 10**12)
-    monkeypatch.setattr(machine, "has_fast_bf16", lambda device: True)
+    monkeypatch.setattr(machine, "memory_bytes", lambda: 10**12)
+    monkeypatch.setattr(machine, "has_fast_bf16", lambda: True)
     large = dry_run(*assignments(settings), "--device", "cpu")
     different = {key for key in small | large if small[key] != large[key]}
     assert "precision" in different

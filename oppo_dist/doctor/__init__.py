@@ -1,0 +1,1 @@
+"""`oppo-dist doctor`: trying, in about a minute, what a long run will need."""

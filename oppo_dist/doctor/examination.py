@@ -1,0 +1,183 @@
+"""The doctor's checks, in order, each with what to do if it fails."""
+
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from oppo_dist import collective, gpus, machine
+from oppo_dist.doctor import node_checks, training_checks
+from oppo_dist.doctor.examiners import Examiner, LocalExaminer
+from oppo_dist.doctor.findings import Failed, Finding, NotTried, finding_of
+from oppo_dist.doctor.request import Request
+from oppo_dist.service.redis_link import RedisLink
+from oppo_dist.status.display import many
+from oppo_dist.store.folder import Folder
+
+if TYPE_CHECKING:
+    from oppo_dist.runtimes.on_ray.examiners import Cluster
+
+_RAY = "Check the address and RAY_AUTH_TOKEN, and that `ray status` answers from this machine"
+_GPU = f"Use --device cpu, or run where `nvidia-smi` lists enough cards. {gpus.ADVICE}"
+_BF16 = "Train with --set precision=fp32"
+_GRAPH = "Rainbow will train, but slowly. Try the torch that constraints.txt names"
+_TRAINING = "Do not train here. Try the versions that constraints.txt names, another card, or --device cpu"
+_FOLDER = "Choose another --out, or give each node named the right to list, read, write and delete there"
+_REDIS = "Start it with deploy/start-redis.sh, at an address that every node can reach, or do without --redis"
+_VERSIONS = "Install the same versions and code on every node; with the files in cluster/, run `ray up` again"
+
+
+def examine(request: Request) -> Generator[Finding, None, None]:
+    """Yields each finding as it is made. Close the iterator to end the processes early."""
+    with ExitStack() as cleanup:
+        yield from _Examination(request, cleanup).findings()
+
+
+class _Examination:
+    def __init__(self, request: Request, cleanup: ExitStack) -> None:
+        self._request, self._cleanup = request, cleanup
+        self._cluster: Cluster | None = None
+        self._newcomer: Examiner | None = None
+        self._device: str | None = None
+        """None if the one that was asked for cannot be had."""
+        self._learners: list[Examiner] = []
+        self._nodes: list[Examiner] = []
+
+    def findings(self) -> Iterator[Finding]:
+        agents, on_device = self._request.agents, self._on_device
+        yield finding_of("ray", _RAY, self._join)
+        yield finding_of("gpu", _GPU, self._try_gpus)
+        if self._cluster is not None:
+            yield finding_of("nodes", _RAY, self._visit_nodes)
+        yield finding_of("versions", _VERSIONS, self._compare_versions)
+        yield finding_of("folder", _FOLDER, self._use_folder)
+        yield finding_of("redis", _REDIS, self._use_redis)
+        if self._request.may_use_bf16:
+            yield finding_of("bf16", _BF16, partial(on_device, training_checks.check_bf16))
+        if not self._request.before_work:  # A run makes this check itself, and goes on if it fails.
+            yield finding_of("graph", _GRAPH, partial(on_device, training_checks.check_graph))
+        for agent in agents:
+            yield finding_of(str(agent), _TRAINING, partial(on_device, training_checks.check_agent, agent))
+        yield finding_of("resume", _TRAINING, partial(on_device, training_checks.check_resume, agents[-1]))
+        yield finding_of("learners", "Use fewer learners, or mend the network between them", self._add_up)
+
+    def _join(self) -> str:
+        if not self._request.on_ray:
+            raise NotTried("no --address was given")
+        from oppo_dist.runtimes.on_ray.connection import connected
+        from oppo_dist.runtimes.on_ray.examiners import Cluster
+
+        self._cleanup.enter_context(connected(self._request.address))
+        self._cluster = Cluster(self._request.address, patient=self._request.before_work)
+        if self._request.needs_cpus and (newcomer := self._cluster.on_new_cpu_node()):
+            (self._newcomer,) = self._closing([newcomer])
+        return f"joined {self._cluster}"
+
+    def _try_gpus(self) -> str:
+        request, cluster = self._request, self._cluster
+        if request.on_ray and cluster is None:
+            raise NotTried("the cluster was not joined")
+        count = 0 if request.device == "cpu" else cluster.holds("GPU") if cluster else gpus.count()
+        if not count and request.device != "cuda":
+            self._device = "cpu"
+            raise NotTried("the device is cpu" if request.device == "cpu" else "there is none, so runs use the CPU")
+        if cluster is None and count < request.learners:
+            raise Failed(f"the work needs {many(request.learners, 'GPU')}, and this machine has {count or 'none'}")
+        examiners = self._closing(
+            cluster.on_gpus(request.learners) if cluster else [LocalExaminer(index) for index in range(count)]
+        )
+        cards = _ask_all(examiners, gpus.try_gpu)
+        if complaints := "; ".join(dict.fromkeys(card.complaint for card in cards if card.problem)):
+            if request.device == "auto":
+                self._device = "cpu"
+            raise (NotTried if request.device == "auto" and request.before_work else Failed)(complaints)
+        self._device, self._learners = "cuda", examiners[: request.learners]
+        kinds = Counter(f"{card.name} ({card.memory_bytes / 1e9:.0f} GB)" for card in cards)
+        return "kernels ran on " + ", ".join(f"{number} {kind}" for kind, number in kinds.items())
+
+    def _visit_nodes(self) -> str:
+        assert self._cluster is not None
+        self._nodes = self._closing(self._cluster.on_each_node(self._newcomer))
+        kinds = Counter(_ask_all(self._nodes, machine.processor))
+        found = "; ".join(f"{number} with {kind}" for kind, number in kinds.items())
+        return found + (". They round differently, so a run will not repeat bit for bit" if len(kinds) > 1 else "")
+
+    def _compare_versions(self) -> str:
+        if not self._nodes:
+            raise NotTried("there is no other node to compare with")
+        here = node_checks.installed()
+        count = len(_ask_all(self._nodes, node_checks.check_installed, here))
+        return f"the driver and {many(count, 'node')} have the same code and libraries, with torch {here['torch']}"
+
+    def _use_folder(self) -> str:
+        if (out := self._request.out) is None:
+            raise NotTried("no --out was given")
+        with node_checks.scratch_in(out) as scratch:
+            node_checks.check_folder(str(scratch))
+            nodes = self._nodes if self._request.nodes_write else []
+            seen = _ask_all(nodes, node_checks.check_folder, str(scratch))
+        others = f" and {many(sum(seen), 'node')}" if nodes else ""
+        apart = f"; {seen.count(False)} have another disk there, and get no runs of a study" if False in seen else ""
+        return f"the driver{others} wrote, listed, read and deleted in {out}{apart}"
+
+    def _use_redis(self) -> str:
+        if self._request.redis is None:
+            raise NotTried("no --redis was given")
+        link = RedisLink.to(self._request.redis, self._request.out or Folder("."))
+        version = node_checks.check_redis(link)
+        count = len(_ask_all(self._nodes, node_checks.check_redis, link))
+        return f"the driver{f' and {count} nodes' if count else ''} passed a message through {link}, version {version}"
+
+    def _on_device(self, check: Callable[..., str], *args: Any) -> str:
+        """Kernels have run on every card, and here the first learner's stands for all."""
+        (first,) = self._ready_learners(1)
+        return first.ask(check, *args, self._device)
+
+    def _add_up(self) -> str:
+        if (size := self._request.learners) == 1:
+            raise NotTried("there is one learner")
+        if self._device == "cpu" and size > machine.cores():
+            raise Failed(f"{size} learners need {size} cores, and there are {machine.cores()}")
+        learners = self._ready_learners(size)
+        point = learners[0].ask(collective.meeting_point, learners[0].host)
+        for rank, learner in enumerate(learners):
+            learner.send(training_checks.check_sum, point, learner.host, rank, size, self._device)
+        _receive_all(learners)
+        return f"{size} learners added up a gradient over {'NCCL' if self._device == 'cuda' else 'gloo'}"
+
+    def _ready_learners(self, count: int) -> list[Examiner]:
+        """Learners on CPUs run on the driver's node, on a cluster too."""
+        if self._device is None:
+            raise NotTried("there is no device to try it on")
+        if self._device == "cpu":
+            self._learners += self._closing([LocalExaminer() for _ in range(len(self._learners), count)])
+        return self._learners[:count]
+
+    def _closing(self, examiners: Sequence[Examiner]) -> list[Examiner]:
+        for examiner in examiners:
+            self._cleanup.callback(examiner.close)
+        return list(examiners)
+
+
+def _ask_all(examiners: Sequence[Examiner], function: Callable[..., Any], *args: Any) -> list[Any]:
+    for examiner in examiners:
+        examiner.send(function, *args)
+    return _receive_all(examiners)
+
+
+def _receive_all(examiners: Sequence[Examiner]) -> list[Any]:
+    """The answers of those whose nodes are still there. If some failed, it raises with each cause and its nodes."""
+    answers, hosts_by_cause = [], dict[str, list[str]]()
+    for examiner in examiners:
+        try:
+            answers.append(examiner.receive())
+        except NotTried:
+            continue
+        except Failed as error:
+            hosts_by_cause.setdefault(str(error), []).append(examiner.host)
+    if hosts_by_cause:
+        raise Failed("; ".join(f"on {', '.join(hosts)}: {cause}" for cause, hosts in hosts_by_cause.items()))
+    if examiners and not answers:
+        raise NotTried("the nodes left the cluster")
+    return answers

@@ -1,0 +1,82 @@
+"""Checks that each node makes for itself: the folder, Redis, and what is installed."""
+
+import hashlib
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import resources
+from pathlib import Path
+
+from oppo_dist.doctor.findings import Failed
+from oppo_dist.service.redis_link import CONNECT_SECONDS, RedisLink
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.run_files import library_versions
+
+OLDEST_REDIS = (6, 2)
+_NESTED = "checkpoints/1/data"
+
+
+@contextmanager
+def scratch_in(out: Folder) -> Iterator[Folder]:
+    """A hidden, locked folder that is gone afterwards: in `out` or, on a disk, in the nearest parent that exists."""
+    if out.is_local:
+        out = Folder(next(path for path in (Path(str(out)), *Path(str(out)).parents) if path.exists()))
+    name = f".doctor-{secrets.token_hex(8)}"
+    scratch = out.child(name)
+    try:
+        with scratch.locked():
+            scratch.write("mark", b"")
+            yield scratch
+    finally:
+        with suppress(OSError, ValueError):  # The cause has been raised above, or by `check_folder`.
+            out.delete(name)
+
+
+def check_folder(location: str) -> bool:
+    """Write, list, read and delete, as a run does. Returns False if this node has another disk at that path."""
+    scratch = Folder(location)
+    if scratch.is_local and not scratch.exists("mark"):
+        return False
+    own, data = scratch.child(secrets.token_hex(8)), secrets.token_bytes(1000)
+    own.write(_NESTED, data)
+    if own.names("checkpoints") != ["1"]:
+        raise Failed("a listing leaves out a folder that was just written")
+    if own.read(_NESTED) != data:
+        raise Failed("a file does not read back as it was written")
+    own.delete("checkpoints")
+    if own.exists(_NESTED):
+        raise Failed("a deleted file is still there")
+    return True
+
+
+def check_redis(link: RedisLink) -> str:
+    """Pass a message through a stream, as a segment goes. Returns the server's version."""
+    key, data = f"{link.prefix}:doctor:{secrets.token_hex(8)}", secrets.token_bytes(1000)
+    with link.client(3 * CONNECT_SECONDS) as client:
+        facts = client.info()
+        if tuple(map(int, (version := facts["redis_version"]).split(".")[:2])) < OLDEST_REDIS:
+            raise Failed(f"{link} is version {version}, and a run needs {'.'.join(map(str, OLDEST_REDIS))}")
+        if facts["maxmemory"] and (policy := facts["maxmemory_policy"]) != "noeviction":
+            raise Failed(f"{link} has maxmemory-policy {policy}, and could drop a round; it must be noeviction")
+        entries = client.pipeline().xadd(key, {"data": data}).xrange(key).delete(key).execute()[1]
+    if [fields[b"data"] for _, fields in entries] != [data]:
+        raise Failed(f"{link} did not return what it was given")
+    return version
+
+
+def check_installed(expected: dict[str, str]) -> None:
+    own = installed()
+    if differing := [name for name in expected if own.get(name) != expected[name]]:
+        told = (f"{name} is {own.get(name, 'missing')}, and the driver has {expected[name]}" for name in differing)
+        raise Failed("; ".join(told))
+
+
+def installed() -> dict[str, str]:
+    """Each library's version, and a checksum of the project's code, which may change while its version does not."""
+    code = hashlib.sha256()
+    for package in ("oppo_dist", "oppo_learners", "oppo_actors"):
+        for path in sorted(Path(str(resources.files(package))).rglob("*.py")):
+            code.update(path.read_bytes())
+    # What follows a + names the build, and nodes without a GPU may well have torch's CPU one.
+    versions = {library: version.partition("+")[0] for library, version in library_versions().items()}
+    return versions | {"oppo-dist's code": code.hexdigest()[:8]}

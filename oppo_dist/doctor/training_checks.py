@@ -1,0 +1,147 @@
+"""Checks that train for a moment on a device. Each returns what it saw, or raises."""
+
+import math
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from oppo_actors.arrays import Arrays, under
+from oppo_actors.exact import place, threads, without_tf32
+from oppo_dist import collective, gpus, machine
+from oppo_dist.config.config import Config
+from oppo_dist.doctor.findings import Failed, NotTried
+from oppo_dist.doctor.request import Agent
+from oppo_dist.training import Training
+from oppo_learners.agents import build_policy
+from oppo_learners.captured import NO_GRAPH
+
+METRICS = ("loss", "bonus_loss", "novelty_mean")
+METRIC_TOLERANCE, UPDATE_TOLERANCE, BF16_TOLERANCE = 0.05, 0.25, 0.25
+"""Relative. They are far above fp32's rounding and far below a wrong kernel's error, so that no sound card fails."""
+ROUNDS = 4
+MEETING_SECONDS = 60
+
+
+def check_bf16(device: str) -> str:
+    """Compare the policy network's gradient in bf16 with that in fp32."""
+    if not (gpus.try_gpu().has_bf16 if device == "cuda" else machine.has_fast_bf16()):
+        raise NotTried(f"this {'card' if device == 'cuda' else 'processor'} has no bf16, so `auto` takes fp32")
+    config = _tiny(Agent("ppo"), "cpu").resolved
+    frames = torch.from_numpy(np.random.default_rng(0).integers(256, size=(8, 4, 84, 84), dtype=np.uint8))
+
+    def gradient(bf16: bool) -> np.ndarray:
+        network = build_policy(config.experiment, config.envs.info, bf16).network
+        place(network, torch.device(device))
+        with threads(1), without_tf32():
+            logits, values = network(frames.to(device))
+            (logits[:, 0].sum() + values.sum()).backward()
+        return torch.cat([each.grad.flatten() for each in network.parameters() if each.grad is not None]).cpu().numpy()
+
+    seen = f"a gradient is {(error := _distance(gradient(True), gradient(False))):.1%} off that in fp32"
+    if not error <= BF16_TOLERANCE:
+        raise Failed(seen)
+    return seen
+
+
+def check_graph(device: str) -> str:
+    """Rainbow's learner itself compares its graph with the eager update, and warns if it cannot use it."""
+    if device != "cuda":
+        raise NotTried("the learner is on the CPU")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        _first_round(_tiny(Agent("rainbow"), device))
+    if problems := [str(each.message) for each in caught if str(each.message).startswith(NO_GRAPH)]:
+        raise Failed(problems[0])
+    return "Rainbow's captured update gives the eager one's result"
+
+
+def check_agent(agent: Agent, device: str) -> str:
+    """Learn the same round on the device and on the CPU. A CPU must repeat itself exactly."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", NO_GRAPH)
+        (metrics, update), (expected, reference) = (_first_round(_tiny(agent, each)) for each in (device, "cpu"))
+    is_exact = device == "cpu"
+    for name in expected.keys() & METRICS:
+        got, want = metrics[name], expected[name]
+        if not (got == want or (not is_exact and math.isclose(got, want, rel_tol=METRIC_TOLERANCE, abs_tol=1e-6))):
+            raise Failed(f"{name} is {got:.9g} on {device}, and {want:.9g} on the CPU{' again' * is_exact}")
+    seen = f"a round's change of the weights is {(error := _distance(update, reference)):.2%} off the CPU's"
+    if not error <= (0 if is_exact else UPDATE_TOLERANCE):
+        raise Failed(seen)
+    return "a round gives the same bits twice" if is_exact else seen
+
+
+def check_resume(agent: Agent, device: str) -> str:
+    config = _tiny(agent, device)
+    with tempfile.TemporaryDirectory() as stopped, tempfile.TemporaryDirectory() as whole:
+        with _started(config, stopped) as training:
+            training.step(may_save_next=True)
+            training.save()
+            saved = _flat(training.weights())
+        with _started(config, stopped) as training:
+            if training.rounds != 1 or not np.array_equal(_flat(training.weights()), saved):
+                raise Failed("a resumed run does not have the weights that it saved")
+            updates, weights = _finish(training)
+        with _started(config, whole) as training:
+            expected_updates, expected = _finish(training)
+    if updates != expected_updates or (device == "cpu" and not np.array_equal(weights, expected)):
+        raise Failed("a run that was stopped and resumed ends unlike one that was not")
+    return "a stopped run resumes " + ("to the same weights" if device == "cpu" else "with its weights, and finishes")
+
+
+def check_sum(point: collective.MeetingPoint, host: str, rank: int, size: int, device: str) -> None:
+    """Add up as many numbers as a network's gradient has, with the other learners."""
+    team = collective.join(point, host, rank, size, torch.device(device), MEETING_SECONDS)
+    total = team.sum(torch.full((2_000_000,), rank + 1.0, device=device))
+    if not bool((total == size * (size + 1) / 2).all()):
+        raise Failed(f"learner {rank} got a wrong sum")
+
+
+def _tiny(agent: Agent, device: str) -> Config:
+    """Rounds of 16 steps of Atari, with two updates in each."""
+    algo, bonus, as_online = agent
+    settings: dict[str, Any] = {"algo": algo, "bonus": bonus, "env": "MsPacman", "num_envs": 2, "rollout_steps": 8}
+    settings |= {"frames": ROUNDS * 64, "runtime": "inline", "precision": "fp32", "learner_threads": 1}
+    if algo == "rainbow":
+        settings["rainbow"] = {"batch_size": 8, "steps_per_update": 4, "min_replay_steps": 8, "replay_capacity": 128}
+    else:
+        settings["ppo"] = {"epochs": 1, "minibatches": 2}
+    if as_online:
+        settings["bonus.online"] = True
+    if bonus == "rnd":
+        settings["bonus.warmup_steps"] = 8
+    config = Config(**settings, device=device)
+    return config.replace(**{"bonus.train_fraction": 1}) if "bonus.train_fraction" in config else config
+
+
+@contextmanager
+def _started(config: Config, folder: str) -> Iterator[Training]:
+    with Training(config, folder) as training:
+        for _ in training.start():
+            pass
+        yield training
+
+
+def _first_round(config: Config) -> tuple[Mapping[str, float], np.ndarray]:
+    """Its metrics, and what it added to the network's weights. Every device gets the same play from the actors."""
+    with tempfile.TemporaryDirectory() as folder, _started(config, folder) as training:
+        before = _flat(under("network", training.weights()))
+        return training.step().metrics, _flat(under("network", training.weights())) - before
+
+
+def _finish(training: Training) -> tuple[int, np.ndarray]:
+    results = [training.step() for _ in range(training.rounds, ROUNDS)]
+    return results[-1].updates, _flat(training.weights())
+
+
+def _flat(arrays: Arrays) -> np.ndarray:
+    return np.concatenate([arrays[name].ravel() for name in sorted(arrays)])
+
+
+def _distance(got: np.ndarray, want: np.ndarray) -> float:
+    return math.sqrt(np.square(got - want).sum() / np.square(want).sum())

@@ -1,0 +1,89 @@
+"""A real Ray whose GPUs are pretended, and a driver that has none."""
+
+import json
+import os
+from unittest.mock import patch
+
+import pytest
+
+from oppo_dist import InputError, load_run, train
+from oppo_dist.runtimes.on_ray.loopback import loopback_ray
+from tests.command_line import invoke, start
+from tests.many_nodes import add_node, many_nodes
+from tests.pretended_gpus import A100, T4, V100, PretendedGpus
+from tests.small_runs import small
+
+LONG = pytest.mark.long
+STUDY = "envs: pong\nseeds: SEEDS\nframes: 1\nmethods: {ppo: {algo: ppo, num_envs: 4, rollout_steps: 2}}"
+
+
+def write_study(folder, seeds=1):
+    (folder / "study.yaml").write_text(STUDY.replace("SEEDS", str(seeds)))
+    return folder / "study.yaml"
+
+
+@pytest.fixture(scope="class")
+def gpus(tmp_path_factory):
+    gpus = PretendedGpus(tmp_path_factory.mktemp("gpus"))
+    with patch.dict(os.environ, gpus.environment), loopback_ray(cpus=2, gpus=2):
+        yield gpus
+
+
+class TestOneNode:
+    def test_the_learners_try_their_own_cards_and_the_bonus_shares_the_first(self, gpus, tmp_path):
+        gpus.become(T4)
+        config = small("rainbow", "Pong", "pixelcnn", 2, runtime="ray", learners=2, actors=1)
+        run = train(config, tmp_path)
+        assert (run.summary["device"], run.summary["gpu"], run.settings["precision"]) == ("cuda", "T4", "fp32")
+        assert gpus.uses("try_gpu") == gpus.uses("hardware")
+        cards = {card for _, _, card in gpus.uses("hardware")}
+        ((process, _, card),) = gpus.uses("bonus")
+        assert len(cards) == 2 and card in cards and process not in {each for each, _, _ in gpus.uses("hardware")}
+
+    @LONG
+    def test_a_gpu_run_goes_on_in_fp32_on_a_cpu_without_bf16(self, gpus, tmp_path, monkeypatch):
+        gpus.become(A100)
+        monkeypatch.setattr("oppo_dist.machine.has_fast_bf16", lambda: False)
+        config = small("ppo", "Pong", "none", 1, runtime="ray", actors=1)
+        assert train(config, tmp_path).settings["precision"] == "bf16"
+        run = train(config.replace(device="cpu", frames=128), tmp_path)
+        changes = {change["what"]: change["to"] for change in run.summary["changes"]}
+        assert changes == {"device": "cpu", "precision": "fp32"}
+
+    @pytest.mark.parametrize("device", ["cuda", pytest.param("auto", marks=LONG)])
+    def test_a_run_on_an_unusable_card(self, gpus, tmp_path, caplog, device):
+        gpus.become(V100)
+        config = small("ppo", "Pong", "none", 1, runtime="ray", actors=1, device=device)
+        if device == "cuda":
+            with pytest.raises(InputError, match="device is cuda, but torch cannot use the V100 on a-node: CUDA error"):
+                train(config, tmp_path / "run")
+            assert not (tmp_path / "run").exists()
+        else:
+            assert train(config, tmp_path / "run").summary["device"] == "cpu"
+            assert len(caplog.messages) == 1 and "no kernel image" in caplog.text
+
+    @pytest.mark.parametrize("own_actors", [[], pytest.param(["--set", "actors=1"], marks=LONG)])
+    def test_a_study_on_an_unusable_card(self, gpus, tmp_path, own_actors):
+        gpus.become(V100)
+        command = "study", write_study(tmp_path), "--out", tmp_path / "out", *own_actors
+        refused = invoke(*command, "--set", "device=cuda")
+        assert refused.exit_code == 2 and "the study asks for cuda, but torch cannot use the V100" in refused.stderr
+        result = invoke(*command)
+        assert result.exit_code == 0 and result.stderr.count("warning") == 1 and "the runs use the CPU" in result.stderr
+        assert load_run(tmp_path / "out/pong/ppo/seed-0").summary["device"] == "cpu" and len(gpus.uses("try_gpu")) == 2
+
+
+@LONG
+def test_a_cluster_is_asked_and_a_node_with_an_unusable_card_gets_no_gpu_runs(tmp_path):
+    gpus = PretendedGpus(tmp_path, T4)
+    with many_nodes(gpus.environment, num_cpus=1) as cluster:
+        good, where = add_node(cluster, num_gpus=1), ("--address", cluster.address)
+        tiny = "--env", "Pong", "--algo", "ppo", "--frames", 1, "--set", "num_envs=4", "--set", "rollout_steps=2"
+        run = start("train", *tiny, "--out", tmp_path / "run", *where)
+        assert "1 learner on cuda (T4), fp32" in run.communicate()[0] and run.returncode == 0
+
+        add_node(cluster, num_gpus=1, env_vars={"PRETENDED_CARD": json.dumps(V100)})
+        gpus.become(T4)
+        study = start("study", write_study(tmp_path, seeds=4), "--out", tmp_path / "study", *where)
+        assert "1 of the nodes with GPUs get no GPU runs" in study.communicate()[0] and study.returncode == 0
+    assert [node for _, node, _ in gpus.uses("hardware")] == [good.node_id] * 4
