@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from oppo_dist.devices import gpu_count
 from oppo_dist.plan import Plan
 from oppo_dist.runtimes.base import Runtime
 from oppo_dist.runtimes.inline import InlineRuntime
-from oppo_dist.setup import settle
+from oppo_dist.setup import ray_of, settle
 from oppo_dist.stages import gpu_holders
 
 
@@ -21,6 +22,8 @@ def placed(plan: Plan, runtime: Runtime) -> Plan:
     """The plan with its final set-up. The runtime then holds the GPUs that were tried, if the run is to use them."""
     setup = settle(plan.config, plan.last_start)
     if holders := gpu_holders(setup):
+        if not setup.cluster:  # Too few cards are refused below, unless the run falls back to the CPU.
+            holders = holders[: gpu_count(ray_of(plan.config))]
         setup = settle(plan.config, plan.last_start, runtime.try_gpus(holders))
         if gpu_holders(setup) != holders:
             runtime.end_all()

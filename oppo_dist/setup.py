@@ -73,7 +73,8 @@ def settle(config: Resolved, last_start: Mapping[str, Any] | None = None, cards:
     devices = choose_devices(config, ray, cards, last_start)
     device, cluster = devices.learner, ray is not None and ray.cluster
     actors = _actors(config, cores, device, ray) if on_ray else 1
-    _check_learners(config, device, None if cluster else gpu_count(ray) if device == "cuda" else cores)
+    may_fall_back = device == "cuda" and placement.device == "auto" and not cards
+    _check_learners(config, device, None if cluster or may_fall_back else gpu_count(ray) if device == "cuda" else cores)
     is_light = experiment.network == "mlp"
     learner_threads = last_start.get("learner_threads") if is_same_device(device, last_start) else None
 
@@ -117,7 +118,8 @@ def _actors(config: Resolved, cores: int, device: str, ray: FoundRay | None) -> 
     groups, asked = config.experiment.num_groups, config.placement.actors
     room = groups if ray and ray.cluster else max(ray.cpus, 1) if ray else cores
     if asked is None:
-        most = min(groups, max(room - (device == "cuda" and not (ray and ray.cluster)), 1))
+        feeding_gpus = config.placement.learners if device == "cuda" and not (ray and ray.cluster) else 0
+        most = min(groups, max(room - feeding_gpus, 1))
         groups_each = -(-groups // most)
         return -(-groups // groups_each)  # More actors than this would not shorten the busiest one's round.
     if asked > room and not (ray and ray.cluster):

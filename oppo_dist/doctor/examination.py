@@ -127,7 +127,8 @@ class _Examination:
         link = RedisLink.to(self._request.redis, self._request.out or Folder("."))
         version = node_checks.check_redis(link)
         count = len(_ask_all(self._nodes, node_checks.check_redis, link))
-        return f"the driver{f' and {count} nodes' if count else ''} passed a message through {link}, version {version}"
+        others = f" and {many(count, 'node')}" if count else ""
+        return f"the driver{others} passed a message through {link}, version {version}"
 
     def _on_device(self, check: Callable[..., str], *args: Any) -> str:
         """Kernels have run on every card, and here the first learner's stands for all."""

@@ -8,7 +8,10 @@ import shlex
 
 import pytest
 import yaml
-from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler._private.fake_multi_node.node_provider import (
+    FAKE_HEAD_NODE_ID,
+    FAKE_HEAD_NODE_TYPE,
+)
 
 import oppo_dist
 from tests.bucket_servers import client_environment
@@ -37,7 +40,9 @@ def fake_cluster_file():
     for name, each in types.items():
         each["resources"] |= {"CPU": min(each["resources"]["CPU"], 1), "object_store_memory": 200_000_000}
         each |= {"node_config": {}, "max_workers": 0 if name == "head" else 2}
-    provider = {"type": "fake_multinode", "launch_multiple": True, "head_node_id": FAKE_HEAD_NODE_ID}
+    types[FAKE_HEAD_NODE_TYPE] = types.pop("head")
+    provider = {"type": "external", "module": "tests.cluster.fake_provider.Provider"}
+    provider |= {"launch_multiple": True, "head_node_id": FAKE_HEAD_NODE_ID}
     provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True, "disable_launch_config_check": True}
     commands = ("setup", "head_setup", "worker_setup", "initialization", "head_start_ray", "worker_start_ray")
     return {f"{name}_commands": [] for name in commands} | {
@@ -47,8 +52,9 @@ def fake_cluster_file():
         "provider": provider,
         "auth": {},
         "available_node_types": types,
-        "head_node_type": "head",
+        "head_node_type": FAKE_HEAD_NODE_TYPE,
         "file_mounts": {},
+        "cluster_synced_files": [],
     }
 
 
@@ -89,6 +95,7 @@ def head(tmp_path_factory):
     variables = PretendedGpus(cards).environment | client_environment("http://127.0.0.1:9000")
     variables |= {"RAY_AUTH_TOKEN": "t" * 64, "RAY_USAGE_STATS_REPORT_URL": "disabled", "RAY_FAKE_CLUSTER": "1"}
     variables |= {"RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    variables["PYTHONPATH"] += f":{ROOT}"
     with network(root, ["head"], new_key(root / "key"), [ROOT, cards]) as (machine,):
         head = Head(machine, variables)
         (machine.home / "ray_bootstrap_config.yaml").write_text(yaml.dump(fake_cluster_file()))
@@ -96,7 +103,7 @@ def head(tmp_path_factory):
         server = head.start(f"cd {ROOT}; exec python -c {shlex.quote(BUCKET_SERVER)}", root / "bucket.log")
         ids = f"RAY_CLOUD_INSTANCE_ID={FAKE_HEAD_NODE_ID} RAY_OVERRIDE_NODE_ID_FOR_TESTING={FAKE_HEAD_NODE_ID}"
         options = "--num-cpus=0 --include-dashboard=false --autoscaling-config=ray_bootstrap_config.yaml"
-        head.run(f"{ids} RAY_NODE_TYPE_NAME=head ray start --head {options}")
+        head.run(f"{ids} ray start --head {options}")
         yield head
     server.wait()
 
@@ -127,3 +134,8 @@ def test_runs_with_their_own_actors_draw_more_nodes_than_one_run_needs(head, tmp
     _, started = head.study("own", "--set", "device=cuda", "--set", "actors=1", "--no-doctor")
     assert started.count("learner") >= 2 and started.count("actors") >= 2
     assert_done_as_alone(head, "own", "cuda", tmp_path)
+
+
+def test_the_doctor_alone_fetches_a_node_of_each_type(head):
+    output = head.run("oppo-dist doctor --device cuda --address auto --out s3://runs/doctor")
+    assert "kernels ran on 1 A100" in output and "the driver and 3 nodes wrote" in output

@@ -62,6 +62,16 @@ class TestOneNode:
             assert train(config, tmp_path / "run").summary["device"] == "cpu"
             assert len(caplog.messages) == 1 and "no kernel image" in caplog.text
 
+    @LONG
+    def test_more_learners_than_cards_are_refused_only_if_the_cards_work(self, gpus, tmp_path, monkeypatch):
+        monkeypatch.setattr("oppo_dist.machine.cores", lambda: 4)
+        config = small("ppo", "bandit_tile", "none", 1, runtime="ray", actors=1, learners=3)
+        gpus.become(T4)
+        with pytest.raises(InputError, match="3 learners need 3 GPUs, and there are 2"):
+            train(config, tmp_path)
+        gpus.become(V100)
+        assert train(config, tmp_path).summary["device"] == "cpu"
+
     @pytest.mark.parametrize("own_actors", [[], pytest.param(["--set", "actors=1"], marks=LONG)])
     def test_a_study_on_an_unusable_card(self, gpus, tmp_path, own_actors):
         gpus.become(V100)

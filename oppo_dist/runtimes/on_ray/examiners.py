@@ -1,22 +1,24 @@
 """The doctor's processes on a cluster's nodes."""
 
-import math
 import time
 from collections.abc import Callable
 from typing import Any
 
 import ray
+from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from oppo_dist.doctor.examiners import Examiner, answer_of
 from oppo_dist.doctor.findings import Failed, NotTried
 from oppo_dist.runtimes.on_ray.connection import may_grow
 from oppo_dist.runtimes.on_ray.quirks import one_line
+from oppo_dist.status.display import many
 from oppo_dist.waiting import POLL_SECONDS, Reminder
 
 NEW_NODE_SECONDS = 1200
 """For an autoscaler to start a node and install the project on it."""
-BUSY_SECONDS = 60
+NOTICE_SECONDS = 15
+"""For an autoscaler to notice a request, or for a process to start where there is room."""
 
 
 class RayExaminer(Examiner):
@@ -52,10 +54,12 @@ class Cluster:
     """The Ray that this process has joined. If `patient`, it waits for nodes for as long as a run would."""
 
     def __init__(self, address: str | None, patient: bool) -> None:
-        self._patient = patient and may_grow(address)
+        self._may_grow = may_grow(address)
+        self._patient = patient and self._may_grow
 
     def __str__(self) -> str:
-        return f"{len(_live_nodes())} nodes, with {self.holds('CPU')} CPUs and {self.holds('GPU')} GPUs"
+        cpus, gpus = (many(self.holds(resource), resource) for resource in ("CPU", "GPU"))
+        return f"{many(len(_live_nodes()), 'node')}, with {cpus} and {gpus}"
 
     def holds(self, resource: str) -> int:
         return int(ray.cluster_resources().get(resource, 0))
@@ -64,35 +68,36 @@ class Cluster:
         """One on each of so many cards, which the autoscaler may have to fetch, and on each other card that is free."""
         free = int(ray.available_resources().get("GPU", 0))
         examiners = [RayExaminer(num_gpus=1) for _ in range(max(count, free))]
-        self._wait_for(examiners[:count], "GPU")
-        ray.wait([each.started for each in examiners], num_returns=len(examiners), timeout=BUSY_SECONDS)
+        if not self._wait_for(examiners[:count], wanted := many(count, "free GPU")):
+            raise Failed(f"the work needs {wanted}; this Ray has {free} of {self.holds('GPU')}, and no node is coming")
+        ray.wait([each.started for each in examiners], num_returns=len(examiners), timeout=NOTICE_SECONDS)
         return [each for each in examiners if _has_started(each)]
 
     def on_new_cpu_node(self) -> Examiner | None:
-        """If the cluster has no CPUs yet and can get some, ask for one now, so that such a node is checked too."""
-        can_come = self._patient or _most("CPU") > 0
-        return RayExaminer(num_cpus=1) if can_come and not self.holds("CPU") else None
+        """If the cluster has no CPUs yet, ask for one now, so that such a node is checked too if it can be had."""
+        return RayExaminer(num_cpus=1) if self._may_grow and not self.holds("CPU") else None
 
     def on_each_node(self, newcomer: Examiner | None) -> list[Examiner]:
         if isinstance(newcomer, RayExaminer):
-            self._wait_for([newcomer], "CPU")
+            self._wait_for([newcomer], "a node with CPUs")
         examiners: list[Examiner] = []
         for node in _live_nodes():
             examiners.append(RayExaminer(label_selector={"ray.io/node-id": node["NodeID"]}))
             examiners[-1].host = node["NodeManagerAddress"]
         return examiners
 
-    def _wait_for(self, examiners: list[RayExaminer], resource: str) -> None:
-        count, have = len(examiners), self.holds(resource)
-        wanted = f"{count} free {resource}{'s' * (count > 1)}"
-        if count > max(have, _most(resource)) and not self._patient:
-            raise Failed(f"the work needs {wanted}, and this Ray has {have} and no autoscaler that can add enough")
-        seconds = math.inf if self._patient else NEW_NODE_SECONDS if _most(resource) > have else BUSY_SECONDS
-        reminder, deadline = Reminder(wanted), time.monotonic() + seconds
-        while ray.wait([each.started for each in examiners], num_returns=count, timeout=POLL_SECONDS)[1]:
-            if time.monotonic() > deadline:
-                raise Failed(f"Ray did not provide {wanted} in {seconds:g} s")
+    def _wait_for(self, examiners: list[RayExaminer], what: str) -> bool:
+        """Whether they started. Ray does not tell which nodes it could add, so this waits while any is on its way."""
+        reminder = Reminder(what)
+        began = hopeful = time.monotonic()
+        while ray.wait([each.started for each in examiners], num_returns=len(examiners), timeout=POLL_SECONDS)[1]:
+            status, now = get_cluster_status(ray.get_runtime_context().gcs_address), time.monotonic()
+            if self._patient or ((status.pending_launches or status.pending_nodes) and now - began < NEW_NODE_SECONDS):
+                hopeful = now
+            if now - hopeful > NOTICE_SECONDS:
+                return False
             reminder.tick()
+        return True
 
 
 def _has_started(examiner: RayExaminer) -> bool:
@@ -108,8 +113,3 @@ def _has_started(examiner: RayExaminer) -> bool:
 
 def _live_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
-
-
-def _most(resource: str) -> int:
-    """What the autoscaler's node types add up to, or 0 without one."""
-    return (ray._private.state.state.get_max_resources_from_cluster_config() or {}).get(resource, 0)

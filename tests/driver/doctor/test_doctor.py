@@ -97,12 +97,12 @@ def test_a_node_with_another_torch_and_one_with_no_right_to_the_bucket_fail(tmp_
         many_nodes({"AWS_ENDPOINT_URL_S3": server.endpoint}) as ray,
     ):
         closed.denied = ("GET", "HEAD", "PUT")
-        add_node(ray, env_vars={"PYTHONPATH": str(tmp_path), "AWS_ENDPOINT_URL_S3": closed.endpoint})
+        add_node(ray, num_cpus=1, env_vars={"PYTHONPATH": str(tmp_path), "AWS_ENDPOINT_URL_S3": closed.endpoint})
         process = start("doctor", "--device", "cuda", "--out", "s3://runs/study", "--address", ray.address)
         output = process.communicate()[0]
     found = lines(output)
     assert process.returncode == 1 and "Traceback" not in output, output
-    assert found["ray"][0] == found["nodes"][0] == "pass" and "no autoscaler" in found["gpu"][1]
+    assert found["ray"][0] == found["nodes"][0] == "pass" and "no node is coming" in found["gpu"][1]
     assert found["versions"][1].startswith("on 127.0.0.1: torch is 2.11.7, and the driver has 2.")
     assert found["folder"][0] == "fail" and found["folder"][1].startswith("on 127.0.0.1: cannot reach s3://runs")
 
