@@ -12,4 +12,6 @@ def option(metavar: str, help_: str, **checks: Any) -> Any:
 
 def doctor_flag() -> Any:
     help_ = "First make those of the doctor's checks that matter here. oppo-dist-job turns it on."
-    return typer.Option("--doctor/--no-doctor", envvar="OPPO_DIST_DOCTOR", help=help_, show_default=False)
+    return typer.Option(
+        "--doctor/--no-doctor", envvar="OPPO_DIST_DOCTOR", help=help_, show_default=False, show_envvar=False
+    )

@@ -100,3 +100,10 @@ def test_a_restarted_redis_is_a_loss_and_never_an_empty_round(redis_server):
     service.put(key, 1, segment(11))
     with pytest.raises(Lost, match=r"groups \[0\]"):
         service.read(key)
+
+
+def test_a_command_that_redis_leaves_unanswered_is_sent_again(redis_server, tmp_path):
+    with RedisLink.to(redis_server.url, Folder(tmp_path)).client(timeout_seconds=3) as client:
+        client.ping()
+        redis_server.client.client_pause(1300)  # Each try may take a second.
+        assert client.set("key", "value")
