@@ -30,11 +30,11 @@ class Held(oppo_dist.OnlineBonus):
 """
 ROUND = 4 * 32
 BASE = {"num_envs": 4, "group_size": 2, "rollout_steps": 32, "tile.max_steps": 30, "checkpoint_every": 4 * ROUND}
-RUN = BASE | {"env": "bandit_tile", "bonus": "held.py:Held", "frames": 200 * ROUND, "learner_threads": 1}
+RUN = BASE | {"env": "bandit_tile", "bonus": "held.py:Held", "frames": 120 * ROUND, "learner_threads": 1}
 STUDY = {
     "envs": "bandit_tile",
     "seeds": 3,
-    "frames": 200 * ROUND,
+    "frames": 120 * ROUND,
     "methods": {"held": BASE | {"bonus": "held.py:Held"}},
 }
 NO_GPU = "--gpus-per-node=0"
