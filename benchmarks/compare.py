@@ -12,8 +12,8 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from oppo_dist import machine
 from oppo_dist.bench.workloads import end_to_end, workload
+from oppo_dist.resources import machine
 
 HERE = Path(__file__).parent
 ROUNDS = 2

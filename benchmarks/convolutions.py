@@ -12,10 +12,11 @@ from unittest.mock import patch
 import torch
 from torch import nn
 
-from oppo_actors.conv_stack import CACHED_IMAGES, ConvStack
-from oppo_actors.cpu import direct
-from oppo_actors.cpu.allocator import keep_freed_memory
-from oppo_dist import machine
+from oppo_actors.accel import direct
+from oppo_actors.accel.convolutions import CACHED_IMAGES
+from oppo_actors.devices import CPU, keep_freed_memory, place
+from oppo_actors.nn.conv_stack import ConvStack
+from oppo_dist.resources import machine
 
 REPEATS = 20
 
@@ -23,6 +24,7 @@ keep_freed_memory()
 torch.set_num_threads(1)
 images = torch.randint(256, (128, 4, 84, 84), dtype=torch.uint8)
 ours = ConvStack(4, 84, scale=1 / 255)
+place(ours, CPU)
 layers = nn.Sequential(*(each for layer in ConvStack(4, 84).layers for each in (layer, nn.ReLU())))
 layers.to(memory_format=torch.channels_last)
 

@@ -24,9 +24,9 @@ from oppo_dist.report.published import AGENTS, published_scores
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.record import Extent, Record
 from oppo_dist.store.run_files import library_versions, write_settings, write_summary
+from oppo_dist.store.study_index import Method, StudyIndex, StudyRun, is_study, write_index
 from oppo_dist.store.tables import EPISODES, PART_ROWS, describe
 from oppo_dist.study.game_sets import GAME_SETS
-from oppo_dist.study.index import Method, StudyIndex, StudyRun, is_study, write_index
 
 FRAMES, ROUND_FRAMES, METRIC_COLUMNS = 200_000_000, 4096, 22
 PUBLISHED_AT = [10_000_000, 50_000_000, 100_000_000, FRAMES]

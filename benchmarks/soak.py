@@ -12,21 +12,21 @@ from statistics import median
 
 import psutil
 import ray
-import torch
 from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
-from oppo_actors.segment import join
+from oppo_actors.devices import CPU
+from oppo_actors.rollout.segment import join
 from oppo_dist import Config, train
 from oppo_dist.bench.stage_costs import recorded_segment
+from oppo_dist.engine.training import Training
 from oppo_dist.runtimes.on_ray.connection import connected
-from oppo_dist.snapshot import ReplayNews, Snapshot
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.record import Record
+from oppo_dist.store.snapshot import ReplayDelta, Snapshot
 from oppo_dist.store.totals import Totals
-from oppo_dist.training import Training
-from oppo_learners.agents import build_learner
-from oppo_learners.learner import Hardware
+from oppo_learners.building import build_learner
+from oppo_learners.learner import LearnerParts
 
 GROWTH = 1.1
 LIGHT = {  # Both goals cost, so the agent learns to avoid them, and episodes are as long as Atari's.
@@ -81,7 +81,7 @@ def steps(folder, frames="250M"):
         state = get_state_from_address(ray.get_runtime_context().gcs_address)
         spilled = get_memory_info_reply(state).store_stats.spilled_bytes_total
         began = time.perf_counter()
-        with Training(config.replace(frames=config["frames"] * 2), folder) as training:
+        with Training(config.replace(frames=config["frames"] * 2).resolved, folder) as training:
             list(training.start())
             print(f"resuming took {time.perf_counter() - began:.1f} s")
     print({key: run.summary[key] for key in ("steps", "rounds", "episodes", "seconds", "recoveries")})
@@ -98,7 +98,7 @@ def replay(folder, capacity=250_000, wraps=5):
     config = Config(algo="rainbow", env="MontezumaRevenge", rainbow=rainbow)
     experiment, checkpoints, checkpoint = config.resolved.experiment, Checkpoints(Folder(folder)), None
     whole = join([recorded_segment(config)[0]] * experiment.num_groups)
-    learner = build_learner(experiment, config.resolved.envs.info, None, Hardware(torch.device("cpu")))
+    learner = build_learner(LearnerParts(experiment, config.resolved.envs.info, None, CPU))
     each_wrap, rows = capacity // experiment.steps_per_round + 1, []
     for wrap in range(wraps):
         began = time.perf_counter()
@@ -106,7 +106,7 @@ def replay(folder, capacity=250_000, wraps=5):
             learner.learn(whole, done - 1)
             if done % (each_wrap // 5) == 0:
                 snapshot = Snapshot(done, {}, {done: learner.weights()}, learner.state(), {})
-                news = ReplayNews(learner.journal.first_round, learner.journal.take_unsaved())
+                news = ReplayDelta(*learner.take_replay_delta())
                 totals, record = Totals(rounds=done, frames=done), Record({}, {})
                 checkpoint = checkpoints.save(snapshot, news, totals, record, checkpoint)
                 checkpoints.prune(checkpoint, keep=2)

@@ -15,14 +15,14 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from oppo_dist import Config
 from oppo_dist.bench.stage_costs import recorded_segment
 from oppo_dist.runtimes.on_ray.runtime import RayRuntime
-from oppo_dist.service.base import RoundKey, Shape
+from oppo_dist.service.base import RoundKey, ServiceLimits
 from oppo_dist.service.memory import MemoryService
 from oppo_dist.service.on_redis import RedisService
 from oppo_dist.service.redis_link import RedisLink
 from oppo_dist.store.folder import Folder
 from tests.redis_server import RedisServer
 
-ROUNDS, SHAPE = 40, Shape(groups=4, max_rounds=2)
+ROUNDS, SHAPE = 40, ServiceLimits(groups=4, max_rounds=2)
 
 
 def rate(service, segment):

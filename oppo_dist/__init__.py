@@ -23,26 +23,26 @@ __all__ = [
 
 if TYPE_CHECKING:
     from oppo_actors.bonuses.base import LearnedBonus, OnlineBonus
-    from oppo_dist.config.config import Config
-    from oppo_dist.environments import make_env
+    from oppo_dist.api.config import Config
+    from oppo_dist.api.environments import make_env
+    from oppo_dist.api.policy import TrainedPolicy
+    from oppo_dist.api.run import Run, load_run
+    from oppo_dist.api.train import train
+    from oppo_dist.engine.training import RoundResult
     from oppo_dist.errors import InputError, RunFailed
-    from oppo_dist.stored_run import Run, load_run
-    from oppo_dist.train_run import train
-    from oppo_dist.trained_policy import TrainedPolicy
-    from oppo_dist.training import RoundResult
 else:  # Hidden from type checkers, which would take any misspelt name for valid.
     _HOMES = {
-        "Config": "oppo_dist.config.config",
+        "Config": "oppo_dist.api.config",
         "InputError": "oppo_dist.errors",
         "LearnedBonus": "oppo_actors.bonuses.base",
         "OnlineBonus": "oppo_actors.bonuses.base",
-        "RoundResult": "oppo_dist.training",
-        "Run": "oppo_dist.stored_run",
+        "RoundResult": "oppo_dist.engine.training",
+        "Run": "oppo_dist.api.run",
         "RunFailed": "oppo_dist.errors",
-        "TrainedPolicy": "oppo_dist.trained_policy",
-        "load_run": "oppo_dist.stored_run",
-        "make_env": "oppo_dist.environments",
-        "train": "oppo_dist.train_run",
+        "TrainedPolicy": "oppo_dist.api.policy",
+        "load_run": "oppo_dist.api.run",
+        "make_env": "oppo_dist.api.environments",
+        "train": "oppo_dist.api.train",
     }
 
     def __getattr__(name: str) -> object:

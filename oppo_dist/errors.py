@@ -28,7 +28,7 @@ class WorkerLost(Lost):
     """The very worker that was called went away. If it is an env actor, its segments are only redone."""
 
 
-class CannotMeet(Lost):
+class RendezvousFailed(Lost):
     """The learners could not form their process group, because one was lost or because of how the nodes are set up."""
 
 
@@ -37,3 +37,7 @@ def suggestion(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     if (match := near_match(word, choices)) is not None:
         return f"; the nearest is {match}"
     return f"; {otherwise}" if otherwise else ""
+
+
+def many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

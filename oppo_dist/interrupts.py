@@ -107,3 +107,22 @@ def _discard_output_if_hung_up() -> None:
         except OSError:
             nowhere = os.open(os.devnull, os.O_WRONLY)
             os.dup2(nowhere, descriptor)
+
+
+POLL_SECONDS = 1.0
+FIRST_REMINDER_SECONDS, REMINDER_SECONDS = 20, 300
+
+log = logging.getLogger(__name__)
+
+
+class Reminder:
+    """Says now and then what the run is waiting for, and lets Ctrl-C and SIGTERM end the wait."""
+
+    def __init__(self, what: str) -> None:
+        self._what, self._next = what, time.monotonic() + FIRST_REMINDER_SECONDS
+
+    def tick(self) -> None:
+        give_up_if_asked()
+        if time.monotonic() > self._next:
+            log.warning("waiting for %s", self._what)
+            self._next = time.monotonic() + REMINDER_SECONDS

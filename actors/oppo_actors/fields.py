@@ -1,6 +1,7 @@
 """The base class and the field types of every group of settings."""
 
 import re
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -32,6 +33,9 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+Flat = dict[str, Any]
+"""Settings by their dotted keys, such as `bonus.beta`."""
+
 AnyCase = BeforeValidator(_lower)
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(parse_whole)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(parse_whole)]
@@ -39,6 +43,14 @@ Real = Annotated[float, BeforeValidator(_refuse_bool)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
+
+
+@dataclass(frozen=True)
+class FileText:
+    """Marks a setting whose value is a text of several lines, which a user may also give as the path of a file."""
+
+    alphabet: str
+    """A single line that has only these characters is the text itself, and not a path."""
 
 
 class Settings(BaseModel):

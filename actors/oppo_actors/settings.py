@@ -2,41 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from oppo_actors.envs.tile_map import DEFAULT_MAP, TileMap
 from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Real, Settings, Share, Whole
-
-FRAME_SKIP = 4
-BUILT_IN_BONUSES = {"count": "Count", "rnd": "RND", "icm": "ICM", "cts": "CTS", "pixelcnn": "PixelCNN"}
-"""Each name, which is also its module in `bonuses`, and its class."""
-
-
-class AtariSettings(Settings):
-    protocol: Annotated[Literal["dopamine", "rnd"], AnyCase] = "dopamine"
-    sticky: Annotated[Real, Field(ge=0, lt=1)] = 0.25
-    max_frames: Count = 108_000
-    full_action_space: bool = False
-
-    @field_validator("max_frames")
-    @classmethod
-    def _whole_steps(cls, frames: int) -> int:
-        if frames % FRAME_SKIP:
-            raise ValueError(f"should be a multiple of {FRAME_SKIP}, such as {frames + -frames % FRAME_SKIP}")
-        return frames
-
-
-class TileSettings(Settings):
-    map: str = DEFAULT_MAP
-    high_mean: Real = 0.5
-    low_mean: Real = 0.3
-    variance: NonNegative = 0.5
-    max_steps: Count = 100
-
-    @field_validator("map")
-    @classmethod
-    def _canonical(cls, text: str) -> str:
-        return TileMap(text).text
 
 
 class BonusSettings(Settings):
@@ -64,9 +32,13 @@ class BonusSettings(Settings):
     train_fraction: Annotated[Real, Field(gt=0, le=1)] = 1.0
 
     @property
+    def is_on(self) -> bool:
+        return self.name != "none"
+
+    @property
     def on_actors(self) -> bool:
         """Whether env actors score this bonus and the learner trains it."""
-        return self.name != "none" and not self.online
+        return self.is_on and not self.online
 
 
 class ActingSettings(Settings):
@@ -76,8 +48,6 @@ class ActingSettings(Settings):
     group_size: Count = 8
     rollout_steps: Annotated[Count, Field(le=65_536)] = 128
     policy_lag: Annotated[Whole, Field(le=1)] = 0
-    atari: AtariSettings = AtariSettings()
-    tile: TileSettings = TileSettings()
     bonus: BonusSettings = BonusSettings()
 
     @model_validator(mode="after")

@@ -1,9 +1,10 @@
 """From novelty to the reward, or for OPPO the local uncertainty, that a learner trains on."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oppo_actors.moments import ReleasedMoments, RunningMoments
+from oppo_actors.nn.moments import ReleasedMoments, RunningMoments
 from oppo_actors.settings import BonusSettings
 
 
@@ -49,3 +50,13 @@ class BonusReward(nn.Module):
     def _released(self, error: Tensor) -> Tensor:
         self.moments.update(error)
         return (error - self.moments.mean) / self.moments.var
+
+
+def count_visits(cells: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Add visits to `totals`, in turn, and return each one's count, itself included."""
+    order = np.argsort(cells, kind="stable")
+    earlier_in_batch = np.empty_like(order)
+    earlier_in_batch[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
+    counts = totals[cells] + earlier_in_batch + 1
+    totals += np.bincount(cells, minlength=len(totals))
+    return counts

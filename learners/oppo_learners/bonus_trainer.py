@@ -8,14 +8,14 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from oppo_actors.bonuses.base import LearnedBonus
 from oppo_actors.bonuses.state import StateGuard, is_users
+from oppo_actors.determinism import seeded
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.exact import seeded
+from oppo_actors.rollout.transitions import Transitions
 from oppo_actors.settings import ActingSettings
 from oppo_actors.streams import Purpose, stream
-from oppo_actors.transitions import Transitions
-from oppo_learners.adam import Adam
-from oppo_learners.batching import chunks, env_minibatches
-from oppo_learners.team import ALONE, Team
+from oppo_learners.optim.adam import Adam
+from oppo_learners.optim.batching import chunks, env_minibatches
+from oppo_learners.process_group import SINGLE_LEARNER, ProcessGroup
 
 ADAM_EPSILON = 1e-8
 
@@ -24,16 +24,21 @@ class BonusTrainer:
     """It has an optimiser and a random stream of its own, so a bonus with no weight leaves the agent untouched."""
 
     def __init__(
-        self, settings: ActingSettings, env: EnvInfo, bonus: LearnedBonus, device: torch.device, team: Team = ALONE
+        self,
+        settings: ActingSettings,
+        env: EnvInfo,
+        bonus: LearnedBonus,
+        device: torch.device,
+        world: ProcessGroup = SINGLE_LEARNER,
     ) -> None:
         self.bonus = bonus
-        self.optimizer = Adam(bonus, settings.bonus.lr, ADAM_EPSILON, team=team)
-        self._settings, self._device, self._team = settings, device, team
+        self.optimizer = Adam(bonus, settings.bonus.lr, ADAM_EPSILON, world=world)
+        self._settings, self._device, self._world = settings, device, world
         # What a user's bonus learns may depend on which rows it sees together. So its batches are the same on every
         # device and, if it keeps statistics of them, on every learner.
         self._chunks = partial(chunks, device=device, light=not env.has_images, as_on_cpu=is_users(type(bonus)))
         norms = [layer for layer in bonus.modules() if isinstance(layer, _NormBase)]
-        self._sharers, self._copies = (ALONE, team.size) if norms else (team, 1)
+        self._sharding, self._copies = (SINGLE_LEARNER, world.size) if norms else (world, 1)
         self._fewest_rows = 2 if any(isinstance(layer, torch.nn.BatchNorm1d) for layer in norms) else 1
         self._guard = StateGuard(bonus)
 
@@ -53,7 +58,7 @@ class BonusTrainer:
             self.observe(transitions)
             for minibatch in bonus.epochs * env_minibatches(len(transitions), settings.num_envs, bonus.minibatches):
                 kept = minibatch[rng.random(len(minibatch)) < bonus.train_fraction]
-                for rows in self._chunks(kept[self._sharers.share(len(kept))]):
+                for rows in self._chunks(kept[self._sharding.shard(len(kept))]):
                     if len(rows) < self._fewest_rows:  # One row has no variance.
                         continue
                     loss = self.bonus.loss(transitions[rows]).sum() / self._copies
@@ -64,11 +69,11 @@ class BonusTrainer:
                     samples += len(kept)
         self._agree_on_statistics()
         self._guard.check()
-        return (self._team.sum(total) / samples).item()
+        return (self._world.sum(total) / samples).item()
 
     @torch.no_grad()
     def _agree_on_statistics(self) -> None:
         """Each learner updates the buffers, such as RND's moments, from the whole round."""
-        for buffer in self.bonus.buffers() if self._team.may_round_apart else ():
+        for buffer in self.bonus.buffers() if self._world.may_round_apart else ():
             if buffer.is_floating_point():
-                buffer.copy_(self._team.agree(buffer.contiguous()))
+                buffer.copy_(self._world.agree(buffer.contiguous()))

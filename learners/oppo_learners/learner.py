@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic
 
 import numpy as np
 import torch
@@ -10,50 +12,55 @@ from torch import Tensor, nn
 
 from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.bonuses.registry import spec_of
+from oppo_actors.determinism import load_module, threads, to_arrays, without_tf32
+from oppo_actors.devices import Hardware, place
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.exact import load_module, place, threads, to_arrays, without_tf32
-from oppo_actors.segment import Segment
-from oppo_actors.transitions import Transitions
-from oppo_learners.adam import Adam
-from oppo_learners.bonus_reward import BonusReward
+from oppo_actors.rollout.segment import Segment
+from oppo_actors.rollout.transitions import Transitions
+from oppo_learners.bonus_reward import BonusReward, count_visits
 from oppo_learners.bonus_trainer import BonusTrainer
-from oppo_learners.settings import Experiment
-from oppo_learners.team import ALONE, Team
-from oppo_learners.visits import count_visits
+from oppo_learners.optim.adam import Adam
+from oppo_learners.process_group import SINGLE_LEARNER, ProcessGroup
+from oppo_learners.settings import E
 
 Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Hardware:
-    device: torch.device
-    threads: int = 1
-    bf16: bool = False
-    team: Team = ALONE
+class LearnerParts(Generic[E]):
+    """Everything that a learner is built from. `bonus` is a learned bonus for it to train, if the run has one."""
+
+    experiment: E
+    env: EnvInfo
+    bonus: LearnedBonus | None
+    hardware: Hardware
+    world: ProcessGroup = SINGLE_LEARNER
 
 
 @dataclass(frozen=True)
-class Learned:
+class UpdateResult:
     updates: int
     metrics: Metrics
 
 
-class Learner(ABC):
-    def __init__(
-        self, experiment: Experiment, env: EnvInfo, network: nn.Module, bonus: LearnedBonus | None, hardware: Hardware
-    ) -> None:
+class Learner(ABC, Generic[E]):
+    """A subclass defines `_update`. This class clips the rewards, scales and trains the bonus, and saves the state."""
+
+    def __init__(self, parts: LearnerParts[E], network: nn.Module) -> None:
+        experiment, env, bonus, hardware = parts.experiment, parts.env, parts.bonus, parts.hardware
         self._experiment, self._env, self._hardware, self._device = experiment, env, hardware, hardware.device
-        place(network, hardware.device)
-        self._network, self._team = network, hardware.team
-        self._optimizer = Adam(network, experiment.lr, experiment.adam_epsilon, experiment.max_grad_norm, self._team)
+        place(network, hardware)
+        self._network, self._world = network, parts.world
+        self._optimizer = Adam(network, experiment.lr, experiment.adam_epsilon, experiment.max_grad_norm, self._world)
         self._bonus_reward = BonusReward(experiment.bonus, experiment.num_envs)
-        self._trainer = None if bonus is None else BonusTrainer(experiment, env, bonus, hardware.device, self._team)
+        self._trainer = None if bonus is None else BonusTrainer(experiment, env, bonus, hardware.device, self._world)
         self._uploaded: tuple[Segment, Transitions] | None = None
-        is_compared = env.kind == "tile" and experiment.bonus.name not in ("none", "count")
+        is_compared = env.is_one_hot and experiment.bonus.is_on and not spec_of(experiment.bonus.name).is_exact
         self._visits = np.zeros(env.frame_shape if is_compared else 0, np.int64)
 
     @abstractmethod
-    def _update(self, segment: Segment, reward: Tensor, bonus: Tensor | None, round_: int) -> Learned:
+    def _update(self, segment: Segment, reward: Tensor, bonus: Tensor | None, round_: int) -> UpdateResult:
         """Train the network on a whole round. `reward` is clipped, `bonus` scaled; both are [T, N] on the CPU."""
 
     def warm_up(self, segment: Segment) -> None:
@@ -61,12 +68,12 @@ class Learner(ABC):
         with threads(self._hardware.threads), without_tf32():
             self._trainer.observe(self._transitions(segment))
 
-    def learn(self, segment: Segment, round_: int) -> Learned:
+    def learn(self, segment: Segment, round_: int) -> UpdateResult:
         experiment = self._experiment
         metrics = {"lr": self._learning_rate(round_)}
         with threads(self._hardware.threads), without_tf32(), torch.enable_grad():
             reward, bonus = torch.tensor(segment.rewards), None
-            if experiment.bonus.name != "none":
+            if experiment.bonus.is_on:
                 novelty = torch.tensor(segment.novelty)
                 bonus = self._bonus_reward(novelty)
                 metrics |= {
@@ -82,7 +89,7 @@ class Learner(ABC):
                 metrics["bonus_loss"] = self._trainer.train(self._transitions(segment), round_)
             self._check_finite(round_)
         self._uploaded = None
-        return Learned(learned.updates, metrics | learned.metrics)
+        return UpdateResult(learned.updates, metrics | learned.metrics)
 
     def weights(self) -> Arrays:
         """What the actors need: the network, and a learned bonus with its input statistics."""
@@ -103,6 +110,21 @@ class Learner(ABC):
         if self._trainer is not None:
             load_module(self._trainer.bonus, under("bonus", weights))
             self._trainer.optimizer.restore(under("bonus_optimizer", state))
+
+    def replicated_state(self) -> Arrays:
+        """Return what must be identical on all of a run's learners."""
+        return self.weights()
+
+    def take_replay_delta(self) -> tuple[int, dict[int, bytes]]:
+        """Return the oldest round that the replay still covers, and the encoded rounds that no checkpoint has yet."""
+        return 0, {}
+
+    def refill_replay(self, rounds: dict[int, bytes]) -> None:
+        """Take back rounds that `take_replay_delta` gave, oldest first. This comes before `restore`."""
+
+    def sampler(self, rng: np.random.Generator) -> Callable[[], object] | None:
+        """Return a function that draws one batch from the replay, for the benchmark to time."""
+        return None
 
     def _broadcast(self) -> dict[str, Tensor]:
         tensors = self._network.state_dict(prefix="network/")

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from oppo_dist.config.config import Config
+from oppo_dist.api.config import Config
+from oppo_dist.engine.training import Training
 from oppo_dist.errors import InputError, suggestion
-from oppo_dist.training import Training
 
 LEARN_AT_ONCE = {"rainbow.min_replay_steps": 1_000, "rainbow.epsilon_decay_steps": 1}
 """Rainbow then also acts as a trained agent does, which asks its network at every step."""
@@ -36,7 +36,7 @@ def workload(name: str, **placement: Any) -> Config:
 def end_to_end(config: Config, rounds: int) -> EndToEnd:
     """A real run in a temporary folder: the median over so many rounds, after one that is not timed."""
     began = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder, Training(config, folder) as training:
+    with tempfile.TemporaryDirectory() as folder, Training(config.resolved, folder) as training:
         for _ in training.start():
             pass
         start_seconds = time.perf_counter() - began

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from oppo_dist.config.keys import Flat, flatten
+from oppo_actors.fields import Flat
+from oppo_dist.config.keys import flatten
 from oppo_dist.config.redis_url import quoted
 from oppo_dist.config.user_files import parse_yaml
 from oppo_dist.errors import InputError

@@ -42,11 +42,11 @@ def bench(
 def _measure(config: Any, rounds: int) -> dict[str, Any]:
     from oppo_dist.bench.stage_costs import stage_costs
     from oppo_dist.bench.workloads import end_to_end
-    from oppo_dist.setup import settle_here
+    from oppo_dist.engine.placing import resolve_placement_here
 
-    setup, costs = settle_here(config.resolved), stage_costs(config)
-    limit, stage = costs.limit(setup, config.resolved.envs.info.frames_per_step)
-    where = {key: getattr(setup, key) for key in ("runtime", "actors", "device", "precision", "learner_threads")}
+    placement, costs = resolve_placement_here(config.resolved), stage_costs(config)
+    limit, stage = costs.limit(placement, config.resolved.envs.info.frames_per_step)
+    where = {key: getattr(placement, key) for key in ("runtime", "actors", "device", "precision", "learner_threads")}
     return where | asdict(costs) | asdict(end_to_end(config, rounds)) | {"limit": limit, "limiting_stage": stage}
 
 

@@ -18,12 +18,12 @@ def doctor(
 ) -> None:
     """Try, in about a minute, what a long run will need: the GPUs, the learners, the folder, Redis and the nodes."""
     with exit_statuses():
-        from oppo_dist import machine
         from oppo_dist.cli.doctor_output import report_on
         from oppo_dist.config.keys import refusals
         from oppo_dist.config.placement import Placement
         from oppo_dist.config.redis_url import check_url
         from oppo_dist.doctor.request import Request
+        from oppo_dist.resources import machine
         from oppo_dist.store.folder import Folder
 
         with refusals():

@@ -6,13 +6,14 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
+from oppo_dist.api.policy import cpu_of
 from oppo_dist.config.keys import read_value
-from oppo_dist.errors import InputError
+from oppo_dist.errors import InputError, many
 from oppo_dist.evaluation.agent import open_agent
 from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.evaluation.scores import evaluation_record
 from oppo_dist.evaluation.video import Video
-from oppo_dist.status.display import many, number
+from oppo_dist.status.display import number
 from oppo_dist.store.documents import to_json
 from oppo_dist.store.folder import Folder
 
@@ -25,7 +26,8 @@ def print_evaluation(
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("playing", total=episodes)
-        played = play_episodes(agent.experiment, agent.envs, agent.weights, episodes, seed, lambda _: bar.advance(task))
+        given = agent.experiment, agent.envs, agent.weights, episodes, seed, cpu_of(agent.run.settings)
+        played = play_episodes(*given, lambda _: bar.advance(task))
     record = evaluation_record(agent, played, seed)
     print(to_json(record) if as_json else "\n".join(_describe(record)), flush=True)
     if video is not None:

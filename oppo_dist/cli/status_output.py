@@ -16,8 +16,8 @@ from oppo_dist.store.documents import to_json
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run
 from oppo_dist.store.run_files import CONFIG, SUMMARY
-from oppo_dist.study.index import INDEX, StudyIndex, is_study
-from oppo_dist.study.stored import StoredStudy, damage_among_runs
+from oppo_dist.store.study_index import INDEX, StudyIndex, is_study
+from oppo_dist.store.study_reader import StoredStudy, damage_among_runs
 
 FORMAT = 1
 MAX_ROWS = 50

@@ -8,14 +8,14 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from oppo_dist.config.config import Config
-from oppo_dist.errors import RunFailed
-from oppo_dist.status.display import failure_lines, many, number, runs_table, short, study_line
+from oppo_dist.api.config import Config
+from oppo_dist.errors import RunFailed, many
+from oppo_dist.status.display import failure_lines, number, runs_table, short, study_line
 from oppo_dist.status.progress import Progress
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.study_index import StudyIndex
 from oppo_dist.study.definition import PRESETS, preset_names
 from oppo_dist.study.game_sets import GAME_SETS
-from oppo_dist.study.index import StudyIndex
 from oppo_dist.study.runs import Study
 
 LINE_SECONDS = 30
@@ -29,8 +29,8 @@ def print_presets() -> None:
 
 
 def print_dry_run(study: Study, folder: Folder | None, runs_per_gpu: int | None) -> None:
-    from oppo_dist import gpus, machine
-    from oppo_dist.study.needs import GpuNodes, needs_of
+    from oppo_dist.resources import gpus, machine
+    from oppo_dist.resources.reservations import GpuNodes, needs_of
     from oppo_dist.study.survey import survey
 
     progress = survey(study, folder).progress if folder else {}
@@ -69,7 +69,7 @@ def run_with_table(
             report_on(request_before(configs, folder, address, is_study=True))
 
     print(f"{_headline(study.index)}, into {folder}", flush=True)
-    display = _Display(study.index)
+    display = _StudyDisplay(study.index)
     with display.live:
         progress = run_study(study, folder, Packing(address, parallel, runs_per_gpu), display.show, before_work)
     failures = failure_lines(study.index, progress)
@@ -90,7 +90,7 @@ def _headline(index: StudyIndex) -> str:
     return f"{index.name}: {' × '.join(parts)} = {many(len(index.runs), 'run')}, {short(total)} frames"
 
 
-class _Display:
+class _StudyDisplay:
     def __init__(self, index: StudyIndex) -> None:
         self._index, self._console = index, Console()
         self.live = Live(console=self._console, auto_refresh=False, transient=True)

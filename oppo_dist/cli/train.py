@@ -10,7 +10,7 @@ from oppo_dist.cli.options import doctor_flag, option
 from oppo_dist.errors import InputError
 
 if TYPE_CHECKING:
-    from oppo_dist.config.config import Config
+    from oppo_dist.api.config import Config
 
 
 def train(
@@ -48,8 +48,8 @@ def train(
 
 
 def _config(file: Path | None, settings: dict[str, Any], assignments: list[str]) -> "Config":
+    from oppo_dist.api.config import Config
     from oppo_dist.cli.assignments import parse_assignments
-    from oppo_dist.config.config import Config
     from oppo_dist.store.run_files import CONFIG
 
     settings = parse_assignments(assignments, settings)

@@ -9,18 +9,19 @@ from datetime import timedelta
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
+from oppo_dist.api.config import Config
+from oppo_dist.api.train import run_to_end
 from oppo_dist.cli.doctor_output import report_on
-from oppo_dist.config.config import Config
-from oppo_dist.disk_needs import disk_needs
 from oppo_dist.doctor.request import request_before
-from oppo_dist.plan import Plan, make_plan, run_folder
-from oppo_dist.setup import settle_here
-from oppo_dist.status.display import describe_score, many, number
+from oppo_dist.engine.placing import resolve_placement_here
+from oppo_dist.engine.plan import Plan, make_plan, run_folder
+from oppo_dist.engine.training import RoundResult, Training
+from oppo_dist.errors import many
+from oppo_dist.resources.estimates import disk_bytes, replay_size
+from oppo_dist.status.display import describe_score, number
 from oppo_dist.status.progress import progress_of
 from oppo_dist.store.reader import read_run
 from oppo_dist.store.run_files import settings_yaml
-from oppo_dist.train_run import run_to_end
-from oppo_dist.training import RoundResult, Training
 
 LINE_SECONDS = 10
 RATE_SMOOTHING = 0.2
@@ -28,24 +29,24 @@ RATE_SMOOTHING = 0.2
 
 def print_dry_run(config: Config, out: str | None) -> None:
     plan = make_plan(config.resolved, run_folder(config.resolved, out))
-    plan = replace(plan, setup=settle_here(plan.config, plan.last_start))
+    plan = replace(plan, placement=resolve_placement_here(plan.config, plan.last_start))
     print(settings_yaml(config.resolved.portable(plan.stored_settings)), end="")
-    setup, needs = plan.setup, disk_needs(plan)
-    gpus = setup.learners if setup.device == "cuda" else int(setup.bonus_device == "cuda")
-    where = "on the driver's node" if setup.cluster else "in all"
+    placement, needs = plan.placement, disk_bytes(plan.config, plan.rounds)
+    gpus = placement.learners if placement.device == "cuda" else int(placement.bonus_device == "cuda")
+    where = "on the driver's node" if placement.cluster else "in all"
     for line in [
         *_describe(plan),
-        *setup.warnings,
-        *(["its devices are settled again when the cluster has said what it has"] if setup.cluster else []),
-        f"asks for {many(setup.actors, 'core')} for acting and {many(gpus, 'GPU')}",
-        f"about {setup.memory_bytes / 1e9:.1f} GB of memory {where}",
+        *placement.warnings,
+        *(["its devices are settled again when the cluster has said what it has"] if placement.cluster else []),
+        f"asks for {many(placement.actors, 'core')} for acting and {many(gpus, 'GPU')}",
+        f"about {placement.memory_bytes / 1e9:.1f} GB of memory {where}",
         f"about {needs / 1e9:.2f} GB of disk",
     ]:
         print(f"# {line}")
 
 
 def train_with_progress(config: Config, out: str | None, doctor: bool) -> None:
-    with Training(config, out) as training:
+    with Training(config.resolved, out) as training:
         plan = training.plan
         display = _Display(plan)
         try:
@@ -68,20 +69,21 @@ def _print_start(plan: Plan) -> None:
 
 
 def _describe(plan: Plan) -> list[str]:
-    experiment, setup = plan.config.experiment, plan.setup
-    bonus = "" if experiment.bonus.name == "none" else f" with {plan.config.bonus_label}"
-    where = "one process" if setup.runtime == "inline" else f"{many(setup.actors, 'env actor')} on Ray"
+    experiment, placement = plan.config.experiment, plan.placement
+    bonus = f" with {plan.config.bonus_label}" if experiment.bonus.is_on else ""
+    where = "one process" if placement.runtime == "inline" else f"{many(placement.actors, 'env actor')} on Ray"
     width = f" of width {experiment.mlp_width}" if "mlp_width" in plan.config.settings else ""
-    device = f"cuda ({setup.gpu})" if setup.device == "cuda" and setup.gpu else setup.device
-    precision = "bf16 if the card has it" if setup.precision == "auto" else setup.precision
+    device = f"cuda ({placement.gpu})" if placement.device == "cuda" and placement.gpu else placement.device
+    precision = "bf16 if the card has it" if placement.precision == "auto" else placement.precision
+    threads = many(placement.learner_threads, "thread")
     lines = [
         f"{experiment.algo}{bonus} on {experiment.env}, seed {experiment.seed}: "
         f"{plan.rounds * plan.frames_per_round:,} frames in {many(plan.rounds, 'round')}, into {plan.folder}",
         f"network {experiment.network}{width}",
-        f"{where}; {many(setup.learners, 'learner')} on {device}, {precision}, {many(setup.learner_threads, 'thread')}",
+        f"{where}; {many(placement.learners, 'learner')} on {device}, {precision}, {threads}",
     ]
-    if setup.replay_bytes:
-        lines.append(f"the replay will grow to {setup.replay_bytes / 1e9:.2f} GB")
+    if replay_bytes := replay_size(plan.config).bytes:
+        lines.append(f"the replay will grow to {replay_bytes / 1e9:.2f} GB")
     if plan.checkpoint:
         verb = "already trained to" if plan.rounds_done == plan.rounds else "resuming from"
         lines.append(f"{verb} {plan.checkpoint.totals.frames:,} frames")

@@ -1,18 +1,18 @@
 """The bonus that a config names: its class, and the settings that its constructor takes."""
 
 import hashlib
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
 
 from pydantic.fields import FieldInfo
 
-from oppo_actors.envs.base import EnvInfo
-from oppo_actors.settings import BUILT_IN_BONUSES
-from oppo_dist.config.defaults import BonusTraits
-from oppo_dist.config.keys import FIELDS, Flat, adapter, describe_unknown, fields_of, guess_type, read_value, refusals
+from oppo_actors.bonuses.registry import BUILT_IN_BONUSES, BonusSpec, spec_of
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.fields import Flat
+from oppo_dist.config.keys import FIELDS, adapter, describe_unknown, fields_of, guess_type, read_value, refusals
 from oppo_dist.config.redis_url import quoted
-from oppo_dist.config.relevance import IgnoredSetting
 from oppo_dist.config.user_files import read_text
 from oppo_dist.errors import InputError, suggestion
 
@@ -20,61 +20,85 @@ BONUS_FILE = "bonus.py"
 """What a user's bonus file is called in a run, so that where it came from is no part of the experiment."""
 
 
-def load_bonus(given: Flat, env: EnvInfo, defaults: Flat) -> tuple[BonusTraits, str | None]:
-    """Return the traits, and a user's file's source. In `given`, settle the name and the bonus's own settings.
+class IgnoredSetting(InputError):
+    """The run would make no use of `key`, though another algorithm, bonus or environment might."""
 
-    `defaults` come before those of the bonus's constructor.
-    """
-    name, source = given["bonus.name"], None
-    if ":" in name:
-        file, _, class_name = name.rpartition(":")
-        source = read_text(Path(file))
-        digest = hashlib.sha256(source.encode()).hexdigest()
-        if given.setdefault("bonus.sha256", digest) != digest:
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
+@dataclass(frozen=True)
+class ChosenBonus:
+    """What the config needs to know of the bonus. The defaults stand for no bonus."""
+
+    name: str = "none"  # As the run stores it.
+    source: str | None = None  # The text of a user's file.
+    spec: BonusSpec = field(default_factory=BonusSpec)
+    is_learned: bool = False
+    is_count: bool = False
+    observes: bool = False  # Whether it keeps statistics of its inputs, and so needs a warm-up.
+    fields: dict[str, FieldInfo] = field(default_factory=dict)  # Its constructor's arguments, by their keys.
+
+    @property
+    def label(self) -> str:
+        return self.name.rpartition(":")[2]
+
+
+def choose_bonus(name: str, envs: EnvFactory, sha256: str | None) -> ChosenBonus:
+    """Load the class that `name` stands for. For a user's bonus this executes the file, which must match `sha256`."""
+    file, _, label = name.rpartition(":")
+    source = read_text(Path(file)) if ":" in name else None
+    if source is not None:
+        if sha256 not in (None, _checksum(source)):
             raise InputError(f"{file} was edited: it does not match bonus.sha256. Remove that key to use it as it is")
-        given["bonus.name"] = f"{BONUS_FILE}:{class_name}"
     elif name.endswith(".py"):
         raise InputError(f"unknown bonus {quoted(name)}; name its class too, as FILE.py:Class")
     elif name not in (choices := ["none", *BUILT_IN_BONUSES]):
         hint = suggestion(name, choices, f"choose {', '.join(choices)} or FILE.py:Class")
         raise InputError(f"unknown bonus {quoted(name)}{hint}")
-    traits = BonusTraits() if name == "none" else _traits(name, source, env, given["env"])
-
-    label = name.rpartition(":")[2]
-    for key in given:
-        if key not in FIELDS and key not in traits.fields:
-            raise IgnoredSetting(_describe_unknown(key, label, traits), key)
-    for key, field in traits.fields.items():
-        if key in FIELDS:
-            continue
-        if key not in given and field.is_required():
-            raise InputError(f"{label} needs a value for {key}; add --set {key}=VALUE")
-        if key not in given and field.default is None and NoneType not in get_args(field.annotation):
-            continue  # As in `seed: int = None`, whose type could not read the default back.
-        given[key] = _read_own(key, given.get(key, defaults.get(key, field.default)), field)
-    return traits, source
-
-
-def _traits(name: str, source: str | None, env: EnvInfo, env_name: str) -> BonusTraits:
+    elif name == "none":
+        return ChosenBonus()
     from oppo_actors.bonuses.base import LearnedBonus  # These load torch, which the checks so far did without.
-    from oppo_actors.bonuses.catalogue import bonus_class, own_settings
+    from oppo_actors.bonuses.building import bonus_class, own_settings
 
     with refusals():
         cls = bonus_class(name, source)
         fields = fields_of(own_settings(cls), "bonus.")
-    if cls.needs_images and not env.has_images:
-        label = name.rpartition(":")[2]
-        raise InputError(f"the {label} bonus needs images, which {env_name} does not give; count, rnd and icm work")
+    if cls.needs_images and not envs.info.has_images:
+        raise InputError(f"the {label} bonus needs images, which {envs.name} does not give; count, rnd and icm work")
     observes = issubclass(cls, LearnedBonus) and cls.observe is not LearnedBonus.observe
-    return BonusTraits(issubclass(cls, LearnedBonus), cls.is_count, observes, fields)
+    stored = name if source is None else f"{BONUS_FILE}:{label}"
+    return ChosenBonus(stored, source, spec_of(name), issubclass(cls, LearnedBonus), cls.is_count, observes, fields)
 
 
-def _describe_unknown(key: str, label: str, traits: BonusTraits) -> str:
-    if label == "none":
+def bonus_settings(bonus: ChosenBonus, given: Flat, tuned: Flat) -> Flat:
+    """Return the bonus's stored name and its own settings: as given, else as tuned, else as its class has them."""
+    for key in given:
+        if key not in FIELDS and key not in bonus.fields:
+            raise IgnoredSetting(_describe_unknown(key, bonus), key)
+    own = {"bonus.name": bonus.name} | ({} if bonus.source is None else {"bonus.sha256": _checksum(bonus.source)})
+    for key, info in bonus.fields.items():
+        if key not in FIELDS and key not in given and info.is_required():
+            raise InputError(f"{bonus.label} needs a value for {key}; add --set {key}=VALUE")
+        is_unreadable = info.default is None and NoneType not in get_args(info.annotation)  # As in `seed: int = None`.
+        if key not in FIELDS and (key in given or not is_unreadable):
+            own[key] = _read_own(key, given.get(key, tuned.get(key, info.default)), info)
+    return own
+
+
+def _checksum(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()
+
+
+def _describe_unknown(key: str, bonus: ChosenBonus) -> str:
+    if bonus == ChosenBonus():
         return f"unknown setting {quoted(key)}, and there is no bonus; choose one with --bonus"
-    own = ", ".join(each for each in traits.fields if each not in FIELDS)
-    unknown = describe_unknown(key, [each for each in FIELDS | traits.fields if each.startswith("bonus.")])
-    return f"{unknown}. The bonus is {label}, " + (f"with its own {own}" if own else "with no settings of its own")
+    own = ", ".join(each for each in bonus.fields if each not in FIELDS)
+    unknown = describe_unknown(key, [each for each in FIELDS | bonus.fields if each.startswith("bonus.")])
+    return f"{unknown}. The bonus is {bonus.label}, " + (
+        f"with its own {own}" if own else "with no settings of its own"
+    )
 
 
 def _read_own(key: str, value: Any, field: FieldInfo) -> Any:

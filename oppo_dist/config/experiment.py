@@ -3,8 +3,10 @@
 import reprlib
 from typing import Any
 
-from oppo_dist.config.keys import Flat, flatten, guess_type, nest, refusals
+from oppo_actors.fields import Flat
+from oppo_dist.config.keys import flatten, guess_type, nest, refusals
 from oppo_dist.config.placement import Placement
+from oppo_learners.registry import FullExperiment
 from oppo_learners.settings import Experiment
 
 
@@ -15,7 +17,7 @@ def experiment_settings(settings: Flat) -> Flat:
 def experiment_of(settings: Flat) -> Experiment:
     """From resolved settings, such as a stored run's. One that they lack has the default of its field."""
     with refusals():
-        return Experiment.model_validate(nest(experiment_settings(settings)))
+        return FullExperiment.model_validate(nest(experiment_settings(settings)))
 
 
 def differences(first: Flat, second: Flat) -> dict[str, tuple[Any, Any]]:

@@ -9,17 +9,15 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from oppo_actors.fields import parse_whole
+from oppo_actors.fields import FileText, Flat, parse_whole
 from oppo_actors.spelling import near_match
 from oppo_dist.config.placement import Budget, Placement
 from oppo_dist.config.redis_url import URL_START, check_url, quoted
 from oppo_dist.errors import InputError, suggestion
-from oppo_learners.settings import Experiment
-
-Flat = dict[str, Any]
+from oppo_learners.registry import FullExperiment
 
 MAX_VALUE_CHARACTERS = 4096
-"""Of any value but a map, which has a limit of its own."""
+"""This limits any value but a file's text, which has a limit of its own."""
 
 
 def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
@@ -32,8 +30,9 @@ def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
     return found
 
 
-FIELDS = fields_of(Experiment) | fields_of(Budget) | fields_of(Placement)
+FIELDS = fields_of(FullExperiment) | fields_of(Budget) | fields_of(Placement)
 SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
+FILE_TEXTS = {key: mark for key, field in FIELDS.items() for mark in field.metadata if isinstance(mark, FileText)}
 
 # What other libraries call a setting, where the nearest spelling would point to the wrong one.
 _OTHER_NAMES = {
@@ -84,7 +83,7 @@ def read_value(key: str, value: Any, fields: Mapping[str, FieldInfo] = FIELDS) -
     if key not in fields:
         raise InputError(describe_unknown(key, fields))
     reader = adapter(fields[key])
-    if isinstance(value, str) and key != "tile.map":
+    if isinstance(value, str) and key not in FILE_TEXTS:
         value = value.strip()
         if len(value) > MAX_VALUE_CHARACTERS:
             raise InputError(f"{key} is longer than the limit of {MAX_VALUE_CHARACTERS:,} characters")
@@ -160,6 +159,6 @@ def _describe(error: ValidationError, key: str) -> str:
         problem = "should be a number, such as 0.25 or 1e-4"
     elif first["type"] in ("bool_parsing", "bool_type"):
         problem = "should be true or false"
-    if key == "tile.map" and isinstance(given, str):  # The problem names the row.
-        return f"tile.map: {problem}"
+    if key in FILE_TEXTS and isinstance(given, str):  # The problem names the row.
+        return f"{key}: {problem}"
     return f"{key} cannot be {'empty' if given is None else quoted(given)}: {problem}"

@@ -3,13 +3,17 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from oppo_actors.fields import AnyCase, Count, Positive, Settings
 
 
 def _auto_is_none(value: Any) -> Any:
     return None if str(value).strip().lower() == "auto" else value
+
+
+def _false_is_off(value: Any) -> Any:
+    return "off" if value is False else value  # That is how PyYAML reads `off`.
 
 
 def _listed(value: Any) -> Any:
@@ -27,7 +31,8 @@ CountOrAuto = Annotated[Annotated[Count, Field(le=65_536)] | None, BeforeValidat
 Device = Annotated[Literal["auto", "cpu", "cuda"], AnyCase]
 
 
-RAY_ONLY = ("actors", "learners", "address", "actor_timeout_seconds", "learner_timeout_seconds")
+TIMEOUTS = ("actor_timeout_seconds", "learner_timeout_seconds")
+RAY_ONLY = ("actors", "learners", "address", *TIMEOUTS)
 NOT_STORED = ("address", "redis")
 """These belong to one start of a run, and may hold a password."""
 
@@ -42,9 +47,12 @@ class Placement(Settings):
     bonus_device: Device = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
     learner_threads: CountOrAuto = None
+    cpu_kernels: Annotated[Literal["auto", "off"], AnyCase, BeforeValidator(_false_is_off)] = "auto"
     checkpoint_every: Count = 250_000
     keep_checkpoints: Count = 2
-    keep_at: Annotated[list[Count], BeforeValidator(_listed)] = Field(default=[])
+    keep_at: Annotated[list[Count], BeforeValidator(_listed), AfterValidator(lambda each: sorted(set(each)))] = Field(
+        default=[]
+    )
     actor_timeout_seconds: Positive = 120.0
     learner_timeout_seconds: Positive = 1800.0
 

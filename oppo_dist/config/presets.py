@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 
-from oppo_actors.envs.base import Kind
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.registry import FAMILIES
+from oppo_actors.fields import Flat
 from oppo_dist.config.defaults import largest_divisor
-from oppo_dist.config.keys import Flat
 from oppo_dist.config.redis_url import quoted
 from oppo_dist.errors import InputError, suggestion
+from oppo_learners.registry import ALGORITHMS
 
 
 @dataclass(frozen=True)
 class Preset:
-    made_for: Kind
+    made_for: str  # A family of environments.
     settings: Flat
 
 
@@ -87,7 +89,6 @@ PRESETS = {
 }
 
 _FOR_ANY_BONUS = ("bonus.gamma", "bonus.scored")
-_KINDS = {"atari": "Atari games", "tile": "bandit_tile"}
 
 
 def find_preset(name: str) -> Preset:
@@ -104,7 +105,7 @@ def inherited(preset: Preset, given: Flat) -> Flat:
     """
     settings = dict(preset.settings)
     changed = {key for key, value in given.items() if value != settings.get(key)}
-    if "algo" in changed and "rainbow" in (given["algo"], settings["algo"]):
+    if "algo" in changed and len({ALGORITHMS[each["algo"]].experiment_type for each in (given, settings)}) > 1:
         raise InputError(
             f"the preset is made for algo {settings['algo']}, and not for {given['algo']}; "
             f"{_instead(given['algo'], preset.made_for)}"
@@ -118,12 +119,13 @@ def inherited(preset: Preset, given: Flat) -> Flat:
     return settings
 
 
-def check_suits(preset: Preset, env: str, kind: Kind) -> None:
-    if preset.made_for != kind:
-        instead = _instead(preset.settings["algo"], kind)
-        raise InputError(f"the preset is made for {_KINDS[preset.made_for]}, and not for {env}; {instead}")
+def check_suits(preset: Preset, envs: EnvFactory) -> None:
+    if preset.made_for != envs.kind:
+        title = next(family.title for family in FAMILIES if family.kind == preset.made_for)
+        instead = _instead(preset.settings["algo"], envs.kind)
+        raise InputError(f"the preset is made for {title}, and not for {envs.name}; {instead}")
 
 
-def _instead(algo: str, kind: Kind) -> str:
+def _instead(algo: str, kind: str) -> str:
     suited = [name for name, preset in PRESETS.items() if (preset.settings["algo"], preset.made_for) == (algo, kind)]
     return f"leave it out, or use {suited[0]}" if suited else "leave it out"

@@ -1,24 +1,25 @@
-"""From the settings that a user gave to every setting of the run, or to one refusal."""
+"""The one path from the settings that a user gave to a run's: parsed, defaulted, validated and resolved."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
+from typing import Any
 
-from oppo_actors.envs.base import EnvInfo
-from oppo_actors.envs.factory import EnvFactory, canonical_name
-from oppo_actors.settings import AtariSettings, TileSettings
-from oppo_dist.config.bonus_choice import BONUS_FILE, load_bonus
-from oppo_dist.config.defaults import PROTOCOL_CAPS, BonusTraits, format_1_defaults, own_bonus_defaults, with_defaults
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.registry import canonical_name, family_of, open_envs
+from oppo_actors.fields import Flat
+from oppo_dist.config.bonus_choice import bonus_settings, choose_bonus
+from oppo_dist.config.defaults import with_defaults
 from oppo_dist.config.experiment import experiment_of
-from oppo_dist.config.keys import FIELDS, Flat, nest, read_value, refusals
-from oppo_dist.config.paths import anchored, map_text
+from oppo_dist.config.keys import FIELDS, nest, refusals
+from oppo_dist.config.parsing import parse
 from oppo_dist.config.placement import NOT_STORED, Placement
 from oppo_dist.config.presets import check_suits, find_preset, inherited
 from oppo_dist.config.redis_url import without_password
-from oppo_dist.config.relevance import IgnoredSetting, ignored_settings
+from oppo_dist.config.validation import check_can_learn, check_combination, effective
 from oppo_dist.errors import InputError
+from oppo_learners.algorithm import Algorithm
+from oppo_learners.registry import ALGORITHMS
 from oppo_learners.settings import Experiment
-
-__all__ = ["BONUS_FILE", "Resolved", "anchored", "resolve"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Resolved:
     """`bonus.name` as it was given: for a user's bonus, with the file's own path and not the run's copy."""
     former_defaults: Flat = field(compare=False)
     """The settings that were left to a default which has changed since format 1, with their values then."""
+
+    @property
+    def algorithm(self) -> Algorithm[Any]:
+        return ALGORITHMS[self.experiment.algo]
 
     @property
     def bonus_label(self) -> str:
@@ -52,99 +57,36 @@ class Resolved:
 
 
 def resolve(user: Flat) -> Resolved:
-    name, user = user.get("preset"), _read(user)
-    preset = None if name is None else find_preset(str(name))
-    given = (inherited(preset, user) if preset else {}) | user
-    given.setdefault("algo", "oppo")
-    origin = given.setdefault("bonus.name", "rnd" if given["algo"] == "oppo" else "none")
-    envs = _environment(given)
+    # 1. Parse the values, and find the preset, the learner, the environment and the bonus that they name.
+    typed = parse(user)
+    preset = None if user.get("preset") is None else find_preset(str(user["preset"]))
+    given = (inherited(preset, typed) if preset else {}) | typed
+    algorithm, envs = ALGORITHMS[given.get("algo", FIELDS["algo"].default)], _environment(given)
     if preset:
-        check_suits(preset, given["env"], envs.info.kind)
-    pair = given["algo"], given["bonus.name"]
-    former_defaults = {key: value for key, value in format_1_defaults(*pair).items() if key not in given}
-    traits, source = load_bonus(given, envs.info, own_bonus_defaults(*pair))
+        check_suits(preset, envs)
+    origin = given.get("bonus.name", algorithm.default_bonus)
+    bonus = choose_bonus(origin, envs, given.get("bonus.sha256"))
+    own = bonus_settings(bonus, given, bonus.spec.tuned.get(algorithm.name, {}))
 
-    values = with_defaults(given, envs.info, traits)
-    ignored = ignored_settings(values, envs.info, traits)
-    for key in user:
-        if key in ignored:
-            raise IgnoredSetting(f"{key} would be ignored, because {ignored[key]}", key)
-    values = {key: value for key, value in values.items() if key not in ignored}
-    _check_pairing(values, envs.info, traits)
+    # 2. Fill in the defaults.
+    values = with_defaults(given | own | {"env": envs.name}, algorithm, envs, bonus)
+
+    # 3. Validate them.
+    values = effective(values, typed, algorithm, envs, bonus)
+    check_combination(values, algorithm, envs, bonus)
     experiment = experiment_of(values)
-    _check_horizon(experiment, values["frames"], envs.info)
-    _check_minibatches(experiment)
+    check_can_learn(experiment, values["frames"], envs.info)
 
-    values["keep_at"] = sorted(set(values["keep_at"]))
-    with refusals():
-        placement = Placement(**{key: value for key, value in values.items() if key in Placement.model_fields})
-    if values["redis"] is not None:
-        values["redis"] = without_password(values["redis"])
-    return Resolved(values, experiment, placement, values["frames"], envs, source, origin, former_defaults)
-
-
-def _read(user: Flat) -> Flat:
-    """Each value by its type. A bonus's own settings wait until its class is known."""
-    user = {key: value for key, value in user.items() if key != "preset"}
-    if "tile.map" in user:
-        user["tile.map"] = map_text(user["tile.map"])
-    if isinstance(cls := user.get("bonus.name"), type):
-        raise InputError(f"a bonus is given by its file, which is stored with the run: bonus='FILE.py:{cls.__name__}'")
-    user |= {key: read_value(key, value) for key, value in user.items() if key in FIELDS or key[:6] != "bonus."}
-    if "bonus.name" in user and ":" not in user["bonus.name"]:
-        user["bonus.name"] = user["bonus.name"].lower()
-    return user
+    # 4. Resolve them into the records that the rest of the product uses.
+    placement = Placement(**{key: value for key, value in values.items() if key in Placement.model_fields})
+    shown = values | {"redis": values["redis"] and without_password(values["redis"])}
+    former = {key: value for key, value in bonus.spec.format_1.get(algorithm.name, {}).items() if key not in given}
+    return Resolved(shown, experiment, placement, values["frames"], envs, bonus.source, origin, former)
 
 
 def _environment(given: Flat) -> EnvFactory:
     if "env" not in given:
         raise InputError("no environment is given; add --env, such as --env MontezumaRevenge or --env bandit_tile")
-    sections = nest(given)
-    with refusals("atari.max_frames"):  # The only setting of each section whose check goes beyond its type.
-        atari = AtariSettings(**sections.get("atari", {}))
-    with refusals("tile.map"):
-        tile = TileSettings(**sections.get("tile", {}))
-    if "atari.max_frames" not in given:
-        atari = atari.model_copy(update={"max_frames": PROTOCOL_CAPS[atari.protocol]})
-    if "tile.map" in given:
-        given["tile.map"] = tile.map
     with refusals():
-        given["env"] = canonical_name(given["env"])
-        return EnvFactory(given["env"], atari, tile)
-
-
-def _check_pairing(values: Flat, env: EnvInfo, bonus: BonusTraits) -> None:
-    algo, name, network = values["algo"], values["bonus.name"], values["network"]
-    if algo == "oppo" and name == "none":
-        raise InputError("OPPO needs a bonus as its uncertainty; choose one, such as rnd, or use algo ppo")
-    if (network == "mlp") == env.has_images:
-        fits = "mlp" if not env.has_images else "dopamine or nature" if algo == "rainbow" else "rnd, nature or dopamine"
-        raise InputError(f"network {network} does not fit the observations of {values['env']}; use {fits}")
-    if network == "mlp" and values["precision"] == "bf16":
-        raise InputError("precision bf16 would be ignored, because network mlp always computes in fp32; use auto")
-    if name in ("count", "cts") and values.get("bonus_device") == "cuda":
-        raise InputError(f"bonus_device cuda would be ignored, because {name} always runs on the CPU; use auto")
-    if name != "none" and not bonus.learned and not values["bonus.online"]:
-        raise InputError(f"bonus.online cannot be off: {name} is one model for the whole run")
-    if values.get("bonus.scaling") == "released" and not (
-        name == "rnd" and values["bonus.online"] and algo == "rainbow"
-    ):
-        raise InputError("bonus.scaling released is only for Rainbow with an online rnd; the nearest is return")
-
-
-def _check_horizon(experiment: Experiment, frames: int, env: EnvInfo) -> None:
-    """The last round may end past the horizon, but must begin before it."""
-    per_round = experiment.steps_per_round * env.frames_per_step
-    if experiment.anneal_frames and (frames - 1) // per_round * per_round >= experiment.anneal_frames:
-        raise InputError(
-            f"frames ({frames:,}) is past anneal_frames ({experiment.anneal_frames:,}), "
-            "where the learning rate reaches 0; lower the one, or raise the other in a new run"
-        )
-
-
-def _check_minibatches(experiment: Experiment) -> None:
-    if experiment.ppo.normalize_advantages and experiment.steps_per_round == experiment.ppo.minibatches:
-        raise InputError(
-            "ppo.normalize_advantages makes the advantage of a minibatch of one step 0, so the policy would not learn; "
-            "turn it off, lower ppo.minibatches or raise rollout_steps"
-        )
+        name = canonical_name(given["env"])
+        return open_envs(nest(family_of(name).defaults(given) | given | {"env": name}))

@@ -6,17 +6,18 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from oppo_dist import collective, gpus, machine
 from oppo_dist.doctor import node_checks, training_checks
-from oppo_dist.doctor.examiners import Examiner, LocalExaminer
-from oppo_dist.doctor.findings import Failed, Finding, NotTried, finding_of
+from oppo_dist.doctor.findings import Finding, finding_of
 from oppo_dist.doctor.request import Request
+from oppo_dist.engine import rendezvous
+from oppo_dist.errors import many
+from oppo_dist.resources import gpus, machine
+from oppo_dist.runtimes.check_process import CheckProcess, Failed, LocalCheckProcess, NotTried
 from oppo_dist.service.redis_link import RedisLink
-from oppo_dist.status.display import many
 from oppo_dist.store.folder import Folder
 
 if TYPE_CHECKING:
-    from oppo_dist.runtimes.on_ray.examiners import Cluster
+    from oppo_dist.runtimes.on_ray.check_process import Cluster
 
 _RAY = "Check the address and RAY_AUTH_TOKEN, and that `ray status` answers from this machine"
 _GPU = f"Use --device cpu, or run where `nvidia-smi` lists enough cards. {gpus.ADVICE}"
@@ -38,11 +39,11 @@ class _Examination:
     def __init__(self, request: Request, cleanup: ExitStack) -> None:
         self._request, self._cleanup = request, cleanup
         self._cluster: Cluster | None = None
-        self._newcomer: Examiner | None = None
+        self._newcomer: CheckProcess | None = None
         self._device: str | None = None
         """None if the one that was asked for cannot be had."""
-        self._learners: list[Examiner] = []
-        self._nodes: list[Examiner] = []
+        self._learners: list[CheckProcess] = []
+        self._nodes: list[CheckProcess] = []
 
     def findings(self) -> Iterator[Finding]:
         agents, on_device = self._request.agents, self._on_device
@@ -65,8 +66,8 @@ class _Examination:
     def _join(self) -> str:
         if not self._request.on_ray:
             raise NotTried("no --address was given")
+        from oppo_dist.runtimes.on_ray.check_process import Cluster
         from oppo_dist.runtimes.on_ray.connection import connected
-        from oppo_dist.runtimes.on_ray.examiners import Cluster
 
         self._cleanup.enter_context(connected(self._request.address))
         self._cluster = Cluster(self._request.address, patient=self._request.before_work)
@@ -84,15 +85,15 @@ class _Examination:
             raise NotTried("the device is cpu" if request.device == "cpu" else "there is none, so runs use the CPU")
         if cluster is None and count < request.learners:
             raise Failed(f"the work needs {many(request.learners, 'GPU')}, and this machine has {count or 'none'}")
-        examiners = self._closing(
-            cluster.on_gpus(request.learners) if cluster else [LocalExaminer(index) for index in range(count)]
+        processes = self._closing(
+            cluster.on_gpus(request.learners) if cluster else [LocalCheckProcess(index) for index in range(count)]
         )
-        cards = _ask_all(examiners, gpus.try_gpu)
+        cards = _ask_all(processes, gpus.try_gpu)
         if complaints := "; ".join(dict.fromkeys(card.complaint for card in cards if card.problem)):
             if request.device == "auto":
                 self._device = "cpu"
             raise (NotTried if request.device == "auto" and request.before_work else Failed)(complaints)
-        self._device, self._learners = "cuda", examiners[: request.learners]
+        self._device, self._learners = "cuda", processes[: request.learners]
         kinds = Counter(f"{card.name} ({card.memory_bytes / 1e9:.0f} GB)" for card in cards)
         return "kernels ran on " + ", ".join(f"{number} {kind}" for kind, number in kinds.items())
 
@@ -141,44 +142,44 @@ class _Examination:
         if self._device == "cpu" and size > machine.cores():
             raise Failed(f"{size} learners need {size} cores, and there are {machine.cores()}")
         learners = self._ready_learners(size)
-        point = learners[0].ask(collective.meeting_point, learners[0].host)
+        point = learners[0].ask(rendezvous.open_rendezvous, learners[0].host)
         for rank, learner in enumerate(learners):
             learner.send(training_checks.check_sum, point, learner.host, rank, size, self._device)
         _receive_all(learners)
         return f"{size} learners added up a gradient over {'NCCL' if self._device == 'cuda' else 'gloo'}"
 
-    def _ready_learners(self, count: int) -> list[Examiner]:
+    def _ready_learners(self, count: int) -> list[CheckProcess]:
         """Learners on CPUs run on the driver's node, on a cluster too."""
         if self._device is None:
             raise NotTried("there is no device to try it on")
         if self._device == "cpu":
-            self._learners += self._closing([LocalExaminer() for _ in range(len(self._learners), count)])
+            self._learners += self._closing([LocalCheckProcess() for _ in range(len(self._learners), count)])
         return self._learners[:count]
 
-    def _closing(self, examiners: Sequence[Examiner]) -> list[Examiner]:
-        for examiner in examiners:
-            self._cleanup.callback(examiner.close)
-        return list(examiners)
+    def _closing(self, processes: Sequence[CheckProcess]) -> list[CheckProcess]:
+        for process in processes:
+            self._cleanup.callback(process.close)
+        return list(processes)
 
 
-def _ask_all(examiners: Sequence[Examiner], function: Callable[..., Any], *args: Any) -> list[Any]:
-    for examiner in examiners:
-        examiner.send(function, *args)
-    return _receive_all(examiners)
+def _ask_all(processes: Sequence[CheckProcess], function: Callable[..., Any], *args: Any) -> list[Any]:
+    for process in processes:
+        process.send(function, *args)
+    return _receive_all(processes)
 
 
-def _receive_all(examiners: Sequence[Examiner]) -> list[Any]:
+def _receive_all(processes: Sequence[CheckProcess]) -> list[Any]:
     """The answers of those whose nodes are still there. If some failed, it raises with each cause and its nodes."""
     answers, hosts_by_cause = [], dict[str, list[str]]()
-    for examiner in examiners:
+    for process in processes:
         try:
-            answers.append(examiner.receive())
+            answers.append(process.receive())
         except NotTried:
             continue
         except Failed as error:
-            hosts_by_cause.setdefault(str(error), []).append(examiner.host)
+            hosts_by_cause.setdefault(str(error), []).append(process.host)
     if hosts_by_cause:
         raise Failed("; ".join(f"on {', '.join(hosts)}: {cause}" for cause, hosts in hosts_by_cause.items()))
-    if examiners and not answers:
+    if processes and not answers:
         raise NotTried("the nodes left the cluster")
     return answers

@@ -4,15 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from oppo_dist.user_code import cause_of
-
-
-class Failed(Exception):
-    """A check found a fault, which the message describes."""
-
-
-class NotTried(Exception):
-    """A check does not apply, or cannot be made. The message says why."""
+from oppo_dist.runtimes.check_process import NotTried, describe
 
 
 @dataclass(frozen=True)
@@ -32,7 +24,3 @@ def finding_of(check: str, advice: str, attempt: Callable[[], str]) -> Finding:
         return Finding(check, "not tried", str(reason))
     except Exception as error:
         return Finding(check, "fail", describe(error), advice)
-
-
-def describe(error: Exception) -> str:
-    return " ".join((str(error) if isinstance(error, Failed) else cause_of(error)).split()).rstrip(".")

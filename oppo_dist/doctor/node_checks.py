@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from importlib import resources
 from pathlib import Path
 
-from oppo_dist.doctor.findings import Failed
+from oppo_dist.runtimes.check_process import Failed
 from oppo_dist.service.redis_link import CONNECT_SECONDS, RedisLink
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.run_files import library_versions

@@ -4,10 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from oppo_actors.settings import BUILT_IN_BONUSES
-from oppo_dist import machine
-from oppo_dist.config.config import Config
+from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
+from oppo_dist.api.config import Config
+from oppo_dist.resources import machine
 from oppo_dist.store.folder import Folder
+from oppo_learners.registry import ALGORITHMS
 
 
 class Agent(NamedTuple):
@@ -20,7 +21,7 @@ class Agent(NamedTuple):
         return self.algo if self.bonus == "none" else f"{self.algo}+{'online-' * self.as_online}{self.bonus}"
 
 
-AGENTS = (
+AGENTS: tuple[Agent, ...] = (
     Agent("ppo"),
     Agent("ppo", "icm"),
     Agent("ppo", "cts"),
@@ -30,6 +31,9 @@ AGENTS = (
     Agent("rainbow", "rnd", as_online=True),
     Agent("rainbow", "icm", as_online=True),
     Agent("rainbow", "pixelcnn"),
+)
+AGENTS += tuple(
+    Agent(name, each.default_bonus) for name, each in ALGORITHMS.items() if name not in {a.algo for a in AGENTS}
 )
 """Each learner, and each bonus in each way that it can learn."""
 

@@ -11,20 +11,23 @@ import numpy as np
 import torch
 
 from oppo_actors.arrays import Arrays, under
-from oppo_actors.exact import place, threads, without_tf32
-from oppo_dist import collective, gpus, machine
-from oppo_dist.config.config import Config
-from oppo_dist.doctor.findings import Failed, NotTried
+from oppo_actors.determinism import threads, without_tf32
+from oppo_actors.devices import Hardware
+from oppo_dist.api.config import Config
 from oppo_dist.doctor.request import Agent
-from oppo_dist.training import Training
-from oppo_learners.agents import build_policy
-from oppo_learners.captured import NO_GRAPH
+from oppo_dist.engine import rendezvous
+from oppo_dist.engine.training import Training
+from oppo_dist.resources import gpus, machine
+from oppo_dist.runtimes.check_process import Failed, NotTried
+from oppo_learners.building import build_policy
+from oppo_learners.optim.cuda_graph import NO_GRAPH
+from oppo_learners.registry import ALGORITHMS
 
 METRICS = ("loss", "bonus_loss", "novelty_mean")
 METRIC_TOLERANCE, UPDATE_TOLERANCE, BF16_TOLERANCE = 0.05, 0.25, 0.25
 """Relative. They are far above fp32's rounding and far below a wrong kernel's error, so that no sound card fails."""
 ROUNDS = 4
-MEETING_SECONDS = 60
+RENDEZVOUS_SECONDS = 60
 
 
 def check_bf16(device: str) -> str:
@@ -35,8 +38,7 @@ def check_bf16(device: str) -> str:
     frames = torch.from_numpy(np.random.default_rng(0).integers(256, size=(8, 4, 84, 84), dtype=np.uint8))
 
     def gradient(bf16: bool) -> np.ndarray:
-        network = build_policy(config.experiment, config.envs.info, bf16).network
-        place(network, torch.device(device))
+        network = build_policy(config.experiment, config.envs.info, Hardware(torch.device(device), bf16=bf16)).network
         with threads(1), without_tf32():
             logits, values = network(frames.to(device))
             (logits[:, 0].sum() + values.sum()).backward()
@@ -94,10 +96,10 @@ def check_resume(agent: Agent, device: str) -> str:
     return "a stopped run resumes " + ("to the same weights" if device == "cpu" else "with its weights, and finishes")
 
 
-def check_sum(point: collective.MeetingPoint, host: str, rank: int, size: int, device: str) -> None:
+def check_sum(point: rendezvous.Rendezvous, host: str, rank: int, size: int, device: str) -> None:
     """Add up as many numbers as a network's gradient has, with the other learners."""
-    team = collective.join(point, host, rank, size, torch.device(device), MEETING_SECONDS)
-    total = team.sum(torch.full((2_000_000,), rank + 1.0, device=device))
+    world = rendezvous.join(point, host, rank, size, torch.device(device), RENDEZVOUS_SECONDS)
+    total = world.sum(torch.full((2_000_000,), rank + 1.0, device=device))
     if not bool((total == size * (size + 1) / 2).all()):
         raise Failed(f"learner {rank} got a wrong sum")
 
@@ -107,21 +109,16 @@ def _tiny(agent: Agent, device: str) -> Config:
     algo, bonus, as_online = agent
     settings: dict[str, Any] = {"algo": algo, "bonus": bonus, "env": "MsPacman", "num_envs": 2, "rollout_steps": 8}
     settings |= {"frames": ROUNDS * 64, "runtime": "inline", "precision": "fp32", "learner_threads": 1}
-    if algo == "rainbow":
-        settings["rainbow"] = {"batch_size": 8, "steps_per_update": 4, "min_replay_steps": 8, "replay_capacity": 128}
-    else:
-        settings["ppo"] = {"epochs": 1, "minibatches": 2}
-    if as_online:
-        settings["bonus.online"] = True
-    if bonus == "rnd":
-        settings["bonus.warmup_steps"] = 8
-    config = Config(**settings, device=device)
-    return config.replace(**{"bonus.train_fraction": 1}) if "bonus.train_fraction" in config else config
+    config = Config(
+        **settings | ALGORITHMS[algo].smoke_test | ({"bonus.online": True} if as_online else {}), device=device
+    )
+    shorter = {"bonus.warmup_steps": 8, "bonus.train_fraction": 1}
+    return config.replace(**{key: value for key, value in shorter.items() if key in config})
 
 
 @contextmanager
 def _started(config: Config, folder: str) -> Iterator[Training]:
-    with Training(config, folder) as training:
+    with Training(config.resolved, folder) as training:
         for _ in training.start():
             pass
         yield training

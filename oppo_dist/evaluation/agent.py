@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.envs.factory import EnvFactory
+from oppo_dist.api.run import environments_of
+from oppo_dist.engine.resuming import fitting
 from oppo_dist.errors import InputError
-from oppo_dist.resuming import fitting
 from oppo_dist.store.checkpoints import Checkpoint
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, read_run
-from oppo_dist.stored_run import environments_of
-from oppo_dist.study.index import is_study, read_index
+from oppo_dist.store.study_index import is_study, read_index
 from oppo_learners.settings import Experiment
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 import cv2
 import numpy as np
 
-from oppo_actors.envs.atari import Atari
-from oppo_actors.envs.base import Env
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.evaluation.play import env_stream
 
@@ -14,8 +12,6 @@ WIDTH, LINE, PLOT, MARGIN = 320, 18, 56, 4
 WINDOW_STEPS = 300
 """A longer episode's trace scrolls."""
 _PANEL, _TEXT, _TRACE = (24, 24, 24), (235, 235, 235), (255, 176, 46)
-_TILES = {".": (232, 232, 232), "#": (60, 60, 60), "S": (190, 205, 230), "G": (0, 140, 90), "g": (150, 215, 170)}
-_AGENT = (213, 94, 0)
 
 
 def episode_pictures(
@@ -27,23 +23,14 @@ def episode_pictures(
     for step, action in enumerate(actions):
         frame, reward, _, _ = env.step(action, rng)
         score += reward
-        parts = [_game(agent, env, frame), _line(f"step {step + 1}   score {round(score, 2):.10g}")]
+        parts = [_game(env.picture(frame)), _line(f"step {step + 1}   score {round(score, 2):.10g}")]
         if novelty is not None:
             parts += [_line(f"novelty {novelty[step]:.3g}   peak {novelty.max():.3g}"), _plot(novelty, step)]
         yield np.concatenate(parts)
 
 
-def _game(agent: StoredAgent, env: Env, frame: np.ndarray) -> np.ndarray:
-    screen: np.ndarray
-    if isinstance(env, Atari):
-        screen = env.ale.getScreenRGB()
-        height = len(screen)  # A pixel is twice as wide as it is high.
-    elif agent.envs.info.kind == "tile":
-        screen = np.array([[_TILES[mark] for mark in row] for row in agent.experiment.tile.map.split()], np.uint8)
-        screen.reshape(-1, 3)[frame.argmax()] = _AGENT
-        height = min(WIDTH * screen.shape[0] // screen.shape[1], 2 * WIDTH)
-    else:
-        screen, height = cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB), WIDTH
+def _game(screen: np.ndarray) -> np.ndarray:
+    height = min(WIDTH * screen.shape[0] // screen.shape[1], 2 * WIDTH)
     return cv2.resize(screen, (WIDTH, max(height + height % 2, 2)), interpolation=cv2.INTER_NEAREST)  # MP4 needs even.
 
 

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.devices import CPU, Hardware
 from oppo_actors.envs.factory import EnvFactory
-from oppo_actors.group import WRAP_REWARD
 from oppo_actors.streams import Purpose, stream
-from oppo_dist.trained_policy import TrainedPolicy
+from oppo_dist.api.policy import TrainedPolicy
 from oppo_learners.settings import Experiment
 
 MAX_ENVS = 8
-MAX_GYMNASIUM_STEPS = 27_000
-"""Some Gymnasium environments have no time limit, and an agent can stay in them for ever. This is Atari's."""
 
 
 @dataclass
@@ -39,13 +37,14 @@ def play_episodes(
     weights: Arrays,
     episodes: int,
     seed: int,
+    hardware: Hardware = CPU,
     on_episode: Callable[[PlayedEpisode], None] = lambda _: None,
 ) -> list[PlayedEpisode]:
     """The episodes by environment, and then in the order played.
 
     Each environment's share is fixed beforehand. Taking the first to finish would favour the short ones.
     """
-    policy, count = TrainedPolicy(experiment, envs.info, weights, seed), min(episodes, MAX_ENVS)
+    policy, count = TrainedPolicy(experiment, envs.info, weights, seed, hardware), min(episodes, MAX_ENVS)
     shares = [[episode % experiment.num_envs for episode in range(index, episodes, count)] for index in range(count)]
     players = [_Player(envs, index, share, seed) for index, share in enumerate(shares)]
     while playing := [player for player in players if len(player.episodes) < len(player.share)]:
@@ -67,14 +66,14 @@ class _Player:
         self._begin()
 
     def step(self, action: int) -> PlayedEpisode | None:
-        episode, kind = self._episode, self._info.kind
+        episode = self._episode
         frame, reward, terminated, truncated = self._env.step(action, self._rng)
         self._see(frame)
         episode.actions.append(action)
         episode.score += reward
         episode.length += 1
-        episode.wrapped |= kind == "atari" and reward <= WRAP_REWARD
-        if not (terminated or truncated or (kind == "gymnasium" and episode.length >= MAX_GYMNASIUM_STEPS)):
+        episode.wrapped |= reward <= self._info.wrap_reward
+        if not (terminated or truncated or episode.length >= self._envs.max_evaluation_steps):
             return None
         episode.truncated = not terminated
         self.episodes.append(episode)

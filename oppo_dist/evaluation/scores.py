@@ -7,6 +7,7 @@ from typing import Any
 
 from scipy.special import stdtrit
 
+from oppo_dist.config.keys import nest
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.evaluation.play import PlayedEpisode
 from oppo_dist.store.checkpoints import weights_sha256
@@ -30,7 +31,7 @@ def evaluation_record(agent: StoredAgent, episodes: Sequence[PlayedEpisode], see
         "format": FORMAT,
         "run": str(agent.run.folder),
         "env": agent.experiment.env,
-        "atari": agent.experiment.atari.model_dump() if info.kind == "atari" else None,
+        "atari": nest(agent.run.settings).get("atari"),
         "frames": agent.frames,
         "weights_sha256": weights_sha256(agent.weights),
         "seed": seed,

@@ -32,7 +32,7 @@ class Video:
             raise InputError(f"--video takes a name that ends in .gif or .mp4, and got {path}")
         if self.path.is_dir() or not os.access(self.path.parent, os.W_OK):
             raise InputError(f"cannot write {path}: it should be a file in a folder that exists and can be written to")
-        if agent.envs.info.kind == "gymnasium" and not agent.envs.info.has_images:
+        if not agent.envs.has_pictures:
             raise InputError(f"{agent.experiment.env} gives vectors, and a video needs pictures; leave out --video")
         self._scorer = open_scorer(agent, trust)
 

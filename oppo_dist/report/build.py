@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from oppo_dist.config.keys import FILE_TEXTS
+from oppo_dist.errors import many
 from oppo_dist.report.cautions import cautions
 from oppo_dist.report.curve_panels import frames_label, window_words
 from oppo_dist.report.drawing import rendered
@@ -15,7 +17,7 @@ from oppo_dist.report.results import Results, read_results
 from oppo_dist.report.sections import aggregates, areas, exploration, inventory, learning, sweeps
 from oppo_dist.report.sources import find_runs
 from oppo_dist.report.table_formats import as_csv, as_latex
-from oppo_dist.report.wording import assignments, count, game_title
+from oppo_dist.report.wording import assignments, game_title
 from oppo_dist.store.folder import Folder
 
 _SECTIONS = (
@@ -72,7 +74,7 @@ def _title(results: Results) -> str:
     if studies := dict.fromkeys(study.index.name for study in results.sources.studies):
         return ", ".join(studies)
     games = list(map(game_title, results.timelines))
-    return ", ".join(games) if len(games) < 4 else count(len(games), "game")
+    return ", ".join(games) if len(games) < 4 else many(len(games), "game")
 
 
 def _facts(results: Results) -> dict[str, str]:
@@ -81,13 +83,13 @@ def _facts(results: Results) -> dict[str, str]:
     done = sum(run.state == "done" for run in runs)
     definition = ESTIMATORS[results.estimator].definition.format(window=window_words(timelines))
     facts = {
-        "Runs": f"{count(len(runs), 'run')} of {count(methods, 'method')} in {count(games, 'game')}; {done:,} done",
+        "Runs": f"{many(len(runs), 'run')} of {many(methods, 'method')} in {many(games, 'game')}; {done:,} done",
         "Score": "The raw score of whole training episodes, without clipping or bonus; not of evaluation episodes.",
         "Estimator": f"{results.estimator}: {definition}.",
         "Budgets": frames_label(timelines),
     }
     settings = {key: value for digest in results.digests for key, value in protocol(digest.run).items()}
-    if settings := {key: value for key, value in settings.items() if key != "tile.map"}:
+    if settings := {key: value for key, value in settings.items() if key not in FILE_TEXTS}:
         facts["Protocol"] = assignments(settings.items())
     if methods > 1:
         facts["Baseline"] = results.baseline

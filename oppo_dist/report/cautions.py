@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from oppo_dist.errors import many
 from oppo_dist.report.drawing import undrawable
 from oppo_dist.report.results import Results
-from oppo_dist.report.wording import count, game_title, listing, short
+from oppo_dist.report.wording import game_title, listing, short
 
 ENOUGH_SEEDS = 5
 """As on Atari in both papers."""
@@ -22,7 +23,7 @@ def cautions(results: Results) -> list[str]:
 def _states(results: Results) -> Iterator[str]:
     runs = results.sources.runs
     if unreadable := results.sources.unreadable:
-        yield f"Damaged and left out, {count(len(unreadable), 'run')}: {listing(unreadable)}."
+        yield f"Damaged and left out, {many(len(unreadable), 'run')}: {listing(unreadable)}."
     for state in ("failed", "damaged", "missing", "unfinished"):
         names = [
             f"{run}"
@@ -32,7 +33,7 @@ def _states(results: Results) -> Iterator[str]:
             if run.state == state
         ]
         if names:
-            yield f"{state.capitalize()}, {len(names):,} of {count(len(runs), 'run')}: {listing(names)}."
+            yield f"{state.capitalize()}, {len(names):,} of {many(len(runs), 'run')}: {listing(names)}."
 
 
 def _comparison(results: Results) -> Iterator[str]:
@@ -49,7 +50,7 @@ def _comparison(results: Results) -> Iterator[str]:
     if uncounted := [str(digest.run) for digest in results.digests if not digest.counts]:
         yield (
             f"Without a score at the frames compared, and so in no final score, area or aggregate, "
-            f"{count(len(uncounted), 'run')}: {listing(uncounted)}."
+            f"{many(len(uncounted), 'run')}: {listing(uncounted)}."
         )
     if any(digest.episodes and np.isnan(digest.curves["score"]).all() for digest in results.digests):
         yield (
@@ -78,7 +79,7 @@ def _seeds(results: Results) -> Iterator[str]:
 def _oddities(results: Results) -> Iterator[str]:
     if thin := [str(run.run) for run in results.digests if run.counts and run.final_episodes < ENOUGH_EPISODES]:
         yield (
-            f"Fewer than {ENOUGH_EPISODES} episodes are behind the final scores of {count(len(thin), 'run')}, so those "
+            f"Fewer than {ENOUGH_EPISODES} episodes are behind the final scores of {many(len(thin), 'run')}, so those "
             f"are noisy; a longer --window steadies them: {listing(thin, 4)}."
         )
     if wrapped := [f"{digest.run} ({digest.wrapped:,})" for digest in results.digests if digest.wrapped]:

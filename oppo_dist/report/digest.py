@@ -40,8 +40,8 @@ class Digest:
 
 def digest(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Digest:
     """Raises `Damaged` for damaged tables."""
-    is_tile, has_rooms = run.kind == "tile", run.summary.get("rooms") is not None
-    names = ["frames", "env", "score", "truncated", "wrapped", *(["goal"] if is_tile else [])]
+    has_goals, has_rooms = run.family.has_goals, run.summary.get("rooms") is not None
+    names = ["frames", "env", "score", "truncated", "wrapped", *(["goal"] if has_goals else [])]
     table = run.table("episodes").select(names)
     every = _columns(table, math.inf)  # An environment's first episode may end past the budget.
     episodes = Episodes(every["frames"], every["env"], run.settings["num_envs"])
@@ -49,7 +49,7 @@ def digest(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Digest:
 
     estimates = {name: estimator.estimate(episodes, every[name], points, window) for name in _SCORES if name in every}
     curves = {name: means for name, (means, _) in estimates.items()}
-    if is_tile or has_rooms:
+    if has_goals or has_rooms:
         metrics = run.table("metrics")
         rounds = _columns(metrics.select([name for name in _METRICS if name in metrics.column_names]), run.reach)
         for name in RATIOS:
@@ -68,7 +68,7 @@ def digest(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Digest:
     counted = {name: column[every["frames"] <= run.reach] for name, column in every.items()}
     # A goal's reward is noisy, and may be negative.
     goals = counted["frames"][~counted["truncated"]]
-    rewarded = goals[:1].tolist() if is_tile else [run.summary.get("first_reward_frames")]
+    rewarded = goals[:1].tolist() if has_goals else [run.summary.get("first_reward_frames")]
     first_reward = float(rewarded[0]) if rewarded and rewarded[0] else math.inf
     truncated, wrapped = (int(counted[name].sum()) for name in ("truncated", "wrapped"))
     used = int(estimates["score"][1][at_final])

@@ -6,14 +6,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from oppo_actors.envs.base import Kind
-from oppo_actors.settings import FRAME_SKIP
+from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.registry import family_of
+from oppo_actors.fields import Flat
 from oppo_dist.config.experiment import experiment_settings
-from oppo_dist.config.keys import Flat
 from oppo_dist.errors import Damaged
 from oppo_dist.report.wording import assignments
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, read_run
+from oppo_learners.registry import ALGORITHMS
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,9 @@ class FoundRun:
         reason = self.damage or (self.state == "failed" and (self.failure or self.summary.get("error"))) or ""
         return " ".join(str(reason).split())[:300]
 
-    @property
-    def kind(self) -> Kind:
-        return "atari" if "atari.sticky" in self.settings else "tile" if "tile.map" in self.settings else "gymnasium"
-
-    @property
-    def frames_per_step(self) -> int:
-        return FRAME_SKIP if self.kind == "atari" else 1
+    @cached_property
+    def family(self) -> type[EnvFactory]:
+        return family_of(self.env)
 
     @cached_property
     def point(self) -> str:
@@ -81,3 +79,14 @@ class FoundRun:
 
     def __str__(self) -> str:
         return f"{self.env}, {self.method}{f' ({self.point})' if self.point else ''}, seed {self.seed}"
+
+
+def exploration(settings: Flat) -> list[str]:
+    """Return a label for each way in which a run explores, such as noisy nets or its bonus."""
+    bonus = settings["bonus.name"]
+    bonuses = [] if bonus == "none" else [BUILT_IN_BONUSES.get(bonus) or bonus.rpartition(":")[2]]
+    return ALGORITHMS[settings["algo"]].exploration(settings) + bonuses
+
+
+def method_label(settings: Flat) -> str:
+    return " + ".join([ALGORITHMS[settings["algo"]].title, *exploration(settings)])

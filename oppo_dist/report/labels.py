@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from oppo_actors.settings import BUILT_IN_BONUSES
-from oppo_dist.config.keys import Flat
-from oppo_dist.report.found_run import FoundRun
+from oppo_actors.fields import Flat
+from oppo_dist.report.found_run import FoundRun, method_label
 from oppo_dist.report.wording import assignments, setting
 
-_ALGOS = {"oppo": "OPPO", "ppo": "PPO", "rainbow": "Rainbow"}
 _Signatures = dict[tuple[str, str], set[str]]
 
 
@@ -17,7 +15,7 @@ def labelled(runs: Sequence[FoundRun]) -> list[FoundRun]:
     """Name runs that no study names: by learner and bonus, and by as few other settings as tell them apart."""
     namesakes: dict[tuple[str, str], dict[str, Flat]] = defaultdict(dict)
     for run in runs:
-        namesakes[run.kind, _name(run.settings)][run.signature] = run.method_settings
+        namesakes[run.family.kind, method_label(run.settings)][run.signature] = run.method_settings
     labels = {}
     for (_, name), methods in namesakes.items():
         keys = _telling_keys(list(methods.values()))
@@ -41,7 +39,7 @@ def distinct_labels(groups: Sequence[Sequence[FoundRun]], names: Sequence[str]) 
         methods: dict[str, _Signatures] = {run.method: {} for run in runs}
         for run in runs:
             if run.settings:
-                methods[run.method].setdefault((run.kind, run.point), set()).add(run.signature)
+                methods[run.method].setdefault((run.family.kind, run.point), set()).add(run.signature)
         renamed.append({})
         for method, signatures in methods.items():
             label, attempt = method, 0
@@ -58,14 +56,6 @@ def _agree(first: _Signatures, second: _Signatures) -> bool:
     return len({bool(point) for _, point in (*first, *second)}) < 2 and all(
         first[key] & second[key] for key in first.keys() & second.keys()
     )
-
-
-def _name(settings: Flat) -> str:
-    bonus = settings["bonus.name"]
-    words = [_ALGOS.get(settings["algo"]) or settings["algo"]]
-    words += ["noisy nets"] if settings.get("rainbow.noisy") else []
-    words += [] if bonus == "none" else [BUILT_IN_BONUSES.get(bonus) or bonus.rpartition(":")[2]]
-    return " + ".join(words)
 
 
 def _telling_keys(methods: list[Flat]) -> list[str]:

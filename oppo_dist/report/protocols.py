@@ -3,21 +3,21 @@
 import reprlib
 from collections.abc import Sequence
 
-from oppo_dist.config.keys import Flat
+from oppo_actors.fields import Flat
 from oppo_dist.errors import InputError
 from oppo_dist.report.found_run import FoundRun
 
 
 def protocol(run: FoundRun) -> Flat:
     """The settings that change the game itself, and so what a score means."""
-    return {key: value for key, value in run.settings.items() if key.startswith(("atari.", "tile."))}
+    return {key: value for key, value in run.settings.items() if key.startswith(f"{run.family.kind}.")}
 
 
 def check_poolable(runs: Sequence[FoundRun]) -> None:
     of_kind: dict[str, FoundRun] = {}
     of_seeds: dict[tuple[str, str, str], FoundRun] = {}
     for run in (run for run in runs if run.settings):
-        first = of_kind.setdefault(run.kind, run)
+        first = of_kind.setdefault(run.family.kind, run)
         if lines := _differences(protocol(first), protocol(run)):
             raise InputError(
                 f"{first.folder} and {run.folder} follow different protocols, so their scores cannot be pooled; "

@@ -4,7 +4,9 @@ import csv
 from functools import cache
 from importlib.resources import files
 
-from oppo_dist.config.keys import Flat
+from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
+from oppo_actors.fields import Flat
+from oppo_dist.report.found_run import method_label
 
 AGENTS = {
     "epsilon-greedy": "ε-greedy",
@@ -15,6 +17,8 @@ AGENTS = {
     "noisy-nets": "NoisyNets",
 }
 """Taïga et al.'s agents, all of them Rainbow, and their names in the paper."""
+_BY_LABEL = {"Rainbow": "epsilon-greedy", "Rainbow + noisy nets": "noisy-nets"}
+_BY_LABEL |= {f"Rainbow + {title}": name for name, title in BUILT_IN_BONUSES.items() if name in AGENTS}
 
 PROTOCOL: Flat = {
     "atari.protocol": "dopamine",
@@ -39,12 +43,7 @@ def random_and_human() -> dict[str, tuple[float, float]]:
 
 def published_agent(settings: Flat) -> str | None:
     """The published agent with the same learner and the same way to explore, whatever the method is labelled."""
-    if settings["algo"] != "rainbow":
-        return None
-    bonus, noisy = settings["bonus.name"], settings.get("rainbow.noisy")
-    if bonus == "none":
-        return "noisy-nets" if noisy else "epsilon-greedy"
-    return bonus if bonus in AGENTS and not noisy else None
+    return _BY_LABEL.get(method_label(settings)) if ":" not in settings["bonus.name"] else None
 
 
 def _rows(name: str) -> list[dict[str, str]]:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from oppo_dist.errors import Damaged, InputError, suggestion
 from oppo_dist.report.digest import Digest, digest
 from oppo_dist.report.estimators import DEFAULT, ESTIMATORS
-from oppo_dist.report.found_run import FoundRun
+from oppo_dist.report.found_run import FoundRun, exploration
 from oppo_dist.report.pool import ByGame, pool_of
 from oppo_dist.report.protocols import check_poolable
 from oppo_dist.report.sources import Sources
 from oppo_dist.report.timeline import Timeline, timeline_of
 from oppo_dist.report.tuning import Tuning, tune
 from oppo_dist.report.wording import listing
-from oppo_dist.study.stored import damage_among_runs
+from oppo_dist.store.study_reader import damage_among_runs
 
 
 @dataclass(frozen=True)
@@ -88,11 +88,7 @@ def _baseline(sources: Sources, given: str | None) -> str:
     if given is not None:
         return _match(given, labels)
     named = [study.labels[study.index.baseline] for study in sources.studies if study.index.baseline in study.labels]
-    plain = [
-        run.method
-        for run in sources.runs
-        if run.settings.get("bonus.name") == "none" and not run.settings.get("rainbow.noisy")
-    ]
+    plain = [run.method for run in sources.runs if run.settings and not exploration(run.settings)]
     return next(iter(named + plain + labels))
 
 

@@ -4,23 +4,23 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from oppo_dist.errors import Damaged, InputError
+from oppo_dist.errors import Damaged, InputError, many
 from oppo_dist.report.found_run import FoundRun
 from oppo_dist.report.labels import distinct_labels, labelled
 from oppo_dist.report.output import MANIFEST, is_report
-from oppo_dist.report.wording import count, listing
+from oppo_dist.report.wording import listing
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
 from oppo_dist.store.run_files import SUMMARY
-from oppo_dist.study.index import INDEX, StudyIndex, StudyRun, is_study
-from oppo_dist.study.stored import StoredStudy
+from oppo_dist.store.study_index import INDEX, StudyIndex, StudyRun, is_study
+from oppo_dist.store.study_reader import StoredStudy
 
 MAX_DEPTH = 4
 """How far below a folder of runs they are looked for."""
 
 
 @dataclass(frozen=True)
-class Study:
+class ReportedStudy:
     index: StudyIndex
     labels: dict[str, str]
     """What the report calls each of its methods."""
@@ -29,7 +29,7 @@ class Study:
 @dataclass(frozen=True)
 class Sources:
     runs: list[FoundRun]
-    studies: list[Study]
+    studies: list[ReportedStudy]
     warnings: list[str]
     unreadable: list[str]
     """The damage of single runs of which not even the game and the method are known."""
@@ -54,8 +54,8 @@ def find_runs(locations: Sequence[str]) -> Sources:
         [replace(run, method=own[run.method]) for group, own in zip(groups, labels, strict=True) for run in group]
     )
     unreadable = [error for error in opened if isinstance(error, str)]
-    warning = f"Left out {count(len(repeats), 'run')} that repeat another's experiment and seed: {listing(repeats)}."
-    return Sources(runs, list(map(Study, indexes, labels)), [warning] if repeats else [], unreadable)
+    warning = f"Left out {many(len(repeats), 'run')} that repeat another's experiment and seed: {listing(repeats)}."
+    return Sources(runs, list(map(ReportedStudy, indexes, labels)), [warning] if repeats else [], unreadable)
 
 
 def _identity(folder: Folder) -> str:

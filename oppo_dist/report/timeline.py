@@ -39,7 +39,9 @@ def timeline_of(runs: Sequence[FoundRun], window: int | None) -> Timeline:
     window = window or (WINDOW if horizon >= BUDGETS[0] else max(1, horizon // 20))
     final = min(budget, _common_reach(runs))
     marks = [final, *(frames for frames in BUDGETS if frames <= horizon)]
-    return Timeline(window, np.union1d(_even_points(horizon, window), marks), final, budget, runs[0].frames_per_step)
+    return Timeline(
+        window, np.union1d(_even_points(horizon, window), marks), final, budget, runs[0].family.frames_per_step
+    )
 
 
 def _common_reach(runs: Sequence[FoundRun]) -> int:

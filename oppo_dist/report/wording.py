@@ -29,10 +29,6 @@ def figure(number: float, places: int | None = None) -> str:
     return f"{round(number, places) + 0:,.{places}f}".replace("-", "−")
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def game_title(env: str) -> str:
     """A ROM's name as the papers print it. A Gymnasium id stays as it is."""
     if env == "montezuma_revenge":

@@ -24,7 +24,9 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.tune import Checkpoint, PlacementGroupFactory
 
 from oppo_actors.arrays import Arrays
-from oppo_dist.config.config import Config
+from oppo_dist.api.config import Config
+from oppo_dist.api.policy import cpu_of
+from oppo_dist.engine.training import RoundResult
 from oppo_dist.errors import InputError
 from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.interrupts import stop_requests
@@ -36,7 +38,6 @@ from oppo_dist.rllib.named_files import saved_files
 from oppo_dist.rllib.resources import placement_group
 from oppo_dist.rllib.startup import start_ray
 from oppo_dist.rllib.working_run import WorkingRun
-from oppo_dist.training import RoundResult
 
 FORMAT = 1
 WEIGHTS = "weights"
@@ -111,7 +112,8 @@ class EngineAlgorithm(WithoutRLlibParts):
         """The episodes of `oppo-dist eval` with its default seed, played with the current weights."""
         self._call("on_evaluate_start", metrics_logger=self.metrics)
         config, weights = self._run.training.plan.config, self._run.weights()
-        episodes = play_episodes(config.experiment, config.envs, weights, self.config.evaluation_duration, seed=0)
+        count, hardware = self.config.evaluation_duration, cpu_of(config.settings)
+        episodes = play_episodes(config.experiment, config.envs, weights, count, 0, hardware)
         result = results.evaluation_result([vars(episode) for episode in episodes])
         self._call("on_evaluate_end", metrics_logger=self.metrics, evaluation_metrics=result)
         return result
@@ -254,7 +256,7 @@ class EngineAlgorithm(WithoutRLlibParts):
             sampled = (len(rounds) + 1) * experiment.steps_per_round
             may_end = sampled >= config.min_sample_timesteps_per_iteration or self._interrupted.is_set()
             rounds.append(run.step(may_save_next=may_end))
-            trained = (run.updates - updates) * results.steps_per_update(experiment)
+            trained = (run.updates - updates) * run.config.resolved.algorithm.batch_size(experiment)
             is_enough = trained >= config.min_train_timesteps_per_iteration
             is_enough &= time.monotonic() - started >= (config.min_time_s_per_iteration or 0)
             if run.training.finished or (may_end and (is_enough or self._interrupted.is_set())):

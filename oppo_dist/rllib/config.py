@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.utils.from_config import NotProvided
 
-from oppo_dist.config.config import Config
+from oppo_dist.api.config import Config
 from oppo_dist.errors import InputError
 from oppo_dist.rllib import support
 from oppo_dist.rllib.draft import Dialect

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from oppo_actors.fields import Count
-from oppo_dist.config.config import Config
-from oppo_dist.config.keys import Flat, flatten, read_value, refusals
+from oppo_actors.fields import Count, Flat
+from oppo_dist.api.config import Config
+from oppo_dist.config.keys import flatten, read_value, refusals
 from oppo_dist.errors import InputError
 
 _COUNT: TypeAdapter[int] = TypeAdapter(Count)

@@ -13,9 +13,10 @@ from gymnasium.envs.registration import EnvSpec
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
-from oppo_actors.envs.atari import games
-from oppo_actors.envs.factory import INDEX_ARGUMENT, TILE, canonical_name
-from oppo_dist.config.keys import Flat, refusals
+from oppo_actors.envs.gymnasium_env import INDEX_ARGUMENT
+from oppo_actors.envs.registry import canonical_name, family_of
+from oppo_actors.fields import Flat, Settings
+from oppo_dist.config.keys import refusals
 from oppo_dist.errors import InputError
 
 _ALE_NAMES = {"repeat_action_probability": "sticky", "max_num_frames_per_episode": "max_frames"}
@@ -31,13 +32,12 @@ def environment_settings(env: Any, env_config: Mapping[str, Any]) -> dict[str, F
         return {"env": {"env": _registered(env, _global_registry.get(ENV_CREATOR, env), env_config)}}
     with refusals():
         name = canonical_name(env)
-    if name == TILE:
-        return {"env": {"env": name}, "env_config": {"tile": env_config}}
-    if name in games():
-        options = {_ALE_NAMES.get(key, key): value for key, value in env_config.items()}
+    if (family := family_of(name)).settings_type is not Settings:
+        aliases = {theirs: ours for theirs, ours in _ALE_NAMES.items() if ours in family.settings_type.model_fields}
+        options = {aliases.get(key, key): value for key, value in env_config.items()}
         if len(options) < len(env_config):
             raise InputError("env_config gives one setting under two names")
-        return {"env": {"env": name}, "env_config": {"atari": options}}
+        return {"env": {"env": name}, "env_config": {family.kind: options}}
     if env_config:
         name = _registered(name, partial(_from_spec, gymnasium.spec(name.rpartition(":")[2])), env_config)
     return {"env": {"env": name}}

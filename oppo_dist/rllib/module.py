@@ -10,16 +10,15 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from oppo_actors.arrays import Arrays, under
+from oppo_actors.determinism import load_module
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.exact import load_module
 from oppo_actors.streams import Purpose, stream
+from oppo_dist.api.policy import checked_batch, cpu_of
 from oppo_dist.config.resolve import Resolved
-from oppo_dist.trained_policy import checked_batch
-from oppo_learners.agents import build_policy
+from oppo_learners.building import build_policy
 from oppo_learners.rainbow.loss import expected_values
-from oppo_learners.rainbow.networks import QNetwork
-from oppo_learners.rainbow.policy import EVALUATION_EPSILON
-from oppo_learners.settings import Experiment
+from oppo_learners.rainbow.policy import GreedyPolicy
+from oppo_learners.registry import FullExperiment
 
 
 class AgentModule(TorchRLModule):
@@ -29,30 +28,30 @@ class AgentModule(TorchRLModule):
 
     def setup(self) -> None:
         config: Any = self.model_config
-        self._experiment, self._env = Experiment.model_validate(config["experiment"]), EnvInfo(**config["env"])
-        self._noise = stream(self._experiment.seed, Purpose.EVALUATE)
-        self.network = build_policy(self._experiment, self._env).network.requires_grad_(False)
+        experiment, self._env = FullExperiment.model_validate(config["experiment"]), EnvInfo(**config["env"])
+        self._noise = stream(experiment.seed, Purpose.EVALUATE)
+        self._policy = build_policy(experiment, self._env, cpu_of(config))
+        self.network = self._policy.network.requires_grad_(False)
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         observations = torch.from_numpy(checked_batch(batch[Columns.OBS], self._env))
-        if not isinstance(self.network, QNetwork):
+        if not isinstance(self._policy, GreedyPolicy):
             logits, values = self.network(observations)
             return {Columns.ACTION_DIST_INPUTS: logits, Columns.VF_PREDS: values[:, 0]}
-        values = expected_values(self.network(observations, self._noise).softmax(2), self.network.support)
-        greedy, count = values.argmax(1), self._env.num_actions
-        epsilon = 0.0 if self._experiment.rainbow.noisy else EVALUATION_EPSILON
+        values = expected_values(self.network(observations, self._noise).softmax(2), self._policy.network.support)
+        greedy, count, epsilon = values.argmax(1), self._env.num_actions, self._policy.evaluation_epsilon
         probabilities = (1 - epsilon) * torch.nn.functional.one_hot(greedy, count) + epsilon / count
         return {Columns.ACTION_DIST_INPUTS: probabilities.log(), Columns.ACTIONS: greedy, "qf_preds": values}
 
 
 def agent_module(config: Resolved, weights: Arrays) -> AgentModule:
-    env = config.envs.info
+    env, experiment = config.envs.info, config.experiment.model_dump(mode="json")
     low, high = (0, 255) if env.dtype == "uint8" else (-np.inf, np.inf)
     module = AgentModule(
         observation_space=spaces.Box(low, high, env.observation_shape, np.dtype(env.dtype).type),
         action_space=spaces.Discrete(env.num_actions),
         inference_only=True,
-        model_config={"experiment": config.experiment.model_dump(mode="json"), "env": asdict(env)},
+        model_config={"experiment": experiment, "env": asdict(env), "cpu_kernels": config.placement.cpu_kernels},
     )
     load_module(module.network, under("network", weights))
     return module

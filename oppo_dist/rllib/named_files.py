@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from oppo_dist.config.config import Config
-from oppo_dist.config.keys import Flat, flatten
-from oppo_dist.config.resolve import anchored
+from oppo_actors.fields import Flat
+from oppo_dist.api.config import Config
+from oppo_dist.config.keys import FILE_TEXTS, flatten
+from oppo_dist.config.parsing import anchored
 
 SavedFiles = dict[str, list[str]]
 """For a setting's key, its value as it was given, and the file's text."""
@@ -16,9 +17,11 @@ SavedFiles = dict[str, list[str]]
 
 def saved_files(chosen: Mapping[str, Any], config: Config) -> SavedFiles:
     given = flatten(chosen.get("settings", {})) | flatten({"bonus": chosen.get("bonus")})
-    if config.resolved.envs.info.kind == "tile":
-        given |= flatten({"tile": chosen.get("env_config")})
-    texts = {"bonus.name": config.resolved.bonus_source, "tile.map": config.resolved.settings.get("tile.map")}
+    if config.resolved.settings.keys() & FILE_TEXTS:
+        given |= flatten({config.resolved.envs.kind: chosen.get("env_config")})
+    texts = {"bonus.name": config.resolved.bonus_source} | {
+        key: config.resolved.settings.get(key) for key in FILE_TEXTS
+    }
     return {key: [str(given[key]), text] for key, text in texts.items() if text and key in given}
 
 
@@ -27,8 +30,7 @@ def located(settings: Flat, saved: SavedFiles, home: Path) -> Iterator[None]:
     """Point the settings at the saved texts, or else at files under `home`."""
     texts = {key: text for key, (given, text) in saved.items() if str(settings.get(key)) == given}
     with tempfile.TemporaryDirectory() as folder:
-        if "tile.map" in texts:
-            settings["tile.map"] = texts["tile.map"].splitlines()
+        settings.update({key: text.splitlines() for key, text in texts.items() if key in FILE_TEXTS})
         if "bonus.name" in texts:
             Path(folder, "bonus.py").write_text(texts["bonus.name"], encoding="utf-8")
             settings["bonus.name"] = f"{folder}/bonus.py:{settings['bonus.name'].rpartition(':')[2]}"

@@ -1,6 +1,6 @@
 """OPPO, and PPO with or without a bonus, under the names of RLlib's `PPOConfig`."""
 
-from oppo_dist.config.config import Config
+from oppo_dist.api.config import Config
 from oppo_dist.errors import InputError
 from oppo_dist.rllib.algorithm import EngineAlgorithm
 from oppo_dist.rllib.config import EngineConfig

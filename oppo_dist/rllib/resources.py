@@ -6,7 +6,7 @@ from ray.tune import PlacementGroupFactory
 
 from oppo_dist.config.placement import Placement
 from oppo_dist.errors import InputError
-from oppo_dist.stages import BONUS_GPU_SHARE
+from oppo_dist.resources.estimates import BONUS_GPU_SHARE
 
 
 def placement_group(config: AlgorithmConfig, placement: Placement) -> PlacementGroupFactory:

@@ -7,8 +7,9 @@ from typing import Any
 
 from ray.rllib.core import DEFAULT_MODULE_ID
 
+from oppo_dist.engine.training import RoundResult
 from oppo_dist.store.tables import FOUND
-from oppo_dist.training import RoundResult
+from oppo_learners.registry import ALGORITHMS
 from oppo_learners.settings import Experiment
 
 _RLLIB_NAMES = {
@@ -46,12 +47,6 @@ def evaluation_result(episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {"env_runners": episode_statistics(episodes) | sampled}
 
 
-def steps_per_update(experiment: Experiment) -> int:
-    if experiment.algo == "rainbow":
-        return experiment.rainbow.batch_size
-    return experiment.steps_per_round // experiment.ppo.minibatches
-
-
 def iteration_result(
     rounds: Sequence[RoundResult], recent_episodes: Iterable[Mapping[str, Any]], experiment: Experiment
 ) -> dict[str, Any]:
@@ -72,7 +67,7 @@ def iteration_result(
         if name not in timers and name not in _NOT_THE_LEARNERS
     }
     return lifetime | {
-        "num_env_steps_trained_lifetime": last.updates * steps_per_update(experiment),
+        "num_env_steps_trained_lifetime": last.updates * ALGORITHMS[experiment.algo].batch_size(experiment),
         "frames": last.frames,
         "seed": experiment.seed,
         "score": last.score,

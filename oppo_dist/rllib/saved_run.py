@@ -8,7 +8,7 @@ from typing import Any
 
 from pyarrow import fs
 
-from oppo_dist.config.resolve import BONUS_FILE
+from oppo_dist.config.bonus_choice import BONUS_FILE
 from oppo_dist.errors import InputError
 from oppo_dist.store import checkpoints, tables
 from oppo_dist.store.documents import sealed, unsealed

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from oppo_dist.config.config import Config
-from oppo_dist.config.keys import Flat, read_value
+from oppo_actors.fields import Flat
+from oppo_dist.api.config import Config
+from oppo_dist.config.keys import read_value
 from oppo_dist.errors import InputError
 from oppo_dist.rllib.draft import Dialect, Draft
 from oppo_dist.rllib.environments import environment_settings

@@ -7,14 +7,14 @@ from pathlib import Path
 import ray
 
 from oppo_actors.arrays import Arrays, prefixed
-from oppo_actors.exact import to_arrays
-from oppo_dist.config.config import Config
+from oppo_actors.determinism import to_arrays
+from oppo_dist.api.config import Config
+from oppo_dist.api.run import load_run
+from oppo_dist.engine.training import RoundResult, Training
 from oppo_dist.errors import InputError, RunFailed
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.tables import EPISODES
-from oppo_dist.stored_run import load_run
-from oppo_dist.training import RoundResult, Training
-from oppo_learners.agents import build_policy
+from oppo_learners.building import build_policy
 
 
 class WorkingRun:
@@ -33,7 +33,7 @@ class WorkingRun:
             stored = load_run(self._folder.name) if files else None
             self.restored_episodes = stored.episodes if stored else EPISODES.empty_table()
             self.config = configure(stored.settings["seed"] if stored else seed)
-            self.training = Training(self.config, self._folder.name)
+            self.training = Training(self.config.resolved, self._folder.name)
         except BaseException as error:
             self._folder.cleanup()
             if isinstance(error, InputError):

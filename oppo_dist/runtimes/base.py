@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from oppo_dist.gpus import Gpu
-from oppo_dist.service.base import RolloutService, Shape
+from oppo_dist.resources.gpus import Gpu
+from oppo_dist.service.base import RolloutService, ServiceLimits
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Needs:
+class WorkerNeeds:
     """A worker that needs nothing stays on the driver's node, which is no spot node."""
 
     cpus: float = 0
@@ -44,17 +44,17 @@ class Runtime(ABC):
         """Before an attempt: replace whatever the runtime itself has lost."""
 
     @abstractmethod
-    def try_gpus(self, workers: Sequence[tuple[str, Needs, type]]) -> list[Gpu]:
+    def try_gpus(self, workers: Sequence[tuple[str, WorkerNeeds, type]]) -> list[Gpu]:
         """Try each worker's card where the worker will run, waiting for a node if need be.
 
         Until `end_all`, the places are held for a `spawn` with the same arguments.
         """
 
     @abstractmethod
-    def service(self, shape: Shape) -> RolloutService: ...
+    def service(self, limits: ServiceLimits) -> RolloutService: ...
 
     @abstractmethod
-    def spawn(self, name: str, needs: Needs, cls: type[T], *args: Any) -> Worker[T]:
+    def spawn(self, name: str, needs: WorkerNeeds, cls: type[T], *args: Any) -> Worker[T]:
         """Returns at once. The worker starts when a node has room for it."""
 
     @abstractmethod

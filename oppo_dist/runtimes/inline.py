@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from oppo_dist import gpus
-from oppo_dist.runtimes.base import Future, Needs, Runtime, T, Worker
-from oppo_dist.service.base import Shape
+from oppo_dist.resources import gpus
+from oppo_dist.runtimes.base import Future, Runtime, T, Worker, WorkerNeeds
+from oppo_dist.service.base import ServiceLimits
 from oppo_dist.service.memory import MemoryService
 from oppo_dist.user_code import exit_is_failure
 
@@ -13,13 +13,13 @@ from oppo_dist.user_code import exit_is_failure
 class InlineRuntime(Runtime):
     """Each call runs when it is submitted, and raises there."""
 
-    def try_gpus(self, workers: Sequence[tuple[str, Needs, type]]) -> list[gpus.Gpu]:
+    def try_gpus(self, workers: Sequence[tuple[str, WorkerNeeds, type]]) -> list[gpus.Gpu]:
         return [gpus.try_gpu()]
 
-    def service(self, shape: Shape) -> MemoryService:
-        return MemoryService(shape)
+    def service(self, limits: ServiceLimits) -> MemoryService:
+        return MemoryService(limits)
 
-    def spawn(self, name: str, needs: Needs, cls: type[T], *args: Any) -> Worker[T]:
+    def spawn(self, name: str, needs: WorkerNeeds, cls: type[T], *args: Any) -> Worker[T]:
         with exit_is_failure():
             return Worker(name, cls(*args))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oppo_actors.segment import Segment, join
+from oppo_actors.rollout.segment import Segment, join
 from oppo_dist.errors import Lost
 
 
@@ -19,7 +19,7 @@ class RoundKey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shape:
+class ServiceLimits:
     groups: int
     max_rounds: int
     """The lag keeps the round loop within this, so going past it is an error."""
@@ -50,11 +50,11 @@ class RolloutService(ABC):
 
 
 def whole_round(
-    key: RoundKey, shape: Shape, segments: Mapping[int, Segment], novelty: np.ndarray | None, scored: bool
+    key: RoundKey, limits: ServiceLimits, segments: Mapping[int, Segment], novelty: np.ndarray | None, scored: bool
 ) -> Segment:
-    if missing := sorted(set(range(shape.groups)) - segments.keys()):
+    if missing := sorted(set(range(limits.groups)) - segments.keys()):
         raise Lost(f"the rollout service has lost groups {missing} of round {key.round}")
-    joined = join([segments[group] for group in range(shape.groups)])
+    joined = join([segments[group] for group in range(limits.groups)])
     if not scored:
         return joined
     if novelty is None:

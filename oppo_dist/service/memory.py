@@ -1,28 +1,77 @@
-"""The rollout service inside one process."""
+"""The rollout service inside one process, and its buffer of rounds, which the Ray back end uses too."""
+
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from oppo_actors.segment import Segment
-from oppo_dist.service.base import RolloutService, RoundKey, Shape, redone_differently, whole_round
-from oppo_dist.service.shelf import Shelf
+from oppo_actors.rollout.segment import Segment
+from oppo_dist.service.base import (
+    RolloutService,
+    RoundKey,
+    ServiceLimits,
+    redone_differently,
+    too_far_ahead,
+    whole_round,
+)
+
+Payload = TypeVar("Payload")
+
+
+@dataclass
+class BufferedRound(Generic[Payload]):
+    segments: dict[int, Payload] = field(default_factory=dict)
+    novelty: np.ndarray | None = None
+
+
+class RoundBuffer(Generic[Payload]):
+    def __init__(self, max_rounds: int) -> None:
+        self._max_rounds = max_rounds
+        self._rounds: dict[RoundKey, BufferedRound[Payload]] = {}
+        self._released: RoundKey | None = None
+        self._attempt = 0
+
+    def put(self, key: RoundKey, group: int, payload: Payload) -> Payload | None:
+        """Return what was there already, which stays."""
+        if key.attempt > self._attempt:
+            self._attempt, self._rounds = key.attempt, {}
+        if key.attempt < self._attempt or (self._released is not None and key <= self._released):
+            return None
+        if key not in self._rounds and len(self._rounds) == self._max_rounds:
+            raise too_far_ahead(key)
+        segments = self._rounds.setdefault(key, BufferedRound()).segments
+        earlier = segments.get(group)
+        segments.setdefault(group, payload)
+        return earlier
+
+    def put_novelty(self, key: RoundKey, novelty: np.ndarray) -> None:
+        if key in self._rounds and self._rounds[key].novelty is None:
+            self._rounds[key].novelty = novelty
+
+    def read(self, key: RoundKey) -> BufferedRound[Payload]:
+        return self._rounds.get(key, BufferedRound())
+
+    def release(self, key: RoundKey) -> None:
+        if self._rounds.pop(key, None) is not None:
+            self._released = key
 
 
 class MemoryService(RolloutService):
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        self._shelf: Shelf[Segment] = Shelf(shape.max_rounds)
+    def __init__(self, limits: ServiceLimits) -> None:
+        self._limits = limits
+        self._buffer: RoundBuffer[Segment] = RoundBuffer(limits.max_rounds)
 
     def put(self, key: RoundKey, group: int, segment: Segment) -> None:
-        earlier = self._shelf.put(key, group, segment)
+        earlier = self._buffer.put(key, group, segment)
         if earlier and not all(map(np.array_equal, earlier.arrays().values(), segment.arrays().values())):
             raise redone_differently(key, group)
 
     def put_novelty(self, key: RoundKey, novelty: np.ndarray) -> None:
-        self._shelf.put_novelty(key, novelty)
+        self._buffer.put_novelty(key, novelty)
 
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
-        held = self._shelf.read(key)
-        return whole_round(key, self._shape, held.segments, held.novelty, scored)
+        held = self._buffer.read(key)
+        return whole_round(key, self._limits, held.segments, held.novelty, scored)
 
     def release(self, key: RoundKey) -> None:
-        self._shelf.release(key)
+        self._buffer.release(key)

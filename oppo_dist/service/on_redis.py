@@ -6,8 +6,15 @@ import uuid
 import numpy as np
 
 from oppo_actors.arrays import decode, encode
-from oppo_actors.segment import Segment
-from oppo_dist.service.base import RolloutService, RoundKey, Shape, redone_differently, too_far_ahead, whole_round
+from oppo_actors.rollout.segment import Segment
+from oppo_dist.service.base import (
+    RolloutService,
+    RoundKey,
+    ServiceLimits,
+    redone_differently,
+    too_far_ahead,
+    whole_round,
+)
 from oppo_dist.service.redis_link import RedisLink
 
 EXPIRY_SECONDS = 24 * 3600
@@ -40,8 +47,8 @@ _NOVELTY = "novelty"
 class RedisService(RolloutService):
     """A handle, which travels to every worker. Each new one starts empty: a dead driver's workers cannot reach it."""
 
-    def __init__(self, link: RedisLink, shape: Shape) -> None:
-        self._link, self._shape = link, shape
+    def __init__(self, link: RedisLink, limits: ServiceLimits) -> None:
+        self._link, self._limits = link, limits
         self._prefix = f"{link.prefix}:rounds:{uuid.uuid4().hex[:12]}"
 
     def put(self, key: RoundKey, group: int, segment: Segment) -> None:
@@ -52,26 +59,26 @@ class RedisService(RolloutService):
         self._put(key, _NOVELTY, encode({_NOVELTY: novelty}))
 
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
-        with self._link.client(self._shape.timeout_seconds) as client:
+        with self._link.client(self._limits.timeout_seconds) as client:
             stream = client.xrange(self._keys(key)[1])
         entries = {name.decode(): decode(data) for _, entry in stream for name, data in entry.items()}
         novelty = entries.pop(_NOVELTY, {}).get(_NOVELTY)
         segments = {int(group): Segment(**arrays) for group, arrays in entries.items()}
-        return whole_round(key, self._shape, segments, novelty, scored)
+        return whole_round(key, self._limits, segments, novelty, scored)
 
     def release(self, key: RoundKey) -> None:
-        with self._link.client(self._shape.timeout_seconds) as client:
+        with self._link.client(self._limits.timeout_seconds) as client:
             client.eval(_RELEASE, 3, *self._keys(key), key.round, EXPIRY_SECONDS)
 
     def clear(self) -> None:
         """Delete every round of the run, those of earlier attempts and drivers too. Only for the lease's holder."""
-        with self._link.client(self._shape.timeout_seconds) as client:
+        with self._link.client(self._limits.timeout_seconds) as client:
             for name in client.scan_iter(f"{self._link.prefix}:rounds:*", count=1000):
                 client.unlink(name)
 
     def _put(self, key: RoundKey, entry: str, data: bytes) -> bytes:
-        arguments = key.round, entry, hashlib.sha256(data).digest(), data, self._shape.max_rounds, EXPIRY_SECONDS
-        with self._link.client(self._shape.timeout_seconds) as client:
+        arguments = key.round, entry, hashlib.sha256(data).digest(), data, self._limits.max_rounds, EXPIRY_SECONDS
+        with self._link.client(self._limits.timeout_seconds) as client:
             outcome = client.eval(_PUT, 3, *self._keys(key), *arguments)
         if outcome == b"full":
             raise too_far_ahead(key)

@@ -11,10 +11,11 @@ from rich.console import JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from oppo_dist.errors import many
 from oppo_dist.status.of_study import seconds_left
 from oppo_dist.status.progress import STAGES, Progress, State
+from oppo_dist.store.study_index import StudyIndex, StudyRun
 from oppo_dist.store.totals import SCORE_WINDOW
-from oppo_dist.study.index import StudyIndex, StudyRun
 
 _ADVICE = {
     "interrupted": "; the same command resumes it",
@@ -99,10 +100,6 @@ def failure_lines(index: StudyIndex, progress: dict[str, Progress]) -> list[str]
 
 def method_name(run: StudyRun) -> str:
     return " ".join([run.method, *(f"{key}={value}".replace("\n", "/") for key, value in run.grid.items())])
-
-
-def many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def number(value: float) -> str:

@@ -6,8 +6,8 @@ from statistics import harmonic_mean
 
 from oppo_dist.errors import Damaged
 from oppo_dist.status.progress import Progress, progress_from
-from oppo_dist.study.index import StudyIndex, StudyRun
-from oppo_dist.study.stored import StoredStudy, for_each
+from oppo_dist.store.study_index import StudyIndex, StudyRun
+from oppo_dist.store.study_reader import StoredStudy, for_each
 
 
 def read_study_progress(study: StoredStudy) -> tuple[dict[str, Progress], list[Damaged]]:

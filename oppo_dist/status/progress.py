@@ -81,7 +81,7 @@ def progress_from(run: StoredRun, budget: int, was_locked: bool, with_metrics: b
 
 def read_live_progress(redis_url: str, folder: Folder) -> Progress | None:
     """As of the last round, without touching the folder. None unless a driver is training it through this Redis."""
-    from oppo_dist.live import live_summary  # Loads the Redis client.
+    from oppo_dist.service.lease import live_summary
 
     if (summary := live_summary(redis_url, folder)) is None:
         return None

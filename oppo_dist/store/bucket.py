@@ -93,7 +93,7 @@ class Bucket:
     def _request(self, verb: str, name: str, action: Callable[[str], T]) -> T:
         path = self._path(name)
         try:
-            return self._service.patience.retrying(lambda: action(path))
+            return self._service.retries.retrying(lambda: action(path))
         except FileNotFoundError as error:
             raise FileNotFoundError(errno.ENOENT, "No such file", self._service.uri(path)) from error
         except OSError as error:

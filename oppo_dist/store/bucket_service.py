@@ -16,8 +16,8 @@ from urllib.parse import parse_qsl
 from pyarrow import fs
 
 from oppo_dist.errors import InputError
-from oppo_dist.store import patience
-from oppo_dist.store.patience import Patience
+from oppo_dist.store import retries
+from oppo_dist.store.retries import RetryPolicy
 
 _OPTIONS = {"s3": ("region", "endpoint_override", "scheme"), "gs": ()}
 _CREDENTIALS = {
@@ -57,14 +57,14 @@ class Service(ABC):
         return f"{self.scheme}://{path}" + (f"?{self.query}" if self.query else "")
 
     @cached_property
-    def patience(self) -> Patience:
-        return Patience(self.uri(self.root.partition("/")[0]), patience.OUTAGE_SECONDS)
+    def retries(self) -> RetryPolicy:
+        return RetryPolicy(self.uri(self.root.partition("/")[0]), retries.OUTAGE_SECONDS)
 
     @cached_property
     def files(self) -> fs.FileSystem:
         """Connect, and refuse a bucket that is closed or does not exist."""
         bucket = self.root.partition("/")[0]
-        first_contact = Patience(self.uri(bucket), patience.FIRST_CONTACT_SECONDS)
+        first_contact = RetryPolicy(self.uri(bucket), retries.FIRST_CONTACT_SECONDS)
         try:
             files = first_contact.retrying(lambda: self._connect(bucket))
             is_new = first_contact.retrying(lambda: files.get_file_info(self.root)).type == fs.FileType.NotFound

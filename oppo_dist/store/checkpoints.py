@@ -17,10 +17,10 @@ from pydantic import TypeAdapter
 from oppo_actors.arrays import Arrays, decode, encode, prefixed, under
 from oppo_dist.config.keys import refusals
 from oppo_dist.errors import Damaged
-from oppo_dist.snapshot import ReplayNews, Snapshot
 from oppo_dist.store.documents import sealed, unsealed
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.record import FORMAT, Record, refuse_later_format
+from oppo_dist.store.snapshot import ReplayDelta, Snapshot
 from oppo_dist.store.totals import Totals
 
 ROOT, PACKS, KEPT, MANIFEST = "checkpoints", "checkpoints/replay", "checkpoints/kept", "manifest.json"
@@ -160,7 +160,7 @@ class Checkpoints:
     def save(
         self,
         snapshot: Snapshot,
-        replay: ReplayNews,
+        replay: ReplayDelta,
         totals: Totals,
         record: Record,
         previous: Checkpoint | None,

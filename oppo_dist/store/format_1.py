@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from oppo_dist.config.keys import Flat
+from oppo_actors.fields import Flat
 from oppo_dist.errors import Damaged
 from oppo_dist.store import tables
 from oppo_dist.store.checkpoints import KEPT, KEPT_NAME, Checkpoint
@@ -40,7 +40,7 @@ def read_parts(folder: Folder, name: str, frames: int, rows: int) -> dict[str, p
 
 def check_complete(folder: Folder, settings: Flat) -> None:
     """A `config.yaml` that was cut short may still be YAML, but lacks the key that came last."""
-    if (last := _LAST_KEYS[settings["algo"]]) not in settings:
+    if (last := _LAST_KEYS.get(settings["algo"], "algo")) not in settings:
         raise Damaged(f"{CONFIG} in {folder} is incomplete: it has no {last}. Restore it")
 
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.fields import Flat
 from oppo_dist.config.bonus_choice import BONUS_FILE
 from oppo_dist.config.experiment import difference_lines, differences, experiment_of, experiment_settings
-from oppo_dist.config.keys import Flat
 from oppo_dist.errors import Damaged, InputError
 from oppo_dist.store import format_1, tables
 from oppo_dist.store.checkpoints import KEPT, MANIFEST, ROOT, Checkpoint, Checkpoints, checkpoint_path, kept_budgets

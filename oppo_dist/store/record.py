@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from oppo_dist.config.keys import Flat
+from oppo_actors.fields import Flat
 from oppo_dist.errors import InputError
 from oppo_dist.store.documents import format_of
 

@@ -9,8 +9,9 @@ from typing import Any, Literal
 import yaml
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
+from oppo_actors.fields import Flat
 from oppo_dist.config.experiment import experiment_of
-from oppo_dist.config.keys import FIELDS, Flat, flatten, nest, read_value, refusals
+from oppo_dist.config.keys import FIELDS, flatten, nest, read_value, refusals
 from oppo_dist.config.user_files import MAX_BYTES, parse_settings
 from oppo_dist.errors import Damaged
 from oppo_dist.store.documents import sealed, unsealed
@@ -58,8 +59,8 @@ def settings_from(data: bytes) -> Flat:
     }
     if missing := [key for key in (*_FIRST_KEYS, "bonus.name") if key not in settings]:
         raise ValueError(f"it has no {missing[0]}")
-    experiment = experiment_of(settings)
-    return settings | ({"tile.map": experiment.tile.map} if "tile.map" in settings else {})
+    experiment_of(settings)
+    return settings
 
 
 def write_settings(folder: Folder, settings: Flat) -> None:

@@ -1,6 +1,8 @@
-"""A run's running totals, which each checkpoint holds."""
+"""A run's running totals, which each checkpoint holds, and its current score."""
 
 import math
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -29,3 +31,28 @@ class Totals:
     @property
     def frames_per_second(self) -> float:
         return self.frames / self.seconds if self.seconds else math.nan
+
+
+class RecentScores:
+    """The mean over the environments of each one's last few episodes, about 100 in all.
+
+    The last 100 episodes of the whole run would favour short ones: early on no long one has ended, and later the
+    long ones end in waves.
+    """
+
+    def __init__(self, num_envs: int) -> None:
+        self._scores = [deque[float](maxlen=-(-SCORE_WINDOW // num_envs)) for _ in range(num_envs)]
+        self.mean = math.nan
+        """NaN until every environment has ended an episode."""
+
+    @property
+    def episodes(self) -> int:
+        """How many the mean rests on."""
+        return 0 if math.isnan(self.mean) else sum(map(len, self._scores))
+
+    def add(self, episodes: Iterable[tuple[int, float]]) -> None:
+        """Each is an environment's index and a score, in the order in which they ended."""
+        for env, score in episodes:
+            self._scores[env].append(score)
+        if all(self._scores):
+            self.mean = fmean(map(fmean, self._scores))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from oppo_actors.envs.factory import canonical_name
+from oppo_actors.envs.registry import canonical_name
 from oppo_actors.spelling import near_match
 from oppo_dist.config.keys import read_value, refusals
 from oppo_dist.errors import InputError

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from oppo_dist.config.keys import Flat, flatten
-from oppo_dist.config.paths import anchored
+from oppo_actors.fields import Flat
+from oppo_dist.config.keys import flatten
+from oppo_dist.config.parsing import anchored
 from oppo_dist.config.placement import NOT_STORED
 from oppo_dist.config.user_files import read_yaml
 from oppo_dist.errors import InputError, suggestion
+from oppo_dist.store.study_index import Method
 from oppo_dist.study.axes import listed, plain, read_budgets, read_envs, read_seeds, within
-from oppo_dist.study.index import Method
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_LABEL = 80

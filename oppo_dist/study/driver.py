@@ -8,17 +8,17 @@ from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
-from oppo_dist import machine
-from oppo_dist.config.config import Config
+from oppo_dist.api.config import Config
 from oppo_dist.errors import InputError
 from oppo_dist.interrupts import stop_requests
+from oppo_dist.resources import machine
+from oppo_dist.resources.reservations import RunNeeds, needs_of
 from oppo_dist.runtimes.on_ray.connection import connected, may_grow
-from oppo_dist.runtimes.on_ray.run_pool import Lost, RunPool
+from oppo_dist.runtimes.on_ray.run_pool import RunLost, RunPool
 from oppo_dist.status.progress import Progress
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.study_index import Reached, write_failures, write_index, write_reached
 from oppo_dist.study.gpu_supply import gpu_supply
-from oppo_dist.study.index import Reached, write_failures, write_index, write_reached
-from oppo_dist.study.needs import RunNeeds, needs_of
 from oppo_dist.study.runs import PlannedRun, Study
 from oppo_dist.study.survey import survey
 from oppo_dist.study.worker import train_one
@@ -196,10 +196,10 @@ class _Driver:
             location = self._folder.child(path)
             self._pool.start(path, needs, train_one, self._configs[path], location, self._progress[path])
 
-    def _end(self, path: str, outcome: Progress | Lost, stopping: bool) -> None:
+    def _end(self, path: str, outcome: Progress | RunLost, stopping: bool) -> None:
         self._active.remove(path)
         cause = "something other than the study stopped it"
-        if isinstance(outcome, Lost):
+        if isinstance(outcome, RunLost):
             cause, outcome = outcome.cause, replace(self._progress[path], state="died")
         if outcome.state in ("died", "interrupted") and not stopping:
             self._losses[path] = 1 if outcome.frames > self._furthest[path] else self._losses[path] + 1

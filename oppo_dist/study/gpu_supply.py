@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Collection
 
-from oppo_dist import gpus
-from oppo_dist.config.config import Config
+from oppo_dist.api.config import Config
 from oppo_dist.errors import InputError
+from oppo_dist.resources import gpus
+from oppo_dist.resources.reservations import GpuNodes, needs_of
 from oppo_dist.runtimes.on_ray.run_pool import RunPool
-from oppo_dist.study.needs import GpuNodes, needs_of
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,10 @@ import re
 from pathlib import PurePath
 from typing import Any
 
+from oppo_dist.config.keys import FILE_TEXTS
+
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.+=,-]{0,79}")
-_FILE_KEYS = ("tile.map", "bonus.name")
+_FILE_KEYS = (*FILE_TEXTS, "bonus.name")
 
 
 def run_path(env: str, label: str, point: dict[str, Any], seed: int) -> str:

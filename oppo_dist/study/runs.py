@@ -9,15 +9,16 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from oppo_actors.envs.atari import games
-from oppo_dist.config.config import Config
-from oppo_dist.config.keys import Flat, read_value
-from oppo_dist.config.relevance import IgnoredSetting
+from oppo_actors.envs.registry import family_of
+from oppo_actors.fields import Flat
+from oppo_dist.api.config import Config
+from oppo_dist.config.bonus_choice import IgnoredSetting
+from oppo_dist.config.keys import read_value
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import InputError
+from oppo_dist.store.study_index import Method, StudyIndex, StudyRun
 from oppo_dist.study.axes import MAX_RUNS, within
 from oppo_dist.study.definition import Definition
-from oppo_dist.study.index import Method, StudyIndex, StudyRun
 from oppo_dist.study.run_paths import is_file, run_path
 
 
@@ -99,14 +100,14 @@ def _grid_of(method: Method, definition: Definition) -> dict[str, list[Any]]:
 
 
 def _plan_method(definition: Definition, label: str, grid: dict[str, list[Any]], shared: _Effects) -> list[PlannedRun]:
-    method, own, atari = definition.methods[label], _Effects(), set(games())
+    method, own = definition.methods[label], _Effects()
     runs: dict[str, PlannedRun] = {}
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         resolved: dict[tuple[str, int], tuple[Flat, Resolved]] = {}
         for env, frames in definition.budgets.items():
             # Resolving a game loads its emulator, and what holds for one game's settings holds for all.
-            if (kind := ("atari" if env in atari else env, frames)) not in resolved:
+            if (kind := (family_of(env).kind if env in family_of(env).names() else env, frames)) not in resolved:
                 given = definition.base | method.settings | point
                 settings, like, refusals = _effective(given | {"env": env, "frames": frames})
                 for key in given:

@@ -4,15 +4,15 @@ import logging
 import threading
 from dataclasses import dataclass, replace
 
+from oppo_dist.engine.resuming import as_stored, checked_checkpoint, refusal_of_other_experiment
 from oppo_dist.errors import Damaged, InputError
-from oppo_dist.resuming import as_stored, checked_checkpoint, refusal_of_other_experiment
 from oppo_dist.status.progress import Progress, progress_from
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
+from oppo_dist.store.study_index import INDEX, Method, Reached, is_study, read_failures, read_index, read_reached
+from oppo_dist.store.study_reader import damage_among_runs, for_each
 from oppo_dist.store.tables import SCHEMAS
-from oppo_dist.study.index import INDEX, Method, Reached, is_study, read_failures, read_index, read_reached
 from oppo_dist.study.runs import PlannedRun, Study
-from oppo_dist.study.stored import damage_among_runs, for_each
 
 _RESOLVING = threading.Lock()
 """Resolving builds an environment, and a user's need not expect threads."""

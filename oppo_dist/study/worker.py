@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from oppo_dist.config.config import Config
+from oppo_dist.api.config import Config
+from oppo_dist.api.train import run_to_end
+from oppo_dist.engine.training import RoundResult, Training
 from oppo_dist.interrupts import giving_up_when
 from oppo_dist.status.progress import RECENT_ROUNDS, Progress, pace
 from oppo_dist.store.folder import Folder
-from oppo_dist.train_run import run_to_end
-from oppo_dist.training import RoundResult, Training
 from oppo_dist.user_code import cause_of, traceback_of
 
 REPORT_SECONDS = 0.5
@@ -29,7 +29,7 @@ def train_one(config: Config, folder: Folder, before: Progress, report: Callable
         while folder.is_locked() and time.monotonic() < deadline:
             time.sleep(REPORT_SECONDS)
             reporter.before_rounds()
-        with giving_up_when(lambda: report(reporter.progress)), Training(config, folder) as training:
+        with giving_up_when(lambda: report(reporter.progress)), Training(config.resolved, folder) as training:
             budget, restarts = training.plan.rounds * training.plan.frames_per_round, training.plan.restarts
             reporter.progress = replace(
                 reporter.progress, frames=training.saved_frames, budget=budget, restarts=restarts

@@ -4,14 +4,15 @@ from functools import cache
 
 import numpy as np
 
+from oppo_actors.envs.atari import WRAP_REWARD
 from oppo_actors.envs.base import Env, EnvInfo
-from oppo_actors.envs.factory import EnvFactory
-from oppo_actors.group import Choice, Group
-from oppo_actors.settings import AtariSettings, TileSettings
+from oppo_actors.envs.registry import open_envs
+from oppo_actors.envs.tile import TileSettings
+from oppo_actors.rollout.group import Group, PolicyOutput
 
 
 def factory(name, tile=None, **atari):
-    return EnvFactory(name, AtariSettings(**atari), tile or TileSettings())
+    return open_envs({"env": name, "atari": atari, "tile": (tile or TileSettings()).model_dump()})
 
 
 def new_group(envs, size=1):
@@ -21,7 +22,9 @@ def new_group(envs, size=1):
 def at_random(num_actions, rng):
     def act(observations, step):
         size = len(observations)
-        return Choice(rng.integers(num_actions, size=size), np.zeros(size, np.float32), np.zeros((size, 0), np.float32))
+        return PolicyOutput(
+            rng.integers(num_actions, size=size), np.zeros(size, np.float32), np.zeros((size, 0), np.float32)
+        )
 
     return act
 
@@ -48,7 +51,7 @@ def real_game(game="montezuma_revenge", steps=32, size=1):
 class Scripted(Env):
     """Each episode pays a list of rewards, and then ends as its script says. Frames count up from 0."""
 
-    info = EnvInfo("atari", (1,), "float32", 2)
+    info = EnvInfo("atari", (1,), "float32", 2, wrap_reward=WRAP_REWARD)
 
     def __init__(self, rewards, *, truncated=False):
         self._rewards, self._truncated, self._step = rewards, truncated, 0

@@ -41,7 +41,9 @@ def test_the_python_example_runs():
 def test_every_command_is_accepted(command, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("oppo_dist.machine.memory_bytes", lambda *_: 64 * 10**9)  # A paper's replay takes 7 GB.
+    monkeypatch.setattr(
+        "oppo_dist.resources.machine.memory_bytes", lambda *_: 64 * 10**9
+    )  # A paper's replay takes 7 GB.
     result = invoke(*shlex.split(command), "--dry-run")
     assert result.exit_code == 0, result.stderr
 

@@ -3,12 +3,14 @@
 import numpy as np
 import torch
 
-from oppo_actors.actor import Actor
-from oppo_actors.bonuses.catalogue import build_bonus
-from oppo_actors.segment import Segment, join
+from oppo_actors.bonuses.building import build_bonus
+from oppo_actors.bonuses.scorers import LearnedScorer
+from oppo_actors.devices import Hardware
+from oppo_actors.rollout.actor import Actor
+from oppo_actors.rollout.segment import Segment, join
 from oppo_dist import Config
-from oppo_learners.agents import build_learner, build_policy
-from oppo_learners.learner import Hardware
+from oppo_learners.building import build_learner, build_policy
+from oppo_learners.learner import LearnerParts
 
 CPU = torch.device("cpu")
 
@@ -18,17 +20,23 @@ class Agent:
 
     def __init__(self, *, bf16=False, **settings):
         config = Config(**{"env": "bandit_tile", "num_envs": 4, "rollout_steps": 16} | settings).resolved
-        self.experiment, self.info, self._envs, self._bf16 = config.experiment, config.envs.info, config.envs, bf16
-        self.learner = build_learner(self.experiment, self.info, self._bonus(), Hardware(CPU, bf16=bf16))
+        self.experiment, self.info, self._envs, self._hardware = (
+            config.experiment,
+            config.envs.info,
+            config.envs,
+            Hardware(CPU, bf16=bf16),
+        )
+        self.learner = build_learner(LearnerParts(self.experiment, self.info, self._bonus(), self._hardware))
         self._actor = None
 
     def policy(self):
-        return build_policy(self.experiment, self.info, self._bf16)
+        return build_policy(self.experiment, self.info, self._hardware)
 
     def play(self, round_):
         groups = range(self.experiment.num_groups)
         if self._actor is None:
-            self._actor = Actor(self.experiment, self._envs, self.policy(), self._bonus())
+            scorer = LearnedScorer(self.experiment, self.info, bonus) if (bonus := self._bonus()) else None
+            self._actor = Actor(self.experiment, self._envs, self.policy(), scorer)
             for group in groups:
                 self._actor.adopt(group, None)
         self._actor.load(self.learner.weights())
@@ -40,7 +48,7 @@ class Agent:
     def _bonus(self):
         if not self.experiment.bonus.on_actors:
             return None
-        return build_bonus(self.experiment, None, self.info, CPU, self._bf16)
+        return build_bonus(self.experiment, None, self.info, self._hardware)
 
 
 def segment_of(frames, *, last_frames=(), **columns):

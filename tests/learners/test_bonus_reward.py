@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from oppo_actors.settings import BonusSettings
-from oppo_learners.bonus_reward import BonusReward, discounted_sums
+from oppo_learners.bonus_reward import BonusReward, count_visits, discounted_sums
 
 
 def test_the_filter_looks_backwards_in_time():
@@ -35,3 +35,10 @@ def test_the_released_scaling_centres_and_divides_by_the_variance_sample_by_samp
     """The mean goes 2, 3.5, 3, 2.25 and the variance 1.5, 3, 2.671875, 3.5775."""
     reward = BonusReward(BonusSettings(scaling="released"), num_envs=2)(torch.tensor([[2.0, 5.0], [2.0, 0.0]]))
     assert reward.flatten().tolist() == pytest.approx([0, 1.5 / 3, -1 / 2.671875, -2.25 / 3.5775])
+
+
+def test_each_visit_is_counted_in_turn_across_batches():
+    cells, totals = np.random.default_rng(0).integers(7, size=(3, 40)), np.zeros(9, np.int64)
+    counts = np.concatenate([count_visits(batch, totals) for batch in cells])
+    in_order = cells.ravel().tolist()
+    assert counts.tolist() == [in_order[: index + 1].count(cell) for index, cell in enumerate(in_order)]

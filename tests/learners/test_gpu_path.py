@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from oppo_actors.cpu import direct
+from oppo_actors.accel import direct
 from oppo_dist import train
-from oppo_learners.captured import captured
+from oppo_learners.optim.cuda_graph import checked_graph
 from tests.command_line import invoke
 from tests.learners.building import Agent
 from tests.small_runs import small, train_until
@@ -49,7 +49,7 @@ def test_a_graph_that_differs_from_the_eager_step_is_not_used():
         return weight.mul_(2).sum()
 
     with pytest.warns(UserWarning, match="its result differs"):
-        assert captured(step, [weight], record=lambda _: lambda: 2 * weight.sum()) is step
+        assert checked_graph(step, [weight], record=lambda _: lambda: 2 * weight.sum()) is step
     assert weight.tolist() == [1, 1, 1]
 
 

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 import torch
 
-from oppo_actors.bonus_actor import BonusActor
-from oppo_actors.bonuses.catalogue import build_bonus
-from oppo_actors.settings import BUILT_IN_BONUSES
-from oppo_learners.adam import Adam
-from oppo_learners.agents import build_learner
-from oppo_learners.learner import Hardware
+from oppo_actors.bonuses.building import build_bonus
+from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
+from oppo_actors.bonuses.scorers import OnlineScorer
+from oppo_actors.devices import Hardware
+from oppo_learners.building import build_learner
+from oppo_learners.learner import LearnerParts
+from oppo_learners.optim.adam import Adam
 from oppo_learners.ppo.learner import PPOLearner
 from oppo_learners.rainbow.update import Update
 from tests.learners.building import Agent
@@ -62,15 +63,17 @@ def test_no_operation_mixes_devices_and_no_update_waits_for_one(algo, env, bonus
         reads_by_update.append(watch.reads - before)
         return result
 
-    model = None if bonus == "none" else build_bonus(experiment, None, info, META)
+    model = None if bonus == "none" else build_bonus(experiment, None, info, Hardware(META))
     with watched_meta_device() as watch, patch.object(owner, name, counted):
         if experiment.bonus.online:
-            actor = BonusActor(experiment, model, META)
+            actor = OnlineScorer(experiment, model, META)
             if experiment.bonus.warmup_steps:
                 actor.warm_up(segment)
             assert actor.score(segment, 0).shape == segment.actions.shape
             actor.restore(actor.state())
-        learner = build_learner(experiment, info, model if experiment.bonus.on_actors else None, Hardware(META))
+        learner = build_learner(
+            LearnerParts(experiment, info, model if experiment.bonus.on_actors else None, Hardware(META))
+        )
         learned = learner.learn(segment, 0)
         learner.restore(learner.weights(), learner.state())
 

@@ -45,8 +45,8 @@ def patch_checks(module):
 
 
 PATCHES = {
-    "oppo_dist.gpus": patch_gpus,
-    "oppo_dist.workers": patch_workers,
+    "oppo_dist.resources.gpus": patch_gpus,
+    "oppo_dist.engine.workers": patch_workers,
     "oppo_dist.doctor.training_checks": patch_checks,
 }
 

@@ -5,13 +5,14 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from oppo_actors.bonuses.catalogue import build_bonus
+from oppo_actors.bonuses.building import build_bonus
+from oppo_actors.devices import Hardware
 from oppo_dist import InputError, train
 from oppo_dist.evaluation.agent import open_agent
 from oppo_dist.evaluation.novelty import novelty_trace, open_scorer
 from oppo_dist.store.folder import Folder
-from oppo_learners import batching
 from oppo_learners.bonus_trainer import BonusTrainer
+from oppo_learners.optim import batching
 from tests.small_runs import assert_same_result, small, train_until
 
 ONLINE = """\
@@ -95,7 +96,7 @@ def test_a_users_bonus_sees_the_same_batches_on_any_device(tmp_path, monkeypatch
     config = own(tmp_path, LEARNED.replace("LAYER", "BatchNorm1d(8)"), env="Pong").resolved
 
     def batches(device):
-        bonus = build_bonus(config.experiment, config.bonus_source, config.envs.info, device)
+        bonus = build_bonus(config.experiment, config.bonus_source, config.envs.info, Hardware(device))
         return list(map(len, BonusTrainer(config.experiment, config.envs.info, bonus, device)._chunks(np.arange(600))))
 
     assert batches(torch.device("meta")) == batches(torch.device("cpu")) == [256, 256, 88]

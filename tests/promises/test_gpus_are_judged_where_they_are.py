@@ -43,7 +43,7 @@ class TestOneNode:
     @LONG
     def test_a_gpu_run_goes_on_in_fp32_on_a_cpu_without_bf16(self, gpus, tmp_path, monkeypatch):
         gpus.become(A100)
-        monkeypatch.setattr("oppo_dist.machine.has_fast_bf16", lambda: False)
+        monkeypatch.setattr("oppo_dist.resources.machine.has_fast_bf16", lambda: False)
         config = small("ppo", "Pong", "none", 1, runtime="ray", actors=1)
         assert train(config, tmp_path).settings["precision"] == "bf16"
         run = train(config.replace(device="cpu", frames=128), tmp_path)
@@ -64,7 +64,7 @@ class TestOneNode:
 
     @LONG
     def test_more_learners_than_cards_are_refused_only_if_the_cards_work(self, gpus, tmp_path, monkeypatch):
-        monkeypatch.setattr("oppo_dist.machine.cores", lambda: 4)
+        monkeypatch.setattr("oppo_dist.resources.machine.cores", lambda: 4)
         config = small("ppo", "bandit_tile", "none", 1, runtime="ray", actors=1, learners=3)
         gpus.become(T4)
         with pytest.raises(InputError, match="3 learners need 3 GPUs, and there are 2"):

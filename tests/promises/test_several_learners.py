@@ -3,8 +3,9 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from oppo_dist import collective, train
-from oppo_dist.errors import CannotMeet
+from oppo_dist import train
+from oppo_dist.engine import rendezvous
+from oppo_dist.errors import RendezvousFailed
 from tests.promises.driver import Driver
 from tests.promises.faults import Saboteur
 from tests.small_runs import assert_same_result, small
@@ -66,6 +67,6 @@ def test_the_cause_that_nccl_gives_last_is_kept(monkeypatch, tmp_path):
             "NCCL error: unhandled system error\nLast error:\nNo space in /dev/shm\nException raised from x"
         )
 
-    monkeypatch.setattr(collective.distributed, "init_process_group", fail)
-    with pytest.raises(CannotMeet, match=r"system error Last error: No space in /dev/shm\. Let"):
-        collective.join(str(tmp_path / "point"), "192.0.2.1", 0, 2, torch.device("cpu"), 1)
+    monkeypatch.setattr(rendezvous.distributed, "init_process_group", fail)
+    with pytest.raises(RendezvousFailed, match=r"system error Last error: No space in /dev/shm\. Let"):
+        rendezvous.join(str(tmp_path / "point"), "192.0.2.1", 0, 2, torch.device("cpu"), 1)

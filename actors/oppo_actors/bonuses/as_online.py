@@ -5,7 +5,7 @@ from torch import Tensor
 
 from oppo_actors.bonuses.base import LearnedBonus, OnlineBonus
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.transitions import Transitions
+from oppo_actors.rollout.transitions import Transitions
 
 ADAM_EPSILON = 1e-5  # As in the released RND code.
 

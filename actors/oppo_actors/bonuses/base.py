@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.errors import BrokenRule
-from oppo_actors.transitions import Transitions
+from oppo_actors.rollout.transitions import Transitions
 
 
 class Bonus(nn.Module, ABC):

@@ -1,17 +1,30 @@
 """Exact visit counts."""
 
 from hashlib import blake2b
+from typing import Annotated
 
 import cv2
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from oppo_actors.bonuses.base import OnlineBonus
-from oppo_actors.envs.base import EnvInfo
-from oppo_actors.fields import Count as AtLeastOne
-from oppo_actors.fields import Positive
-from oppo_actors.transitions import Transitions
+from oppo_actors.bonuses.registry import BonusSpec
+from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
+from oppo_actors.fields import Positive, Whole
+from oppo_actors.rollout.transitions import Transitions
+
+Side = Annotated[Whole, Field(ge=1, le=FRAME_SIZE)]
+Levels = Annotated[Whole, Field(ge=2, le=256)]
+
+
+def _unused_settings(env: EnvInfo) -> dict[str, str]:
+    unused = dict.fromkeys(() if env.has_images else ("bonus.side", "bonus.levels"), "the observations are not images")
+    return unused | ({} if env.dtype == "float32" else {"bonus.bin_width": "the observations are not real vectors"})
+
+
+SPEC = BonusSpec(is_neural=False, is_exact=True, unused_settings=_unused_settings)
 
 
 class Count(OnlineBonus):
@@ -23,10 +36,8 @@ class Count(OnlineBonus):
 
     is_count = True
 
-    def __init__(self, env: EnvInfo, side: AtLeastOne = 11, levels: AtLeastOne = 8, bin_width: Positive = 0.1) -> None:
+    def __init__(self, env: EnvInfo, side: Side = 11, levels: Levels = 8, bin_width: Positive = 0.1) -> None:
         super().__init__(env)
-        if side > 84 or not 2 <= levels <= 256:
-            raise ValueError("bonus.side can be at most 84, and bonus.levels runs from 2 to 256")
         self._env, self._side, self._levels, self._bin_width = env, side, levels, bin_width
         self._visits: dict[int, int] = {}
 
@@ -48,4 +59,4 @@ class Count(OnlineBonus):
         if self._env.has_images:
             small = [cv2.resize(frame, (self._side, self._side), interpolation=cv2.INTER_AREA) for frame in frames]
             return np.array(small, np.uint16) * self._levels // 256
-        return frames if self._env.kind == "tile" else np.rint(frames / self._bin_width) + 0.0  # Turns -0 into 0.
+        return frames if self._env.is_one_hot else np.rint(frames / self._bin_width) + 0.0  # Turns -0 into 0.

@@ -8,10 +8,12 @@ from torch import Tensor
 from oppo_actors.bonuses.base import OnlineBonus
 from oppo_actors.bonuses.cts_trees import NODE, ContextTrees
 from oppo_actors.bonuses.pseudo_count import LEVELS, SIDE, inverse_pseudo_count
+from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.transitions import Transitions
+from oppo_actors.rollout.transitions import Transitions
 
 NEIGHBOURS = ((0, -1), (-1, 0), (-1, -1), (-1, 1))  # left, up, up-left, up-right
+SPEC = BonusSpec(is_neural=False, tuned={"rainbow": {"bonus.beta": 5e-4}})  # Taïga et al. 2020, appendix A.
 
 
 class CTS(OnlineBonus):

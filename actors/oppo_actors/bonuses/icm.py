@@ -5,14 +5,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oppo_actors.bonuses.base import LearnedBonus
-from oppo_actors.conv_stack import ConvStack
+from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
 from oppo_actors.fields import Share
-from oppo_actors.layers import zero_bias
-from oppo_actors.transitions import Transitions
+from oppo_actors.nn.conv_stack import ConvStack
+from oppo_actors.nn.layers import zero_bias
+from oppo_actors.rollout.transitions import Transitions
 
 HIDDEN = 256
 VECTOR_FEATURES = 64
+SPEC = BonusSpec(  # The constants are those of Taïga et al. 2020, appendix A.
+    tuned={"rainbow": {"bonus.alpha": 0.005, "bonus.beta": 0.005, "bonus.scaling": "none", "bonus.clip_total": True}},
+    format_1={"rainbow": {"bonus.alpha": 0.2}},
+    unused_settings=lambda _: {"bonus.scored": "ICM scores whole transitions"},
+)
 
 
 class ICM(LearnedBonus):

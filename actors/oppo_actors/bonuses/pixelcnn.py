@@ -8,12 +8,14 @@ from torch.nn import functional
 
 from oppo_actors.bonuses.base import OnlineBonus
 from oppo_actors.bonuses.pseudo_count import LEVELS, SIDE, inverse_pseudo_count
+from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.fields import Positive
-from oppo_actors.layers import fan_in_uniform
-from oppo_actors.transitions import Transitions
+from oppo_actors.nn.layers import fan_in_uniform
+from oppo_actors.rollout.transitions import Transitions
 
 WIDTH, POSITION_WIDTH, HEAD_WIDTH = 16, 4, 64
+SPEC = BonusSpec(tuned={"rainbow": {"bonus.beta": 0.1}})  # Taïga et al. 2020, appendix A.
 
 
 class PixelCNN(OnlineBonus):

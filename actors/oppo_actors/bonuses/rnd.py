@@ -7,18 +7,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oppo_actors.bonuses.base import LearnedBonus
-from oppo_actors.cells import by_cell
-from oppo_actors.conv_stack import ConvStack
+from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
-from oppo_actors.layers import Dense, mixed_precision, orthogonal
-from oppo_actors.moments import ReleasedMoments, RunningMoments
-from oppo_actors.transitions import Transitions
+from oppo_actors.nn.conv_stack import ConvStack
+from oppo_actors.nn.layers import Dense, mixed_precision, orthogonal
+from oppo_actors.nn.moments import ReleasedMoments, RunningMoments
+from oppo_actors.nn.one_hot import once_per_state
+from oppo_actors.rollout.transitions import Transitions
 
 INPUT_CLIP = 5.0
 LEAKY_SLOPE = 0.2  # TensorFlow's, which the original used. Torch's is 0.01.
 IMAGE_FEATURES = 512
 VECTOR_WIDTH, VECTOR_FEATURES = 64, 16
 """So few ReLUs cannot match as many outputs: the error would level off, and a familiar state would stay novel."""
+SPEC = BonusSpec(released={"rainbow": {"bonus.online": True, "bonus.warmup_steps": 0, "bonus.beta": 5e-5}})
 
 
 class RND(LearnedBonus):
@@ -36,7 +38,7 @@ class RND(LearnedBonus):
         self.predictor = _Embedding(env, hidden_layers=2, same=self._released)
 
     def novelty(self, batch: Transitions) -> Tensor:
-        return by_cell(self._error, batch.frame)
+        return once_per_state(self._error, batch.frame)
 
     def _error(self, frames: Tensor) -> Tensor:
         inputs = self._whiten(frames)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_actors.bonuses.base import Bonus
+from oppo_actors.determinism import load_module, load_optimizer, optimizer_state, to_arrays
 from oppo_actors.errors import BrokenRule
-from oppo_actors.exact import load_module, load_optimizer, optimizer_state, to_arrays
 
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
 _CODE = (type, types.FunctionType, types.MethodType, types.ModuleType)

@@ -23,8 +23,8 @@ class AsGymnasium(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        if seed is not None and self._used and self._info.kind == "atari":
-            self._env = self._factory.make()  # In many games a reset depends on the game before it.
+        if seed is not None and self._used and not self._factory.resets_fully:
+            self._env = self._factory.make()
         self._stack[:] = 0
         self._playing = self._used = True
         return self._push(self._env.reset(self.np_random)), self._details()

@@ -4,16 +4,24 @@ ALE's own stickiness is off, because its held action is missing from a snapshot.
 on each emulator frame.
 """
 
+from collections.abc import Mapping
 from functools import cache
+from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
 from ale_py import Action, ALEInterface, roms
+from pydantic import AfterValidator, Field
 
 from oppo_actors.envs.base import FRAME_SIZE, Env, EnvInfo, Step, shrink
 from oppo_actors.envs.emulator import Emulator
-from oppo_actors.settings import FRAME_SKIP, AtariSettings
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.fields import AnyCase, Count, Flat, Real, Settings
 
+FRAME_SKIP = 4
+PROTOCOL_CAPS = {"dopamine": 108_000, "rnd": 18_000}
+WRAP_REWARD = -90_000
+"""A score counter that rolls over pays about minus its range. No game has a real penalty this large."""
 ROOM_BYTE = {"montezuma_revenge": 3, "pitfall": 1}
 PLAYER_BYTES = {"montezuma_revenge": [42, 43], "pitfall": [97, 105]}
 SQUARE = 8
@@ -21,13 +29,44 @@ SQUARE = 8
 MULTIPLAYER_ONLY = {"combat", "joust", "maze_craze", "warlords"}
 
 
-def games() -> list[str]:
-    return sorted(set(roms.get_all_rom_ids()) - MULTIPLAYER_ONLY)
+def _whole_steps(frames: int) -> int:
+    if frames % FRAME_SKIP:
+        raise ValueError(f"should be a multiple of {FRAME_SKIP}, such as {frames + -frames % FRAME_SKIP}")
+    return frames
 
 
-def atari_info(game: str, settings: AtariSettings) -> EnvInfo:
-    actions = len(Action.__members__) if settings.full_action_space else _minimal_action_count(game)
-    return EnvInfo("atari", (FRAME_SIZE, FRAME_SIZE), "uint8", actions, FRAME_SKIP, has_rooms=game in ROOM_BYTE)
+class AtariSettings(Settings):
+    protocol: Annotated[Literal["dopamine", "rnd"], AnyCase] = "dopamine"
+    sticky: Annotated[Real, Field(ge=0, lt=1)] = 0.25
+    max_frames: Annotated[Count, AfterValidator(_whole_steps)] = 108_000
+    full_action_space: bool = False
+
+
+class AtariFactory(EnvFactory):
+    kind, title, settings_type = "atari", "an Atari game", AtariSettings
+    frames_per_step = FRAME_SKIP
+    bytes_per_env = 1_000_000
+    table_bytes_per_step = 0.05
+    resets_fully = False
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        super().__init__(name, options)
+        actions = len(Action.__members__) if self.settings.full_action_space else _minimal_action_count(name)
+        shape, has_rooms = (FRAME_SIZE, FRAME_SIZE), name in ROOM_BYTE
+        self.info = EnvInfo(self.kind, shape, "uint8", actions, FRAME_SKIP, has_rooms, wrap_reward=WRAP_REWARD)
+
+    @classmethod
+    @cache
+    def names(cls) -> list[str]:
+        return sorted(set(roms.get_all_rom_ids()) - MULTIPLAYER_ONLY)
+
+    @classmethod
+    def defaults(cls, given: Flat) -> Flat:
+        cap = PROTOCOL_CAPS[given.get("atari.protocol", "dopamine")]
+        return {"frames": 10_000_000, "clip_rewards": True, "atari.max_frames": cap}
+
+    def _make(self, index: int) -> Env:
+        return Atari(self.name, self.settings)
 
 
 @cache
@@ -76,6 +115,9 @@ class Atari(Env):
         ram, squares = self.ale.getRAM(), 256 // SQUARE
         room, (x, y) = int(ram[ROOM_BYTE[self._game]]), ram[PLAYER_BYTES[self._game]].tolist()
         return (room * squares + y // SQUARE) * squares + x // SQUARE
+
+    def picture(self, frame: np.ndarray) -> np.ndarray:
+        return self.ale.getScreenRGB().repeat(2, axis=1)  # The console's pixels are twice as wide as they are high.
 
     def snapshot(self) -> bytes:
         return np.array([self._held.value, self._frames], "<i8").tobytes() + self._emulator.snapshot()

@@ -1,8 +1,8 @@
 """What a group needs of an environment."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal
 
 import cv2
 import numpy as np
@@ -13,7 +13,6 @@ FRAME_SIZE = 84
 IMAGE_STACK = 4
 MAX_REWARD = float(np.finfo(np.float32).max)
 
-Kind = Literal["atari", "tile", "gymnasium"]
 Step = tuple[np.ndarray, float, bool, bool]
 """The frame, the raw reward, terminated, truncated. The frame may be overwritten by the next call."""
 
@@ -22,12 +21,16 @@ Step = tuple[np.ndarray, float, bool, bool]
 class EnvInfo:
     """An environment's shapes. Public: `observation_shape`, `frame_shape`, `num_actions` and `has_images`."""
 
-    kind: Kind
+    kind: str
     frame_shape: tuple[int, ...]
     dtype: str
     num_actions: int
     frames_per_step: int = 1
     has_rooms: bool = False
+    is_one_hot: bool = False
+    """Whether each observation is the one-hot code of a state, so that states are few and can be counted exactly."""
+    wrap_reward: float = -math.inf
+    """A reward this low means that the game's score counter rolled over."""
 
     @property
     def has_images(self) -> bool:
@@ -73,6 +76,10 @@ class Env(ABC):
     def goal(self) -> float | None:
         """On the bandit tile, the mean reward of the tile that the agent stands on."""
         return None
+
+    def picture(self, frame: np.ndarray) -> np.ndarray:
+        """Return an RGB picture with square pixels for a video, given the frame that the agent has just seen."""
+        return cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB)
 
     def close(self) -> None:  # noqa: B027
         """Only a Gymnasium environment has anything to release."""

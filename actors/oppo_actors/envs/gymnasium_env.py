@@ -3,7 +3,10 @@
 Each episode is seeded anew, so its seed and its actions are a snapshot.
 """
 
+import importlib
 import zlib
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -13,9 +16,34 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from oppo_actors.envs.base import FRAME_SIZE, Env, EnvInfo, Step, checked_reward, shrink
+from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.errors import Irreproducible
 
 MIN_IMAGE_SIDE = 36
+INDEX_ARGUMENT = "oppo_env_index"
+"""A Gymnasium spec that has this among its `kwargs` is given, in it, the environment's index in the run."""
+
+
+class GymnasiumFactory(EnvFactory):
+    """It holds the environment's spec, so the actors can make an environment that only the driver has registered."""
+
+    kind, title = "gymnasium", "a Gymnasium id"
+    has_small_rewards = False
+    max_evaluation_steps = 27_000  # Atari's limit. Some environments have none, and an agent could stay for ever.
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        super().__init__(name, options)
+        self._spec = find_spec(name)
+        self.is_numbered = INDEX_ARGUMENT in self._spec.kwargs
+        try:
+            probe = GymnasiumEnv(self._spec)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise ValueError(f"cannot make {name}: {error}") from error
+        self.info = probe.info
+        probe.close()
+
+    def _make(self, index: int) -> Env:
+        return GymnasiumEnv(replace(self._spec, kwargs={INDEX_ARGUMENT: index}) if self.is_numbered else self._spec)
 
 
 class GymnasiumEnv(Env):
@@ -77,6 +105,18 @@ class GymnasiumEnv(Env):
         else:
             self._frame = np.asarray(spaces.flatten(self._space, observation), np.float32)
         return self._frame
+
+
+def find_spec(name: str) -> EnvSpec:
+    module, _, id_ = name.rpartition(":")
+    if module and (module.endswith(".py") or not all(part.isidentifier() for part in module.split("."))):
+        raise ValueError(f"cannot find {name}: give an importable module and not a file, as in my_env:{id_}")
+    try:
+        if module:
+            importlib.import_module(module)
+        return gymnasium.spec(id_)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise ValueError(f"cannot find {name}: {error}") from error
 
 
 def _is_picture(space: spaces.Space) -> bool:

@@ -2,16 +2,48 @@
 
 import math
 import struct
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import AfterValidator
 
 from oppo_actors.envs.base import Env, EnvInfo, Step, checked_reward
-from oppo_actors.envs.tile_map import MOVES, TileMap
-from oppo_actors.settings import TileSettings
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.tile_map import DEFAULT_MAP, MOVES, TileMap
+from oppo_actors.fields import Count, FileText, NonNegative, Real, Settings
+
+_COLOURS = {".": (232, 232, 232), "#": (60, 60, 60), "S": (190, 205, 230), "G": (0, 140, 90), "g": (150, 215, 170)}
+_AGENT_COLOUR = (213, 94, 0)
 
 
-def tile_info(settings: TileSettings) -> EnvInfo:
-    return EnvInfo("tile", (len(TileMap(settings.map).cells),), "uint8", len(MOVES))
+class TileSettings(Settings):
+    map: Annotated[str, FileText(".#SGg "), AfterValidator(lambda text: TileMap(text).text)] = DEFAULT_MAP
+    high_mean: Real = 0.5
+    low_mean: Real = 0.3
+    variance: NonNegative = 0.5
+    max_steps: Count = 100
+
+
+class TileFactory(EnvFactory):
+    kind, title, settings_type = "tile", "bandit_tile", TileSettings
+    table_bytes_per_step = 1.0
+    has_goals = has_pictures = True
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        super().__init__(name, options)
+        self.info = EnvInfo(self.kind, (len(TileMap(self.settings.map).cells),), "uint8", len(MOVES), is_one_hot=True)
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return ["bandit_tile"]
+
+    def unused_settings(self) -> dict[str, str]:
+        goals = {"tile.high_mean": "G", "tile.low_mean": "g"}
+        return {key: f"the map has no {mark}" for key, mark in goals.items() if mark not in self.settings.map}
+
+    def _make(self, index: int) -> Env:
+        return Tile(self.settings)
 
 
 class Tile(Env):
@@ -37,6 +69,11 @@ class Tile(Env):
 
     def goal(self) -> float:
         return self._means.get(self._map.cells[self._cell], 0.0)
+
+    def picture(self, frame: np.ndarray) -> np.ndarray:
+        picture = np.array([[_COLOURS[mark] for mark in row] for row in self._map.text.split()], np.uint8)
+        picture.reshape(-1, 3)[self._cell] = _AGENT_COLOUR
+        return picture
 
     def snapshot(self) -> bytes:
         return struct.pack("<qq", self._cell, self._steps)

@@ -1,11 +1,11 @@
-"""PPO's objective."""
+"""PPO's advantage and its objective."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from oppo_learners.settings import PPOSettings
+from oppo_learners.ppo.settings import PPOSettings
 
 
 class Targets(NamedTuple):
@@ -24,6 +24,19 @@ class Terms(NamedTuple):
     entropy: Tensor
     approx_kl: Tensor
     clip_fraction: Tensor
+
+
+def gae(reward: Tensor, value: Tensor, next_value: Tensor, *, ended: Tensor, gamma: float, lam: float) -> Tensor:
+    """Generalised advantage estimation (Imagawa et al. 2019, eq. 32), which stops where an episode `ended`.
+
+    All are [T, N]. `next_value` is what each step bootstraps from, so it is 0 after a terminal state.
+    """
+    errors = reward + gamma * next_value - value
+    decay = gamma * lam * ~ended
+    advantages = [errors[-1]]
+    for step in reversed(range(len(errors) - 1)):
+        advantages.append(torch.addcmul(errors[step], decay[step], advantages[-1]))
+    return torch.stack(advantages[::-1])
 
 
 def ppo_loss(logits: Tensor, values: Tensor, targets: Targets, settings: PPOSettings) -> Terms:

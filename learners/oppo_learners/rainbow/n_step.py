@@ -24,7 +24,7 @@ class Windows(NamedTuple):
     discount: np.ndarray
 
 
-class WindowCloser:
+class NStepAccumulator:
     """A window closes after n steps, or with its episode. Those still open wait here for the next round."""
 
     def __init__(self, n: int, gamma: float) -> None:

@@ -1,14 +1,67 @@
-"""Acting with a distributional Q-network."""
+"""Rainbow's network, which has no dueling heads and noisy layers only on request, and the ε-greedy policy on it."""
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from oppo_actors.actor import Policy
-from oppo_actors.group import Choice
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.nn.layers import Dense, Layer, NoisyDense, fan_in_uniform, mixed_precision
+from oppo_actors.rollout.actor import Policy
+from oppo_actors.rollout.group import PolicyOutput
+from oppo_learners.encoders.conv import conv_trunk
 from oppo_learners.rainbow.loss import expected_values
-from oppo_learners.rainbow.networks import QNetwork
 from oppo_learners.rainbow.schedule import epsilon
-from oppo_learners.settings import RainbowSettings
+from oppo_learners.rainbow.settings import RainbowExperiment, RainbowSettings
+
+
+def _dopamine_init(layer: Layer) -> Layer:
+    """Variance scaling by fan-in, with scale 1/sqrt(3)."""
+    return fan_in_uniform(layer, 3**0.25)
+
+
+class QNetwork(nn.Module):
+    """From observations to fp32 logits [N, actions, atoms]."""
+
+    support: Tensor
+
+    def __init__(self, experiment: RainbowExperiment, env: EnvInfo, bf16: bool) -> None:
+        super().__init__()
+        rainbow = experiment.rainbow
+        self._bf16, self._images, self._noisy = bf16, env.has_images, rainbow.noisy
+        self.num_actions = env.num_actions
+        self.register_buffer("support", torch.linspace(rainbow.v_min, rainbow.v_max, rainbow.atoms), persistent=False)
+
+        self.trunk: nn.Module
+        if env.has_images:
+            convs = conv_trunk(experiment.network, _dopamine_init)
+            self.trunk, features, width = convs, convs.features, 512
+        else:
+            features = width = experiment.mlp_width
+            self.trunk = nn.Sequential(_dopamine_init(nn.Linear(env.frame_shape[0], width)), nn.ReLU())
+        shapes = (features, width), (width, env.num_actions * rainbow.atoms)
+        self.hidden, self.output = (
+            NoisyDense(*shape, rainbow.noisy_sigma) if rainbow.noisy else _dopamine_init(Dense(*shape))
+            for shape in shapes
+        )
+        self._noise_sizes = [sum(shape) * rainbow.noisy for shape in shapes]
+        self.noise_size = sum(self._noise_sizes)
+
+    def forward(self, observations: Tensor, rng: np.random.Generator) -> Tensor:
+        """Only noisy layers draw from `rng`."""
+        noise = torch.from_numpy(self.draw_noise(rng)) if self._noisy else torch.empty(0)
+        return self.with_noise(observations, noise.to(self.support.device))
+
+    def draw_noise(self, rng: np.random.Generator, *passes: int) -> np.ndarray:
+        """[*passes, size]. The size is 0 without noisy layers."""
+        return rng.standard_normal((*passes, self.noise_size), np.float32)
+
+    def with_noise(self, observations: Tensor, noise: Tensor) -> Tensor:
+        first, second = ([part] if self._noisy else [] for part in noise.split(self._noise_sizes))
+        with mixed_precision(observations, self._bf16):
+            features = self.trunk(observations if self._images else observations.float())
+            hidden = self.hidden(features, *first).relu_()
+        return self.output(hidden.float(), *second).unflatten(1, (self.num_actions, -1))
+
 
 EVALUATION_EPSILON = 0.001
 
@@ -18,13 +71,14 @@ class GreedyPolicy(Policy):
 
     def __init__(self, network: QNetwork, settings: RainbowSettings) -> None:
         self.network, self._settings = network, settings
+        self.evaluation_epsilon = 0.0 if settings.noisy else EVALUATION_EPSILON
 
-    def act(self, observations: np.ndarray, step: int | None, rng: np.random.Generator) -> Choice:
-        size, settings = len(observations), self._settings
-        rate = epsilon(step, settings) if step is not None else 0.0 if settings.noisy else EVALUATION_EPSILON
+    def act(self, observations: np.ndarray, step: int | None, rng: np.random.Generator) -> PolicyOutput:
+        size = len(observations)
+        rate = self.evaluation_epsilon if step is None else epsilon(step, self._settings)
         actions = rng.integers(self.network.num_actions, size=size)
         greedy = rng.random(size) >= rate
         if greedy.any():
             probabilities = self.network(torch.from_numpy(observations), rng).softmax(2)
             actions[greedy] = expected_values(probabilities, self.network.support).argmax(1).numpy()[greedy]
-        return Choice(actions, np.zeros(size, np.float32), np.zeros((size, 0), np.float32))
+        return PolicyOutput.only(actions)

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.segment import Segment
-from oppo_learners.rainbow.n_step import Steps, WindowCloser
+from oppo_actors.rollout.segment import Segment
+from oppo_learners.rainbow.n_step import NStepAccumulator, Steps
 from oppo_learners.rainbow.priorities import Priorities
-from oppo_learners.rainbow.replay_size import ring_length
-from oppo_learners.settings import Experiment
+from oppo_learners.rainbow.settings import RainbowExperiment
 
 
 class Sample(NamedTuple):
@@ -32,16 +31,16 @@ class Replay:
     belong to its episode.
     """
 
-    def __init__(self, experiment: Experiment, env: EnvInfo, device: torch.device) -> None:
+    def __init__(self, experiment: RainbowExperiment, env: EnvInfo, device: torch.device) -> None:
         self._env, self._device, self._bootstrap = env, device, experiment.bootstrap_truncated
-        self._length = ring_length(experiment)
+        self._length = experiment.rainbow.replay_capacity // experiment.num_envs
         size = self._length * experiment.num_envs
         # Left uninitialised, so that on a CPU memory is taken only as the rings fill.
         self._frames = torch.empty(size, *env.frame_shape, dtype=getattr(torch, env.dtype), device=device)
         self._age, self._action, self._next_slot = torch.zeros(3, size, dtype=torch.int64, device=device)
         self._reward, self._discount = torch.zeros(2, size, device=device)
         self._back = torch.arange(env.stack - 1, -1, -1, device=device)
-        self._closer = WindowCloser(experiment.rainbow.n_step, experiment.gamma)
+        self._n_step = NStepAccumulator(experiment.rainbow.n_step, experiment.gamma)
         self.priorities = Priorities(size, device)
         self.max_priority = torch.ones((), device=device)
         self.cursor = np.zeros(experiment.num_envs, np.int64)
@@ -60,24 +59,24 @@ class Replay:
     def add(self, segment: Segment, reward: np.ndarray) -> None:
         """Append a whole round. Its newly closed windows get the largest priority ever seen."""
         stack, ended = segment.stack, segment.ended
-        cut = segment.truncated & self._bootstrap
-        position = self.cursor + np.concatenate([np.zeros_like(self.cursor)[None], (1 + cut).cumsum(0)])
+        truncated = segment.truncated & self._bootstrap
+        position = self.cursor + np.concatenate([np.zeros_like(self.cursor)[None], (1 + truncated).cumsum(0)])
         row = np.arange(len(position))[:, None]
         episode_start = np.maximum.accumulate(np.concatenate([-self.age[None], np.where(ended, row[1:], -stack)]))
         age = np.minimum(row - episode_start, stack - 1)
 
         slot, after = self._slots(position), self._slots(position[:-1] + 1)
         self._write(slot.ravel(), segment.frames[stack - 1 :].reshape(-1, *self._env.frame_shape), age.ravel())
-        self._write(after[cut], segment.last_frames[cut[ended]], age[:-1][cut] + 1)
+        self._write(after[truncated], segment.last_frames[truncated[ended]], age[:-1][truncated] + 1)
         self._action[self._tensor(slot[:-1])] = self._tensor(segment.actions).long()
         self.cursor, self.age = position[-1], age[-1]
 
         # The oldest frames have just lost the ones that they were stacked on.
         orphans = self._slots(self.cursor + np.arange(1, stack)[:, None])
-        stale = self._tensor(np.concatenate([slot.ravel(), after[cut], orphans.ravel()]))
+        stale = self._tensor(np.concatenate([slot.ravel(), after[truncated], orphans.ravel()]))
         self.priorities.set(stale, torch.zeros((), device=self._device))
 
-        windows = self._closer.push(Steps(slot[:-1], after, reward, ended, ended & ~cut))
+        windows = self._n_step.push(Steps(slot[:-1], after, reward, ended, ended & ~truncated))
         closed = self._tensor(windows.slot)
         self._next_slot[closed] = self._tensor(windows.next_slot)
         self._reward[closed], self._discount[closed] = self._tensor(windows.reward), self._tensor(windows.discount)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from oppo_learners.settings import RainbowSettings
+from oppo_learners.rainbow.settings import RainbowSettings
 
 
 def epsilon(step: int, settings: RainbowSettings) -> float:

@@ -6,35 +6,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oppo_actors.uploads import upload
-from oppo_learners.adam import Adam
-from oppo_learners.captured import Step, captured, cuda_graph
+from oppo_actors.devices import upload
+from oppo_learners.optim.adam import Adam
+from oppo_learners.optim.cuda_graph import Step, checked_graph, cuda_graph
+from oppo_learners.process_group import ProcessGroup
 from oppo_learners.rainbow.loss import cross_entropy, expected_values, importance_weights, priority, target_distribution
-from oppo_learners.rainbow.networks import QNetwork
+from oppo_learners.rainbow.policy import QNetwork
 from oppo_learners.rainbow.replay import Replay
-from oppo_learners.team import Team
 
 DRAWN_AT_ONCE = 256
 
 
 class Update:
     def __init__(
-        self, network: QNetwork, target: QNetwork, optimizer: Adam, replay: Replay, batch_size: int, team: Team
+        self, network: QNetwork, target: QNetwork, optimizer: Adam, replay: Replay, batch_size: int, world: ProcessGroup
     ) -> None:
-        self._network, self._target, self._optimizer, self._replay, self._team = (
-            network,
-            target,
-            optimizer,
-            replay,
-            team,
-        )
+        self._network, self._target, self._optimizer = network, target, optimizer
+        self._replay, self._world = replay, world
         self._device = target.support.device
         self._uniform = torch.zeros(batch_size, dtype=torch.float64, device=self._device)
         self._noise = torch.zeros(2, network.noise_size, device=self._device)
         self._step: Step = self._eager
         self.recorder: Callable[[Step], Step] | None = None
         """Makes a graph of the first update, which all later ones replay."""
-        if self._device.type == "cuda" and team.size == 1:
+        if self._device.type == "cuda" and world.size == 1:
             self.recorder = cuda_graph
 
     def run(self, count: int, rng: np.random.Generator) -> Iterator[Tensor]:
@@ -49,13 +44,13 @@ class Update:
                 if self.recorder is not None:
                     state = [*self._network.parameters(), *self._optimizer.tensors().values()]
                     state += self._replay.priority_tensors()
-                    self._step, self.recorder = captured(self._eager, state, self.recorder), None
+                    self._step, self.recorder = checked_graph(self._eager, state, self.recorder), None
                     self._optimizer.clear_gradients()  # A capture that broke off leaves some that were never computed.
                 yield self._step()
 
     def _eager(self) -> Tensor:
         size, support = len(self._uniform), self._target.support
-        slots, own = self._team.agree(self._replay.draw(self._uniform)), self._team.share(size)
+        slots, own = self._world.agree(self._replay.draw(self._uniform)), self._world.shard(size)
         batch = self._replay.at(slots[own])
         with torch.no_grad():
             next_logits = self._target.with_noise(batch.next_state, self._noise[0])
@@ -64,7 +59,7 @@ class Update:
         weights = importance_weights(self._replay.priorities.values[slots])
         ((weights[own] * loss).sum() / size).backward()
         self._optimizer.step()
-        results = self._team.gather(torch.stack([loss.detach(), expected_values(target, support)], 1), size)
+        results = self._world.gather(torch.stack([loss.detach(), expected_values(target, support)], 1), size)
         # A diverged loss must reach the check at the round's end, and not break the sampling first.
         self._replay.reprioritise(slots, priority(results[:, 0]).nan_to_num(1.0, 1.0))
         return results.mean(0)

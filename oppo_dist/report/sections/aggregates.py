@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from oppo_dist.errors import many
 from oppo_dist.report import aggregate_figures, statistics
 from oppo_dist.report.aggregate_figures import Band
 from oppo_dist.report.curve_panels import frames_label
@@ -13,7 +14,7 @@ from oppo_dist.report.parts import Cell, Plot, Section, Table
 from oppo_dist.report.pool import Pool, pool_of
 from oppo_dist.report.results import Results
 from oppo_dist.report.statistics import Interval, Scores, bootstrap
-from oppo_dist.report.wording import count, game_title, listing, short
+from oppo_dist.report.wording import game_title, listing, short
 
 _STATISTICS = {
     "Interquartile mean": statistics.interquartile_mean,
@@ -67,7 +68,7 @@ def _summaries(results: Results, pool: Pool) -> Iterator[Plot | Table]:
         curves = {method: _curve_bands(pool, method) for method in pool.runs}
         shown = {title: {method: own[at] for method, own in curves.items()} for at, title in enumerate(_STATISTICS)}
         axes = frames_label(pool.timelines[game] for game in games), name
-        caption = f"{name} of training episodes, over {count(len(games), 'game')}, with {_INTERVALS}. {note}"
+        caption = f"{name} of training episodes, over {many(len(games), 'game')}, with {_INTERVALS}. {note}"
         yield Plot("normalised", "Normalised curves", caption, lambda: aggregate_figures.bands(shown, own_pens, *axes))
 
 

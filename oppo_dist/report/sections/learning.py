@@ -77,7 +77,7 @@ def _score(results: Results, method: str, game: str, budget: int) -> Spread:
 
 
 def _published_note(results: Results) -> str:
-    ours = next(protocol(digest.run) for digest in results.digests if digest.run.kind == "atari")
+    ours = next(each for digest in results.digests if (each := protocol(digest.run)).keys() & published.PROTOCOL)
     note = f"They come from {published.CREDIT}, and are matched by learner and bonus, not by settings."
     if results.estimator != "papers":
         note += " Theirs is the mean of the episodes that ended in the window, which --estimator papers gives."

@@ -14,7 +14,7 @@ from oppo_dist.report.parts import Cell, Plot, Section, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.tuning import Point, Tuning
 from oppo_dist.report.wording import setting
-from oppo_dist.study.index import Method, study_yaml
+from oppo_dist.store.study_index import Method, study_yaml
 
 _RULE = (
     "The rule is that of Taïga et al., appendix A. Points whose mean final score is within one standard error of the "
@@ -43,7 +43,7 @@ def sweeps(results: Results) -> Section:
     unit = f"Final {score} of training episodes: the mean over seeds, and then over games"
     parts: list[Plot | Table] = [
         Plot("sensitivity", "Sensitivity", f"{unit}. {definitions}", lambda: _sensitivity(tunings, score)),
-        Plot("grid_curves", "Curves of the grid", f"Each point's mean {score}.", lambda: _curves(tunings, score)),
+        Plot("grid_curves", "Curves of the grid", f"Each point's mean {score}.", lambda: _tensorboard(tunings, score)),
         Table(
             "grid",
             "Points of the grid, ranked",
@@ -127,7 +127,7 @@ def _sorted_values(tuning: Tuning, key: str) -> list[Any]:
     return sorted(values, key=lambda value: (0, value) if isinstance(value, int | float) else (1, setting(value)))
 
 
-def _curves(tunings: dict[str, Tuning], score: str) -> Figure:
+def _tensorboard(tunings: dict[str, Tuning], score: str) -> Figure:
     figure, axes = panels([f"{method}: {tuning.winner.name}" for method, tuning in tunings.items()])
     for panel, tuning in zip(axes, tunings.values(), strict=True):
         for point in tuning.ranking:

@@ -8,11 +8,10 @@ from contextlib import contextmanager
 
 import ray
 
-from oppo_dist import gpus, machine
 from oppo_dist.errors import InputError
-from oppo_dist.runtimes.found_ray import FoundRay
+from oppo_dist.resources import gpus, machine
+from oppo_dist.resources.ray_nodes import FIXED_SIZE, FoundRay
 from oppo_dist.runtimes.on_ray.loopback import loopback_ray
-from oppo_dist.runtimes.on_ray.node_size import FIXED_SIZE
 from oppo_dist.runtimes.on_ray.quirks import keeping_signal_handlers, plain_logs
 
 KNOCK_SECONDS = 10

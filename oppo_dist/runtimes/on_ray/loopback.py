@@ -24,7 +24,7 @@ from ray._common.utils import get_default_ray_temp_dir
 from ray._private import node, ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from oppo_dist.runtimes.on_ray.node_size import memory_split
+from oppo_dist.resources.ray_nodes import memory_split
 from oppo_dist.runtimes.on_ray.quirks import environment, keeping_signal_handlers
 
 _DAYS_20_MS = 20 * 86_400_000

@@ -9,12 +9,12 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from oppo_dist import gpus, machine
+from oppo_dist.interrupts import POLL_SECONDS, Reminder
+from oppo_dist.resources import gpus, machine
+from oppo_dist.resources.reservations import RunNeeds
 from oppo_dist.runtimes.on_ray.quirks import one_line
 from oppo_dist.runtimes.on_ray.watch import RayWatch
 from oppo_dist.store.folder import Folder
-from oppo_dist.study.needs import RunNeeds
-from oppo_dist.waiting import POLL_SECONDS, Reminder
 
 PROBE_SECONDS, PROBE_SHARE = 60, 0.01
 _NODE_ID = "ray.io/node-id"
@@ -40,7 +40,7 @@ class TriedGpu:
 
 
 @dataclass(frozen=True)
-class Lost:
+class RunLost:
     """The run's process or machine went away."""
 
     cause: str
@@ -126,7 +126,7 @@ class RunPool:
             if not self._watch.loss():
                 raise
         if cause := self._watch.loss():
-            ended, self._tasks, self._board = dict.fromkeys(self._tasks, Lost(cause)), {}, None
+            ended, self._tasks, self._board = dict.fromkeys(self._tasks, RunLost(cause)), {}, None
             self._watch.revive()
             self._connect()
             return {}, ended
@@ -201,6 +201,6 @@ def _outcome(task: Any) -> Any:
     try:
         return ray.get(task)
     except RayTaskError as error:
-        return Lost(f"{type(error.cause).__name__}: {error.cause}")
+        return RunLost(f"{type(error.cause).__name__}: {error.cause}")
     except RayError as error:
-        return Lost(one_line(error))
+        return RunLost(one_line(error))

@@ -10,18 +10,18 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from oppo_dist import gpus
 from oppo_dist.errors import InputError, Lost, WorkerLost
-from oppo_dist.runtimes.base import Future, Needs, Runtime, T, Worker
+from oppo_dist.interrupts import POLL_SECONDS, Reminder
+from oppo_dist.resources import gpus
+from oppo_dist.runtimes.base import Future, Runtime, T, Worker, WorkerNeeds
 from oppo_dist.runtimes.on_ray.connection import connected, may_grow
 from oppo_dist.runtimes.on_ray.host import Host
 from oppo_dist.runtimes.on_ray.quirks import one_line
 from oppo_dist.runtimes.on_ray.service import RayService
 from oppo_dist.runtimes.on_ray.watch import RayWatch
-from oppo_dist.service.base import Shape
-from oppo_dist.service.shelf import Shelf
+from oppo_dist.service.base import ServiceLimits
+from oppo_dist.service.memory import RoundBuffer
 from oppo_dist.user_code import as_failure
-from oppo_dist.waiting import POLL_SECONDS, Reminder
 
 ASIDE = "aside"
 GPU_TRIES = 3
@@ -32,8 +32,8 @@ class RayRuntime(Runtime):
     """On a cluster that may grow, a worker waits for a node to come. Elsewhere one that does not fit is refused."""
 
     def __init__(self, address: str | None = None) -> None:
-        self._actors: dict[Any, Needs] = {}
-        self._held: dict[tuple[str, Needs, type], Any] = {}
+        self._actors: dict[Any, WorkerNeeds] = {}
+        self._held: dict[tuple[str, WorkerNeeds, type], Any] = {}
         self._cleanup = ExitStack()
         self._cleanup.enter_context(connected(address))
         self._cleanup.callback(self.end_all)
@@ -42,7 +42,7 @@ class RayRuntime(Runtime):
     def revive(self) -> None:
         self._watch.revive()
 
-    def try_gpus(self, workers: Sequence[tuple[str, Needs, type]]) -> list[gpus.Gpu]:
+    def try_gpus(self, workers: Sequence[tuple[str, WorkerNeeds, type]]) -> list[gpus.Gpu]:
         for _ in range(GPU_TRIES):
             self._held = {each: self._start_host(*each) for each in workers}
             trials = [self.submit(Worker(each[0], host), _try_gpu) for each, host in self._held.items()]
@@ -58,12 +58,13 @@ class RayRuntime(Runtime):
             self.revive()
         return [gpus.Gpu(host="its node", problem=f"{GPU_TRIES} processes died trying it; at last, {problem}")]
 
-    def service(self, shape: Shape) -> RayService:
+    def service(self, limits: ServiceLimits) -> RayService:
         return RayService(
-            self._start("rollout service", Needs(), _named("RolloutService", Shelf), shape.max_rounds), shape
+            self._start("rollout service", WorkerNeeds(), _named("RolloutService", RoundBuffer), limits.max_rounds),
+            limits,
         )
 
-    def spawn(self, name: str, needs: Needs, cls: type[T], *args: Any) -> Worker[T]:
+    def spawn(self, name: str, needs: WorkerNeeds, cls: type[T], *args: Any) -> Worker[T]:
         host = self._held.pop((name, needs, cls), None) or self._start_host(name, needs, cls)
         host.build.remote(cls, *args)
         return Worker(name, host)
@@ -120,7 +121,7 @@ class RayRuntime(Runtime):
     def close(self) -> None:
         self._cleanup.close()
 
-    def _start_host(self, name: str, needs: Needs, cls: type) -> Any:
+    def _start_host(self, name: str, needs: WorkerNeeds, cls: type) -> Any:
         if needs.beside is None:
             return self._start(name, needs, _named(cls.__name__, Host))
         node, visible = self.result(self.submit(needs.beside, _whereabouts))
@@ -128,7 +129,7 @@ class RayRuntime(Runtime):
         host.call.remote(_see_gpus, visible)
         return host
 
-    def _start(self, name: str, needs: Needs, cls: Any, *args: Any, node: str | None = None) -> Any:
+    def _start(self, name: str, needs: WorkerNeeds, cls: Any, *args: Any, node: str | None = None) -> Any:
         self._watch.check()
         everyone = [needs, *self._actors.values()]
         for resource, asked in (("CPU", sum(n.cpus for n in everyone)), ("GPU", sum(n.gpus for n in everyone))):

@@ -9,38 +9,38 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from oppo_actors.arrays import decode, encode
-from oppo_actors.segment import Segment
+from oppo_actors.rollout.segment import Segment
 from oppo_dist.errors import Lost
+from oppo_dist.interrupts import POLL_SECONDS
 from oppo_dist.runtimes.on_ray.quirks import one_line
 from oppo_dist.runtimes.on_ray.watch import RayWatch
-from oppo_dist.service.base import RolloutService, RoundKey, Shape, redone_differently, whole_round
-from oppo_dist.waiting import POLL_SECONDS
+from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently, whole_round
 
 
 class RayService(RolloutService):
     """A handle, which travels to every worker. `shelf` is a `Shelf` of bytes that runs as an actor."""
 
-    def __init__(self, shelf: Any, shape: Shape) -> None:
-        self._shelf, self._shape = shelf, shape
+    def __init__(self, buffer: Any, limits: ServiceLimits) -> None:
+        self._buffer, self._limits = buffer, limits
 
     def put(self, key: RoundKey, group: int, segment: Segment) -> None:
         encoded = encode(segment.arrays())
-        if self._get(self._shelf.put.remote(key, group, encoded)) not in (None, encoded):
+        if self._get(self._buffer.put.remote(key, group, encoded)) not in (None, encoded):
             raise redone_differently(key, group)
 
     def put_novelty(self, key: RoundKey, novelty: np.ndarray) -> None:
-        self._get(self._shelf.put_novelty.remote(key, novelty))
+        self._get(self._buffer.put_novelty.remote(key, novelty))
 
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
-        held = self._get(self._shelf.read.remote(key))
+        held = self._get(self._buffer.read.remote(key))
         segments = {group: Segment(**decode(data)) for group, data in held.segments.items()}
-        return whole_round(key, self._shape, segments, held.novelty, scored)
+        return whole_round(key, self._limits, segments, held.novelty, scored)
 
     def release(self, key: RoundKey) -> None:
-        self._get(self._shelf.release.remote(key))
+        self._get(self._buffer.release.remote(key))
 
     def _get(self, reference: Any) -> Any:
-        timeout, watch = self._shape.timeout_seconds, RayWatch()
+        timeout, watch = self._limits.timeout_seconds, RayWatch()
         try:
             for _ in range(math.ceil(timeout / POLL_SECONDS)):  # In short waits, of which a pause uses up only one.
                 watch.check()

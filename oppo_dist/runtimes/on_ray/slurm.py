@@ -21,8 +21,8 @@ from unittest.mock import patch
 from ray._private import node, services
 from ray._private.parameter import RayParams
 
-from oppo_dist import machine
-from oppo_dist.runtimes.on_ray.node_size import FIXED_SIZE, memory_split
+from oppo_dist.resources import machine
+from oppo_dist.resources.ray_nodes import FIXED_SIZE, memory_split
 
 NODE_LOST = 75
 """The exit status that asks the script to queue the job again."""

@@ -12,19 +12,19 @@ from torch.nn import functional
 from oppo_actors.arrays import decode, encode
 from oppo_actors.bonuses.as_online import AsOnline
 from oppo_actors.bonuses.base import LearnedBonus
-from oppo_actors.bonuses.catalogue import build_bonus
+from oppo_actors.bonuses.building import build_bonus
 from oppo_actors.bonuses.count import Count
 from oppo_actors.bonuses.state import bonus_state, restore_bonus
-from oppo_actors.group import Choice, Group
+from oppo_actors.rollout.group import Group, PolicyOutput
+from oppo_actors.rollout.transitions import Transitions
 from oppo_actors.settings import ActingSettings
-from oppo_actors.transitions import Transitions
 from tests.actors.playing import VECTORS, Scripted, diarist_group, factory, play, real_game, scripted_group
 
 
 @cache
 def _built(name, info, settings):
     acting = ActingSettings(env="any", bonus={"name": name, **dict(settings)})
-    return build_bonus(acting, None, info, torch.device("cpu"))
+    return build_bonus(acting, None, info)
 
 
 def fresh(name, info=None, **settings):
@@ -47,7 +47,7 @@ def in_another_room():
     group = Group([env := envs.make()], envs.info)
     group.reset(rng)
     env.ale.setRAM(42, 140)  # Stand on the upper right ledge, past the door, and walk on.
-    played = group.play(lambda *_: Choice(np.array([3]), np.zeros(1), np.zeros((1, 0))), 30, rng)
+    played = group.play(lambda *_: PolicyOutput(np.array([3]), np.zeros(1), np.zeros((1, 0))), 30, rng)
     assert played.room_ids == [1, 2]
     return Transitions.of(played.segment)[29:]
 

@@ -9,7 +9,7 @@ import torch
 from oppo_actors.bonuses.cts import CTS
 from oppo_actors.bonuses.cts_trees import ContextTrees
 from oppo_actors.bonuses.pseudo_count import inverse_pseudo_count
-from oppo_actors.transitions import Transitions
+from oppo_actors.rollout.transitions import Transitions
 from tests.actors.playing import real_game
 
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
-from oppo_actors.bonuses.catalogue import build_bonus
-from oppo_actors.transitions import Transitions
+from oppo_actors.bonuses.building import build_bonus
+from oppo_actors.rollout.transitions import Transitions
 from oppo_dist import Config, InputError, load_run, train
 from tests.actors.playing import real_game
 
@@ -59,7 +58,7 @@ def test_an_example_trains_with_every_learner_and_resumes_exactly(kind, algo, tm
 def test_simhash_counts_a_games_frames_and_tells_them_apart():
     config = Config(env="MontezumaRevenge", bonus=f"{SIMHASH}:SimHash").resolved
     info, segment = real_game()
-    bonus = build_bonus(config.experiment, config.bonus_source, info, torch.device("cpu"))
+    bonus = build_bonus(config.experiment, config.bonus_source, info)
     batch = Transitions.of(segment)
     assert bonus.update(batch[np.array([0, 0, 31, 0])]).tolist() == pytest.approx([1, 1 / 2, 1, 1 / 3])
 

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from oppo_actors.bonuses.pixelcnn import DensityModel, PixelCNN, TensorFlowRMSProp
-from oppo_actors.exact import seeded
-from oppo_actors.transitions import Transitions
+from oppo_actors.determinism import seeded
+from oppo_actors.rollout.transitions import Transitions
 from tests.actors.playing import real_game
 
 

@@ -6,8 +6,8 @@ import pytest
 from ale_py import Action
 from gymnasium.wrappers import AtariPreprocessing
 
-from oppo_actors.envs.atari import games
-from oppo_actors.group import Choice
+from oppo_actors.envs.atari import AtariFactory
+from oppo_actors.rollout.group import PolicyOutput
 from oppo_dist import Config
 from tests.actors.playing import factory, new_group, play
 
@@ -144,14 +144,14 @@ def test_actions_are_the_minimal_set_unless_all_are_asked_for():
 
 
 def test_every_single_player_game_is_offered():
-    assert len(games()) == 104
-    assert {"montezuma_revenge", "air_raid", "elevator_action", "yars_revenge"} <= set(games())
+    assert len(AtariFactory.names()) == 104
+    assert {"montezuma_revenge", "air_raid", "elevator_action", "yars_revenge"} <= set(AtariFactory.names())
 
 
 def test_pitfall_counts_the_rooms_that_harry_runs_through():
     group, rng = new_group(factory("pitfall", max_frames=240)), np.random.default_rng(0)
     group.reset(rng)
-    left = Choice(np.array([Action.LEFT.value]), np.zeros(1), np.zeros((1, 0)))  # Pitfall has all 18 actions.
+    left = PolicyOutput(np.array([Action.LEFT.value]), np.zeros(1), np.zeros((1, 0)))  # Pitfall has all 18 actions.
     played = group.play(lambda *_: left, 60, rng)
     (episode,) = played.episodes
     assert len(episode.room_ids) == 2
@@ -185,7 +185,7 @@ def test_montezuma_counts_the_room_behind_a_door():
 def test_positions_follow_the_player(game, action, axes):
     group, rng = new_group(factory(game, sticky=0)), np.random.default_rng(0)
     group.reset(rng)
-    wait, move = (Choice(np.array([each.value]), np.zeros(1), np.zeros((1, 0))) for each in (Action.NOOP, action))
+    wait, move = (PolicyOutput(np.array([each.value]), np.zeros(1), np.zeros((1, 0))) for each in (Action.NOOP, action))
     group.play(lambda *_: wait, 20, rng)
     played = group.play(lambda *_: move, 5, rng)
     rooms, rows, columns = (set(each.tolist()) for each in np.unravel_index(played.position_ids, (256, 32, 32)))

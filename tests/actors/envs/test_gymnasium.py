@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from oppo_actors.envs.factory import canonical_name
+from oppo_actors.envs.registry import canonical_name
 from tests.actors.playing import factory
 
 

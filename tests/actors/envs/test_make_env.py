@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from oppo_actors.transitions import Transitions
+from oppo_actors.rollout.transitions import Transitions
 from oppo_dist import InputError, make_env
 from tests.actors.playing import at_random, factory, new_group
 

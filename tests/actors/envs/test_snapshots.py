@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from oppo_actors.arrays import decode, encode
-from oppo_actors.envs.atari import games
+from oppo_actors.envs.atari import AtariFactory
 from oppo_actors.envs.emulator import REPLAYED
-from oppo_actors.settings import TileSettings
+from oppo_actors.envs.tile import TileSettings
 from tests.actors.playing import assert_same_segment, factory, new_group, play
 
 
@@ -40,7 +40,7 @@ def test_a_game_continues_exactly_across_an_episode_end(game, protocol):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("game", games())
+@pytest.mark.parametrize("game", AtariFactory.names())
 def test_every_game_continues_exactly(game):
     check_restores(factory(game, max_frames=4_800), around_the_end=(-300, -10, 0, 60), follow=120)
 
@@ -91,7 +91,7 @@ def test_a_run_up_that_goes_astray_still_ends_in_the_exact_state():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("game", sorted(set(games()) - REPLAYED))
+@pytest.mark.parametrize("game", sorted(set(AtariFactory.names()) - REPLAYED))
 def test_every_game_continues_exactly_where_ales_own_snapshot_does_not(game):
     check_where_ale_fails(game, 1000)
 

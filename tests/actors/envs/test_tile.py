@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from oppo_actors.envs.tile import Tile
+from oppo_actors.envs.tile import Tile, TileSettings
 from oppo_actors.envs.tile_map import DEFAULT_MAP, TileMap
-from oppo_actors.settings import TileSettings
 from tests.actors.playing import factory, new_group, play
 
 UP, RIGHT, DOWN, LEFT = range(4)

@@ -3,13 +3,15 @@ import pytest
 import torch
 from torch import nn
 
+from oppo_actors.devices import Hardware
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.segment import join
-from oppo_actors.transitions import Transitions
-from oppo_learners.learner import Hardware
-from oppo_learners.ppo.advantages import gae, optimism_weight
+from oppo_actors.rollout.segment import join
+from oppo_actors.rollout.transitions import Transitions
+from oppo_learners.learner import LearnerParts
 from oppo_learners.ppo.learner import PPOLearner
-from oppo_learners.settings import Experiment
+from oppo_learners.ppo.loss import gae
+from oppo_learners.ppo.oppo import OPPOLearner, optimism_weight
+from oppo_learners.registry import FullExperiment
 from tests.learners.building import CPU, segment_of
 
 
@@ -26,13 +28,14 @@ class ValuesInView(nn.Module):
 
 def targets_of(segment, *, lam=0.5, reward_weight=1, **settings):
     envs = segment.actions.shape[1]
-    experiment = Experiment(
+    experiment = FullExperiment(
         **{"env": "any", "num_envs": envs, "group_size": 1, "gamma": 0.5}
         | {"ppo": {"gae_lambda": lam, "minibatches": 1, "reward_weight": reward_weight}}
         | settings
         | {"bonus": {"name": "count", "online": True, "gamma": 0.25} | settings.get("bonus", {})}
     )
-    learner = PPOLearner(experiment, EnvInfo("gymnasium", (2,), "float32", 2), ValuesInView(), None, Hardware(CPU))
+    parts = LearnerParts(experiment, EnvInfo("gymnasium", (2,), "float32", 2), None, Hardware(CPU))
+    learner = (OPPOLearner if experiment.algo == "oppo" else PPOLearner)(parts, ValuesInView())
     reward, bonus = torch.tensor(segment.rewards), torch.tensor(segment.novelty)
     return learner.targets(segment, Transitions.of(segment), reward, bonus)
 

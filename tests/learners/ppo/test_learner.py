@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from oppo_actors.arrays import under
-from oppo_actors.exact import load_module
-from oppo_actors.transitions import Transitions
+from oppo_actors.determinism import load_module
+from oppo_actors.rollout.transitions import Transitions
 from oppo_learners.ppo.loss import ppo_loss
 from tests.learners.building import Agent
 

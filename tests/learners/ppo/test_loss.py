@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from oppo_learners.ppo.loss import Targets, ppo_loss
-from oppo_learners.settings import PPOSettings
+from oppo_learners.ppo.settings import PPOSettings
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from oppo_actors.arrays import under
-from oppo_actors.exact import load_module
+from oppo_actors.determinism import load_module
 from oppo_actors.streams import Purpose, stream
 from oppo_learners.rainbow.loss import project
 from oppo_learners.rainbow.replay import Replay

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from oppo_actors.envs.base import EnvInfo
-from oppo_learners.rainbow.journal import Journal
+from oppo_dist.api.config import Config
+from oppo_dist.resources.estimates import replay_size
 from oppo_learners.rainbow.replay import Replay
-from oppo_learners.rainbow.replay_size import bytes_per_transition
-from oppo_learners.settings import Experiment
+from oppo_learners.rainbow.replay_log import ReplayLog
+from oppo_learners.registry import FullExperiment
 from tests.actors.playing import TINY_IMAGES, VECTORS, Scripted, diarist_group, play, scripted_group
 from tests.learners.building import CPU
 
@@ -14,7 +14,7 @@ from tests.learners.building import CPU
 def new_replay(info, *, envs=1, steps=8, n=3, spare=0, **settings):
     """As small as the settings allow, but for `spare` slots."""
     capacity = envs * (2 * (steps + n) + 8) + spare
-    experiment = Experiment(
+    experiment = FullExperiment(
         env="any",
         algo="rainbow",
         num_envs=envs,
@@ -137,20 +137,20 @@ def test_new_transitions_get_the_largest_priority_ever_seen():
 def test_the_rounds_that_the_journal_names_rebuild_the_replay(seed):
     steps = [1, 2, 7][seed % 3]
     (replay, ring), (twin, _) = (new_replay(TINY_IMAGES, envs=2, steps=steps, n=4) for _ in range(2))
-    journal, refilled, (group, _), saved = Journal(replay), Journal(twin), diarist_group(TINY_IMAGES, 2, 0.3, seed), {}
+    log, refilled, (group, _), saved = ReplayLog(replay), ReplayLog(twin), diarist_group(TINY_IMAGES, 2, 0.3, seed), {}
     stop = 2 * ring // steps + seed
     for round_ in range(stop + 3):
         if round_ == stop:
-            assert journal.first_round > 0
-            for old in range(journal.first_round, stop):
+            assert log.first_round > 0
+            for old in range(log.first_round, stop):
                 refilled.refill(old, saved[old])
         segment = play(group, 3, steps, round_).segment
-        journal.add(round_, segment, segment.rewards)
-        saved |= journal.take_unsaved()
+        log.add(round_, segment, segment.rewards)
+        saved |= log.take_unsaved()
         if round_ >= stop:
             refilled.add(round_, segment, segment.rewards)
             assert contents(drawable(twin)) == contents(drawable(replay))
 
 
 def test_a_million_atari_transitions_take_under_seven_and_a_half_gigabytes():
-    assert 84 * 84 <= bytes_per_transition(EnvInfo("atari", (84, 84), "uint8", 18)) < 7_500
+    assert 84 * 84 <= replay_size(Config(algo="rainbow", env="Pong").resolved).bytes_each < 7_500

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from oppo_learners.rainbow.schedule import epsilon, events
-from oppo_learners.settings import RainbowSettings
+from oppo_learners.rainbow.settings import RainbowSettings
 
 PAPER = RainbowSettings()
 

@@ -1,0 +1,22 @@
+"""Optional CPU kernels. They compute the same products as the layers of `nn/`, faster and with other rounding.
+
+Only `devices.cpu_kernels` imports this package, for the three names below. `docs/speed.md` has the gains.
+"""
+
+from torch import nn
+
+from oppo_actors.accel.bf16_copies import keep_bf16_copy, step_with_bf16_copy
+from oppo_actors.accel.convolutions import conv_stack
+from oppo_actors.accel.dense import WIDE, wide_linear
+from oppo_actors.nn.conv_stack import ConvStack
+from oppo_actors.nn.layers import Dense, NoisyDense
+
+__all__ = ["attach", "keep_bf16_copy", "step_with_bf16_copy"]
+
+
+def attach(layer: nn.Module) -> None:
+    """Make a layer use its kernel, if there is one for it."""
+    if isinstance(layer, ConvStack):
+        layer.cpu_kernel = conv_stack
+    elif isinstance(layer, Dense | NoisyDense) and layer.weight.shape[1] > WIDE:
+        layer.product = wide_linear

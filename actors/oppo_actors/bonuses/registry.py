@@ -1,0 +1,27 @@
+"""The built-in bonuses, and what each says of itself beyond its class. Importing this loads no torch."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.fields import Flat
+
+BUILT_IN_BONUSES = {"count": "Count", "rnd": "RND", "icm": "ICM", "cts": "CTS", "pixelcnn": "PixelCNN"}
+"""Each name is a module of this package, which defines the class named here and a `SPEC`."""
+
+
+@dataclass(frozen=True)
+class BonusSpec:
+    """A user's bonus has these defaults. The three mappings are from a learner's name to settings."""
+
+    is_neural: bool = True  # If not, it runs on the CPU and has no weights.
+    is_exact: bool = False  # Whether it is the true 1/n, with which other bonuses are compared on the tile.
+    tuned: Mapping[str, Flat] = field(default_factory=dict)  # Defaults that a paper chose for that learner.
+    format_1: Mapping[str, Flat] = field(default_factory=dict)  # The former values of defaults that have changed.
+    released: Mapping[str, Flat] = field(default_factory=dict)  # Where `bonus.scaling=released` is allowed.
+    unused_settings: Callable[[EnvInfo], dict[str, str]] = lambda _: {}  # Keys without effect, and the reasons.
+
+
+def spec_of(name: str) -> BonusSpec:
+    return importlib.import_module(f"oppo_actors.bonuses.{name}").SPEC if name in BUILT_IN_BONUSES else BonusSpec()

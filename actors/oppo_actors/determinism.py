@@ -1,0 +1,111 @@
+"""The rules that make PyTorch compute the same bits in every process."""
+
+import json
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oppo_actors.arrays import Arrays, prefixed, under
+from oppo_actors.errors import BrokenRule
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Sums round differently at each thread count, so every computation names its own."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default cuDNN rounds the inputs of fp32 convolutions to 10 bits, which moves PixelCNN's small gains."""
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.allow_tf32 = False  # The older switch sets both newer ones. Torch raises when they disagree with it.
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = before[0] == "tf32"
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
+@contextmanager
+def seeded(rng: np.random.Generator, device: torch.device | None = None) -> Iterator[None]:
+    """Lend the global generators a seed, for layers' initialisers and users' bonuses, and then put them back."""
+    cuda = [device] if device is not None and device.type == "cuda" else []
+    seed = int(rng.integers(2**63))
+    with torch.random.fork_rng(devices=cuda):
+        torch.default_generator.manual_seed(seed)
+        if cuda:
+            torch.cuda.manual_seed(seed)
+        python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(divmod(seed, 2**32))  # noqa: NPY002
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    """Contiguous copies, which later updates leave alone."""
+    return {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
+        for name, tensor in tensors.items()
+    }
+
+
+def load_module(module: nn.Module, arrays: Arrays) -> None:
+    """Copy into the module's own parameters, which keep their strides."""
+    module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+
+
+def optimizer_state(optimizer: torch.optim.Optimizer) -> Arrays:
+    """Its moments, and its settings too, such as a learning rate that its owner has changed."""
+    state = optimizer.state_dict()
+    owners = {str(index): slots for index, slots in state["state"].items()}
+    owners |= {f"group{index}": group for index, group in enumerate(state["param_groups"])}
+    arrays: Arrays = {}
+    for owner, slots in owners.items():
+        tensors = {name: value for name, value in slots.items() if isinstance(value, Tensor)}
+        if others := {name: value for name, value in slots.items() if name not in tensors}:
+            arrays[f"{owner}.json"] = np.frombuffer(json.dumps(others, default=_plain_number).encode(), np.uint8)
+        arrays |= prefixed(owner, to_arrays(tensors))
+    return arrays
+
+
+def load_optimizer(optimizer: torch.optim.Optimizer, arrays: Arrays) -> None:
+    """Give each moment its parameter's strides: fused Adam walks memory, and would silently mix up the elements."""
+
+    def saved(owner: str) -> dict[str, Any]:
+        others = json.loads(arrays[f"{owner}.json"].tobytes()) if f"{owner}.json" in arrays else {}
+        return others | {name: torch.tensor(array) for name, array in under(owner, arrays).items()}
+
+    def like(parameter: Tensor, value: Any) -> Any:
+        is_moment = isinstance(value, Tensor) and value.shape == parameter.shape
+        return torch.empty_like(parameter).copy_(value) if is_moment else value
+
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    state = {
+        index: {name: like(parameter, value) for name, value in slots.items()}
+        for index, parameter in enumerate(parameters)
+        if (slots := saved(str(index)))
+    }
+    groups = [group | saved(f"group{index}") for index, group in enumerate(optimizer.state_dict()["param_groups"])]
+    optimizer.load_state_dict({"state": state, "param_groups": groups})
+
+
+def _plain_number(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise BrokenRule(f"an optimiser of the bonus holds a {type(value).__name__} where a checkpoint cannot")

@@ -1,0 +1,53 @@
+"""The families of environments, and the way from a name that a user typed to one of them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+
+from oppo_actors.envs.atari import MULTIPLAYER_ONLY, AtariFactory
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.gymnasium_env import GymnasiumFactory, find_spec
+from oppo_actors.envs.tile import TileFactory
+from oppo_actors.spelling import letters, near_match
+
+FAMILIES: tuple[type[EnvFactory], ...] = (AtariFactory, TileFactory, GymnasiumFactory)
+"""The last one takes every name that the others do not list."""
+
+_ALE_ID = re.compile(r"(?:ale_py:)?(?:ale/)?(.*?)(?:(?:noframeskip|deterministic)?-v[045])?", re.IGNORECASE | re.DOTALL)
+
+
+def family_of(name: str) -> type[EnvFactory]:
+    return next((family for family in FAMILIES if name in family.names()), FAMILIES[-1])
+
+
+def open_envs(settings: Mapping[str, Any]) -> EnvFactory:
+    """Return the factory for nested settings, whose `env` is a canonical name."""
+    family = family_of(settings["env"])
+    return family(settings["env"], settings.get(family.kind, {}))
+
+
+def canonical_name(name: str) -> str:
+    """Return the name as a run stores it. An id such as `ALE/Pong-v5` names only the game, and never a protocol."""
+    name = name.strip()
+    own = {letters(game): game for family in FAMILIES for game in family.names()}
+    own |= {"montezumasrevenge": "montezuma_revenge"}
+    ale_id = _ALE_ID.fullmatch(name)
+    typed = letters(ale_id[1] if ale_id else name)
+    others = {id_.lower(): id_ for id_, spec in gymnasium.registry.items() if "ale_py" not in str(spec.entry_point)}
+    if name.lower() in others:
+        return others[name.lower()]
+    if typed in own:
+        return own[typed]
+    if typed in map(letters, MULTIPLAYER_ONLY):
+        raise ValueError(f"{name} needs two players, and only single-player games are supported")
+    if ":" in name:
+        find_spec(name)
+        return name
+    if match := near_match(name, others.values()) or near_match(typed, own.values()):
+        raise ValueError(f"unknown environment {name!r}; the nearest is {match}")
+    raise ValueError(
+        f"unknown environment {name!r}; give {', '.join(family.title for family in FAMILIES[:-1])} or a Gymnasium id. "
+        "If a package registers the id, name its module too, as MODULE:ID"
+    )

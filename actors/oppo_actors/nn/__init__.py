@@ -1,0 +1,1 @@
+"""Plain torch layers that the agents' networks and the bonuses share."""

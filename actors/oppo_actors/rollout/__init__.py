@@ -1,0 +1,1 @@
+"""Playing environments with a policy: the env actor, its groups, and the segments that they produce."""

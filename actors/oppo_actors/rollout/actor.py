@@ -1,0 +1,87 @@
+"""The env actor: hosts any groups, plays them with the weights it is handed, and scores a learned bonus."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+from torch import nn
+
+from oppo_actors.arrays import Arrays, under
+from oppo_actors.determinism import load_module, threads
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.nn.inference import acting
+from oppo_actors.rollout.group import Group, PolicyOutput, Rollout
+from oppo_actors.rollout.segment import Segment
+from oppo_actors.settings import ActingSettings
+from oppo_actors.streams import Purpose, stream
+
+
+class Policy(ABC):
+    network: nn.Module
+
+    @abstractmethod
+    def act(self, observations: np.ndarray, step: int | None, rng: np.random.Generator) -> PolicyOutput:
+        """Choose for a batch of observations, when the whole run has taken `step` steps. None means evaluation."""
+
+
+class Scorer(Protocol):
+    """A learned bonus as the actor sees it."""
+
+    def load(self, weights: Arrays) -> None: ...
+
+    def score(self, segment: Segment, round_: int, group: int) -> np.ndarray: ...
+
+
+class Actor:
+    def __init__(
+        self, settings: ActingSettings, envs: EnvFactory, policy: Policy, scorer: Scorer | None = None
+    ) -> None:
+        self._settings, self._envs, self._policy, self._scorer = settings, envs, policy, scorer
+        self._groups: dict[int, Group] = {}
+
+    def load(self, weights: Arrays) -> None:
+        with threads(1):
+            load_module(self._policy.network, under("network", weights))
+            if self._scorer is not None:
+                self._scorer.load(weights)
+
+    def adopt(self, group: int, state: Arrays | None, *, throwaway: bool = False) -> None:
+        """Take over a group where another actor left it or, given no state, at the run's or the warm-up's start."""
+        size = self._settings.group_size
+        envs = [self._envs.make(group * size + offset) for offset in range(size)]
+        self._groups[group] = Group(envs, self._envs.info, first_env=group * size)
+        if state is None:
+            purpose = Purpose.WARMUP_RESET if throwaway else Purpose.FIRST_RESET
+            self._groups[group].reset(stream(self._settings.seed, purpose, group))
+        else:
+            self._groups[group].restore(state)
+
+    def release(self, group: int) -> None:
+        del self._groups[group]
+
+    def play(self, group: int, round_: int) -> tuple[Rollout, Arrays]:
+        """The group's segment of this round, and its end state."""
+        settings = self._settings
+        first_step = round_ * settings.steps_per_round
+        rng = stream(settings.seed, Purpose.ACT, group, round_)
+        with acting():
+            rollout = self._groups[group].play(
+                lambda observations, step: self._policy.act(observations, first_step + step * settings.num_envs, rng),
+                settings.rollout_steps,
+                stream(settings.seed, Purpose.ENV, group, round_),
+            )
+            if self._scorer is not None:
+                novelty = self._scorer.score(rollout.segment, round_, group)
+                rollout = replace(rollout, segment=replace(rollout.segment, novelty=novelty))
+        return rollout, self._groups[group].state()
+
+    def warm_up(self, group: int, part: int, steps: int) -> tuple[Rollout, Arrays]:
+        """Random play on a throwaway group, which gives a bonus its first input statistics."""
+        settings, size = self._settings, self._settings.group_size
+        rng = stream(settings.seed, Purpose.WARMUP, group, part)
+
+        def act(_observations: np.ndarray, _step: int) -> PolicyOutput:
+            return PolicyOutput.only(rng.integers(self._envs.info.num_actions, size=size))
+
+        return self._groups[group].play(act, steps, rng), self._groups[group].state()

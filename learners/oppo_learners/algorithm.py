@@ -1,0 +1,73 @@
+"""The description that a learner's folder gives of itself. The rest of the product knows a learner only by this.
+
+A description loads no torch until a builder is called, so that settings are checked, and stored runs read, without it.
+"""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple
+
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.fields import Flat
+from oppo_learners.settings import E
+
+if TYPE_CHECKING:
+    from oppo_actors.rollout.actor import Policy
+    from oppo_learners.learner import Learner, LearnerParts
+
+
+class ReplaySize(NamedTuple):
+    setting: str = ""  # The key that sets the capacity.
+    capacity: int = 0
+    bytes_each: int = 0
+
+    @property
+    def bytes(self) -> int:
+        return self.capacity * self.bytes_each
+
+
+class Algorithm(ABC, Generic[E]):
+    name: ClassVar[str]  # The value of `algo`.
+    title: ClassVar[str]  # What reports call it.
+    experiment_type: type[E]
+    uses: ClassVar[tuple[str, ...]]
+    """The keys and the sections (`ppo.`) that it reads. Those that only other learners list here are refused."""
+    networks: ClassVar[tuple[str, ...]] = ("rnd", "nature", "dopamine", "mlp")
+    default_bonus: ClassVar[str] = "none"
+    extra_networks: ClassVar[int] = 0  # Further copies of the network in a checkpoint, such as a target.
+    smoke_test: ClassVar[Flat] = {}  # Settings with which the doctor's round of 16 steps makes two updates.
+
+    @abstractmethod
+    def defaults(self, envs: EnvFactory) -> Flat:
+        """Return its defaults. They do not depend on the bonus, so that two bonuses are compared on equal terms."""
+
+    def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
+        """Return the defaults of `bonus.*`. `tuned` are those that the bonus itself names for this learner."""
+        return tuned
+
+    def unused_settings(self, values: Flat) -> dict[str, str]:
+        """Return the keys that these values leave without effect, each with the reason."""
+        return {}
+
+    def check(self, experiment: E) -> None:
+        """Raise `ValueError` if the settings contradict each other. Stored runs must pass this too."""
+
+    def check_can_learn(self, experiment: E) -> None:
+        """Raise `ValueError` if training with these settings would be pointless."""
+
+    def exploration(self, settings: Flat) -> list[str]:
+        """Return a label for each way of exploring that the settings turn on, apart from the bonus."""
+        return []
+
+    def replay_size(self, experiment: E, env: EnvInfo) -> ReplaySize:
+        return ReplaySize()
+
+    @abstractmethod
+    def batch_size(self, experiment: E) -> int:
+        """Return the number of transitions in one update, which the run's learners share."""
+
+    @abstractmethod
+    def build_policy(self, experiment: E, env: EnvInfo, bf16: bool) -> "Policy": ...
+
+    @abstractmethod
+    def build_learner(self, parts: "LearnerParts[E]") -> "Learner[E]": ...

@@ -1,0 +1,93 @@
+"""PPO and OPPO as the rest of the product knows them."""
+
+import math
+from typing import TYPE_CHECKING, ClassVar
+
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.fields import Flat
+from oppo_actors.settings import check_divides
+from oppo_learners.algorithm import Algorithm
+from oppo_learners.ppo.settings import PPOExperiment
+
+if TYPE_CHECKING:
+    from oppo_actors.rollout.actor import Policy
+    from oppo_learners.learner import Learner, LearnerParts
+
+
+class PPO(Algorithm[PPOExperiment]):
+    name, title, experiment_type = "ppo", "PPO", PPOExperiment
+    uses: ClassVar[tuple[str, ...]] = "ppo.", "bonus.episodic", "bonus.beta", "bonus.root"
+    smoke_test: ClassVar[Flat] = {"ppo.epochs": 1, "ppo.minibatches": 2}
+
+    def defaults(self, envs: EnvFactory) -> Flat:
+        if envs.info.has_images:
+            return {"network": "rnd", "ppo.reward_weight": 2.0}
+        return {"network": "mlp", "group_size": 16, "rollout_steps": 64, "lr": 1e-3}
+
+    def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
+        return {
+            # A density model's first frames have pseudo-counts far below 1, which would swamp the value head.
+            "bonus.max_novelty": 1.0 if is_count else None,
+            "bonus.scaling": "return",
+            "bonus.epochs": values["ppo.epochs"],
+            "bonus.minibatches": math.gcd(values["ppo.minibatches"], values["num_envs"]),
+            "bonus.train_fraction": 0.25 if env.has_images else 1.0,
+            "bonus.lr": 1e-4 if env.has_images else 1e-3,
+        } | tuned
+
+    def check(self, experiment: PPOExperiment) -> None:
+        if experiment.ppo.shuffle:
+            whole = "num_envs × rollout_steps", experiment.steps_per_round
+        else:
+            whole = "num_envs", experiment.num_envs
+        check_divides("ppo.minibatches", experiment.ppo.minibatches, *whole)
+
+    def check_can_learn(self, experiment: PPOExperiment) -> None:
+        if experiment.ppo.normalize_advantages and self.batch_size(experiment) == 1:
+            raise ValueError(
+                "ppo.normalize_advantages makes the advantage of a minibatch of one step 0, so the policy would not "
+                "learn; turn it off, lower ppo.minibatches or raise rollout_steps"
+            )
+
+    def batch_size(self, experiment: PPOExperiment) -> int:
+        return experiment.steps_per_round // experiment.ppo.minibatches
+
+    def build_policy(self, experiment: PPOExperiment, env: EnvInfo, bf16: bool) -> "Policy":
+        from oppo_learners.ppo.policy import SampledPolicy, actor_critic
+
+        return SampledPolicy(actor_critic(experiment, env, bf16))
+
+    def build_learner(self, parts: "LearnerParts[PPOExperiment]") -> "Learner[PPOExperiment]":
+        from oppo_learners.ppo.learner import PPOLearner
+
+        return PPOLearner(parts, self.build_policy(parts.experiment, parts.env, parts.hardware.bf16).network)
+
+
+class OPPO(PPO):
+    name, title, default_bonus = "oppo", "OPPO", "rnd"
+    uses = "ppo.", "oppo.", "bonus.episodic"
+
+    def defaults(self, envs: EnvFactory) -> Flat:
+        """Where states are few, η₂ becomes small, and the usual c of 1 would hide it."""
+        return super().defaults(envs) | ({"oppo.c": 1e-3} if envs.info.is_one_hot else {})
+
+    def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
+        own = {"bonus.scaling": "none" if is_count else "return", "bonus.gamma": round(values["gamma"] ** 2, 12)}
+        return super().bonus_defaults(values, env, is_count, own | tuned)
+
+    def unused_settings(self, values: Flat) -> dict[str, str]:
+        return dict.fromkeys(("bonus.beta", "bonus.root"), "algo is oppo; use oppo.beta to weigh the bonus")
+
+    def check_can_learn(self, experiment: PPOExperiment) -> None:
+        if not experiment.bonus.is_on:
+            raise ValueError("OPPO needs a bonus as its uncertainty; choose one, such as rnd, or use algo ppo")
+        super().check_can_learn(experiment)
+
+    def build_learner(self, parts: "LearnerParts[PPOExperiment]") -> "Learner[PPOExperiment]":
+        from oppo_learners.ppo.oppo import OPPOLearner
+
+        return OPPOLearner(parts, self.build_policy(parts.experiment, parts.env, parts.hardware.bf16).network)
+
+
+DESCRIPTIONS = OPPO(), PPO()

@@ -1,0 +1,38 @@
+"""Optimistic proximal policy optimization (Imagawa, Hiraoka and Tsuruoka 2019), by the paper's equation numbers.
+
+OPPO maximises an optimistic return, η₁ + 2β√η₂ (eq. 12): the expected return η₁ plus a multiple of its uncertainty.
+η₂ is the value of a second stream of reward, the novelty, which stands for the local uncertainty of eq. 4. Near the
+current policy, that is PPO's objective with another advantage (eq. 14). So OPPO is `PPOLearner` but for one weight.
+
+    eq. 11   the clipped objective             `ppo_loss`, in loss.py
+    eq. 17   the optimistic advantage          `optimism_weight`, here; `PPOLearner.targets` adds up its two terms
+    eq. 32   the advantages A₁ and A₂          `gae`, in loss.py
+    eq. 33   the return's uncertainty η₂       `total_uncertainty`, here
+"""
+
+from torch import Tensor
+
+from oppo_learners.learner import Metrics
+from oppo_learners.ppo.learner import PPOLearner
+
+
+def total_uncertainty(value: Tensor, advantage: Tensor, *, reduce: str = "mean") -> Tensor:
+    """Return η₂ (eq. 33), which is V₂ + A₂ at the round's first step. Both arguments are [T, N].
+
+    The paper prints a sum over actors. The mean is the expectation of eq. 8, and does not grow with `num_envs`.
+    """
+    targets = value[0] + advantage[0]
+    return targets.mean() if reduce == "mean" else targets.sum()
+
+
+def optimism_weight(eta2: Tensor, *, beta: float, c: float) -> Tensor:
+    """Return the factor on A₂ in eq. 17, A₁ + β A₂ / √(η₂ + c). `eta2` is an estimate, and can fall below 0."""
+    return beta / (eta2.clamp(min=0) + c).sqrt()
+
+
+class OPPOLearner(PPOLearner):
+    def _bonus_weight(self, value: Tensor, advantage: Tensor) -> tuple[float, Metrics]:
+        oppo = self._experiment.oppo
+        eta2 = total_uncertainty(value, advantage, reduce=oppo.eta2)
+        weight = optimism_weight(eta2, beta=oppo.beta, c=oppo.c).item()
+        return weight, {"eta2": eta2.item(), "eta2_clamped": float(eta2 < 0), "oppo_weight": weight}

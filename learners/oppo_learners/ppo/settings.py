@@ -1,0 +1,29 @@
+"""The settings of PPO and OPPO. `docs/settings.md` explains each key."""
+
+from typing import Annotated, Literal
+
+from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Settings, Share
+from oppo_learners.settings import Experiment
+
+
+class PPOSettings(Settings):
+    epochs: Count = 4
+    minibatches: Count = 4
+    shuffle: bool = False
+    gae_lambda: Share = 0.95
+    clip: Positive = 0.1
+    entropy: NonNegative = 0.001
+    value_weight: NonNegative = 0.5
+    reward_weight: NonNegative = 1.0
+    normalize_advantages: bool = False
+
+
+class OPPOSettings(Settings):
+    beta: NonNegative = 1.0
+    c: Positive = 1.0
+    eta2: Annotated[Literal["mean", "sum"], AnyCase] = "mean"
+
+
+class PPOExperiment(Experiment):
+    ppo: PPOSettings = PPOSettings()
+    oppo: OPPOSettings = OPPOSettings()

@@ -1,0 +1,92 @@
+"""Rainbow as the rest of the product knows it."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.fields import Flat
+from oppo_learners.algorithm import Algorithm, ReplaySize
+from oppo_learners.rainbow.settings import RainbowExperiment
+
+if TYPE_CHECKING:
+    from oppo_actors.rollout.actor import Policy
+    from oppo_learners.learner import Learner, LearnerParts
+
+BYTES_BESIDE_FRAME = 3 * 8 + 3 * 4  # A transition's age, action and next slot; its reward, discount and priority.
+
+_FOR_IMAGES = {"network": "dopamine", "lr": 6.25e-5}
+_FOR_VECTORS = {
+    "network": "mlp",
+    "mlp_width": 128,
+    "rollout_steps": 32,
+    "lr": 1e-3,
+    "rainbow.batch_size": 64,
+    "rainbow.target_every_steps": 500,
+    "rainbow.min_replay_steps": 1_000,
+    "rainbow.replay_capacity": 100_000,
+    "rainbow.epsilon_decay_steps": 10_000,
+}
+
+
+class Rainbow(Algorithm[RainbowExperiment]):
+    name, title, experiment_type = "rainbow", "Rainbow", RainbowExperiment
+    uses = "rainbow.", "bonus.beta", "bonus.root", "bonus.clip_total"
+    networks = "dopamine", "nature", "mlp"
+    extra_networks = 1
+    smoke_test: ClassVar[Flat] = {"rainbow": {"batch_size": 8, "min_replay_steps": 8, "replay_capacity": 128}}
+
+    def defaults(self, envs: EnvFactory) -> Flat:
+        values: Flat = {"num_envs": 8, "group_size": 4, "policy_lag": 1, "adam_epsilon": 1.5e-4}
+        values |= _FOR_IMAGES if envs.info.has_images else _FOR_VECTORS
+        return values | ({} if envs.has_small_rewards else {"rainbow.v_min": -100.0, "rainbow.v_max": 100.0})
+
+    def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
+        own: Flat = {"bonus.scaling": "none" if is_count else "return", "bonus.clip_total": is_count}
+        own |= {"bonus.beta": 0.1, "bonus.epochs": 1} | tuned
+        if values["bonus.scaling"] == "return":  # The user asked for it, and the tuned weights suit an unscaled bonus.
+            own["bonus.beta"] = 0.1
+        if not values["clip_rewards"]:  # The clamp would cut the environment's own rewards.
+            own |= {"bonus.clip_total": False, "bonus.max_novelty": 1.0 if is_count else None}
+        return own
+
+    def unused_settings(self, values: Flat) -> dict[str, str]:
+        unused = {} if values["bonus.scaling"] == "return" else {"bonus.gamma": "bonus.scaling is not return"}
+        if values["rainbow.noisy"]:
+            return unused | dict.fromkeys(("rainbow.epsilon", "rainbow.epsilon_decay_steps"), "rainbow.noisy is on")
+        return unused | {"rainbow.noisy_sigma": "rainbow.noisy is off"}
+
+    def check(self, experiment: RainbowExperiment) -> None:
+        rainbow = experiment.rainbow
+        if experiment.network not in self.networks:
+            raise ValueError(f"network {experiment.network} is an actor-critic; Rainbow takes dopamine, nature or mlp")
+        if rainbow.v_min >= rainbow.v_max:
+            raise ValueError(f"rainbow.v_min ({rainbow.v_min}) must be below rainbow.v_max ({rainbow.v_max})")
+        # The replay must hold a round in which every step adds a last frame, and the open windows before it.
+        least = experiment.num_envs * (2 * (experiment.rollout_steps + rainbow.n_step) + 8)
+        if (capacity := rainbow.replay_capacity) < least:
+            raise ValueError(f"rainbow.replay_capacity ({capacity}) must be at least {least}, about two rounds")
+        if rainbow.min_replay_steps < (least := experiment.num_envs * rainbow.n_step):
+            raise ValueError(f"rainbow.min_replay_steps must be at least {least}, so that an n-step window has closed")
+
+    def exploration(self, settings: Flat) -> list[str]:
+        return ["noisy nets"] if settings.get("rainbow.noisy") else []
+
+    def replay_size(self, experiment: RainbowExperiment, env: EnvInfo) -> ReplaySize:
+        each = env.frame_bytes + BYTES_BESIDE_FRAME
+        return ReplaySize("rainbow.replay_capacity", experiment.rainbow.replay_capacity, each)
+
+    def batch_size(self, experiment: RainbowExperiment) -> int:
+        return experiment.rainbow.batch_size
+
+    def build_policy(self, experiment: RainbowExperiment, env: EnvInfo, bf16: bool) -> "Policy":
+        from oppo_learners.rainbow.policy import GreedyPolicy, QNetwork
+
+        return GreedyPolicy(QNetwork(experiment, env, bf16), experiment.rainbow)
+
+    def build_learner(self, parts: "LearnerParts[RainbowExperiment]") -> "Learner[RainbowExperiment]":
+        from oppo_learners.rainbow.learner import RainbowLearner
+
+        return RainbowLearner(parts)
+
+
+DESCRIPTIONS = (Rainbow(),)

@@ -1,0 +1,28 @@
+"""The settings of Rainbow. `docs/settings.md` explains each key."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from oppo_actors.fields import Count, Positive, Real, Settings, Share, Whole
+from oppo_learners.settings import Experiment
+
+
+class RainbowSettings(Settings):
+    atoms: Annotated[Count, Field(ge=2, le=1024)] = 51
+    v_min: Real = -10.0
+    v_max: Real = 10.0
+    n_step: Annotated[Count, Field(le=128)] = 3
+    batch_size: Annotated[Count, Field(le=65_536)] = 32
+    steps_per_update: Count = 4
+    target_every_steps: Count = 8_000
+    min_replay_steps: Whole = 20_000
+    replay_capacity: Count = 1_000_000
+    epsilon: Share = 0.01
+    epsilon_decay_steps: Count = 250_000
+    noisy: bool = False
+    noisy_sigma: Positive = 0.5
+
+
+class RainbowExperiment(Experiment):
+    rainbow: RainbowSettings = RainbowSettings()

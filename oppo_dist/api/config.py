@@ -1,0 +1,75 @@
+"""The public `Config`."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from oppo_actors.fields import Flat
+from oppo_dist.config.keys import FIELDS, describe_unknown, flatten, nest
+from oppo_dist.config.parsing import anchored
+from oppo_dist.config.placement import RAY_ONLY
+from oppo_dist.config.resolve import resolve
+from oppo_dist.config.user_files import read_yaml
+from oppo_dist.user_code import exit_is_failure
+
+
+class Config:
+    """A run's settings, checked and with every default filled in. Bad ones raise `InputError` at once.
+
+    The keys are those of a YAML file, and `preset` names a starting point:
+
+        Config(algo="oppo", env="Frostbite", frames="10M", bonus="rnd", oppo={"beta": 2})
+
+    Two configs are equal when they resolve alike, however they were spelled.
+
+    Public: the constructor, `from_file`, `replace`, `to_dict`, `config["oppo.beta"]`, `in`, `==` and pickling.
+    """
+
+    def __init__(self, /, **settings: Any) -> None:
+        given = anchored(flatten(settings), Path.cwd())
+        with exit_is_failure():  # Resolving runs the user's bonus file, and builds an environment.
+            self.resolved = resolve(given)
+        self._given = copy.deepcopy(given)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], /, **overrides: Any) -> Self:
+        """Paths inside the file are relative to it."""
+        return cls(**_overridden(anchored(flatten(read_yaml(Path(path))), Path(path).parent), flatten(overrides)))
+
+    def replace(self, /, **changes: Any) -> Self:
+        """A new config. Defaults that follow from a changed setting change with it."""
+        return type(self)(**_overridden(self._given, flatten(changes)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every setting that has an effect, nested as in `config.yaml`, and like it without `address` and `redis`."""
+        return nest(copy.deepcopy(self.resolved.portable(self.resolved.settings)))
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self:
+            raise KeyError(f"{key} has no effect here" if key in FIELDS else describe_unknown(str(key), FIELDS))
+        return copy.deepcopy(self.resolved.settings[key])
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.resolved.settings
+
+    def __eq__(self, other: object) -> bool:
+        return self.resolved == other.resolved if isinstance(other, Config) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(
+            frozenset(item for item in self.resolved.settings.items() if isinstance(item[1], str | int | float))
+        )
+
+    def __repr__(self) -> str:
+        shown = self._given | ({"redis": self["redis"]} if "redis" in self._given else {})
+        return f"Config({', '.join(f'{key}={value!r}' for key, value in nest(shown).items())})"
+
+
+def _overridden(settings: Flat, overrides: Flat) -> Flat:
+    dropped: tuple[str, ...] = ()
+    if str(overrides.get("runtime")).strip().lower() == "inline":  # So that a Ray run's config can be tried inline.
+        dropped += RAY_ONLY
+    if "bonus.name" in overrides:  # The checksum was of the file that is being replaced.
+        dropped += ("bonus.sha256",)
+    return {key: value for key, value in settings.items() if key not in dropped} | overrides

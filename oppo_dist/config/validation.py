@@ -1,0 +1,83 @@
+"""The third step of `resolve`: refusing settings that would be ignored, or that contradict each other."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.registry import FAMILIES
+from oppo_actors.fields import Flat
+from oppo_dist.config.bonus_choice import ChosenBonus, IgnoredSetting
+from oppo_dist.config.keys import refusals
+from oppo_dist.config.placement import RAY_ONLY
+from oppo_dist.errors import InputError
+from oppo_learners.algorithm import Algorithm
+from oppo_learners.registry import ALGORITHMS
+from oppo_learners.settings import Experiment
+
+
+def effective(values: Flat, user: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus) -> Flat:
+    """Return the values that have an effect, which are the ones that a run stores. The user may give no others."""
+    kept = dict(values)
+    reasons: dict[str, str] = {}
+    for pattern, reason in _unused(values, algorithm, envs, bonus):
+        for key in [key for key in kept if key == pattern or (pattern.endswith(".") and key.startswith(pattern))]:
+            if key != "bonus.name":
+                reasons[key] = reason
+                del kept[key]
+    for key in user:
+        if key in reasons:
+            raise IgnoredSetting(f"{key} would be ignored, because {reasons[key]}", key)
+    return kept
+
+
+def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus) -> Iterator[tuple[str, str]]:
+    """Yield the keys and the sections (`ppo.`) that have no effect, each with a reason. The first reason is shown."""
+    in_batches, by_bonus = bonus.is_learned and not values["bonus.online"], f"the bonus is {bonus.label}"
+    rules = [  # The keys, when they count, and why they do not.
+        ("bonus. bonus_device", bonus != ChosenBonus(), "there is no bonus; choose one with --bonus"),
+        ("bonus.sha256", bonus.source is not None, by_bonus),
+        ("bonus.warmup_steps", bonus.observes, f"{bonus.label} keeps no input statistics"),
+        ("bonus.lr", bonus.is_learned or "bonus.lr" in bonus.fields, by_bonus),
+        ("bonus.epochs bonus.minibatches bonus.train_fraction", in_batches, "the bonus learns online"),
+        ("bonus_device", values["bonus.online"], "the bonus is scored on the env actors"),
+        ("mlp_width", values["network"] == "mlp", f"network is {values['network']}"),
+        (" ".join(RAY_ONLY), values["runtime"] == "ray", "runtime is inline, which is one process"),
+        *((f"{each.kind}.", each.kind == envs.kind, f"{envs.name} is not {each.title}") for each in FAMILIES),
+    ]
+    yield from ((key, reason) for keys, counts, reason in rules if not counts for key in keys.split())
+    yield from (
+        envs.unused_settings() | algorithm.unused_settings(values) | bonus.spec.unused_settings(envs.info)
+    ).items()
+    for other in ALGORITHMS.values():
+        yield from ((key, f"algo is {algorithm.name}") for key in other.uses if key not in algorithm.uses)
+
+
+def check_combination(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus) -> None:
+    network, has_images = values["network"], envs.info.has_images
+    if (network == "mlp") == has_images:
+        *others, last = (each for each in algorithm.networks if (each == "mlp") != has_images)
+        fits = f"{', '.join(others)} or {last}" if others else last
+        raise InputError(f"network {network} does not fit the observations of {envs.name}; use {fits}")
+    if network == "mlp" and values["precision"] == "bf16":
+        raise InputError("precision bf16 would be ignored, because network mlp always computes in fp32; use auto")
+    if not bonus.spec.is_neural and values.get("bonus_device") == "cuda":
+        raise InputError(f"bonus_device cuda would be ignored, because {bonus.name} always runs on the CPU; use auto")
+    if not bonus.is_learned and values.get("bonus.online") is False:
+        raise InputError(f"bonus.online cannot be off: {bonus.name} is one model for the whole run")
+    if values.get("bonus.scaling") == "released" and not (
+        algorithm.name in bonus.spec.released and values["bonus.online"]
+    ):
+        raise InputError("bonus.scaling released is only for Rainbow with an online rnd; the nearest is return")
+
+
+def check_can_learn(experiment: Experiment, frames: int, env: EnvInfo) -> None:
+    """The last round may end past the learning rate's horizon, but must begin before it."""
+    with refusals():
+        ALGORITHMS[experiment.algo].check_can_learn(experiment)
+    per_round = experiment.steps_per_round * env.frames_per_step
+    if experiment.anneal_frames and (frames - 1) // per_round * per_round >= experiment.anneal_frames:
+        raise InputError(
+            f"frames ({frames:,}) is past anneal_frames ({experiment.anneal_frames:,}), "
+            "where the learning rate reaches 0; lower the one, or raise the other in a new run"
+        )

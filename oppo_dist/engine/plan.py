@@ -1,0 +1,180 @@
+"""What a start would do, worked out from the config and the folder without changing either."""
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from oppo_actors.bonuses.building import build_bonus
+from oppo_actors.bonuses.state import StateGuard
+from oppo_actors.devices import PLAIN_CPU
+from oppo_actors.fields import Flat
+from oppo_dist.config.bonus_choice import BONUS_FILE
+from oppo_dist.config.keys import refusals
+from oppo_dist.config.placement import NOT_STORED
+from oppo_dist.config.resolve import Resolved
+from oppo_dist.engine.placing import resolve_placement
+from oppo_dist.engine.resuming import as_stored, check_unused, checked_checkpoint, refusal_of_other_experiment
+from oppo_dist.resources import machine
+from oppo_dist.resources.placement import ResolvedPlacement
+from oppo_dist.store.checkpoints import KEPT, PACKS, ROOT, Checkpoint
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.reader import StoredRun, holds_run, read_run
+from oppo_dist.store.record import FORMAT
+from oppo_dist.store.run_files import CONFIG, library_versions, read_settings
+from oppo_dist.store.tables import SCHEMAS
+from oppo_dist.user_code import exit_is_failure
+
+CHANGE_WARNING = "%(what)s was %(from)s and is now %(to)s, so rounding may differ from here on"
+_ROUNDING = ("precision", "learner_threads", "learners", "cpu_kernels")
+_HARDWARE = ("device", "processor", "gpu")
+_SUBFOLDERS = (ROOT, PACKS, KEPT, *SCHEMAS, "tensorboard")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The defaults are those of a new run."""
+
+    config: Resolved
+    folder: Folder
+    placement: ResolvedPlacement
+    checkpoint: Checkpoint | None = None
+    summary: dict[str, Any] = field(default_factory=dict)
+    """As the last start left it."""
+    last_start: dict[str, Any] = field(default_factory=dict)
+    """The libraries, the hardware and the learner's set-up with which the run was last trained, as far as known."""
+    saved_frames: int = 0
+    """Those of the newest checkpoint that the run ever saved. If that one is damaged, `checkpoint` has fewer."""
+    file_settings: Flat | None = None
+    """Those in `config.yaml` now."""
+    first_format: int = FORMAT
+    outdated_files: tuple[str, ...] = ()
+    """Those of another experiment that never finished a round, and makes way."""
+
+    @property
+    def frames_per_round(self) -> int:
+        return self.config.experiment.steps_per_round * self.config.envs.info.frames_per_step
+
+    @property
+    def rounds_done(self) -> int:
+        return self.checkpoint.totals.rounds if self.checkpoint else 0
+
+    @property
+    def rounds(self) -> int:
+        """The budget, rounded up to a whole round. A run never shrinks."""
+        return -(-max(self.config.frames, self.saved_frames) // self.frames_per_round)
+
+    def budgets_kept_by(self, rounds: int) -> list[int]:
+        """Those of `keep_at` that the last of so many rounds reaches."""
+        return [budget for budget in self.config.placement.keep_at if -(-budget // self.frames_per_round) == rounds]
+
+    @property
+    def budgets_missed(self) -> list[int]:
+        """Those of `keep_at` that the run had passed before they were asked for."""
+        done, kept = (self.checkpoint.totals.frames, self.checkpoint.kept_budgets) if self.checkpoint else (0, [])
+        return [budget for budget in self.config.placement.keep_at if budget <= done and budget not in kept]
+
+    @property
+    def has_work(self) -> bool:
+        return self.rounds_done < self.rounds
+
+    @property
+    def is_done(self) -> bool:
+        """Whether there is nothing to train, and the folder already says so."""
+        is_recorded = self.summary.get("status") == "done" and self.summary["frames"] == self.saved_frames
+        return self.rounds_done >= self.rounds and is_recorded and self.file_settings is not None
+
+    def checkpoint_follows(self, rounds: int) -> bool:
+        frames, every = rounds * self.frames_per_round, self.config.placement.checkpoint_every
+        is_due = frames // every > (frames - self.frames_per_round) // every
+        return is_due or rounds >= self.rounds or bool(self.budgets_kept_by(rounds))
+
+    @property
+    def restarts(self) -> int:
+        return self.summary.get("restarts", -1) + 1
+
+    @property
+    def new_changes(self) -> list[dict[str, Any]]:
+        """How this start differs from the last. Each difference can change the rounding."""
+        now = library_versions() | {"processor": machine.processor()}
+        now |= {key: getattr(self.placement, key) for key in ("device", "gpu", *_ROUNDING)}
+        return [
+            {"frames": self.checkpoint.totals.frames, "what": key, "from": self.last_start[key], "to": value}
+            for key, value in now.items()
+            if self.checkpoint and self.has_work and value is not None and self.last_start.get(key) not in (None, value)
+        ]
+
+    @property
+    def changes(self) -> list[dict[str, Any]]:
+        return self.summary.get("changes", []) + self.new_changes
+
+    @property
+    def stored_settings(self) -> Flat:
+        done_before_last_round = (self.rounds - 1) * self.frames_per_round
+        frames = (
+            self.config.frames if self.config.frames > done_before_last_round else self.rounds * self.frames_per_round
+        )
+        resolved = {
+            "frames": frames,
+            "precision": self.placement.precision,
+            "learner_threads": self.placement.learner_threads,
+        }
+        if not self.has_work:  # This start computes nothing, so the run stays as it was trained.
+            resolved["cpu_kernels"] = self.placement.cpu_kernels
+            resolved |= {key: value for key, value in self.last_start.items() if key in resolved}
+        return {key: value for key, value in (self.config.settings | resolved).items() if key not in NOT_STORED}
+
+
+def run_folder(config: Resolved, out: str | os.PathLike[str] | Folder | None) -> Folder:
+    """By default a folder named for the experiment, so that the same command resumes and another does not collide."""
+    if out is not None:
+        return out if isinstance(out, Folder) else Folder(out)
+    if config.former_defaults:
+        former = _default_folder(config.as_in_format_1())
+        if holds_run(former) and read_run(former, lambda run: run.first_format) == 1:
+            return former
+    return _default_folder(config)
+
+
+def make_plan(config: Resolved, folder: Folder) -> Plan:
+    _try_bonus(config)
+    if not holds_run(folder):
+        plan = Plan(config, folder, resolve_placement(config))
+        check_unused(folder, plan.stored_settings)
+        return replace(plan, file_settings=read_settings(folder))
+    for name in _SUBFOLDERS:
+        folder.check_writable(name)
+    return read_run(folder, lambda stored: _plan_from(stored, config))
+
+
+def _plan_from(stored: StoredRun, asked: Resolved) -> Plan:
+    summary, settings = stored.last_summary, stored.settings
+    if (config := as_stored(asked, stored)) is None:
+        if refusal := refusal_of_other_experiment(asked, stored):
+            raise refusal
+        outdated = (CONFIG, BONUS_FILE) if ":" in settings["bonus.name"] else (CONFIG,)
+        return Plan(asked, stored.folder, resolve_placement(asked), summary=summary, outdated_files=outdated)
+
+    resolved = {key: settings[key] for key in _ROUNDING if settings.get(key) not in (None, "auto")}
+    last_start = summary.get("versions", {}) | {key: summary.get(key) for key in _HARDWARE} | resolved
+    last_start.setdefault("cpu_kernels", "auto")
+    placement, checkpoint = resolve_placement(config, last_start), checked_checkpoint(config, stored)
+    found = checkpoint, summary, last_start, stored.saved_frames, stored.file_settings, stored.first_format
+    return Plan(config, stored.folder, placement, *found)
+
+
+def _default_folder(config: Resolved) -> Folder:
+    experiment = config.experiment
+    changed = json.dumps(experiment.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    words = experiment.algo, experiment.bonus.name.rpartition(":")[2], experiment.env, f"seed{experiment.seed}"
+    name = re.sub(r"[^\w-]+", "_", "-".join(words))
+    return Folder(f"runs/{name}-{hashlib.sha256(changed.encode()).hexdigest()[:6]}")
+
+
+def _try_bonus(config: Resolved) -> None:
+    """Build a user's bonus once here, so that what its constructor refuses is refused before any process starts."""
+    if config.bonus_source is not None:
+        with exit_is_failure(), refusals():
+            StateGuard(build_bonus(config.experiment, config.bonus_source, config.envs.info, PLAIN_CPU))

@@ -1,0 +1,196 @@
+"""Writing a run's folder while it trains."""
+
+import logging
+import time
+from dataclasses import asdict
+from typing import Any
+
+from oppo_dist.config.bonus_choice import BONUS_FILE
+from oppo_dist.engine.finished_round import FinishedRound
+from oppo_dist.engine.plan import CHANGE_WARNING, Plan
+from oppo_dist.errors import RunFailed
+from oppo_dist.loggers.tensorboard import TensorBoardLogger
+from oppo_dist.resources import machine
+from oppo_dist.service.lease import Lease
+from oppo_dist.store.checkpoints import Checkpoints
+from oppo_dist.store.record import FORMAT, Extent, Record
+from oppo_dist.store.run_files import library_versions, write_settings, write_summary
+from oppo_dist.store.snapshot import ReplayDelta, Snapshot
+from oppo_dist.store.tables import SCHEMAS, TableWriter, read_table
+from oppo_dist.store.totals import SCORE_WINDOW, RecentScores, Totals
+
+FLUSH_SECONDS = 30
+FAILURES_KEPT = 100
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    """Opening one takes the folder back to the plan's checkpoint.
+
+    Readers and a killed driver's successor rely on the order of the writes. Rows come before the summary that counts
+    them, and that before their checkpoint. Rows and checkpoints' data go only after a summary that does without them.
+    """
+
+    def __init__(self, plan: Plan, lease: Lease | None = None) -> None:
+        self._plan, self._folder, self._lease, self.checkpoint = plan, plan.folder, lease, plan.checkpoint
+        self._checkpoints = Checkpoints(plan.folder)
+        self._versions, self._settings = library_versions(), plan.stored_settings
+        self._recoveries, self._failures = plan.summary.get("recoveries", 0), list(plan.summary.get("failures", []))
+        self._changes, self._processors = plan.changes, list(plan.summary.get("actor_processors", []))
+        # A start that trains nothing has tried no card, and computes nothing with its own hardware.
+        now = {"device": plan.placement.device, "processor": machine.processor(), "gpu": plan.placement.gpu}
+        self._hardware = now | {key: plan.summary[key] for key in now if key in plan.summary and not plan.has_work}
+
+        for name in plan.outdated_files:
+            self._folder.delete(name)
+        self._go_to_checkpoint()
+        if plan.config.bonus_source is not None:
+            self._folder.write(BONUS_FILE, plan.config.bonus_source.encode())
+        if plan.file_settings != self._settings:  # Otherwise the user's comments stay.
+            write_settings(self._folder, self._settings)
+
+    def roll_back(self, cause: str) -> None:
+        """Forget every round since the checkpoint."""
+        self._check_lease()
+        self.note_failure(cause, back_to=self.checkpoint.totals.frames if self.checkpoint else 0)
+        self._tensorboard.close()
+        self._go_to_checkpoint()
+
+    def note_failure(self, cause: str, back_to: int | None = None) -> None:
+        frames = self.totals.frames
+        self._recoveries += 1
+        failure = {"frames": frames, "back_to": frames if back_to is None else back_to, "cause": cause}
+        self._failures = [*self._failures, failure][-FAILURES_KEPT:]
+
+    def record(self, round_: FinishedRound, seconds: float) -> tuple[dict[str, float], list[dict[str, Any]]]:
+        """Add a round, and return its row of metrics and its rows of episodes."""
+        totals, experiment, env = self.totals, self._plan.config.experiment, self._plan.config.envs.info
+        self._note_processors(round_.processors)
+        step_frames = experiment.num_envs * env.frames_per_step
+        if totals.first_reward_frames is None and round_.first_rewarded_step is not None:
+            totals.first_reward_frames = totals.frames + (round_.first_rewarded_step + 1) * step_frames
+        episodes = [
+            episode._asdict()
+            | {
+                "frames": totals.frames + (episode.step + 1) * step_frames,
+                "rooms": None if episode.room_ids is None else len(episode.room_ids),
+            }
+            for episode in round_.episodes
+        ]
+        totals.rounds += 1
+        totals.steps += experiment.steps_per_round
+        totals.frames += self._plan.frames_per_round
+        totals.updates += round_.updates
+        totals.episodes += len(episodes)
+        totals.seconds += seconds
+        totals.recent_scores = (totals.recent_scores + [episode.score for episode in round_.episodes])[-SCORE_WINDOW:]
+        self.scores.add((episode.env, episode.score) for episode in round_.episodes)
+        totals.room_ids = sorted(round_.room_ids.union(totals.room_ids))
+        totals.position_ids = sorted(round_.position_ids.union(totals.position_ids))
+
+        scalars = {"score": self.scores.mean, "score_last_100": totals.score_last_100}
+        scalars["frames_per_second"] = self._plan.frames_per_round / seconds
+        if env.has_rooms:
+            scalars |= {"rooms": len(totals.room_ids), "positions": len(totals.position_ids)}
+        scalars |= round_.metrics
+        row = {"round": totals.rounds - 1} | self._counters() | scalars
+        self._tables["episodes"].append(episodes)
+        self._tables["metrics"].append([row])
+        self._tensorboard.add(totals.frames, scalars)
+        if self._lease is not None:
+            self._lease.show(self._summary("running") | {"metrics": row})
+        if time.monotonic() - self._flushed > FLUSH_SECONDS:
+            self.flush("running")
+        return row, episodes
+
+    def save(self, snapshot: Snapshot, replay: ReplayDelta) -> None:
+        self.flush("running")
+        self._tensorboard.flush()
+        for budget in self._plan.budgets_kept_by(snapshot.rounds):
+            self._kept |= self._checkpoints.keep(budget, snapshot.weights[snapshot.rounds])
+        record = self._record(self._extents())
+        self.checkpoint = self._checkpoints.save(snapshot, replay, self.totals, record, self.checkpoint)
+        self.flush("running")
+        self._checkpoints.prune(self.checkpoint, self._plan.config.placement.keep_checkpoints)
+
+    def flush(self, status: str, error: str | None = None) -> None:
+        self._check_lease()
+        for table in self._tables.values():
+            table.flush()
+        self._write_summary(self._extents(), status, error)
+
+    def close(self) -> None:
+        self._tensorboard.close()
+
+    def _note_processors(self, processors: set[str]) -> None:
+        for new in sorted(processors.difference(self._processors)):
+            if self._processors and not any(change["to"] == new for change in self._changes):
+                first = self._processors[0]
+                change = {"frames": self.totals.frames, "what": "an actor's processor", "from": first, "to": new}
+                log.warning(CHANGE_WARNING, change)
+                self._changes.append(change)
+            self._processors.append(new)
+
+    def _go_to_checkpoint(self) -> None:
+        checkpoint = self.checkpoint
+        self.totals = Totals(**asdict(checkpoint.totals)) if checkpoint else Totals()
+        record = checkpoint.record if checkpoint else None
+        extents, self._kept = (record.tables, dict(record.kept)) if record else ({name: {} for name in SCHEMAS}, {})
+        episodes = read_table(self._folder, "episodes", extents["episodes"])
+        self.scores = RecentScores(self._plan.config.experiment.num_envs)
+        self.scores.add(zip(*(episodes[name].to_numpy().tolist() for name in ("env", "score")), strict=True))
+
+        self._check_lease()
+        self._checkpoints.withdraw_after(self.totals.frames)
+        self._write_summary(extents, "running")
+        self._checkpoints.prune(checkpoint, self._plan.config.placement.keep_checkpoints)
+        self._tables = {name: TableWriter(self._folder, name, extents[name]) for name in SCHEMAS}
+        self._tensorboard = TensorBoardLogger(self._folder, self.totals.frames, self._plan.restarts + self._recoveries)
+        if self._lease is not None:
+            self._lease.show(self._summary("running") | {"metrics": {}})
+
+    def _extents(self) -> dict[str, Extent]:
+        return {name: table.extent for name, table in self._tables.items()}
+
+    def _record(self, extents: dict[str, Extent]) -> Record:
+        return Record(self._settings, extents, dict(self._kept), self._plan.first_format)
+
+    def _write_summary(self, extents: dict[str, Extent], status: str, error: str | None = None) -> None:
+        write_summary(self._folder, self._summary(status, error) | {"record": asdict(self._record(extents))})
+        self._flushed = time.monotonic()
+
+    def _summary(self, status: str, error: str | None = None) -> dict[str, Any]:
+        plan, totals, checkpoint = self._plan, self.totals, self.checkpoint
+        return {
+            "format": FORMAT,
+            "status": status,
+            "error": error,
+            **self._counters(),
+            "rounds": totals.rounds,
+            "budget_frames": plan.rounds * plan.frames_per_round,
+            "score": self.scores.mean if self.scores.episodes else None,
+            "score_episodes": self.scores.episodes,
+            "score_last_100": totals.score_last_100 if totals.recent_scores else None,
+            "rooms": len(totals.room_ids) if plan.config.envs.info.has_rooms else None,
+            "positions": len(totals.position_ids) if plan.config.envs.info.has_rooms else None,
+            "first_reward_frames": totals.first_reward_frames,
+            "frames_per_second": totals.frames_per_second if totals.seconds else None,
+            "seconds": totals.seconds,
+            "checkpoint_frames": checkpoint.totals.frames if checkpoint else None,
+            "weights_sha256": checkpoint.weights_sha256 if checkpoint else None,
+            **self._hardware,
+            "actor_processors": self._processors,
+            "versions": self._versions,
+            "restarts": plan.restarts,
+            "changes": self._changes,
+            "recoveries": self._recoveries,
+            "failures": self._failures,
+        }
+
+    def _check_lease(self) -> None:
+        if self._lease is not None and not self._lease.is_ours():
+            raise RunFailed(f"another driver has taken over {self._folder}, so this one stops")
+
+    def _counters(self) -> dict[str, Any]:
+        return {name: getattr(self.totals, name) for name in ("frames", "steps", "updates", "episodes")}

@@ -1,0 +1,102 @@
+"""Whether a config can start in a folder, or go on with the run there. Nothing here writes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from oppo_actors.arrays import Arrays, under
+from oppo_actors.devices import PLAIN_CPU
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.fields import Flat
+from oppo_dist.config.bonus_choice import BONUS_FILE
+from oppo_dist.config.experiment import difference_lines, differences
+from oppo_dist.config.resolve import Resolved
+from oppo_dist.errors import Damaged, InputError
+from oppo_dist.store.checkpoints import KEPT, Checkpoint, kept_name
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.reader import StoredRun
+from oppo_dist.store.run_files import CONFIG, read_settings
+from oppo_learners.building import build_policy
+
+_ELSEWHERE = "choose an empty or a new folder for --out"
+
+
+def check_unused(folder: Folder, settings: Flat) -> None:
+    """A new run needs a folder that is empty, or holds only the `config.yaml` that the run would write."""
+    if folder.is_local and Path(str(folder)).is_file():
+        raise InputError(f"{folder} is a file; {_ELSEWHERE}")
+    if (names := folder.names()) and not (names == [CONFIG] and _is_config_of(folder, settings)):
+        raise InputError(f"{folder} holds other files, such as {names[0]}, and no run; {_ELSEWHERE}")
+
+
+def as_stored(config: Resolved, stored: StoredRun) -> Resolved | None:
+    """The config as the release that began the run would have read it. None if the run is another experiment."""
+    readings = [config]
+    if stored.first_format == 1:  # The run may have been given today's default by name.
+        readings = [config.as_in_format_1(), replace(config, former_defaults={}).as_in_format_1()]
+    return next((each for each in readings if not differences(stored.settings, each.settings)), None)
+
+
+def refusal_of_other_experiment(config: Resolved, stored: StoredRun) -> InputError | None:
+    """None if the run can make way for `config`: it never finished a round, and no edit of the user's would be lost."""
+    folder, found = stored.folder, differences(stored.settings, config.settings)
+    if not stored.has_work:
+        _check_files_unedited(config, stored)
+        return None
+    if "bonus.sha256" in found:
+        lines = f"\n  the bonus file was edited; the run's own copy is {BONUS_FILE}"
+        lines += difference_lines({key: found[key] for key in found.keys() - {"bonus.sha256"}}, "there", "now")
+    else:
+        lines = difference_lines(found, "there", "now")
+    return InputError(f"{folder} holds a different experiment; choose another --out, or match its {CONFIG}:{lines}")
+
+
+def checked_checkpoint(config: Resolved, stored: StoredRun) -> Checkpoint | None:
+    """The checkpoint from which `config`, the run's own experiment, goes on."""
+    _check_files_unedited(config, stored)
+    if (checkpoint := stored.resume_point()) is None:
+        return None
+    if stored.record is None:
+        fitting(stored.checkpoints.weights(checkpoint), stored, config.envs.info)
+    assert checkpoint.record is not None
+    for budget in checkpoint.kept_budgets:
+        if budget in config.placement.keep_at or stored.folder.exists(f"{KEPT}/{kept_name(budget)}"):
+            try:
+                stored.checkpoints.kept_weights(checkpoint.record.kept, budget)
+            except Damaged as error:
+                raise Damaged(f"{error}. Restore it, or delete it and take {budget} out of keep_at") from None
+    return checkpoint
+
+
+def fitting(weights: Arrays, stored: StoredRun, env: EnvInfo) -> Arrays:
+    """Pass the run's weights on. In format 1 only their shapes can show that the network's settings were edited."""
+    if stored.record is None:
+        expected = build_policy(stored.experiment, env, PLAIN_CPU).network.state_dict()
+        shapes = {name: tuple(array.shape) for name, array in under("network", weights).items()}
+        if shapes != {name: tuple(tensor.shape) for name, tensor in expected.items()}:
+            raise Damaged(f"{CONFIG} in {stored.folder} describes another network than the run's weights are of")
+    return weights
+
+
+def _check_files_unedited(config: Resolved, stored: StoredRun) -> None:
+    """A start rewrites these two, so each must be the run's or already be what will be written."""
+    folder, given = stored.folder, stored.file_settings
+    if given is not None and differences(given, stored.settings) and differences(given, config.settings):
+        raise Damaged(f"{CONFIG} in {folder} was edited, and would be overwritten; train from it, or delete it")
+    source = folder.read_if_there(BONUS_FILE)
+    is_used = config.bonus_source is not None or ":" in stored.settings["bonus.name"]
+    if is_used and source not in (None, (config.bonus_source or "").encode()):
+        try:
+            is_the_runs = stored.bonus_source() is not None
+        except Damaged:
+            is_the_runs = False
+        if not is_the_runs:
+            raise Damaged(f"{BONUS_FILE} in {folder} is not the run's own copy, and would be overwritten; move it away")
+
+
+def _is_config_of(folder: Folder, settings: Flat) -> bool:
+    try:
+        given = read_settings(folder) or {}
+    except Damaged:
+        return False
+    # Format 1 did not have that one key.
+    return given.keys() | {"cpu_kernels"} == settings.keys() and not differences(given, settings)

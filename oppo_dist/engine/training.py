@@ -1,0 +1,220 @@
+"""A run in progress: the round loop joined to its folder, stepped by whoever holds it."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from oppo_actors.arrays import Arrays
+from oppo_dist.config.resolve import Resolved
+from oppo_dist.engine.checkpointing import can_snapshot, restore, take_snapshot
+from oppo_dist.engine.placing import open_runtime, resolve_placement_on
+from oppo_dist.engine.plan import CHANGE_WARNING, Plan, make_plan, run_folder
+from oppo_dist.engine.recorder import Recorder
+from oppo_dist.engine.recovery import Recovery
+from oppo_dist.engine.round_loop import RoundLoop
+from oppo_dist.errors import Lost
+from oppo_dist.interrupts import give_up_if_asked, unpaused_seconds
+from oppo_dist.runtimes.base import Runtime
+from oppo_dist.service.lease import Lease
+from oppo_dist.service.redis_link import RedisLink
+from oppo_dist.store.checkpoints import Checkpoints
+from oppo_dist.store.folder import Folder
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RoundResult:
+    """What a callback gets after each round. Public."""
+
+    frames: int
+    steps: int
+    updates: int
+    episodes: int
+    score: float
+    """The mean raw score of each environment's last few training episodes. NaN until each has ended one."""
+    metrics: Mapping[str, float]
+    """The round's row of the metrics table."""
+    new_episodes: list[dict[str, Any]]
+    """The round's rows of the episode table."""
+
+
+class Training:
+    """A context manager. Constructing it checks the input and locks the folder, and `start` begins the work."""
+
+    def __init__(self, config: Resolved, out: str | os.PathLike[str] | Folder | None = None) -> None:
+        folder = run_folder(config, out)
+        self._is_new = not folder.exists("")
+        if self._is_new:
+            make_plan(config, folder)  # Refused input must not leave an empty folder behind.
+        url = config.placement.redis
+        self._redis = None if url is None else RedisLink.to(url, folder)
+        with ExitStack() as stack:
+            stack.enter_context(folder.locked())
+            self._lease = None if self._redis is None else stack.enter_context(closing(Lease(self._redis, folder)))
+            self.plan = make_plan(config, folder)
+            self._cleanup = stack.pop_all()
+        self._runtime: Runtime | None = None
+        self._recorder: Recorder | None = None
+        self._recovery: Recovery | None = None
+        self._loop: RoundLoop | None = None
+        self._warnings = list(_warnings(self.plan, config))
+        self._clock = self._left_at = self._away = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close(error)
+
+    @property
+    def rounds(self) -> int:
+        return self._recorder.totals.rounds if self._recorder else self.plan.rounds_done
+
+    @property
+    def finished(self) -> bool:
+        return self.rounds >= self.plan.rounds
+
+    @property
+    def saved_frames(self) -> int:
+        checkpoint = self._recorder.checkpoint if self._recorder else self.plan.checkpoint
+        return checkpoint.totals.frames if checkpoint else 0
+
+    def place(self) -> None:
+        """Start or join Ray and try the GPUs, after which the plan is final. `start` does it if the caller has not."""
+        if self._runtime is None and not self.finished:
+            self._runtime = self._cleanup.enter_context(closing(open_runtime(self.plan.config)))
+            placement = resolve_placement_on(self._runtime, self.plan.config, self.plan.last_start)
+            self.plan = replace(self.plan, placement=placement)
+
+    def start(self) -> Iterator[int]:
+        """Start the workers. Yields the warm-up's steps per environment as it goes; run it to its end before `step`."""
+        self.place()
+        plan = self.plan
+        for warning in (*self._warnings, *(plan.placement.warnings if self._runtime else ())):
+            log.warning("%s", warning)
+        if plan.is_done:
+            return
+        for change in plan.new_changes:
+            log.warning(CHANGE_WARNING, change)
+        if plan.placement.cluster and plan.folder.is_local:
+            log.warning("%s is on this node's disk, and is lost with it; use a bucket or shared storage", plan.folder)
+        self._recorder = self._cleanup.enter_context(closing(Recorder(plan, self._lease)))
+        if self._runtime is None:
+            return
+        self._recovery = Recovery(plan, self._runtime, self._redis)
+        while self._loop is None:
+            try:
+                yield from self._begin_attempt()
+            except Lost as loss:
+                self._roll_back(loss)
+
+    def step(self, *, may_save_next: bool = False) -> RoundResult:
+        """Run one round, and save a checkpoint if one is due. `may_save_next` makes sure that `can_save` afterwards."""
+        return self._surviving(lambda: self._round(may_save_next))
+
+    @property
+    def can_save(self) -> bool:
+        return self._loop is None or can_snapshot(self._loop)
+
+    def save(self) -> None:
+        """Save a checkpoint, unless the newest one is of this very round."""
+        if self._loop is not None:
+            self._surviving(self._save)
+
+    def weights(self) -> Arrays:
+        return self._surviving(lambda: (loop := self._running()[0]).stages.result(loop.weights[loop.rounds]))
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Record how the run ended, and end its processes. It saves no checkpoint."""
+        with self._cleanup:
+            if self._recorder is None and self._is_new:
+                self.plan.folder.delete_if_empty()
+            if self._recorder is None or (self._lease is not None and not self._lease.is_ours()):
+                return
+            if self._recovery is not None:
+                self._recovery.end()
+            if isinstance(error, Exception):
+                with suppress(OSError):  # The error may be a full disk, and must not be hidden by a second one.
+                    self._recorder.flush("failed", str(error) or type(error).__name__)
+            else:
+                is_done = self.finished and self.saved_frames == self._recorder.totals.frames
+                self._recorder.flush("done" if is_done else "interrupted")
+
+    def _running(self) -> tuple[RoundLoop, Recorder]:
+        assert self._loop is not None and self._recorder is not None
+        return self._loop, self._recorder
+
+    def _begin_attempt(self) -> Iterator[int]:
+        assert self._recovery is not None and self._recorder is not None
+        loop, checkpoint = self._recovery.begin(self._recorder.note_failure), self._recorder.checkpoint
+        if checkpoint is None:
+            if self.plan.config.experiment.bonus.warmup_steps:
+                yield 0
+            yield from loop.warm_up()
+            loop.begin()
+        else:
+            checkpoints = Checkpoints(self.plan.folder)
+            restore(loop, checkpoints.snapshot(checkpoint), checkpoints.replay(checkpoint))
+        self._loop, self._away = loop, 0.0
+        self._clock = self._left_at = unpaused_seconds()
+
+    def _round(self, may_save_next: bool) -> RoundResult:
+        loop, recorder = self._running()
+        is_last, is_due = self.rounds + 1 >= self.plan.rounds, self.plan.checkpoint_follows(self.rounds + 1)
+        round_ = loop.step(play_ahead=not is_last, score_ahead=not (is_due or may_save_next))
+
+        started, self._clock = self._clock, unpaused_seconds()
+        away, self._away = self._away, 0.0
+        for name, seconds in round_.metrics.items():
+            if name.endswith("_waiting_seconds"):
+                round_.metrics[name] = max(seconds - away, 0.0)
+        row, episodes = recorder.record(round_, self._clock - started - away)
+        if is_due:
+            self._save()
+        totals, score = recorder.totals, recorder.scores.mean
+        return RoundResult(totals.frames, totals.steps, totals.updates, totals.episodes, score, row, episodes)
+
+    def _save(self) -> None:
+        loop, recorder = self._running()
+        if recorder.totals.frames > self.saved_frames:
+            recorder.save(*take_snapshot(loop))
+
+    def _surviving(self, action: Callable[[], T]) -> T:
+        """Act at the present round, recomputing the way back to it after each loss. So callers see each round once."""
+        present = self.rounds
+        self._away += unpaused_seconds() - self._left_at  # The caller's time between two calls is not the run's.
+        while True:
+            try:
+                for _ in self._begin_attempt() if self._loop is None else ():
+                    give_up_if_asked()
+                while self.rounds < present:
+                    give_up_if_asked()
+                    self._round(may_save_next=self.rounds + 1 == present)
+                return action()
+            except Lost as loss:
+                self._roll_back(loss)
+            finally:
+                self._left_at = unpaused_seconds()
+
+    def _roll_back(self, loss: Lost) -> None:
+        assert self._recovery is not None and self._recorder is not None
+        self._loop = None
+        log.warning("%s; going back to %s frames", str(loss).rstrip("."), f"{self.saved_frames:,}")
+        self._recovery.abandon(loss, self.rounds)
+        self._recorder.roll_back(str(loss))
+
+
+def _warnings(plan: Plan, asked: Resolved) -> Iterator[str]:
+    """Of what the user asked for, or would expect, and will not get."""
+    for key in asked.former_defaults:
+        if (value := plan.config.settings[key]) != asked.settings[key]:
+            yield f"{key} stays {value}, the default when this run began; a new run gets {asked.settings[key]}"
+    for budget in plan.budgets_missed:
+        yield f"keep_at names {budget:,} frames, which the run has already passed, so those weights cannot be kept"

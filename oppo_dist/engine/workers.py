@@ -1,0 +1,208 @@
+"""The three kinds of worker: an actor, the bonus actor or the learner, joined to the rollout service."""
+
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import torch
+
+from oppo_actors.arrays import Arrays
+from oppo_actors.bonuses.building import build_bonus
+from oppo_actors.bonuses.scorers import LearnedScorer, OnlineScorer
+from oppo_actors.devices import Hardware, keep_freed_memory
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.rollout.actor import Actor
+from oppo_actors.rollout.group import Episode
+from oppo_dist.config.resolve import Resolved
+from oppo_dist.engine import rendezvous
+from oppo_dist.errors import RunFailed
+from oppo_dist.resources import gpus, machine
+from oppo_dist.resources.estimates import check_replay_fits
+from oppo_dist.resources.placement import ResolvedPlacement
+from oppo_dist.service.base import RolloutService, RoundKey
+from oppo_dist.store.snapshot import ReplayDelta
+from oppo_learners.building import build_learner, build_policy
+from oppo_learners.learner import Learner, LearnerParts, UpdateResult
+from oppo_learners.process_group import SINGLE_LEARNER, ProcessGroup
+from oppo_learners.registry import ALGORITHMS
+from oppo_learners.settings import Experiment
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker is built from."""
+
+    experiment: Experiment
+    envs: EnvFactory
+    bonus_source: str | None
+    bonus_label: str
+    placement: ResolvedPlacement
+
+    @classmethod
+    def of(cls, config: Resolved, placement: ResolvedPlacement) -> Self:
+        return cls(config.experiment, config.envs, config.bonus_source, config.bonus_label, placement)
+
+    def hardware(self, device: str, threads: int = 1) -> Hardware:
+        """A GPU's bf16 says nothing of the actors' CPUs, so only what shares the learner's device shares its bf16."""
+        bf16 = self.placement.precision == "bf16" and device == self.placement.device
+        return Hardware(torch.device(device), threads, bf16, self.placement.cpu_kernels != "off")
+
+    def bonus(self, hardware: Hardware) -> Any:
+        return build_bonus(self.experiment, self.bonus_source, self.envs.info, hardware, self.bonus_label)
+
+    def learner(self, world: ProcessGroup = SINGLE_LEARNER) -> Learner[Any]:
+        hardware = self.hardware(self.placement.device, self.placement.learner_threads)
+        bonus = self.bonus(hardware) if self.experiment.bonus.on_actors else None
+        return build_learner(LearnerParts(self.experiment, self.envs.info, bonus, hardware, world))
+
+
+@dataclass
+class Timing:
+    """Seconds that a worker spent on a round, and waiting since its last one."""
+
+    busy: float = 0.0
+    waiting: float = 0.0
+
+
+@dataclass(frozen=True)
+class RolloutResult:
+    """What the driver learns of a segment, which itself goes to the service."""
+
+    end_state: Arrays
+    episodes: list[Episode]
+    room_ids: list[int]
+    position_ids: list[int]
+    rewarded_steps: list[int]
+    """The first step, if there is one, at which an environment got a positive reward."""
+    timing: Timing
+    processor: str = field(default_factory=machine.processor)
+
+
+class _Worker:
+    def __init__(self, service: RolloutService) -> None:
+        keep_freed_memory()
+        self._service = service
+        self._idle_since: float | None = None
+
+    @contextmanager
+    def _timed(self) -> Iterator[Timing]:
+        start = time.perf_counter()
+        timing = Timing(waiting=start - (self._idle_since or start))
+        yield timing
+        self._idle_since = time.perf_counter()
+        timing.busy = self._idle_since - start
+
+
+class ActorWorker(_Worker):
+    def __init__(self, job: Job, service: RolloutService) -> None:
+        super().__init__(service)
+        experiment, env, hardware = job.experiment, job.envs.info, job.hardware("cpu")
+        scorer = LearnedScorer(experiment, env, job.bonus(hardware)) if experiment.bonus.on_actors else None
+        self._actor = Actor(experiment, job.envs, build_policy(experiment, env, hardware), scorer)
+        self._version: int | None = None
+
+    def adopt(self, group: int, state: Arrays | None, throwaway: bool) -> None:
+        self._actor.adopt(group, state, throwaway=throwaway)
+
+    def release(self, group: int) -> None:
+        self._actor.release(group)
+
+    def warm_up(self, key: RoundKey, group: int, part: int, steps: int) -> RolloutResult:
+        rollout, end_state = self._actor.warm_up(group, part, steps)
+        self._service.put(key, group, rollout.segment)
+        return RolloutResult(end_state, [], [], [], [], Timing())
+
+    def play(self, key: RoundKey, group: int, version: int, weights: Arrays) -> RolloutResult:
+        with self._timed() as timing:
+            if version != self._version:
+                self._actor.load(weights)
+                self._version = version
+            rollout, end_state = self._actor.play(group, key.round)
+            self._service.put(key, group, rollout.segment)
+        rewarded_steps = (rollout.segment.rewards > 0).nonzero()[0][:1].tolist()
+        return RolloutResult(
+            end_state, rollout.episodes, rollout.room_ids, rollout.position_ids, rewarded_steps, timing
+        )
+
+
+class BonusWorker(_Worker):
+    def __init__(self, job: Job, service: RolloutService) -> None:
+        super().__init__(service)
+        hardware = replace(job.hardware(job.placement.bonus_device), bf16=False)
+        self._actor = OnlineScorer(job.experiment, job.bonus(hardware), hardware.device)
+
+    def warm_up(self, key: RoundKey) -> None:
+        self._actor.warm_up(self._service.read(key))
+
+    def score(self, key: RoundKey) -> Timing:
+        with self._timed() as timing:
+            self._service.put_novelty(key, self._actor.score(self._service.read(key), key.round))
+        return timing
+
+    def state(self) -> Arrays:
+        return self._actor.state()
+
+    def restore(self, state: Arrays) -> None:
+        self._actor.restore(state)
+
+
+class LearnerWorker(_Worker):
+    """`join` comes before any other call but `meeting_point`."""
+
+    def __init__(self, job: Job, service: RolloutService, rank: int) -> None:
+        super().__init__(service)
+        self._job, self._rank = job, rank
+        self._departing: dict[int, Arrays] = {}
+
+    def open_rendezvous(self, host: str) -> rendezvous.Rendezvous:
+        return rendezvous.open_rendezvous(host)
+
+    def join(self, point: rendezvous.Rendezvous | None, host: str) -> None:
+        job, placement, world = self._job, self._job.placement, SINGLE_LEARNER
+        if (
+            placement.device == "cuda"
+        ):  # After a loss, this may be another card than the one that was tried at the start.
+            if (card := gpus.try_gpu()).problem:
+                raise RunFailed(card.complaint)
+            replay = ALGORITHMS[job.experiment.algo].replay_size(job.experiment, job.envs.info)
+            check_replay_fits(replay, card.memory_bytes)
+        if point is not None:
+            device, timeout = job.hardware(placement.device).device, placement.learner_timeout_seconds
+            world = rendezvous.join(point, host, self._rank, placement.learners, device, timeout)
+        self._learner = job.learner(world)
+
+    def warm_up(self, key: RoundKey) -> None:
+        self._learner.warm_up(self._service.read(key))
+
+    def learn(self, key: RoundKey) -> tuple[UpdateResult, Timing]:
+        with self._timed() as timing:
+            segment = self._service.read(key, scored=self._job.experiment.bonus.online)
+            learned = self._learner.learn(segment, key.round)
+            if self._job.placement.overlap and self._rank == 0:
+                self._departing[key.round + 1] = self.weights()
+        return learned, timing
+
+    def departing_weights(self, version: int) -> Arrays:
+        """The copy that `learn` left where stages overlap. It can be sent while the next round is being learned."""
+        return self._departing.pop(version)
+
+    def weights(self) -> Arrays:
+        return self._learner.weights()
+
+    def state(self) -> Arrays:
+        return self._learner.state()
+
+    def checksum(self) -> int:
+        return zlib.crc32(b"".join(array.tobytes() for array in self._learner.replicated_state().values()))
+
+    def take_replay_delta(self) -> ReplayDelta:
+        return ReplayDelta(*self._learner.take_replay_delta())
+
+    def refill_replay(self, rounds: dict[int, bytes]) -> None:
+        self._learner.refill_replay(rounds)
+
+    def restore(self, weights: Arrays, state: Arrays) -> None:
+        self._learner.restore(weights, state)

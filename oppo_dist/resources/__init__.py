@@ -1,0 +1,1 @@
+"""What the machines offer, what a run needs of them, and the placement that follows from the two."""

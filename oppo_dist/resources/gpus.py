@@ -1,0 +1,78 @@
+"""This machine's GPUs, and whether torch can use them.
+
+Counting cards is not enough: a driver may be too old for torch's CUDA, or torch may have no kernels for the card.
+"""
+
+import shutil
+import socket
+import subprocess
+import warnings
+from dataclasses import dataclass
+
+import torch
+
+from oppo_dist.resources import machine
+
+SMI_SECONDS = 30
+ADVICE = "A card needs a build of torch that suits it and its driver, which `nvidia-smi` names"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A card, as the process that tried it found it."""
+
+    name: str = "GPU"
+    host: str = ""
+    problem: str | None = None
+    """Why torch cannot use it, if so. The fields below then say nothing."""
+    memory_bytes: int = 0
+    has_bf16: bool = False
+    is_exclusive: bool = False
+    """Whether it admits only one process at a time, as some Slurm sites set it."""
+
+    def __str__(self) -> str:
+        return f"the {self.name} on {self.host}"
+
+    @property
+    def complaint(self) -> str:
+        return f"torch cannot use {self}: {self.problem}"
+
+
+def count() -> int:
+    """The cards that this process is allowed, usable or not. It touches none of them."""
+    return torch.cuda.device_count() or len(_nvidia_smi("name")[: machine.visible_gpus()])  # A CPU build counts none.
+
+
+def try_gpu(index: int = 0) -> Gpu:
+    """Run kernels on a card. The process then holds some of its memory, so call this in the one that will use it."""
+    name, host = "GPU", socket.gethostname()
+    with warnings.catch_warnings(record=True) as caught:  # Torch explains some causes only in a warning.
+        warnings.simplefilter("always")
+        try:
+            card = torch.cuda.get_device_properties(index)
+            name = card.name
+            _run_kernels(torch.device("cuda", index))
+        except Exception as error:  # Torch raises several kinds, AssertionError among them.
+            said = [str(each.message) for each in caught[:1]] + [str(error).strip().partition("\n")[0]]
+            return Gpu(name, host, f"{' '.join(' '.join(said).split()).rstrip('.')} (torch {torch.__version__})")
+    is_exclusive = _nvidia_smi("compute_mode", f"--id=GPU-{card.uuid}") == ["Exclusive_Process"]
+    return Gpu(name, host, None, card.total_memory, card.major >= 8, is_exclusive)
+
+
+def _run_kernels(device: torch.device) -> None:
+    """One each of torch's own, cuBLAS's and cuDNN's, which drop old cards at different times."""
+    ones = torch.ones(8, 8, device=device)
+    if (total := torch.conv2d((ones @ ones)[None, None], ones[None, None]).item()) != 8**3:
+        raise RuntimeError(f"a sum that should be {8**3} came to {total}")
+
+
+def _nvidia_smi(field: str, *options: str) -> list[str]:
+    """The field for each card; nothing on a machine without NVIDIA's driver."""
+    if not (program := shutil.which("nvidia-smi")):
+        return []
+    command = [program, f"--query-gpu={field}", "--format=csv,noheader", *options]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, check=True, timeout=SMI_SECONDS)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return answer.stdout.splitlines()

@@ -1,0 +1,126 @@
+"""Settling a placement on this machine, and refusing one that the machine cannot hold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from oppo_actors.fields import Flat
+from oppo_dist.config.placement import TIMEOUTS
+from oppo_dist.config.resolve import Resolved
+from oppo_dist.errors import InputError
+from oppo_dist.resources import machine
+from oppo_dist.resources.devices import choose_devices, gpu_count, is_same_device
+from oppo_dist.resources.estimates import check_replay_fits, replay_size, working_bytes
+from oppo_dist.resources.gpus import Gpu
+from oppo_dist.resources.ray_nodes import FoundRay
+
+MAX_AUTO_THREADS = 16
+
+
+@dataclass(frozen=True)
+class ResolvedPlacement:
+    """A placement with nothing left on `auto`, once its GPUs have been tried."""
+
+    cluster: bool  # Whether the workers are on a Ray whose nodes may come and go, of which this machine says nothing.
+    actors: int
+    learner_threads: int
+    overlap: bool  # Whether actors play the next round while the learner trains. It never changes the result.
+    memory_bytes: int
+    gpu: str | None  # The names of the cards in use.
+    warnings: tuple[str, ...]
+    runtime: str
+    learners: int
+    device: str
+    bonus_device: str
+    precision: str
+    cpu_kernels: str
+    actor_timeout_seconds: float
+    learner_timeout_seconds: float
+
+    @property
+    def uses_gpu(self) -> bool:
+        return "cuda" in (self.device, self.bonus_device)
+
+
+def fit_placement(
+    config: Resolved, ray: FoundRay | None, last_start: Mapping[str, Any], cards: Sequence[Gpu]
+) -> ResolvedPlacement:
+    """A stored run's `last_start` gives the precision and the threads that stand in for `auto`.
+
+    `cards` are those that the run's workers tried.
+    """
+    placement, experiment, cores = config.placement, config.experiment, machine.cores()
+    on_ray, learners = placement.runtime == "ray", placement.learners
+    devices = choose_devices(config, ray, cards, last_start)
+    device, cluster = devices.learner, ray is not None and ray.cluster
+    actors = _actors(config, cores, device, ray) if on_ray else 1
+    may_fall_back = device == "cuda" and placement.device == "auto" and not cards
+    _check_learners(config, device, None if cluster or may_fall_back else gpu_count(ray) if device == "cuda" else cores)
+    is_light = not config.envs.info.has_images
+    learner_threads = last_start.get("learner_threads") if is_same_device(device, last_start) else None
+
+    # Threads that wait for each other crawl when one of them loses its core. So a CPU learner either has cores
+    # of its own or, where it would be left with too few, takes turns with the actors on all of them.
+    can_overlap = experiment.policy_lag > 0 and on_ray
+    others = cores // 2 if cluster else actors + experiment.bonus.online
+    own_cores = cores - others if cluster or (can_overlap and cores >= 4 * others) else cores
+    automatic = 1 if is_light or device == "cuda" else min(max(own_cores // learners, 1), MAX_AUTO_THREADS)
+    threads = placement.learner_threads or learner_threads or automatic
+    if threads > cores and placement.learner_threads and threads != learner_threads and ray is None:
+        raise InputError(f"learner_threads is {threads}, and this machine has {cores} cores; use {cores} or fewer")
+    overlap = can_overlap and (cluster or threads == 1 or threads * learners + others <= cores)
+    warnings = devices.warnings
+    if threads > cores and device == "cpu":
+        warnings += (f"learner_threads is {threads} on {cores} cores, which is slow; fewer would change the rounding",)
+
+    processes = experiment.bonus.online + learners + 1 + (0 if cluster else min(actors, cores)) if on_ray else 1
+    may_find_gpu = ray is not None and not ray.is_joined and placement.device == "auto"
+    memory = _check_memory(config, "cuda" if may_find_gpu else device, processes, cards)
+    chosen: Flat = {"device": device, "bonus_device": devices.bonus, "precision": devices.precision}
+    final = placement.model_dump(include={"runtime", "learners", "cpu_kernels", *TIMEOUTS}) | chosen
+    return ResolvedPlacement(cluster, actors, threads, overlap, memory, devices.gpu, warnings, **final)
+
+
+def _actors(config: Resolved, cores: int, device: str, ray: FoundRay | None) -> int:
+    groups, asked = config.experiment.num_groups, config.placement.actors
+    room = groups if ray and ray.cluster else max(ray.cpus, 1) if ray else cores
+    if asked is None:
+        feeding_gpus = config.placement.learners if device == "cuda" and not (ray and ray.cluster) else 0
+        most = min(groups, max(room - feeding_gpus, 1))
+        groups_each = -(-groups // most)
+        return -(-groups // groups_each)  # More actors than this would not shorten the busiest one's round.
+    if asked > room and not (ray and ray.cluster):
+        holder = "this Ray" if ray else "this machine"
+        raise InputError(
+            f"{asked} actors need {asked} cores, and {holder} has {room}; use --actors {min(room, groups)}"
+        )
+    if asked > groups:
+        raise InputError(
+            f"{asked} actors are more than the {groups} groups (num_envs / group_size), so some would sit idle; "
+            f"use --actors {groups}"
+        )
+    return asked
+
+
+def _check_learners(config: Resolved, device: str, room: int | None) -> None:
+    asked = config.placement.learners
+    if room is not None and asked > room:
+        unit = "GPUs" if device == "cuda" else "cores"
+        raise InputError(f"{asked} learners need {asked} {unit}, and there are {room}; use --learners {room}")
+    batch = config.algorithm.batch_size(config.experiment)
+    if asked > batch:
+        raise InputError(f"{asked} learners cannot share a batch of {batch}; use --learners {batch} or fewer")
+
+
+def _check_memory(config: Resolved, device: str, processes: int, cards: Sequence[Gpu]) -> int:
+    """Return the bytes that the whole run needs in main memory."""
+    have, need, replay = machine.memory_bytes(), working_bytes(config, processes), replay_size(config)
+    if need > have:
+        raise InputError(
+            f"the run needs about {need / 1e9:.1f} GB, and this machine has {have / 1e9:.1f} GB; "
+            "lower num_envs, rollout_steps or actors"
+        )
+    copies = config.placement.learners
+    for room in [card.memory_bytes for card in cards] if device == "cuda" else [(have - need) // copies]:
+        check_replay_fits(replay, room)
+    return need if device == "cuda" else need + copies * replay.bytes

@@ -1,0 +1,123 @@
+"""The processes in which checks run. One that crashes or hangs then costs a line, and not the report."""
+
+import multiprocessing
+import os
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+from oppo_dist.user_code import cause_of
+
+CHECK_SECONDS = 180
+
+T = TypeVar("T")
+
+
+class Failed(Exception):
+    """A check found a fault, which the message describes."""
+
+
+class NotTried(Exception):
+    """A check does not apply, or cannot be made. The message says why."""
+
+
+def describe(error: Exception) -> str:
+    return " ".join((str(error) if isinstance(error, Failed) else cause_of(error)).split()).rstrip(".")
+
+
+class CheckProcess(ABC):
+    """Runs one function at a time. Sending to several before receiving from any makes them work together."""
+
+    host = "127.0.0.1"
+    """The address of its node."""
+    _has_ended = False
+
+    def ask(self, function: Callable[..., T], *args: Any) -> T:
+        self.send(function, *args)
+        return self.receive()
+
+    def send(self, function: Callable[..., Any], *args: Any) -> None:
+        if self._has_ended:
+            raise NotTried("an earlier check ended its process")
+        self._send(function, args)
+
+    def receive(self) -> Any:
+        """The function's result. Whatever it raised is raised here as `Failed`, or as the `NotTried` that it was."""
+        try:
+            answer = self._receive(CHECK_SECONDS)
+        except (TimeoutError, ConnectionError) as error:
+            self.close()
+            raise Failed(str(error) or f"it gave no answer in {CHECK_SECONDS} s") from None
+        if isinstance(answer, Failed | NotTried):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        if not self._has_ended:
+            self._has_ended = True
+            self._kill()
+
+    @abstractmethod
+    def _send(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        """Have the process compute `answer_of(function, args)`."""
+
+    @abstractmethod
+    def _receive(self, seconds: float) -> Any:
+        """Raises a bare `TimeoutError`, or a `ConnectionError` that says how the process died."""
+
+    @abstractmethod
+    def _kill(self) -> None: ...
+
+
+def answer_of(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """The result, or the error in a form that can be sent."""
+    try:
+        return function(*args)
+    except NotTried as reason:
+        return reason
+    except Exception as error:
+        return Failed(describe(error))
+
+
+class LocalCheckProcess(CheckProcess):
+    """A process on this machine. Given the index of a visible card, it sees only that one, as a learner does."""
+
+    def __init__(self, gpu: int | None = None) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, gpu), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def _send(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        with suppress(ConnectionError):  # `_receive` tells how it died.
+            self._pipe.send((function, args))
+
+    def _receive(self, seconds: float) -> Any:
+        try:
+            if self._pipe.poll(seconds):
+                return self._pipe.recv()
+        except (EOFError, ConnectionError):
+            self._process.join()
+            status = self._process.exitcode or 0
+            how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+            raise ConnectionError(f"its process was ended {how}") from None
+        raise TimeoutError
+
+    def _kill(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+def _serve(pipe: Connection, gpu: int | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The doctor ends it.
+    os.dup2(2, 1)  # Libraries' own output must not get into the report.
+    if gpu is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            pipe.send(answer_of(*pipe.recv()))

@@ -1,0 +1,64 @@
+"""Reading the runs of a study's folder, each through the one reader of runs."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from oppo_dist.errors import Damaged
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.reader import StoredRun, holds_run, read_run
+from oppo_dist.store.run_files import CONFIG
+from oppo_dist.store.study_index import INDEX, INDEX_ADVICE, REACHED, StudyRun, read_failures, read_index, read_reached
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+READERS = 16
+"""Threads that read a study's runs, for the sake of buckets."""
+MOST_LISTED = 10
+_TRAIN_AGAIN = "Restore it, or repeat the study command, which trains what is lacking"
+
+
+class StoredStudy:
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.reached = folder, read_reached(folder)  # First, since a driver writes it last.
+        self.index, self.failures = read_index(folder), read_failures(folder)
+        if self.index.revision < self.reached.revision:
+            raise Damaged(f"{INDEX} in {folder} is older than {REACHED}. {INDEX_ADVICE}")
+        self._names = set(folder.names())
+
+    def may_have_begun(self, entry: StudyRun) -> bool:
+        """An answer that costs no request."""
+        return entry.path.partition("/")[0] in self._names
+
+    def read(self, entry: StudyRun, read: Callable[[StoredRun], T]) -> T | None:
+        """What `read` makes of the run, or None if it has not begun."""
+        folder, known = self.folder.child(entry.path), self.reached.saved_frames.get(entry.path, 0)
+        if not (self.may_have_begun(entry) and holds_run(folder)):
+            if known:
+                raise Damaged(f"{folder} is missing, and had been trained to {known:,} frames. {_TRAIN_AGAIN}")
+            return None
+
+        def checked(run: StoredRun) -> T:
+            if (run.settings["env"], run.settings["seed"]) != (entry.env, entry.seed):
+                holds = f"seed {run.settings['seed']} of {run.settings['env']}"
+                raise Damaged(f"{folder} is another run: its {CONFIG} gives {holds}. Move it away")
+            if run.summary["frames"] < known:
+                frames = f"it has {run.summary['frames']:,} frames, and had been trained to {known:,}"
+                raise Damaged(f"{folder} is an older copy: {frames}. {_TRAIN_AGAIN}")
+            return read(run)
+
+        return read_run(folder, checked)
+
+
+def for_each(read: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+    with ThreadPoolExecutor(READERS) as readers:
+        return list(readers.map(read, items))
+
+
+def damage_among_runs(damage: Sequence[object], advice: str = "") -> Damaged:
+    """One error for several runs'."""
+    lines = sorted(map(str, damage))
+    more = [f"and {len(lines) - MOST_LISTED:,} more"] if len(lines) > MOST_LISTED else []
+    head = f"{len(lines):,} {'run is' if len(lines) == 1 else 'runs are'} damaged{advice}:"
+    return Damaged("\n  ".join([head, *lines[:MOST_LISTED], *more]))

@@ -1,0 +1,62 @@
+"""Segments hold single frames. Stacked again, they must be what each environment wrote in its diary."""
+
+import numpy as np
+import pytest
+import torch
+
+from oppo_actors.arrays import decode, encode
+from oppo_actors.rollout.segment import Segment, join
+from oppo_actors.rollout.transitions import Transitions
+from tests.actors.playing import TINY_IMAGES, VECTORS, assert_same_segment, at_random, diarist_group, play, real_game
+
+
+def column(entries, name):
+    return np.array([entry[name] for entry in entries])
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_joined_segments_give_back_every_transition(seed):
+    rng, info = np.random.default_rng(seed), VECTORS if seed % 4 == 0 else TINY_IMAGES
+    steps, end_rate = int(rng.choice([1, 2, 3, 9])), rng.choice([0, 0.15, 0.5, 1])
+    groups, diaries = zip(*(diarist_group(info, 2, end_rate, group) for group in range(3)), strict=True)
+    finals = None
+    for round_ in range(5):
+        segment = join([group.play(at_random(3, rng), steps, rng).segment for group in groups])
+        expected = [d[round_ * steps + step] for step in range(steps) for group in diaries for d in group]
+        batch = Transitions.of(segment)
+        for name in ("state", "action", "next_state"):
+            np.testing.assert_array_equal(getattr(batch, name), column(expected, name), strict=True)
+        for name, array in {"reward": "rewards", "terminated": "terminated", "truncated": "truncated"}.items():
+            np.testing.assert_array_equal(getattr(segment, array).ravel(), column(expected, name))
+        for scored in ("state", "next_state"):
+            newest = column(expected, scored)[:, -1] if info.has_images else column(expected, scored)
+            np.testing.assert_array_equal(Transitions.of(segment, scored=scored).frame, newest)
+        if finals is not None:
+            np.testing.assert_array_equal(finals, batch.state[:6])
+        finals = segment.final_observations()
+
+
+def test_the_policy_is_shown_the_stacks_that_the_learner_rebuilds():
+    (group, _), rng, shown = diarist_group(TINY_IMAGES, 2, 0.3), np.random.default_rng(0), []
+
+    def act(observations, step):
+        shown.append(observations.copy())
+        return at_random(3, rng)(observations, step)
+
+    batch = Transitions.of(group.play(act, 20, rng).segment)
+    np.testing.assert_array_equal(np.concatenate(shown), batch.state)
+
+
+@pytest.mark.parametrize("rows", [slice(3, 7), np.array([9, 0, 0]), torch.tensor([4]), slice(0)], ids=str)
+def test_a_batch_is_indexed_like_a_tensor(rows):
+    batch = Transitions.of(play(diarist_group(TINY_IMAGES, 2, 0.3)[0], 3, 5).segment)
+    assert len(batch[rows]) == len(batch.action[rows])
+    for name in ("state", "action", "next_state", "frame"):
+        assert torch.equal(getattr(batch[rows], name), getattr(batch, name)[rows])
+
+
+def test_a_segment_survives_its_encoding_which_is_small():
+    game = real_game()[1]
+    for segment in (game, play(diarist_group(VECTORS, 2, 0.3)[0], 3, 9).segment):
+        assert_same_segment(Segment(**decode(encode(segment.arrays()))), segment)
+    assert len(encode(game.arrays())) < game.frames.nbytes / 20

@@ -1,0 +1,94 @@
+"""Run and study folders with chosen episodes, written by the product's own writers."""
+
+import csv
+import io
+from dataclasses import asdict
+from functools import cache
+
+import numpy as np
+
+from oppo_dist import Config
+from oppo_dist.report.build import sections_of
+from oppo_dist.report.parts import Table
+from oppo_dist.report.results import read_results
+from oppo_dist.report.sources import find_runs
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.record import Record
+from oppo_dist.store.run_files import write_settings, write_summary
+from oppo_dist.store.study_index import Method, StudyIndex, StudyRun, write_index
+from oppo_dist.store.tables import TableWriter
+
+BUDGET = 4000
+
+
+@cache
+def _settings(preset):
+    """With one environment, which plays every episode."""
+    more = {"ppo.minibatches": 1} if "tile" in preset else {"env": "pong"}
+    resolved = Config(preset=preset, num_envs=1, **more).resolved
+    return resolved.portable(resolved.settings)
+
+
+def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, preset="taiga-epsilon-greedy", **more):
+    """`scores` is one score for 100 evenly spaced episodes, or a score for each of evenly spaced episodes.
+
+    `more` may hold `settings` and `summary` to add, `columns` of the episode table, and `metrics` rows.
+    """
+    folder, reach = Folder(path), budget if reach is None else reach
+    scores = [scores] * 100 if np.isscalar(scores) else list(scores)
+    columns = {"frames": [(at + 1) * reach // len(scores) for at in range(len(scores))], "score": scores}
+    columns["env"] = [0] * len(scores)
+    columns |= {"truncated": [False] * len(scores), "wrapped": [False] * len(scores)} | more.get("columns", {})
+    episodes = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    extents = {}
+    for name, rows in (("episodes", episodes), ("metrics", more.get("metrics", []))):
+        writer = TableWriter(folder, name, {})
+        writer.append(rows)
+        writer.flush()
+        extents[name] = writer.extent
+    settings = _settings(preset) | {"env": env, "seed": seed, "frames": budget} | more.get("settings", {})
+    write_settings(folder, settings)
+    summary = {"status": "done" if reach >= budget else "running", "frames": reach, "episodes": len(scores)}
+    summary["first_reward_frames"] = next((row["frames"] for row in episodes if row["score"] > 0), None)
+    write_summary(folder, summary | {"record": asdict(Record(settings, extents))} | more.get("summary", {}))
+    return path
+
+
+def make_study(path, scores, *, name="trial", baseline=None, budget=BUDGET, grid_key="lr"):
+    """`scores[method][game]` has an entry for each seed: a run's scores, a dict of arguments, or None for no run.
+
+    A method may be a pair of its label and its value of `grid_key`.
+    """
+    runs, methods = [], {}
+    for number, (method, games) in enumerate(scores.items()):
+        label, grid = (method[0], {grid_key: method[1]}) if isinstance(method, tuple) else (method, {})
+        own = methods.setdefault(label, Method({"preset": "taiga-epsilon-greedy"}))
+        for key, value in grid.items():
+            own.grid.setdefault(key, []).append(value)
+        for game, seeds in games.items():
+            for seed, given in enumerate(seeds):
+                runs.append(StudyRun(f"{game}/{number}/{seed}", game, label, seed, grid, budget))
+                if given is not None:
+                    arguments = {"settings": grid} | (given if isinstance(given, dict) else {"scores": given})
+                    make_run(path / runs[-1].path, env=game, seed=seed, budget=budget, **arguments)
+    envs, seeds = list(dict.fromkeys(run.env for run in runs)), sorted({run.seed for run in runs})
+    write_index(Folder(path), StudyIndex(name, envs, {}, methods, seeds, budget, baseline, runs))
+    return path
+
+
+def results_of(*paths, **options):
+    return read_results(find_runs([str(path) for path in paths]), **options)
+
+
+def tables_of(results):
+    """By name, each table's rows as dicts. No figure is drawn."""
+    return {
+        part.name: [dict(zip(part.header, row, strict=True)) for row in part.rows]
+        for section in sections_of(results)
+        for part in section.parts
+        if isinstance(part, Table)
+    }
+
+
+def csv_rows(data):
+    return list(csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline="")))

@@ -1,0 +1,123 @@
+"""No label of a figure is clipped, or covers another."""
+
+import itertools
+
+import matplotlib.style
+import numpy as np
+import pytest
+from matplotlib.backends.backend_agg import RendererAgg
+
+from oppo_dist.report.build import sections_of
+from oppo_dist.report.drawing import STYLE, laid_out, new_figure
+from oppo_dist.report.parts import Plot
+from oppo_dist.study.game_sets import GAME_SETS
+from tests.oppo_dist.report.made_runs import make_run, make_study, results_of
+
+LONG = "Rainbow with a very long label that goes on, (bonus.beta=0.0005, rainbow.replay_capacity=1000000)"
+LABELS = ["_private", "<script>", "=1+1", "50%_β", r"$\frac{1}{$", LONG]
+
+
+def squeezed(text):
+    """Without spaces, since a label may be wrapped."""
+    return "".join(text.split())
+
+
+def drawn_texts(figure, monkeypatch):
+    """Each text that drawing the figure really draws, with its box."""
+    texts = {}
+
+    def record(self, gc, x, y, s, prop, angle, ismath=False, mtext=None):
+        assert not ismath
+
+    def draw(text, renderer, original=matplotlib.text.Text.draw):
+        if text.get_visible() and text.get_text():
+            texts[id(text)] = text.get_text(), text.get_window_extent(renderer)
+        original(text, renderer)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RendererAgg, "draw_text", record)
+        patch.setattr(matplotlib.text.Text, "draw", draw)
+        figure.canvas.draw()
+    return list(texts.values())
+
+
+def check_plot(plot, monkeypatch):
+    """Returns its texts."""
+    with matplotlib.style.context(STYLE):
+        figure = laid_out(plot)
+        texts = drawn_texts(figure, monkeypatch)
+    edge = figure.bbox.padded(0.5)
+    assert not [text for text, box in texts if edge.count_contains(box.corners()) < 4], f"clipped in {plot.name}"
+    covered = [(a[0], b[0]) for a, b in itertools.combinations(texts, 2) if a[1].padded(-1).overlaps(b[1])]
+    assert not covered, f"overlapping in {plot.name}"
+    return {squeezed(text) for text, _ in texts}
+
+
+def check_labels(results, monkeypatch):
+    parts = (part for section in sections_of(results) for part in section.parts)
+    return {part.name: check_plot(part, monkeypatch) for part in parts if isinstance(part, Plot)}
+
+
+def noisy_scores(methods, games, seeds=2):
+    rng = np.random.default_rng(0)
+    sizes = {game: 10 ** rng.uniform(0, 6) * rng.choice([1, 1, -1]) for game in games}
+    return {
+        method: {
+            game: [size * rng.lognormal() * np.linspace(0, 1, 20) for _ in range(seeds)] for game, size in sizes.items()
+        }
+        for method in methods
+    }
+
+
+@pytest.mark.parametrize(("place", "fault"), [(0.5, "overlapping"), (0.99, "clipped")])
+def test_the_check_itself_finds_faults(monkeypatch, place, fault):
+    figure = new_figure(2, 1)
+    figure.add_subplot().set_axis_off()
+    figure.text(0.5, 0.5, "one")
+    figure.text(place, 0.5, "other")
+    with pytest.raises(AssertionError, match=fault):
+        check_plot(Plot("faulty", "", "", lambda: figure), monkeypatch)
+
+
+def test_one_run_with_no_episode_yet_is_drawn(tmp_path, monkeypatch):
+    found = check_labels(results_of(make_run(tmp_path, [], reach=400)), monkeypatch)
+    assert squeezed("no score yet") in found["curves"]
+
+
+def test_awkward_labels_stay_text_and_in_their_place(tmp_path, monkeypatch):
+    scores = noisy_scores(LABELS, ["montezuma_revenge", "pong"])
+    scores[LABELS[0]]["montezuma_revenge"] = [0, 0]
+    found = check_labels(results_of(make_study(tmp_path, scores)), monkeypatch)
+    assert set(found) == {"curves", "improvement", "aggregates", "profiles", "normalised", "probability"}
+    assert all(texts >= set(map(squeezed, LABELS[1:])) for texts in found.values())
+    assert LABELS[0] in found["curves"]
+    assert "∞" in found["improvement"]
+
+
+def test_a_sweep_is_legible(tmp_path, monkeypatch):
+    points = [(label, value) for label in ("cts", LONG) for value in np.geomspace(5e-6, 5, 7).round(8).tolist()]
+    found = check_labels(results_of(make_study(tmp_path, noisy_scores(points, ["pong"]))), monkeypatch)
+    assert {"5e-06", "5.0", "lr"} <= found["sensitivity"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("games", "methods"), [(60, 6), (1, 1), (1, 2), (1, 6), (3, 2), (4, 3), (7, 6), (12, 4), (25, 2), (2, 30)]
+)
+def test_studies_of_every_shape_are_legible(tmp_path, monkeypatch, games, methods):
+    labels = [*LABELS, *(f"method {number}" for number in range(methods))][:methods]
+    scores = noisy_scores(labels, GAME_SETS["atari-60"][:games])
+    found = check_labels(results_of(make_study(tmp_path, scores, budget=200_000_000)), monkeypatch)
+    assert len(found["curves"]) > games + methods
+
+
+def test_the_band_of_the_ratio_stays_on_its_log_axis(tmp_path):
+    for seed, ratio in enumerate([1e-3, 1e-2, 10.0]):  # Their ordinary deviation is larger than their mean.
+        metrics = [{"frames": frames, "novelty_count_ratio": ratio} for frames in range(40, 4001, 40)]
+        make_run(tmp_path / str(seed), 1, env="bandit_tile", preset="oppo-tile", seed=seed, metrics=metrics)
+    parts = [part for section in sections_of(results_of(tmp_path)) for part in section.parts]
+    (panel,) = next(part for part in parts if part.name == "bonus_ratio").draw().axes
+    band, (low, high) = panel.collections[0].get_paths()[0].vertices[:, 1], panel.get_ylim()
+    logs = np.array([-3, -2, 1])
+    assert np.log10([band.min(), band.max()]) == pytest.approx(logs.mean() + np.array([-1, 1]) * logs.std(ddof=1))
+    assert panel.get_yscale() == "log" and 0 < low < band.min() and band.max() < high

@@ -1,0 +1,98 @@
+import re
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from oppo_actors.envs.atari import AtariFactory
+from oppo_dist.api.config import Config
+from oppo_dist.resources.reservations import needs_of
+from oppo_dist.study.definition import preset_names, read_definition
+from oppo_dist.study.game_sets import GAME_SETS, TAXONOMY, taxonomy_class
+from oppo_dist.study.runs import plan_study
+from tests.command_line import invoke
+
+M = 1_000_000
+# From the papers' text: games, methods or grid points, seeds, and the frames of all runs.
+SIZES = {
+    "oppo-tile": (1, 4, 10, 40 * M),
+    "oppo-atari": (6, 2, 5, 2 * 5 * 4 * (100 + 5 * 50) * M),
+    "taiga-montezuma": (1, 6, 5, 30 * 200 * M),
+    "taiga-hard-exploration": (6, 6, 5, 180 * 200 * M),
+    "taiga-training-set": (5, 6, 5, 150 * 200 * M),
+    "taiga-60": (60, 6, 5, 1800 * 200 * M),
+    "taiga-second-set": (60, 3, 5, 900 * 200 * M),
+    "taiga-1b": (7 + 5 - 1, 6, 5, 330 * 1000 * M),  # Freeway is in both sets.
+    "taiga-sweep-cts": (1, 8, 5, 40 * 200 * M),
+    "taiga-sweep-pixelcnn": (1, 5 * 5, 5, 125 * 200 * M),
+    "taiga-sweep-icm": (1, 6 * 9, 5, 270 * 200 * M),
+    "taiga-sweep-rnd": (1, 8 * 6, 5, 240 * 200 * M),
+    "taiga-second-sweep-cts": (5, 7, 5, 175 * 200 * M),
+    "taiga-second-sweep-rnd": (5, 7, 5, 175 * 200 * M),
+}
+
+
+@cache
+def planned(name):
+    return plan_study(read_definition(name))
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_a_preset_has_its_papers_runs_and_frames(name):
+    index, (envs, methods, seeds, frames) = planned(name).index, SIZES[name]
+    assert (len(index.envs), len(index.seeds), len(index.runs)) == (envs, seeds, envs * methods * seeds)
+    assert sum(run.frames for run in index.runs) == frames
+
+
+@pytest.mark.parametrize(
+    ("sweep", "preset", "winner"),
+    [
+        ("taiga-sweep-cts", "taiga-cts", {"bonus.beta": 0.0005}),
+        ("taiga-sweep-pixelcnn", "taiga-pixelcnn", {"bonus.beta": 0.1, "bonus.c": 1.0}),
+        ("taiga-sweep-icm", "taiga-icm", {"bonus.alpha": 0.005, "bonus.beta": 0.005}),
+        ("taiga-sweep-rnd", "taiga-rnd", {"bonus.beta": 0.00005, "bonus.lr": 0.0001}),
+        ("taiga-second-sweep-cts", "taiga-cts-second-set", {"bonus.beta": 0.0001}),
+        ("taiga-second-sweep-rnd", "taiga-rnd-second-set", {"bonus.beta": 0.00005}),
+    ],
+)
+def test_the_point_that_appendix_a_chose_is_the_agent_of_the_other_studies(sweep, preset, winner):
+    run = next(run for run in planned(sweep).runs if run.entry.grid == winner)
+    assert run.config.resolved.experiment == Config(preset=preset, env=run.entry.env).resolved.experiment
+
+
+def test_taigas_studies_agree_on_every_run_that_they_share_so_one_folder_serves_all():
+    agents = {run.entry.path: run.like.experiment for run in planned("taiga-60").runs}
+    for name in ("taiga-montezuma", "taiga-hard-exploration", "taiga-training-set", "taiga-second-set", "taiga-1b"):
+        shared = [run for run in planned(name).runs if run.entry.path in agents]
+        assert len(shared) >= 30
+        for run in shared:
+            assert run.like.experiment.model_dump(exclude={"env"}) == agents[run.entry.path].model_dump(exclude={"env"})
+
+
+def test_the_sets_hold_real_games_and_table_1_gives_each_one_class():
+    assert set().union(*GAME_SETS.values()) <= set(AtariFactory.names())
+    assert [len(members) for members in TAXONOMY.values()] == [28, 8, 10, 7]
+    assert len(set().union(*TAXONOMY.values())) == 53
+    assert sum(taxonomy_class(game) is None for game in GAME_SETS["atari-60"]) == 9
+    assert (taxonomy_class("seaquest"), taxonomy_class("qbert")) == ("score-exploit", "dense-reward")
+
+
+def test_the_command_and_the_manual_name_every_preset_and_set():
+    manual = (Path(__file__).parents[3] / "docs/studies.md").read_text(encoding="utf-8")
+    for text in (invoke("study").stdout, manual):
+        assert {*SIZES, *GAME_SETS} <= set(re.findall(r"[\w-]+", text))
+
+
+def test_runs_share_a_gpu_as_far_as_their_replays_allow(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)  # So the card is taken to have 16 GB.
+
+    def needs(*arguments, **settings):
+        found = needs_of(Config(**{"env": "pong", "runtime": "inline"} | settings).resolved, *arguments)
+        return found.cpus, found.gpus
+
+    assert needs(True) == (1, 0.25)
+    assert needs(True, algo="rainbow") == (1, 1)
+    assert needs(True, 3, algo="rainbow") == (1, 0.3333)
+    assert needs(True, env="bandit_tile") == needs(True, device="cpu") == needs(False) == (1, 0)
+    assert needs(False, device="cuda", learner_threads=2) == (2, 0.25)
+    assert needs(True, runtime="ray", actors=4, learner_threads=1, bonus="cts") == (6, 1)
