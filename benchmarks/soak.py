@@ -20,10 +20,9 @@ from oppo_dist import Config, train
 from oppo_dist.bench.stage_costs import recorded_segment
 from oppo_dist.engine.training import Training
 from oppo_dist.runtimes.on_ray.connection import connected
-from oppo_dist.store.checkpoints import Checkpoints
+from oppo_dist.store.checkpoints import Checkpoints, ReplayDelta, Snapshot
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.record import Record
-from oppo_dist.store.snapshot import ReplayDelta, Snapshot
 from oppo_dist.store.totals import Totals
 from oppo_learners.building import build_learner
 from oppo_learners.learner import LearnerParts

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from oppo_dist.engine.round_loop import RoundLoop
 from oppo_dist.engine.workers import BonusWorker, LearnerWorker
 from oppo_dist.errors import RunFailed
-from oppo_dist.store.snapshot import ReplayDelta, Snapshot
+from oppo_dist.store.checkpoints import ReplayDelta, Snapshot
 
 
 def can_snapshot(loop: RoundLoop) -> bool:

@@ -12,10 +12,9 @@ from oppo_dist.errors import RunFailed
 from oppo_dist.loggers.tensorboard import TensorBoardLogger
 from oppo_dist.resources import machine
 from oppo_dist.service.lease import Lease
-from oppo_dist.store.checkpoints import Checkpoints
+from oppo_dist.store.checkpoints import Checkpoints, ReplayDelta, Snapshot
 from oppo_dist.store.record import FORMAT, Extent, Record
 from oppo_dist.store.run_files import library_versions, write_settings, write_summary
-from oppo_dist.store.snapshot import ReplayDelta, Snapshot
 from oppo_dist.store.tables import SCHEMAS, TableWriter, read_table
 from oppo_dist.store.totals import SCORE_WINDOW, RecentScores, Totals
 

@@ -23,7 +23,7 @@ from oppo_dist.resources import gpus, machine
 from oppo_dist.resources.estimates import check_replay_fits
 from oppo_dist.resources.placement import ResolvedPlacement
 from oppo_dist.service.base import RolloutService, RoundKey
-from oppo_dist.store.snapshot import ReplayDelta
+from oppo_dist.store.checkpoints import ReplayDelta
 from oppo_learners.building import build_learner, build_policy
 from oppo_learners.learner import Learner, LearnerParts, UpdateResult
 from oppo_learners.process_group import SINGLE_LEARNER, ProcessGroup

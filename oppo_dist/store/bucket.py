@@ -1,6 +1,9 @@
 """A `Folder`'s files in a bucket, where an object appears only once it is whole."""
 
 import errno
+import logging
+import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,11 +12,15 @@ from typing import TypeVar
 from pyarrow import fs
 
 from oppo_dist.errors import InputError
-from oppo_dist.store import bucket_lease
-from oppo_dist.store.bucket_lease import BucketLease
 from oppo_dist.store.bucket_service import Service
 
 T = TypeVar("T")
+
+LEASE = ".lease"
+LEASE_SECONDS = 30.0
+"""A lease that has not changed for this long has lost its holder."""
+
+log = logging.getLogger(__name__)
 
 
 class Bucket:
@@ -77,8 +84,8 @@ class Bucket:
             lease.release()
 
     def is_locked(self) -> bool:
-        renewed = self._request("look for", bucket_lease.NAME, self._service.info).mtime
-        return renewed is not None and time.time() - renewed.timestamp() < bucket_lease.SECONDS
+        renewed = self._request("look for", LEASE, self._service.info).mtime
+        return renewed is not None and time.time() - renewed.timestamp() < LEASE_SECONDS
 
     def confirm_lock(self) -> None:
         if self._lease:
@@ -98,3 +105,77 @@ class Bucket:
             raise FileNotFoundError(errno.ENOENT, "No such file", self._service.uri(path)) from error
         except OSError as error:
             raise OSError(f"cannot {verb} {self._service.uri(path)}: {error}") from error
+
+
+class BucketLease:
+    """A bucket's stand-in for a file lock: a hidden object, which its holder keeps rewriting.
+
+    pyarrow has no conditional write, so two drivers that start at the same instant can both believe that they hold it.
+    One of them finds out at its next renewal, and stops.
+    """
+
+    def __init__(self, folder: Bucket) -> None:
+        self._folder, self._holder = folder, secrets.token_hex(16).encode()
+        self._period = LEASE_SECONDS / 6
+        self._is_lost = False
+        self._renewing, self._released = threading.Lock(), threading.Event()
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
+
+    def take(self) -> None:
+        """An earlier lease is watched for a change, so the machines' clocks need not agree."""
+        if found := self._read():
+            log.warning(
+                "%s is held by another driver; waiting up to %.0f s to see if it lives", self._folder, LEASE_SECONDS
+            )
+        deadline = time.monotonic() + LEASE_SECONDS
+        while found and time.monotonic() < deadline:
+            time.sleep(LEASE_SECONDS / 30)
+            before, found = found, self._read()
+            if found and found != before:
+                raise InputError(f"another process is training in {self._folder}")
+        self._write()
+        time.sleep(
+            LEASE_SECONDS / 60
+        )  # A rival that also found no lease has written its own by now, and the later one wins.
+        if not self._is_mine():
+            raise InputError(f"another process is training in {self._folder}")
+        self._keeper.start()
+
+    def confirm(self) -> None:
+        """Call before each change. It costs no request unless renewals have lapsed, as after a pause."""
+        if time.time() - self._renewed > LEASE_SECONDS / 2:  # Wall time, which also passes while a laptop sleeps.
+            self._renew()
+        if self._is_lost:
+            raise PermissionError(f"another driver has taken over {self._folder}, so this one stops")
+
+    def release(self) -> None:
+        self._released.set()
+        self._keeper.join()
+        with suppress(OSError):  # It then runs out by itself.
+            if self._is_mine():
+                self._folder.delete(LEASE)
+
+    def _keep(self) -> None:
+        while not self._released.wait(self._period):
+            with suppress(OSError):  # If the outage lasts, `confirm` reports it.
+                self._renew()
+
+    def _renew(self) -> None:
+        with self._renewing:
+            self._is_lost = self._is_lost or not self._is_mine()
+            if not self._is_lost:
+                self._write()
+
+    def _is_mine(self) -> bool:
+        return self._read().startswith(self._holder)
+
+    def _read(self) -> bytes:
+        try:
+            return self._folder.read(LEASE)
+        except FileNotFoundError:
+            return b""
+
+    def _write(self) -> None:
+        now = time.time()
+        self._folder.write(LEASE, b"%s %f\n" % (self._holder, now))
+        self._renewed = now

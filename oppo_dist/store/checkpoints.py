@@ -20,7 +20,6 @@ from oppo_dist.errors import Damaged
 from oppo_dist.store.documents import sealed, unsealed
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.record import FORMAT, Record, refuse_later_format
-from oppo_dist.store.snapshot import ReplayDelta, Snapshot
 from oppo_dist.store.totals import Totals
 
 ROOT, PACKS, KEPT, MANIFEST = "checkpoints", "checkpoints/replay", "checkpoints/kept", "manifest.json"
@@ -40,6 +39,27 @@ def weights_sha256(weights: Arrays) -> str:
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
         digest.update(array.tobytes())
     return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The state of every part of a run at the end of a round."""
+
+    rounds: int
+    groups: dict[int, Arrays]
+    weights: dict[int, Arrays]
+    """The last `policy_lag` + 1 versions. Version k is the weights after k rounds."""
+    learner: Arrays
+    bonus: Arrays
+    """The online bonus, if there is one."""
+
+
+@dataclass(frozen=True)
+class ReplayDelta:
+    """How the replay changed since the last checkpoint."""
+
+    first_round: int
+    new_rounds: dict[int, bytes]
 
 
 @dataclass(frozen=True)

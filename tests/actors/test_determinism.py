@@ -6,14 +6,14 @@ import torch
 from torch import nn
 
 from oppo_actors.determinism import load_module, load_optimizer, optimizer_state, seeded, threads, to_arrays
-from oppo_actors.devices import place
+from oppo_actors.devices import CPU, place
 from oppo_actors.streams import Purpose, stream
 
 
 def test_fused_adam_continues_exactly_on_channels_last_weights():
     def build():
         network = nn.Sequential(nn.Conv2d(3, 5, 3), nn.Flatten(), nn.Linear(20, 1))
-        place(network, torch.device("cpu"))
+        place(network, CPU)
         return network, torch.optim.Adam(network.parameters(), 0.1, fused=True)
 
     def train(network, optimizer):

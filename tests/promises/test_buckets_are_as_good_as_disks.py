@@ -6,7 +6,6 @@ import uuid
 import pytest
 
 from oppo_dist import load_run, train
-from oppo_dist.store import bucket_lease
 from oppo_dist.store.folder import Folder
 from tests.bucket_servers import SERVERS
 from tests.command_line import invoke
@@ -21,7 +20,7 @@ def server(request):
 
 @pytest.fixture
 def uri(server, monkeypatch):
-    monkeypatch.setattr(bucket_lease, "SECONDS", 12.0)
+    monkeypatch.setattr("oppo_dist.store.bucket.LEASE_SECONDS", 12.0)
     server.reset()
     return f"{server.scheme}://runs/{uuid.uuid4()}"
 

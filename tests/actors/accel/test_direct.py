@@ -10,10 +10,8 @@ from oppo_actors.accel.plans import COLUMNS, ROWS
 from oppo_actors.determinism import threads
 from oppo_actors.nn.conv_stack import Geometry
 
-TYPES = [
-    pytest.param(dtype, marks=pytest.mark.skipif(not suits_processor(dtype), reason="not this processor's kernels"))
-    for dtype in (torch.float32, torch.bfloat16)
-]
+HAS_BF16 = pytest.mark.skipif(not suits_processor(torch.bfloat16), reason="the bf16 kernels need their instructions")
+TYPES = [torch.float32, pytest.param(torch.bfloat16, marks=HAS_BF16)]
 
 
 def some_geometry(seed):

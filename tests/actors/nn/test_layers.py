@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from oppo_actors.accel import dense, direct
 from oppo_actors.determinism import threads
 from oppo_actors.devices import CPU, PLAIN_CPU, place
 from oppo_actors.nn.conv_stack import NATURE_CONVS, ConvStack
@@ -19,9 +20,13 @@ STACKS = {
 }
 
 
-@pytest.fixture(params=[CPU, PLAIN_CPU], ids=["kernels", "plain"])
-def hardware(request):
-    return request.param
+@pytest.fixture(params=["auto", "off", "own fp32 kernels"])
+def hardware(request, monkeypatch):
+    """The fp32 kernels are slow without AVX-512, but run anywhere."""
+    if request.param == "own fp32 kernels":
+        for module in (direct, dense):
+            monkeypatch.setattr(module, "suits_processor", lambda dtype: dtype == torch.float32)
+    return PLAIN_CPU if request.param == "off" else CPU
 
 
 def naive(stack, images, same=False, scale=1.0, activation=torch.relu):

@@ -15,7 +15,7 @@ import oppo_dist
 from oppo_dist.engine.training import Training
 from oppo_dist.errors import InputError
 from oppo_dist.report.sections.learning import curves
-from oppo_dist.store import bucket_lease
+from oppo_dist.store.bucket import LEASE
 from oppo_dist.store.folder import Folder
 from tests.bucket_servers import s3_server
 from tests.command_line import invoke
@@ -35,7 +35,7 @@ def server():
 
 @pytest.fixture(autouse=True)
 def s3(server, monkeypatch):
-    monkeypatch.setattr(bucket_lease, "SECONDS", 4.0)
+    monkeypatch.setattr("oppo_dist.store.bucket.LEASE_SECONDS", 4.0)
     server.reset()
     return server
 
@@ -77,7 +77,7 @@ def test_a_run_that_is_stopped_and_resumed_in_a_bucket_equals_one_on_disk(algo, 
 
 def test_a_checkpoint_and_a_resume_take_few_requests(s3, uri):
     def requests():
-        made = [path for _, path in s3.requests if not path.endswith(bucket_lease.NAME)]
+        made = [path for _, path in s3.requests if not path.endswith(LEASE)]
         s3.requests.clear()
         return len(made)
 
@@ -104,7 +104,7 @@ def test_a_file_of_several_upload_parts_comes_back_whole(uri):
 
 
 def test_curves_go_on_in_a_new_object_and_are_framed_as_tensorboardx_frames_them(uri, tmp_path, monkeypatch):
-    monkeypatch.setattr(curves, "PART_BYTES", 200)
+    monkeypatch.setattr("oppo_dist.loggers.tensorboard.PART_BYTES", 200)
     folder = Folder(uri)
     writer = curves.TensorBoardLogger(folder, 0, 0)
     for frames in range(1, 11):
@@ -182,15 +182,15 @@ def test_a_missing_or_closed_bucket_is_refused_before_any_work(s3, out, denied, 
 
 
 def test_a_dead_drivers_lease_is_waited_out_and_taken_over(uri, monkeypatch):
-    monkeypatch.setattr(bucket_lease, "SECONDS", 1.5)
+    monkeypatch.setattr("oppo_dist.store.bucket.LEASE_SECONDS", 1.5)
     folder = Folder(uri)
-    folder.write(bucket_lease.NAME, b"a killed driver's")
+    folder.write(LEASE, b"a killed driver's")
     started = time.monotonic()
     with folder.locked():
         assert time.monotonic() - started >= 1.5
         folder.write("file", b"x")
-    folder.write(bucket_lease.NAME, b"another killed driver's")
-    monkeypatch.setattr(bucket_lease, "SECONDS", 0.0)
+    folder.write(LEASE, b"another killed driver's")
+    monkeypatch.setattr("oppo_dist.store.bucket.LEASE_SECONDS", 0.0)
     assert not folder.is_locked()
 
 
@@ -198,9 +198,9 @@ def test_a_driver_that_was_taken_over_while_paused_changes_nothing_more(uri, mon
     paused, successor = Folder(uri), Folder(uri)
     with paused.locked():
         paused.write("file", b"before")
-        successor.write(bucket_lease.NAME, b"the successor's")
-        monkeypatch.setattr(bucket_lease, "SECONDS", 0.0)  # The pause outlasted the lease.
+        successor.write(LEASE, b"the successor's")
+        monkeypatch.setattr("oppo_dist.store.bucket.LEASE_SECONDS", 0.0)  # The pause outlasted the lease.
         for change in (lambda: paused.write("file", b"after"), lambda: paused.delete("file")):
             with pytest.raises(OSError, match="taken over"):
                 change()
-    assert successor.read("file") == b"before" and successor.read(bucket_lease.NAME) == b"the successor's"
+    assert successor.read("file") == b"before" and successor.read(LEASE) == b"the successor's"

@@ -11,7 +11,6 @@ from contextlib import nullcontext
 import pytest
 
 from oppo_dist.errors import InputError
-from oppo_dist.store import bucket_lease
 from oppo_dist.store.folder import Folder
 from tests.bucket_servers import SERVERS
 
@@ -24,7 +23,7 @@ def scheme(request):
 
 @pytest.fixture
 def folder(scheme, tmp_path, monkeypatch):
-    monkeypatch.setattr(bucket_lease, "SECONDS", 4.0)
+    monkeypatch.setattr("oppo_dist.store.bucket.LEASE_SECONDS", 4.0)
     return Folder(tmp_path / "a run" if scheme == "disk" else f"{scheme}://runs/{uuid.uuid4()}/a run")
 
 
