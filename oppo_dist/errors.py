@@ -17,7 +17,7 @@ class RunFailed(RuntimeError):
     """A worker failed. The message gives the cause, and the chained error the worker's traceback."""
 
     user_traceback: str | None = None
-    """That traceback as the command line shows it."""
+    """This is that traceback as the command line shows it."""
 
 
 class Lost(RunFailed):
@@ -33,7 +33,7 @@ class RendezvousFailed(Lost):
 
 
 def suggestion(word: str, choices: Iterable[str], otherwise: str = "") -> str:
-    """The end of a message about an unknown `word`: a choice that it may be a slip for, or else `otherwise`."""
+    """Return the end of a message about an unknown `word`: the choice that it may be a slip for, or `otherwise`."""
     if (match := near_match(word, choices)) is not None:
         return f"; the nearest is {match}"
     return f"; {otherwise}" if otherwise else ""

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-ECHO_SECONDS = 1.0
-"""Wrappers such as `timeout` and `make` pass a signal on, so that one Ctrl-C can arrive twice."""
+ECHO_SECONDS = 1.0  # Wrappers such as `timeout` and `make` pass a signal on, so that one Ctrl-C can arrive twice.
+POLL_SECONDS = 1.0
+FIRST_REMINDER_SECONDS, REMINDER_SECONDS = 20, 300
 
 log = logging.getLogger(__name__)
 _requests: list[Callable[[], bool]] = []
@@ -19,7 +20,7 @@ _paused_seconds = 0.0
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """A second Ctrl-C raises at once. Off the main thread, where Python takes no signals, nothing changes."""
+    """Yield an event that the first signal sets. A second Ctrl-C raises. Only the main thread gets signals."""
     requested, first = threading.Event(), 0.0
 
     def handle(number: int, _frame: FrameType | None) -> None:
@@ -53,7 +54,7 @@ def giving_up_when(is_asked: Callable[[], bool]) -> Iterator[None]:
 
 @contextmanager
 def signals_as_ctrl_c() -> Iterator[None]:
-    """For a whole command, so that it ends in the same way at times when it has nothing to save."""
+    """Make SIGTERM and SIGHUP end a command as Ctrl-C does, at times when it has nothing to save."""
 
     def handle(_number: int, _frame: FrameType | None) -> None:
         _discard_output_if_hung_up()
@@ -64,13 +65,13 @@ def signals_as_ctrl_c() -> Iterator[None]:
 
 
 def give_up_if_asked() -> None:
-    """For a run that cannot reach the end of its round soon. It keeps its last checkpoint."""
+    """Raise if a stop was asked for. A run calls this when it cannot end its round soon, and keeps its checkpoint."""
     if any(is_asked() for is_asked in _requests):
         raise KeyboardInterrupt
 
 
 def unpaused_seconds() -> float:
-    """A clock that stands still from Ctrl-Z to `fg`, within `stop_requests`."""
+    """Read a clock that stands still from Ctrl-Z to `fg`, within `stop_requests`."""
     return time.perf_counter() - _paused_seconds
 
 
@@ -100,7 +101,7 @@ def _pause(_number: int, _frame: FrameType | None) -> None:
 
 
 def _discard_output_if_hung_up() -> None:
-    """Printing to a terminal that was closed raises, which would end the run before its checkpoint."""
+    """Discard output to a closed terminal, where printing would raise and end the run before its checkpoint."""
     for descriptor in (1, 2):
         try:
             os.write(descriptor, b"")
@@ -109,14 +110,8 @@ def _discard_output_if_hung_up() -> None:
             os.dup2(nowhere, descriptor)
 
 
-POLL_SECONDS = 1.0
-FIRST_REMINDER_SECONDS, REMINDER_SECONDS = 20, 300
-
-log = logging.getLogger(__name__)
-
-
 class Reminder:
-    """Says now and then what the run is waiting for, and lets Ctrl-C and SIGTERM end the wait."""
+    """A reminder says now and then what the run is waiting for, and lets Ctrl-C and SIGTERM end the wait."""
 
     def __init__(self, what: str) -> None:
         self._what, self._next = what, time.monotonic() + FIRST_REMINDER_SECONDS

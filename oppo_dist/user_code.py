@@ -16,12 +16,11 @@ _NOT_THE_USERS = {
     *("ray", "torch", "numpy", "numba", "gymnasium", "pyarrow", "pydantic", "safetensors", "redis", "typer", "click"),
     *("rich", "matplotlib", "scipy", "yaml", "PIL"),
 }
-SELF_EXPLANATORY = (InputError, RunFailed, BrokenRule, OSError, FloatingPointError)
-"""The product raises these with a message that needs no traceback."""
+SELF_EXPLANATORY = (InputError, RunFailed, BrokenRule, OSError, FloatingPointError)  # These need no traceback.
 
 
 def cause_of(error: BaseException) -> str:
-    """The error as one message."""
+    """Return the error as one message."""
     if isinstance(error, SystemExit):
         return f"the environment or the bonus called sys.exit({'' if error.code is None else repr(error.code)})"
     if isinstance(error, SELF_EXPLANATORY) and not _user_frames(error):
@@ -30,7 +29,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def traceback_of(error: BaseException) -> str:
-    """What to show above the cause: the user's frames, or all of them if the fault may be the product's."""
+    """Return what to show above the cause: the user's frames, or all of them if the fault may be the product's."""
     if isinstance(error, RunFailed) and error.user_traceback is not None:
         return error.user_traceback
     if frames := _user_frames(error):
@@ -41,7 +40,7 @@ def traceback_of(error: BaseException) -> str:
 
 
 def as_failure(error: BaseException) -> RunFailed:
-    """The error in a form that reaches another process whole, whatever its class."""
+    """Return the error in a form that reaches another process whole, whatever its class."""
     failure = RunFailed(cause_of(error))
     failure.user_traceback = traceback_of(error)
     return failure
@@ -49,7 +48,7 @@ def as_failure(error: BaseException) -> RunFailed:
 
 @contextmanager
 def exit_is_failure() -> Iterator[None]:
-    """Around users' code, whose `sys.exit(0)` would otherwise pass for a finished run."""
+    """Turn a `sys.exit` in users' code into a failure. `sys.exit(0)` would otherwise pass for a finished run."""
     try:
         yield
     except SystemExit as error:

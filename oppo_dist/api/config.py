@@ -34,15 +34,15 @@ class Config:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], /, **overrides: Any) -> Self:
-        """Paths inside the file are relative to it."""
+        """Read a YAML file, with `overrides` on top. Paths inside the file are relative to it."""
         return cls(**_overridden(anchored(flatten(read_yaml(Path(path))), Path(path).parent), flatten(overrides)))
 
     def replace(self, /, **changes: Any) -> Self:
-        """A new config. Defaults that follow from a changed setting change with it."""
+        """Return a new config. Defaults that follow from a changed setting change with it."""
         return type(self)(**_overridden(self._given, flatten(changes)))
 
     def to_dict(self) -> dict[str, Any]:
-        """Every setting that has an effect, nested as in `config.yaml`, and like it without `address` and `redis`."""
+        """Return every setting that has an effect, nested as in `config.yaml`, so without `address` and `redis`."""
         return nest(copy.deepcopy(self.resolved.portable(self.resolved.settings)))
 
     def __getitem__(self, key: str) -> Any:
@@ -57,9 +57,8 @@ class Config:
         return self.resolved == other.resolved if isinstance(other, Config) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(
-            frozenset(item for item in self.resolved.settings.items() if isinstance(item[1], str | int | float))
-        )
+        settings = self.resolved.settings
+        return hash(frozenset(item for item in settings.items() if isinstance(item[1], str | int | float)))
 
     def __repr__(self) -> str:
         shown = self._given | ({"redis": self["redis"]} if "redis" in self._given else {})

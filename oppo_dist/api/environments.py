@@ -10,7 +10,7 @@ from oppo_dist.errors import InputError
 
 
 def make_env(name: str, sticky: float = 0.25) -> gymnasium.Env:
-    """One Gymnasium environment as an agent sees it in training, with raw rewards.
+    """Return one Gymnasium environment as an agent sees it in training, with raw rewards.
 
     A game follows Dopamine's protocol and gives uint8 observations [4, 84, 84]. `sticky` concerns games only.
     """

@@ -24,7 +24,7 @@ class TrainedPolicy:
         load_module(self._policy.network, under("network", weights))
 
     def act(self, observations: np.ndarray) -> int | np.ndarray:
-        """An action for one observation of `make_env`, or an array of actions for a batch of them."""
+        """Return an action for one observation of `make_env`, or an array of actions for a batch of them."""
         is_one = np.shape(observations) == self._env.observation_shape
         batch = checked_batch(np.asarray(observations)[None] if is_one else observations, self._env)
         with threads(1), torch.no_grad():
@@ -33,7 +33,7 @@ class TrainedPolicy:
 
 
 def checked_batch(observations: ArrayLike, env: EnvInfo) -> np.ndarray:
-    """A copy that a network can take. Pixels scaled to [0, 1] would give actions too, all of them wrong."""
+    """Return a copy that a network can take. Pixels scaled to [0, 1] are refused: they would give wrong actions."""
     batch, shape = np.asarray(observations), env.observation_shape
     if batch.shape[1:] != shape:
         raise InputError(f"expected observations of shape {shape}, as `make_env` gives, and got an array {batch.shape}")

@@ -37,7 +37,7 @@ class Run:
         return f"Run({self.path!r})"
 
     def policy(self, seed: int = 0) -> "TrainedPolicy":
-        """The agent of the newest checkpoint, on the CPU. `seed` is for its random choices."""
+        """Return the agent of the newest checkpoint, on the CPU. `seed` is for its random choices."""
         from oppo_dist.api.policy import TrainedPolicy, cpu_of
         from oppo_dist.engine.resuming import fitting
 
@@ -46,7 +46,7 @@ class Run:
         return TrainedPolicy(self._experiment, env, weights, seed, cpu_of(self.settings))
 
     def make_env(self) -> gymnasium.Env:
-        """One environment with the run's own settings, such as its protocol or its map."""
+        """Return one environment with the run's own settings, such as its protocol or its map."""
         return AsGymnasium(environments_of(self._experiment))
 
 

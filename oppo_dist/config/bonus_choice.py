@@ -16,8 +16,7 @@ from oppo_dist.config.redis_url import quoted
 from oppo_dist.config.user_files import read_text
 from oppo_dist.errors import InputError, suggestion
 
-BONUS_FILE = "bonus.py"
-"""What a user's bonus file is called in a run, so that where it came from is no part of the experiment."""
+BONUS_FILE = "bonus.py"  # A run calls a user's file this, so that its own path is no part of the experiment.
 
 
 class IgnoredSetting(InputError):
@@ -30,7 +29,7 @@ class IgnoredSetting(InputError):
 
 @dataclass(frozen=True)
 class ChosenBonus:
-    """What the config needs to know of the bonus. The defaults stand for no bonus."""
+    """This is what the config needs to know of the bonus. The defaults stand for no bonus."""
 
     name: str = "none"  # As the run stores it.
     source: str | None = None  # The text of a user's file.
@@ -96,13 +95,11 @@ def _describe_unknown(key: str, bonus: ChosenBonus) -> str:
         return f"unknown setting {quoted(key)}, and there is no bonus; choose one with --bonus"
     own = ", ".join(each for each in bonus.fields if each not in FIELDS)
     unknown = describe_unknown(key, [each for each in FIELDS | bonus.fields if each.startswith("bonus.")])
-    return f"{unknown}. The bonus is {bonus.label}, " + (
-        f"with its own {own}" if own else "with no settings of its own"
-    )
+    return f"{unknown}. The bonus is {bonus.label}, with {f'its own {own}' if own else 'no settings of its own'}"
 
 
 def _read_own(key: str, value: Any, field: FieldInfo) -> Any:
-    """As plain data, which `config.yaml` can hold, and the same from a file as from Python.
+    """Return a bonus's own setting as plain data, which is the same whether it came from a file or from Python.
 
     A file gives only text, which `int | str` would keep and `Literal[32, 64]` refuse. So text is tried as a number
     or a boolean first.

@@ -15,15 +15,15 @@ def experiment_settings(settings: Flat) -> Flat:
 
 
 def experiment_of(settings: Flat) -> Experiment:
-    """From resolved settings, such as a stored run's. One that they lack has the default of its field."""
+    """Build the experiment from resolved settings, such as a stored run's. A missing one has its field's default."""
     with refusals():
         return FullExperiment.model_validate(nest(experiment_settings(settings)))
 
 
 def differences(first: Flat, second: Flat) -> dict[str, tuple[Any, Any]]:
-    """The two values of each setting in which the experiments differ.
+    """Return the two values of each setting in which the experiments differ.
 
-    If some are given in both, the others only follow from those, and are left out.
+    If some of these keys are in both mappings, the other differences only follow from those, and are left out.
     """
     if experiment_settings(first) == experiment_settings(second):
         return {}

@@ -16,8 +16,7 @@ from oppo_dist.config.redis_url import URL_START, check_url, quoted
 from oppo_dist.errors import InputError, suggestion
 from oppo_learners.registry import FullExperiment
 
-MAX_VALUE_CHARACTERS = 4096
-"""This limits any value but a file's text, which has a limit of its own."""
+MAX_VALUE_CHARACTERS = 4096  # This limits any value but a file's text, which has a limit of its own.
 
 
 def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
@@ -52,7 +51,7 @@ _OTHER_NAMES = {
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Flat:
-    """Nested and dotted keys mix freely, in any letter case. `bonus: rnd` is short for `bonus.name: rnd`."""
+    """Return dotted, lower-case keys from any mix of nested and dotted ones. `bonus: rnd` means `bonus.name: rnd`."""
     flat: Flat = {}
     for name, value in settings.items():
         key = prefix + str(name).strip().lower().replace("-", "_")
@@ -101,7 +100,7 @@ def read_value(key: str, value: Any, fields: Mapping[str, FieldInfo] = FIELDS) -
 
 
 def guess_type(value: Any) -> Any:
-    """Text as the number, the boolean or the None that it spells, if it does."""
+    """Return the number, the boolean or the None that a text spells, or else the value as it is."""
     if isinstance(value, list | tuple):
         return [guess_type(item) for item in value]
     if not isinstance(value, str):

@@ -33,7 +33,7 @@ def anchored(settings: Flat, folder: Path) -> Flat:
 
 
 def _file_text(key: str, value: Any) -> Any:
-    """A `FileText` setting may be given as the text, its rows, its file or `default`."""
+    """Return the text of a `FileText` setting, which may be given as the text, its rows, its file or `default`."""
     rows = value if isinstance(value, list | tuple) else [value]
     if None in rows:
         raise InputError(

@@ -17,7 +17,7 @@ def _false_is_off(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    """One budget, or several with commas between them, in place of a list."""
+    """Accept one budget, or several with commas between them, in place of a list."""
     if isinstance(value, list | tuple):
         return value
     if str(value).strip().lower() in ("", "none"):
@@ -29,12 +29,11 @@ def _listed(value: Any) -> Any:
 
 CountOrAuto = Annotated[Annotated[Count, Field(le=65_536)] | None, BeforeValidator(_auto_is_none)]
 Device = Annotated[Literal["auto", "cpu", "cuda"], AnyCase]
-
+Budgets = Annotated[list[Count], BeforeValidator(_listed), AfterValidator(lambda each: sorted(set(each)))]
 
 TIMEOUTS = ("actor_timeout_seconds", "learner_timeout_seconds")
 RAY_ONLY = ("actors", "learners", "address", *TIMEOUTS)
-NOT_STORED = ("address", "redis")
-"""These belong to one start of a run, and may hold a password."""
+NOT_STORED = ("address", "redis")  # These belong to one start of a run, and may hold a password.
 
 
 class Placement(Settings):
@@ -50,9 +49,7 @@ class Placement(Settings):
     cpu_kernels: Annotated[Literal["auto", "off"], AnyCase, BeforeValidator(_false_is_off)] = "auto"
     checkpoint_every: Count = 250_000
     keep_checkpoints: Count = 2
-    keep_at: Annotated[list[Count], BeforeValidator(_listed), AfterValidator(lambda each: sorted(set(each)))] = Field(
-        default=[]
-    )
+    keep_at: Budgets = Field(default=[])
     actor_timeout_seconds: Positive = 120.0
     learner_timeout_seconds: Positive = 1800.0
 

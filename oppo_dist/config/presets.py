@@ -29,6 +29,7 @@ _BURDA = {
     "checkpoint_every": 2_000_000,
 }
 _RND_BASELINE = {"algo": "ppo", "bonus.name": "rnd", "bonus.gamma": 0.9801}  # With OPPO's pair of discounts.
+_BURDA_FINAL = {"algo": "ppo", "gamma": 0.999, "bonus.gamma": 0.99, "frames": 1_970_000_000}
 _TAIGA = {
     "algo": "rainbow",
     "bootstrap_truncated": False,
@@ -37,6 +38,7 @@ _TAIGA = {
     "checkpoint_every": 1_000_000,
 }
 _TAIGA_RND = _TAIGA | {"bonus.name": "rnd", "bonus.online": True, "bonus.scaling": "released", "bonus.beta": 5e-5}
+_TAIGA_ICM = _TAIGA | {"bonus.name": "icm", "bonus.online": True, "bonus.beta": 0.005, "bonus.alpha": 0.005}
 _BILLION = {
     "env": "montezuma_revenge",
     "frames": 1_000_000_000,
@@ -68,17 +70,13 @@ PRESETS = {
     "ppo-tile": Preset("tile", _TILE | {"algo": "ppo"}),
     "oppo-atari": Preset("atari", _BURDA | {"algo": "oppo"}),
     "rnd-atari": Preset("atari", _BURDA | _RND_BASELINE),
-    "burda-rnd": Preset(
-        "atari", _BURDA | {"algo": "ppo", "gamma": 0.999, "bonus.gamma": 0.99, "frames": 1_970_000_000}
-    ),
+    "burda-rnd": Preset("atari", _BURDA | _BURDA_FINAL),
     "ppo-atari": Preset("atari", _STANDARD_PPO),
     "taiga-epsilon-greedy": Preset("atari", _TAIGA),
     "taiga-noisy": Preset("atari", _TAIGA | {"rainbow.noisy": True}),
     "taiga-cts": Preset("atari", _TAIGA | {"bonus.name": "cts", "bonus.beta": 5e-4}),
     "taiga-pixelcnn": Preset("atari", _TAIGA | {"bonus.name": "pixelcnn", "bonus.beta": 0.1, "bonus.c": 1.0}),
-    "taiga-icm": Preset(
-        "atari", _TAIGA | {"bonus.name": "icm", "bonus.online": True, "bonus.beta": 0.005, "bonus.alpha": 0.005}
-    ),
+    "taiga-icm": Preset("atari", _TAIGA_ICM),
     "taiga-rnd": Preset("atari", _TAIGA_RND),
     "taiga-cts-second-set": Preset("atari", _TAIGA | {"bonus.name": "cts", "bonus.beta": 1e-4}),
     "taiga-rnd-second-set": Preset("atari", _TAIGA_RND),  # The second sweep chose the same constants.
@@ -99,7 +97,7 @@ def find_preset(name: str) -> Preset:
 
 
 def inherited(preset: Preset, given: Flat) -> Flat:
-    """The preset's settings that still hold under the user's.
+    """Return the preset's settings that still hold, given the user's.
 
     Constants tuned for one bonus never pass to another, nor a `bonus.beta` to another scaling.
     """

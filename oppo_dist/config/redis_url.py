@@ -14,12 +14,12 @@ _REPR.maxstring = _REPR.maxother = 80
 
 
 def cut_at_url(text: str) -> str:
-    """Nothing after a URL's scheme is kept: in a malformed one, any part may be the password."""
+    """Return the text up to a Redis URL's scheme. In a malformed URL, any later part may be the password."""
     return f"{text[: found.end()]}/..." if (found := URL_START.search(text)) else text
 
 
 def quoted(value: Any) -> str:
-    """What a user gave, for a message: short, on one line, and with no password."""
+    """Return a user's value as a message may show it: short, on one line, and with no password."""
     return _REPR.repr(cut_at_url(str(value)) if URL_START.search(str(value)) else value)
 
 
@@ -29,7 +29,7 @@ def check_url(url: Any) -> None:
 
 
 def without_password(url: str) -> str:
-    """Of a checked URL. The user and the query go too, since a password can stand in either."""
+    """Return a checked URL without its password. The user and the query go too, since either can hold one."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 

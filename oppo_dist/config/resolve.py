@@ -24,17 +24,16 @@ from oppo_learners.settings import Experiment
 
 @dataclass(frozen=True)
 class Resolved:
-    settings: Flat
-    """Those that have an effect. `redis` is here without its password, which only `placement` holds."""
+    """This is a run's whole configuration, checked and with every default filled in."""
+
+    settings: Flat  # Those that have an effect. Only `placement` holds the password of `redis`.
     experiment: Experiment
     placement: Placement = field(repr=False)
     frames: int
     envs: EnvFactory = field(compare=False)
     bonus_source: str | None
-    bonus_origin: str = field(compare=False)
-    """`bonus.name` as it was given: for a user's bonus, with the file's own path and not the run's copy."""
-    former_defaults: Flat = field(compare=False)
-    """The settings that were left to a default which has changed since format 1, with their values then."""
+    bonus_origin: str = field(compare=False)  # `bonus.name` as given, with a user's own path and not the run's copy.
+    former_defaults: Flat = field(compare=False)  # Format 1's values of the defaults in use that have changed since.
 
     @property
     def algorithm(self) -> Algorithm[Any]:
@@ -42,16 +41,16 @@ class Resolved:
 
     @property
     def bonus_label(self) -> str:
-        """What messages call the bonus: for a user's, `FILE.py:Class` with the file's own name."""
+        """Messages call the bonus this. For a user's bonus it is `FILE.py:Class`, with the file's own name."""
         return PurePath(self.bonus_origin).name
 
     def as_in_format_1(self) -> "Resolved":
-        """What the same input meant to the release that stored format 1. A run that began then goes on in this way."""
+        """Return what the same input meant to the release of format 1. A run that began then goes on in that way."""
         settings = self.settings | self.former_defaults
         return replace(self, settings=settings, experiment=experiment_of(settings), envs=self.envs.unnumbered())
 
     def portable(self, settings: Flat) -> Flat:
-        """`settings` in a form that gives this experiment from any folder, and that is safe to show."""
+        """Return `settings` in a form that gives this experiment from any folder, and that is safe to show."""
         kept = {key: value for key, value in settings.items() if key not in NOT_STORED}
         return kept | {"bonus.name": self.bonus_origin}
 

@@ -9,10 +9,7 @@ from oppo_dist.config.redis_url import cut_at_url, quoted
 from oppo_dist.errors import InputError
 
 MAX_BYTES = 256 * 1024
-MAX_DEPTH = 10
-MAX_VALUES = 10_000
-MAX_CHARACTERS = 1_000_000
-"""The last three are counted with every alias expanded."""
+MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS = 10, 10_000, 1_000_000  # These are counted with every alias expanded.
 
 _LOADER = yaml.CSafeLoader  # Unlike PyYAML's own parser, libyaml takes a tab after a colon, as the standard does.
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
@@ -38,7 +35,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def parse_settings(text: str, origin: str) -> dict[str, Any]:
-    """Every scalar but null stays text, and each setting reads it by its own type.
+    """Parse a YAML mapping. Every scalar but null stays text, which each setting then reads by its own type.
 
     YAML's own guesses would make `1e-4` a string, `010` eight and `no` false.
     """
@@ -50,7 +47,7 @@ def parse_settings(text: str, origin: str) -> dict[str, Any]:
 
 
 def parse_yaml(text: str, origin: str) -> Any:
-    """No error is chained, because the parser's may quote a line that holds a password."""
+    """Parse YAML within the limits. No error is chained, because the parser's may quote a line with a password."""
     try:
         _check_limits(text)
         root = yaml.compose(text, _LOADER)

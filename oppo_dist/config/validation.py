@@ -46,9 +46,8 @@ def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: Ch
         *((f"{each.kind}.", each.kind == envs.kind, f"{envs.name} is not {each.title}") for each in FAMILIES),
     ]
     yield from ((key, reason) for keys, counts, reason in rules if not counts for key in keys.split())
-    yield from (
-        envs.unused_settings() | algorithm.unused_settings(values) | bonus.spec.unused_settings(envs.info)
-    ).items()
+    own = envs.unused_settings() | algorithm.unused_settings(values) | bonus.spec.unused_settings(envs.info)
+    yield from own.items()
     for other in ALGORITHMS.values():
         yield from ((key, f"algo is {algorithm.name}") for key in other.uses if key not in algorithm.uses)
 
@@ -72,7 +71,7 @@ def check_combination(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory,
 
 
 def check_can_learn(experiment: Experiment, frames: int, env: EnvInfo) -> None:
-    """The last round may end past the learning rate's horizon, but must begin before it."""
+    """Refuse pointless training. The last round may end past the learning rate's horizon, but must begin before it."""
     with refusals():
         ALGORITHMS[experiment.algo].check_can_learn(experiment)
     per_round = experiment.steps_per_round * env.frames_per_step

@@ -14,8 +14,7 @@ from oppo_dist.interrupts import POLL_SECONDS, Reminder
 from oppo_dist.runtimes.base import Future, Runtime, Worker, WorkerNeeds
 from oppo_dist.service.base import RolloutService, RoundKey
 
-MAX_LOSSES = 5
-"""Of actors that held the same group in the same round, or in the same place without playing anything."""
+MAX_LOSSES = 5  # The run fails after losing so many actors on one segment, or in one slot before any played.
 START_SECONDS = 300
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Assignment:
-    """One round's segments. `weights` is None in the warm-up."""
+    """An assignment is one round to be played, and its results so far. `weights` is None in the warm-up."""
 
     key: RoundKey
     steps: int
@@ -39,15 +38,14 @@ class Assignment:
 class _ActorSlot:
     worker: Worker[ActorWorker]
     starting: Future[str] | None
-    silence: float = 0.0
-    """Seconds that the driver has waited since it last heard from the actor, not counting its own pauses."""
+    silence: float = 0.0  # The seconds since the driver last heard from the actor, apart from its own pauses.
     groups: set[int] = field(default_factory=set)
     owed: dict[Future[RolloutResult], int] = field(default_factory=dict)
     idle_losses: int = 0
 
 
 def spread(groups: int, hosted: Mapping[int, set[int]]) -> dict[int, int]:
-    """Give each group one of the seats in `hosted`, as evenly as can be and moving as few as can be."""
+    """Return a slot for each group. `hosted` has each slot's groups now; the spread is even and moves the fewest."""
     share, extra = divmod(groups, len(hosted))
     fullest_first = sorted(hosted, key=lambda slot: -len(hosted[slot]))
     room = {slot: share + (place < extra) for place, slot in enumerate(fullest_first)}
@@ -57,7 +55,7 @@ def spread(groups: int, hosted: Mapping[int, set[int]]) -> dict[int, int]:
 
 
 class ActorPool:
-    """Plays one assignment at a time: `launch` it, then `finish` it."""
+    """The pool plays one assignment at a time: `launch` it, then `finish` it."""
 
     def __init__(self, job: Job, runtime: Runtime, service: RolloutService, on_loss: Callable[[str], None]) -> None:
         self._job, self._runtime, self._service, self._on_loss = job, runtime, service, on_loss
@@ -67,7 +65,7 @@ class ActorPool:
         self._current: Assignment | None = None
 
     def start_from(self, states: Mapping[int, Arrays]) -> None:
-        """The groups' states before the next assignment. With none, they start afresh."""
+        """Set the states from which the groups play the next assignment. A group with none starts afresh."""
         self._states = dict(states)
         for slot in self._slots:
             slot.groups.clear()

@@ -1,4 +1,4 @@
-"""Opening a run's runtime, and settling its placement on what the nodes there really have."""
+"""Opening a run's runtime, and resolving its placement on what the nodes there really have."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from oppo_dist.runtimes.inline import InlineRuntime
 
 
 def find_ray(config: Resolved) -> FoundRay | None:
-    """Return None if the run is inline, or will start a private Ray."""
+    """Return the Ray that the run will join, or None if the run is inline or will start a private Ray."""
     address = config.placement.address
     if config.placement.runtime == "inline":
         return None
@@ -36,7 +36,7 @@ def resolve_placement(
 
 
 def resolve_placement_here(config: Resolved, last_start: Mapping[str, Any] | None = None) -> ResolvedPlacement:
-    """For a command that starts no workers: if they would use this machine's GPU, this process tries it."""
+    """Resolve the placement without starting workers. If they would use this machine's GPU, this process tries it."""
     placement = resolve_placement(config, last_start)
     is_here = placement.uses_gpu and find_ray(config) is None
     return resolve_placement(config, last_start, [gpus.try_gpu()]) if is_here else placement

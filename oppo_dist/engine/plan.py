@@ -35,23 +35,18 @@ _SUBFOLDERS = (ROOT, PACKS, KEPT, *SCHEMAS, "tensorboard")
 
 @dataclass(frozen=True)
 class Plan:
-    """The defaults are those of a new run."""
+    """A plan says where a start begins and how far it trains. The fields' defaults are those of a new run."""
 
     config: Resolved
     folder: Folder
     placement: ResolvedPlacement
     checkpoint: Checkpoint | None = None
-    summary: dict[str, Any] = field(default_factory=dict)
-    """As the last start left it."""
-    last_start: dict[str, Any] = field(default_factory=dict)
-    """The libraries, the hardware and the learner's set-up with which the run was last trained, as far as known."""
-    saved_frames: int = 0
-    """Those of the newest checkpoint that the run ever saved. If that one is damaged, `checkpoint` has fewer."""
-    file_settings: Flat | None = None
-    """Those in `config.yaml` now."""
+    summary: dict[str, Any] = field(default_factory=dict)  # As the last start left it.
+    last_start: dict[str, Any] = field(default_factory=dict)  # The libraries, hardware and learner set-up used then.
+    saved_frames: int = 0  # The frames of the newest checkpoint ever saved. If it is damaged, `checkpoint` has fewer.
+    file_settings: Flat | None = None  # The settings that are in `config.yaml` now.
     first_format: int = FORMAT
-    outdated_files: tuple[str, ...] = ()
-    """Those of another experiment that never finished a round, and makes way."""
+    outdated_files: tuple[str, ...] = ()  # Files to delete, of another experiment that never finished a round.
 
     @property
     def frames_per_round(self) -> int:
@@ -63,16 +58,16 @@ class Plan:
 
     @property
     def rounds(self) -> int:
-        """The budget, rounded up to a whole round. A run never shrinks."""
+        """The budget is rounded up to a whole round, and a run never shrinks."""
         return -(-max(self.config.frames, self.saved_frames) // self.frames_per_round)
 
     def budgets_kept_by(self, rounds: int) -> list[int]:
-        """Those of `keep_at` that the last of so many rounds reaches."""
+        """Return the budgets of `keep_at` that the run reaches as it finishes its `rounds`-th round."""
         return [budget for budget in self.config.placement.keep_at if -(-budget // self.frames_per_round) == rounds]
 
     @property
     def budgets_missed(self) -> list[int]:
-        """Those of `keep_at` that the run had passed before they were asked for."""
+        """These budgets of `keep_at` were asked for only after the run had passed them."""
         done, kept = (self.checkpoint.totals.frames, self.checkpoint.kept_budgets) if self.checkpoint else (0, [])
         return [budget for budget in self.config.placement.keep_at if budget <= done and budget not in kept]
 
@@ -82,7 +77,7 @@ class Plan:
 
     @property
     def is_done(self) -> bool:
-        """Whether there is nothing to train, and the folder already says so."""
+        """A run is done if there is nothing to train, and its folder already says so."""
         is_recorded = self.summary.get("status") == "done" and self.summary["frames"] == self.saved_frames
         return self.rounds_done >= self.rounds and is_recorded and self.file_settings is not None
 
@@ -97,7 +92,7 @@ class Plan:
 
     @property
     def new_changes(self) -> list[dict[str, Any]]:
-        """How this start differs from the last. Each difference can change the rounding."""
+        """These are the ways in which this start differs from the last. Each of them can change the rounding."""
         now = library_versions() | {"processor": machine.processor()}
         now |= {key: getattr(self.placement, key) for key in ("device", "gpu", *_ROUNDING)}
         return [
@@ -112,23 +107,17 @@ class Plan:
 
     @property
     def stored_settings(self) -> Flat:
-        done_before_last_round = (self.rounds - 1) * self.frames_per_round
-        frames = (
-            self.config.frames if self.config.frames > done_before_last_round else self.rounds * self.frames_per_round
-        )
-        resolved = {
-            "frames": frames,
-            "precision": self.placement.precision,
-            "learner_threads": self.placement.learner_threads,
-        }
+        """These go in `config.yaml`, with the precision and the threads that `auto` came to."""
+        asked, budget = self.config.frames, self.rounds * self.frames_per_round
+        resolved = {key: getattr(self.placement, key) for key in ("precision", "learner_threads", "cpu_kernels")}
         if not self.has_work:  # This start computes nothing, so the run stays as it was trained.
-            resolved["cpu_kernels"] = self.placement.cpu_kernels
             resolved |= {key: value for key, value in self.last_start.items() if key in resolved}
+        resolved["frames"] = asked if asked > budget - self.frames_per_round else budget
         return {key: value for key, value in (self.config.settings | resolved).items() if key not in NOT_STORED}
 
 
 def run_folder(config: Resolved, out: str | os.PathLike[str] | Folder | None) -> Folder:
-    """By default a folder named for the experiment, so that the same command resumes and another does not collide."""
+    """Return `out`, or else a folder named for the experiment, so that the same command resumes the same run."""
     if out is not None:
         return out if isinstance(out, Folder) else Folder(out)
     if config.former_defaults:

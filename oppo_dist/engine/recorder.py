@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class Recorder:
-    """Opening one takes the folder back to the plan's checkpoint.
+    """The recorder alone writes the run folder. Building one takes the folder back to the plan's checkpoint.
 
     Readers and a killed driver's successor rely on the order of the writes. Rows come before the summary that counts
     them, and that before their checkpoint. Rows and checkpoints' data go only after a summary that does without them.

@@ -1,4 +1,4 @@
-"""Starting attempts. The second recovery mechanism is a new one, from the last checkpoint, with all new workers."""
+"""Starting and ending attempts. When anything but an env actor is lost, a new attempt begins at the last checkpoint."""
 
 import time
 from collections.abc import Callable
@@ -16,8 +16,7 @@ from oppo_dist.service.base import ServiceLimits
 from oppo_dist.service.on_redis import RedisService
 from oppo_dist.service.redis_link import RedisLink
 
-MAX_FAILURES = 5
-"""In a row, without the run getting further than before."""
+MAX_FAILURES = 5  # The run fails after so many attempts in a row that get no further than the one before.
 
 
 class Recovery:
@@ -31,7 +30,7 @@ class Recovery:
         self._attempt, self._furthest, self._failures = 0, -1, 0
 
     def begin(self, on_actor_loss: Callable[[str], None]) -> RoundLoop:
-        """Call it first, and again after each `abandon`."""
+        """Start new workers, and return their round loop. Call this first, and again after each `abandon`."""
         self._clear_redis()
         self._runtime.revive()
         self._attempt += 1
@@ -44,7 +43,7 @@ class Recovery:
         return RoundLoop(self._job, service, actors, stages, self._attempt)
 
     def abandon(self, loss: Lost, rounds: int) -> None:
-        """End the workers of an attempt that got so far. Raises if it is hopeless to begin another."""
+        """End the workers of an attempt that finished `rounds` rounds. Raise `RunFailed` if another is hopeless."""
         self._runtime.end_all()
         self._failures = 1 if rounds > self._furthest else self._failures + 1
         self._furthest = max(self._furthest, rounds)

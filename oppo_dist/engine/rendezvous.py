@@ -18,14 +18,13 @@ ADVICE = (
     "NCCL needs room in /dev/shm, and NCCL_DEBUG=INFO makes it say more"
 )
 
-Rendezvous = str | tuple[str, int]
-"""A file, or a server's address and port."""
+Rendezvous = str | tuple[str, int]  # A file, or a server's address and port.
 
 _servers: list[distributed.Store] = []
 
 
 def open_rendezvous(host: str) -> Rendezvous:
-    """Call it in the first learner, whose address is `host`. On loopback they meet in a file, and open no server."""
+    """Open the rendezvous in the first learner, whose address is `host`. On loopback it is a file, with no server."""
     if ipaddress.ip_address(host).is_loopback:
         return f"{tempfile.gettempdir()}/oppo-dist-learners-{uuid.uuid4().hex}"
     server = distributed.TCPStore(host, 0, is_master=True, wait_for_workers=False)  # On a port that is free.
@@ -66,5 +65,5 @@ def _all_reduce(tensor: Tensor) -> None:
 
 
 def _whole(error: RuntimeError) -> str:
-    """NCCL gives the cause in its last line, and torch may add C++ frames after that."""
+    """Return the whole message as one line, without C++ frames. NCCL gives the cause only in its last line."""
     return " ".join(str(error).partition("\nException raised from")[0].split()).rstrip(".")

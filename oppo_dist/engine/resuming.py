@@ -21,7 +21,7 @@ _ELSEWHERE = "choose an empty or a new folder for --out"
 
 
 def check_unused(folder: Folder, settings: Flat) -> None:
-    """A new run needs a folder that is empty, or holds only the `config.yaml` that the run would write."""
+    """Refuse a new run's folder unless it is empty, or holds only the `config.yaml` that the run would write."""
     if folder.is_local and Path(str(folder)).is_file():
         raise InputError(f"{folder} is a file; {_ELSEWHERE}")
     if (names := folder.names()) and not (names == [CONFIG] and _is_config_of(folder, settings)):
@@ -29,7 +29,7 @@ def check_unused(folder: Folder, settings: Flat) -> None:
 
 
 def as_stored(config: Resolved, stored: StoredRun) -> Resolved | None:
-    """The config as the release that began the run would have read it. None if the run is another experiment."""
+    """Return the config as the release that began the run read it, or None if the run is another experiment."""
     readings = [config]
     if stored.first_format == 1:  # The run may have been given today's default by name.
         readings = [config.as_in_format_1(), replace(config, former_defaults={}).as_in_format_1()]
@@ -37,7 +37,7 @@ def as_stored(config: Resolved, stored: StoredRun) -> Resolved | None:
 
 
 def refusal_of_other_experiment(config: Resolved, stored: StoredRun) -> InputError | None:
-    """None if the run can make way for `config`: it never finished a round, and no edit of the user's would be lost."""
+    """Return why `config` may not replace the run, or None if it never finished a round and no edit would be lost."""
     folder, found = stored.folder, differences(stored.settings, config.settings)
     if not stored.has_work:
         _check_files_unedited(config, stored)
@@ -51,7 +51,7 @@ def refusal_of_other_experiment(config: Resolved, stored: StoredRun) -> InputErr
 
 
 def checked_checkpoint(config: Resolved, stored: StoredRun) -> Checkpoint | None:
-    """The checkpoint from which `config`, the run's own experiment, goes on."""
+    """Return the checkpoint from which the run goes on, once the files that it will need have been checked."""
     _check_files_unedited(config, stored)
     if (checkpoint := stored.resume_point()) is None:
         return None
@@ -68,7 +68,7 @@ def checked_checkpoint(config: Resolved, stored: StoredRun) -> Checkpoint | None
 
 
 def fitting(weights: Arrays, stored: StoredRun, env: EnvInfo) -> Arrays:
-    """Pass the run's weights on. In format 1 only their shapes can show that the network's settings were edited."""
+    """Return `weights` if they fit the run's network. In format 1 only their shapes can reveal edited settings."""
     if stored.record is None:
         expected = build_policy(stored.experiment, env, PLAIN_CPU).network.state_dict()
         shapes = {name: tuple(array.shape) for name, array in under("network", weights).items()}
@@ -78,7 +78,7 @@ def fitting(weights: Arrays, stored: StoredRun, env: EnvInfo) -> Arrays:
 
 
 def _check_files_unedited(config: Resolved, stored: StoredRun) -> None:
-    """A start rewrites these two, so each must be the run's or already be what will be written."""
+    """Refuse if the user edited `config.yaml` or the bonus's copy, and this start would overwrite the edit."""
     folder, given = stored.folder, stored.file_settings
     if given is not None and differences(given, stored.settings) and differences(given, config.settings):
         raise Damaged(f"{CONFIG} in {folder} was edited, and would be overwritten; train from it, or delete it")

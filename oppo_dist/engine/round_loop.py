@@ -23,7 +23,7 @@ from oppo_dist.service.base import RolloutService, RoundKey
 
 
 class RoundLoop:
-    """One attempt at a run. Call `warm_up` and `begin`, or else `checkpointing.restore`; then `step` for each round.
+    """This is one attempt at a run. Call `warm_up` and `begin`, or `checkpointing.restore`; then `step` each round.
 
     The actor pool replaces lost env actors by itself. After any call has raised `Lost`, the loop is of no further use.
     """
@@ -106,5 +106,5 @@ class RoundLoop:
             self._await_weights()
 
     def _await_weights(self) -> None:
-        """This comes before any wait for actors that need them, so that a silent learner is not blamed on an actor."""
+        """Wait for the newest weights first. Otherwise the actors that need them are blamed for a silent learner."""
         self.stages.wait([self.weights[self.rounds]])

@@ -12,11 +12,11 @@ from oppo_dist.resources.placement import ResolvedPlacement
 from oppo_dist.runtimes.base import Future, Runtime, T, Worker, WorkerNeeds
 from oppo_dist.service.base import RolloutService
 
-ROLL_CALL_SECONDS = 5
+PING_SECONDS = 5
 
 
 def gpu_holders(placement: ResolvedPlacement) -> list[tuple[str, WorkerNeeds, type]]:
-    """The workers that reserve a GPU."""
+    """Return the name, the needs and the class of each worker that reserves a GPU."""
     if placement.device == "cuda":
         return _learners(placement)
     return [("bonus actor", WorkerNeeds(gpus=BONUS_GPU_SHARE), BonusWorker)] if placement.bonus_device == "cuda" else []
@@ -24,18 +24,13 @@ def gpu_holders(placement: ResolvedPlacement) -> list[tuple[str, WorkerNeeds, ty
 
 def _learners(placement: ResolvedPlacement) -> list[tuple[str, WorkerNeeds, type]]:
     names = ["learner"] if placement.learners == 1 else [f"learner {rank}" for rank in range(placement.learners)]
-    return [
-        (
-            name,
-            WorkerNeeds(gpus=int(placement.device == "cuda"), second_thread=placement.overlap and rank == 0),
-            LearnerWorker,
-        )
-        for rank, name in enumerate(names)
-    ]
+    gpus = int(placement.device == "cuda")
+    needs = [WorkerNeeds(gpus=gpus, second_thread=placement.overlap and rank == 0) for rank in range(len(names))]
+    return [(name, each, LearnerWorker) for name, each in zip(names, needs, strict=True)]
 
 
 class Stages:
-    """They reserve no cores: they run while the actors wait, or on cores that were left to them."""
+    """The learners and the bonus actor reserve no cores: they run while the actors wait, or on cores left to them."""
 
     def __init__(self, job: Job, runtime: Runtime, service: RolloutService) -> None:
         self._job, self.runtime, self._service, self._placement = job, runtime, service, job.placement
@@ -60,7 +55,7 @@ class Stages:
         try:
             self.results(joins)
         except RendezvousFailed as error:
-            self._call_roll()
+            self._check_alive()
             raise RunFailed(str(error)) from None  # All are alive, so another attempt would fail in the same way.
 
     def _spawn_bonus(self, needs: WorkerNeeds) -> None:
@@ -74,12 +69,12 @@ class Stages:
                 reminder.tick()
         return self.results(hosts)
 
-    def _call_roll(self) -> None:
+    def _check_alive(self) -> None:
         """Raise `WorkerLost` if a learner has died."""
         for learner in self.learners:
             answer = self.runtime.host(learner)
             with suppress(RendezvousFailed):
-                if self.runtime.wait([answer], ROLL_CALL_SECONDS):
+                if self.runtime.wait([answer], PING_SECONDS):
                     self.runtime.result(answer)
 
     def to_learners(self, method: Callable[..., T], *args: Any) -> list[Future[T]]:
@@ -96,14 +91,14 @@ class Stages:
         return self.results([future])[0]
 
     def results(self, futures: Sequence[Future[T]]) -> list[T]:
-        """The first failure raises at once: the other learners may be waiting for the one that failed."""
+        """Return all the results. The first failure raises at once, as other learners may be waiting for that one."""
         values: dict[Future[T], T] = {}
         while pending := [future for future in futures if future not in values]:
             values |= {future: self.runtime.result(future) for future in self.wait(pending)}
         return [values[future] for future in futures]
 
     def wait(self, futures: Sequence[Future[T]]) -> list[Future[T]]:
-        """Until one is done, without fetching it."""
+        """Wait until at least one of the futures is done, and return those that are, without fetching their values."""
         timeout = self._placement.learner_timeout_seconds
         waited = 0.0  # Not read from a clock, which would count the time for which the driver was paused.
         while not (done := self.runtime.wait(futures, POLL_SECONDS)):

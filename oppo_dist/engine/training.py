@@ -31,22 +31,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RoundResult:
-    """What a callback gets after each round. Public."""
+    """A callback gets one of these after each round. It is public."""
 
     frames: int
     steps: int
     updates: int
     episodes: int
-    score: float
-    """The mean raw score of each environment's last few training episodes. NaN until each has ended one."""
-    metrics: Mapping[str, float]
-    """The round's row of the metrics table."""
-    new_episodes: list[dict[str, Any]]
-    """The round's rows of the episode table."""
+    score: float  # The mean raw score of each environment's last few training episodes. NaN until each has ended one.
+    metrics: Mapping[str, float]  # The round's row of the metrics table.
+    new_episodes: list[dict[str, Any]]  # The round's rows of the episode table.
 
 
 class Training:
-    """A context manager. Constructing it checks the input and locks the folder, and `start` begins the work."""
+    """This context manager checks the input and locks the folder when it is built, and `start` begins the work."""
 
     def __init__(self, config: Resolved, out: str | os.PathLike[str] | Folder | None = None) -> None:
         folder = run_folder(config, out)
@@ -117,7 +114,7 @@ class Training:
 
     def step(self, *, may_save_next: bool = False) -> RoundResult:
         """Run one round, and save a checkpoint if one is due. `may_save_next` makes sure that `can_save` afterwards."""
-        return self._surviving(lambda: self._round(may_save_next))
+        return self._with_recovery(lambda: self._round(may_save_next))
 
     @property
     def can_save(self) -> bool:
@@ -126,10 +123,10 @@ class Training:
     def save(self) -> None:
         """Save a checkpoint, unless the newest one is of this very round."""
         if self._loop is not None:
-            self._surviving(self._save)
+            self._with_recovery(self._save)
 
     def weights(self) -> Arrays:
-        return self._surviving(lambda: (loop := self._running()[0]).stages.result(loop.weights[loop.rounds]))
+        return self._with_recovery(lambda: (loop := self._running()[0]).stages.result(loop.weights[loop.rounds]))
 
     def close(self, error: BaseException | None = None) -> None:
         """Record how the run ended, and end its processes. It saves no checkpoint."""
@@ -186,8 +183,8 @@ class Training:
         if recorder.totals.frames > self.saved_frames:
             recorder.save(*take_snapshot(loop))
 
-    def _surviving(self, action: Callable[[], T]) -> T:
-        """Act at the present round, recomputing the way back to it after each loss. So callers see each round once."""
+    def _with_recovery(self, action: Callable[[], T]) -> T:
+        """Call `action`. After a loss, first recompute up to the present round, so callers see each round once."""
         present = self.rounds
         self._away += unpaused_seconds() - self._left_at  # The caller's time between two calls is not the run's.
         while True:
@@ -212,7 +209,7 @@ class Training:
 
 
 def _warnings(plan: Plan, asked: Resolved) -> Iterator[str]:
-    """Of what the user asked for, or would expect, and will not get."""
+    """Yield a warning for each thing that the user asked for, or would expect, and will not get."""
     for key in asked.former_defaults:
         if (value := plan.config.settings[key]) != asked.settings[key]:
             yield f"{key} stays {value}, the default when this run began; a new run gets {asked.settings[key]}"

@@ -33,7 +33,7 @@ from oppo_learners.settings import Experiment
 
 @dataclass(frozen=True)
 class Job:
-    """All that a worker is built from."""
+    """A job holds everything that a worker is built from."""
 
     experiment: Experiment
     envs: EnvFactory
@@ -46,7 +46,7 @@ class Job:
         return cls(config.experiment, config.envs, config.bonus_source, config.bonus_label, placement)
 
     def hardware(self, device: str, threads: int = 1) -> Hardware:
-        """A GPU's bf16 says nothing of the actors' CPUs, so only what shares the learner's device shares its bf16."""
+        """Return a worker's hardware. Only the learner's device uses bf16: a GPU's says nothing of the actors' CPUs."""
         bf16 = self.placement.precision == "bf16" and device == self.placement.device
         return Hardware(torch.device(device), threads, bf16, self.placement.cpu_kernels != "off")
 
@@ -61,7 +61,7 @@ class Job:
 
 @dataclass
 class Timing:
-    """Seconds that a worker spent on a round, and waiting since its last one."""
+    """These are the seconds for which a worker was busy with a round, and those that it waited before it."""
 
     busy: float = 0.0
     waiting: float = 0.0
@@ -69,14 +69,13 @@ class Timing:
 
 @dataclass(frozen=True)
 class RolloutResult:
-    """What the driver learns of a segment, which itself goes to the service."""
+    """An env actor returns this to the driver. The segment itself goes to the rollout service."""
 
     end_state: Arrays
     episodes: list[Episode]
     room_ids: list[int]
     position_ids: list[int]
-    rewarded_steps: list[int]
-    """The first step, if there is one, at which an environment got a positive reward."""
+    rewarded_steps: list[int]  # The first step, if there is one, at which an environment got a positive reward.
     timing: Timing
     processor: str = field(default_factory=machine.processor)
 
@@ -122,10 +121,8 @@ class ActorWorker(_Worker):
                 self._version = version
             rollout, end_state = self._actor.play(group, key.round)
             self._service.put(key, group, rollout.segment)
-        rewarded_steps = (rollout.segment.rewards > 0).nonzero()[0][:1].tolist()
-        return RolloutResult(
-            end_state, rollout.episodes, rollout.room_ids, rollout.position_ids, rewarded_steps, timing
-        )
+        rewarded = (rollout.segment.rewards > 0).nonzero()[0][:1].tolist()
+        return RolloutResult(end_state, rollout.episodes, rollout.room_ids, rollout.position_ids, rewarded, timing)
 
 
 class BonusWorker(_Worker):
@@ -150,7 +147,7 @@ class BonusWorker(_Worker):
 
 
 class LearnerWorker(_Worker):
-    """`join` comes before any other call but `meeting_point`."""
+    """`join` builds the learner, and so comes before any other call but `open_rendezvous`."""
 
     def __init__(self, job: Job, service: RolloutService, rank: int) -> None:
         super().__init__(service)
@@ -162,9 +159,7 @@ class LearnerWorker(_Worker):
 
     def join(self, point: rendezvous.Rendezvous | None, host: str) -> None:
         job, placement, world = self._job, self._job.placement, SINGLE_LEARNER
-        if (
-            placement.device == "cuda"
-        ):  # After a loss, this may be another card than the one that was tried at the start.
+        if placement.device == "cuda":  # After a loss, this may be another card than the one that was tried.
             if (card := gpus.try_gpu()).problem:
                 raise RunFailed(card.complaint)
             replay = ALGORITHMS[job.experiment.algo].replay_size(job.experiment, job.envs.info)
@@ -180,13 +175,13 @@ class LearnerWorker(_Worker):
     def learn(self, key: RoundKey) -> tuple[UpdateResult, Timing]:
         with self._timed() as timing:
             segment = self._service.read(key, scored=self._job.experiment.bonus.online)
-            learned = self._learner.learn(segment, key.round)
+            update = self._learner.learn(segment, key.round)
             if self._job.placement.overlap and self._rank == 0:
                 self._departing[key.round + 1] = self.weights()
-        return learned, timing
+        return update, timing
 
     def departing_weights(self, version: int) -> Arrays:
-        """The copy that `learn` left where stages overlap. It can be sent while the next round is being learned."""
+        """Return the copy that `learn` makes where stages overlap. It can be sent while the next round is learned."""
         return self._departing.pop(version)
 
     def weights(self) -> Arrays:

@@ -16,12 +16,10 @@ from oppo_dist.resources.ray_nodes import FoundRay
 
 @dataclass(frozen=True)
 class Devices:
-    learner: str
-    bonus: str
-    precision: str
-    """It is still `auto` if it depends on a card that has yet to be tried."""
-    gpu: str | None
-    """The names of the cards in use, once they have been tried."""
+    device: str  # The learners'.
+    bonus_device: str
+    precision: str  # It is still `auto` if it depends on a card that has yet to be tried.
+    gpu: str | None  # The names of the cards in use, once they have been tried.
     warnings: tuple[str, ...]
 
 
@@ -32,7 +30,7 @@ def gpu_count(ray: FoundRay | None) -> int:
 def choose_devices(
     config: Resolved, ray: FoundRay | None, cards: Sequence[Gpu], last_start: Mapping[str, Any]
 ) -> Devices:
-    """`cards` are those that the run's workers tried. Until they have, any card that is there is taken to work."""
+    """Choose the devices. `cards` are those that the workers tried; until they have, any card is taken to work."""
     placement, bonus, warnings = config.placement, config.experiment.bonus, []
     has_gpu, broken = gpu_count(ray) > 0, next((card for card in cards if card.problem), None)
     for key in ("device", "bonus_device"):
@@ -69,7 +67,7 @@ def choose_devices(
 
 
 def is_same_device(device: str, last_start: Mapping[str, Any]) -> bool:
-    """What was settled for a GPU, such as one thread, does not suit a CPU, and rounding differs between them anyway."""
+    """Return whether the last start's set-up still applies. A GPU's, such as one thread, does not suit a CPU."""
     return last_start.get("device") in (None, device)
 
 

@@ -1,5 +1,7 @@
 """Every estimate of the memory and the disk that a run needs. The learner and the environment give their own parts."""
 
+from torch import nn
+
 from oppo_actors.bonuses.building import build_bonus
 from oppo_actors.devices import PLAIN_CPU
 from oppo_dist.config.resolve import Resolved
@@ -39,17 +41,9 @@ def check_replay_fits(replay: ReplaySize, memory_bytes: int) -> None:
 
 def disk_bytes(config: Resolved, rounds: int) -> int:
     """Return a run folder's largest size. An online bonus's own growth, such as CTS's few MB of nodes, is left out."""
-    experiment, placement, env, capacity = (
-        config.experiment,
-        config.placement,
-        config.envs.info,
-        replay_size(config).capacity,
-    )
-    network, bonus = sum(4 * each.numel() for each in build_policy(experiment, env, PLAIN_CPU).network.parameters()), 0
-    if experiment.bonus.is_on:
-        bonus = sum(
-            4 * each.numel() for each in build_bonus(experiment, config.bonus_source, env, PLAIN_CPU).parameters()
-        )
+    experiment, placement, env = config.experiment, config.placement, config.envs.info
+    capacity, network = replay_size(config).capacity, _fp32_bytes(build_policy(experiment, env, PLAIN_CPU).network)
+    bonus = _fp32_bytes(build_bonus(experiment, config.bonus_source, env, PLAIN_CPU)) if experiment.bonus.is_on else 0
     copies = experiment.policy_lag + 3  # The versions, and Adam's two moments.
     checkpoint = copies * (network + bonus) + GROUP_BYTES_PER_ENV * experiment.num_envs
     checkpoint += config.algorithm.extra_networks * network + 4 * capacity  # A priority for each transition.
@@ -59,3 +53,7 @@ def disk_bytes(config: Resolved, rounds: int) -> int:
     tables = rounds * (TABLE_BYTES_PER_ROUND + experiment.steps_per_round * config.envs.table_bytes_per_step)
     kept = len(placement.keep_at) * (network + bonus)
     return int((placement.keep_checkpoints + 1) * checkpoint + replay + tables + kept)
+
+
+def _fp32_bytes(module: nn.Module) -> int:
+    return sum(4 * each.numel() for each in module.parameters())

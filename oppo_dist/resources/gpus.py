@@ -19,16 +19,14 @@ ADVICE = "A card needs a build of torch that suits it and its driver, which `nvi
 
 @dataclass(frozen=True)
 class Gpu:
-    """A card, as the process that tried it found it."""
+    """This is what a process found when it tried a card."""
 
     name: str = "GPU"
     host: str = ""
-    problem: str | None = None
-    """Why torch cannot use it, if so. The fields below then say nothing."""
+    problem: str | None = None  # Why torch cannot use it, if so. The fields below then say nothing.
     memory_bytes: int = 0
     has_bf16: bool = False
-    is_exclusive: bool = False
-    """Whether it admits only one process at a time, as some Slurm sites set it."""
+    is_exclusive: bool = False  # Whether it admits only one process at a time, as some Slurm sites set it.
 
     def __str__(self) -> str:
         return f"the {self.name} on {self.host}"
@@ -39,7 +37,7 @@ class Gpu:
 
 
 def count() -> int:
-    """The cards that this process is allowed, usable or not. It touches none of them."""
+    """Count the cards that this process is allowed, usable or not, without touching any of them."""
     return torch.cuda.device_count() or len(_nvidia_smi("name")[: machine.visible_gpus()])  # A CPU build counts none.
 
 
@@ -60,14 +58,14 @@ def try_gpu(index: int = 0) -> Gpu:
 
 
 def _run_kernels(device: torch.device) -> None:
-    """One each of torch's own, cuBLAS's and cuDNN's, which drop old cards at different times."""
+    """Run one kernel each from torch, cuBLAS and cuDNN, which drop old cards at different times."""
     ones = torch.ones(8, 8, device=device)
     if (total := torch.conv2d((ones @ ones)[None, None], ones[None, None]).item()) != 8**3:
         raise RuntimeError(f"a sum that should be {8**3} came to {total}")
 
 
 def _nvidia_smi(field: str, *options: str) -> list[str]:
-    """The field for each card; nothing on a machine without NVIDIA's driver."""
+    """Return the field for each card, or nothing on a machine without NVIDIA's driver."""
     if not (program := shutil.which("nvidia-smi")):
         return []
     command = [program, f"--query-gpu={field}", "--format=csv,noheader", *options]

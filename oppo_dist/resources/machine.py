@@ -32,13 +32,13 @@ def memory_bytes() -> int:
 
 
 def visible_gpus() -> int | None:
-    """How many cards CUDA_VISIBLE_DEVICES names, if it is set. People hide them all with "", -1 or a word."""
+    """Count the cards that CUDA_VISIBLE_DEVICES names, if it is set. People hide them all with "", -1 or a word."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return None if visible is None else len(re.findall(r"(?:^|,) *(?:\d|GPU-|MIG-)", visible))
 
 
 def has_fast_bf16() -> bool:
-    """Whether the processor computes in bf16. Emulated bf16 is several times slower than fp32."""
+    """Return whether the processor computes in bf16. Emulated bf16 is several times slower than fp32."""
     import torch  # A node that only hosts Ray's servers does without it.
 
     return torch.cpu._is_avx512_bf16_supported()
@@ -46,7 +46,7 @@ def has_fast_bf16() -> bool:
 
 @cache
 def processor() -> str:
-    """The processor's type. Virtual machines often shorten its name, so its family and model are added."""
+    """Return the processor's type. Virtual machines often shorten its name, so its family and model are added."""
     first = _CPU_INFO.read_text().partition("\n\n")[0] if _CPU_INFO.is_file() else ""
     facts = dict(re.findall(r"^(.+?)\s*: (.*)$", first, re.MULTILINE))
     numbers = [f"{key} {facts[key]}" for key in ("cpu family", "model", "CPU part") if key in facts]
@@ -54,18 +54,18 @@ def processor() -> str:
 
 
 def in_ray_job() -> bool:
-    """Whether `ray job submit` started this process."""
+    """Return whether `ray job submit` started this process."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
 def _slurm(name: str) -> int:
-    """What Slurm granted on this node, or 0. Many sites do not enforce it, and others' jobs count on it."""
+    """Return what Slurm granted on this node, or 0. Many sites do not enforce it, and others' jobs count on it."""
     value = os.environ.get(f"SLURM_{name}", "")
     return int(value) if value.isdecimal() else 0
 
 
 def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in these files, for this process's cgroup and each one above it that sets a limit.
+    """Yield the numbers in these files, for this process's cgroup and each one above it that sets a limit.
 
     In version 2 of cgroups, the controller is the empty string.
     """

@@ -1,15 +1,14 @@
-"""Settling a placement on this machine, and refusing one that the machine cannot hold."""
+"""Resolving a placement on this machine, and refusing one that the machine cannot hold."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from oppo_actors.fields import Flat
 from oppo_dist.config.placement import TIMEOUTS
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import InputError
 from oppo_dist.resources import machine
-from oppo_dist.resources.devices import choose_devices, gpu_count, is_same_device
+from oppo_dist.resources.devices import Devices, choose_devices, gpu_count, is_same_device
 from oppo_dist.resources.estimates import check_replay_fits, replay_size, working_bytes
 from oppo_dist.resources.gpus import Gpu
 from oppo_dist.resources.ray_nodes import FoundRay
@@ -18,21 +17,16 @@ MAX_AUTO_THREADS = 16
 
 
 @dataclass(frozen=True)
-class ResolvedPlacement:
-    """A placement with nothing left on `auto`, once its GPUs have been tried."""
+class ResolvedPlacement(Devices):
+    """This placement has nothing left on `auto`, once its GPUs have been tried."""
 
     cluster: bool  # Whether the workers are on a Ray whose nodes may come and go, of which this machine says nothing.
     actors: int
     learner_threads: int
     overlap: bool  # Whether actors play the next round while the learner trains. It never changes the result.
     memory_bytes: int
-    gpu: str | None  # The names of the cards in use.
-    warnings: tuple[str, ...]
     runtime: str
     learners: int
-    device: str
-    bonus_device: str
-    precision: str
     cpu_kernels: str
     actor_timeout_seconds: float
     learner_timeout_seconds: float
@@ -45,14 +39,11 @@ class ResolvedPlacement:
 def fit_placement(
     config: Resolved, ray: FoundRay | None, last_start: Mapping[str, Any], cards: Sequence[Gpu]
 ) -> ResolvedPlacement:
-    """A stored run's `last_start` gives the precision and the threads that stand in for `auto`.
-
-    `cards` are those that the run's workers tried.
-    """
+    """Fit the placement to the `cards` that were tried. A stored run's `last_start` gives its precision and threads."""
     placement, experiment, cores = config.placement, config.experiment, machine.cores()
     on_ray, learners = placement.runtime == "ray", placement.learners
     devices = choose_devices(config, ray, cards, last_start)
-    device, cluster = devices.learner, ray is not None and ray.cluster
+    device, cluster = devices.device, ray is not None and ray.cluster
     actors = _actors(config, cores, device, ray) if on_ray else 1
     may_fall_back = device == "cuda" and placement.device == "auto" and not cards
     _check_learners(config, device, None if cluster or may_fall_back else gpu_count(ray) if device == "cuda" else cores)
@@ -76,9 +67,9 @@ def fit_placement(
     processes = experiment.bonus.online + learners + 1 + (0 if cluster else min(actors, cores)) if on_ray else 1
     may_find_gpu = ray is not None and not ray.is_joined and placement.device == "auto"
     memory = _check_memory(config, "cuda" if may_find_gpu else device, processes, cards)
-    chosen: Flat = {"device": device, "bonus_device": devices.bonus, "precision": devices.precision}
-    final = placement.model_dump(include={"runtime", "learners", "cpu_kernels", *TIMEOUTS}) | chosen
-    return ResolvedPlacement(cluster, actors, threads, overlap, memory, devices.gpu, warnings, **final)
+    chosen = device, devices.bonus_device, devices.precision, devices.gpu, warnings
+    as_asked = placement.model_dump(include={"runtime", "learners", "cpu_kernels", *TIMEOUTS})
+    return ResolvedPlacement(*chosen, cluster, actors, threads, overlap, memory, **as_asked)
 
 
 def _actors(config: Resolved, cores: int, device: str, ray: FoundRay | None) -> int:
@@ -90,10 +81,8 @@ def _actors(config: Resolved, cores: int, device: str, ray: FoundRay | None) -> 
         groups_each = -(-groups // most)
         return -(-groups // groups_each)  # More actors than this would not shorten the busiest one's round.
     if asked > room and not (ray and ray.cluster):
-        holder = "this Ray" if ray else "this machine"
-        raise InputError(
-            f"{asked} actors need {asked} cores, and {holder} has {room}; use --actors {min(room, groups)}"
-        )
+        holder, most = "this Ray" if ray else "this machine", min(room, groups)
+        raise InputError(f"{asked} actors need {asked} cores, and {holder} has {room}; use --actors {most}")
     if asked > groups:
         raise InputError(
             f"{asked} actors are more than the {groups} groups (num_envs / group_size), so some would sit idle; "

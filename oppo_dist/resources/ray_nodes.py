@@ -8,14 +8,13 @@ import psutil
 
 from oppo_dist.resources import machine
 
-FIXED_SIZE = "oppo-dist/fixed-size"
-"""A label on the nodes of a Ray that no other node will join."""
+FIXED_SIZE = "oppo-dist/fixed-size"  # This label marks the nodes of a Ray that no other node will join.
 STORE_SHARE = 0.3  # Ray's own.
 _SHARED_MEMORY = Path("/dev/shm")
 
 
 def memory_split() -> tuple[int | None, int | None]:
-    """Bytes for tasks and for the object store; or None, for Ray to choose, if the whole machine is ours.
+    """Return the bytes for tasks and for the object store, or None, for Ray to choose, if the whole machine is ours.
 
     Ray reads only the outermost cgroup, and so would take a Slurm job to have all of its node's memory.
     """
@@ -28,9 +27,7 @@ def memory_split() -> tuple[int | None, int | None]:
 
 @dataclass(frozen=True)
 class FoundRay:
-    cluster: bool
-    """Whether nodes may come and go, so that what the Ray holds now is no limit."""
+    cluster: bool  # Whether nodes may come and go, so that what the Ray holds now is no limit.
     cpus: int
     gpus: int
-    is_joined: bool = True
-    """Until it is, the counts are only guesses."""
+    is_joined: bool = True  # Until this process has joined it, the counts are only guesses.

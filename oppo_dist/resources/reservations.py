@@ -3,19 +3,14 @@
 from dataclasses import dataclass
 
 from oppo_dist.config.resolve import Resolved
-from oppo_dist.resources.estimates import (
-    GPU_BYTES_BESIDE_REPLAY,
-    USABLE_SHARE,
-    replay_size,
-    working_bytes,
-)
+from oppo_dist.resources.estimates import GPU_BYTES_BESIDE_REPLAY, USABLE_SHARE, replay_size, working_bytes
 
 MAX_RUNS_PER_GPU = 4
 
 
 @dataclass(frozen=True)
 class GpuNodes:
-    """What the nodes with usable GPUs offer, taking the poorest. The defaults are for nodes that were not asked."""
+    """This is what the poorest node with a usable GPU offers. The defaults are for nodes that were not asked."""
 
     card_bytes: int = 16_000_000_000
     is_exclusive: bool = False
@@ -28,8 +23,7 @@ class RunNeeds:
     cpus: int
     gpus: float
     memory_bytes: int
-    own_actors: bool
-    """The run starts Ray actors, which reserve for themselves. Otherwise it is one process."""
+    own_actors: bool  # Whether the run starts Ray actors, which reserve for themselves. Otherwise it is one process.
 
     def __str__(self) -> str:
         gpus = "" if not self.gpus else f", {self.gpus:g} GPU" if self.gpus >= 1 else f", 1/{int(1 / self.gpus)} GPU"
@@ -39,7 +33,7 @@ class RunNeeds:
 def needs_of(run: Resolved, has_gpus: bool, runs_per_gpu: int | None = None, nodes: GpuNodes | None = None) -> RunNeeds:
     nodes = nodes or GpuNodes()
     experiment, placement, env = run.experiment, run.placement, run.envs.info
-    # A small network is quicker on the core that steps its environments. A run with actors settles `auto` itself.
+    # A small network is quicker on the core that steps its environments. A run with actors resolves `auto` itself.
     gains = env.has_images or placement.runtime == "ray"
     learns_on_gpu = placement.device == "cuda" or (placement.device == "auto" and has_gpus and gains)
     replay = replay_size(run)
