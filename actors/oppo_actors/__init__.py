@@ -1,1 +1,1 @@
-"""Environments, bonuses and the playing of groups. Internal: users import `oppo_dist`."""
+"""This package holds the environments, the bonuses and the actors. It is internal: users import `oppo_dist`."""

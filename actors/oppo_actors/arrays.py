@@ -1,4 +1,4 @@
-"""Named arrays, the form that all state takes, and their encoding as compressed Arrow IPC."""
+"""All state and all segments travel as named NumPy arrays. This module nests them, and encodes them as Arrow IPC."""
 
 import json
 
@@ -19,7 +19,7 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
 
 
 def encode(arrays: Arrays) -> bytes:
-    """Write one row, with a list column for each array and its shape in the column's metadata."""
+    """Return compressed Arrow IPC of one row, with a list column for each array and its shape in the metadata."""
     columns, fields = [], []
     for name, array in arrays.items():
         column = pa.LargeListArray.from_arrays([0, array.size], pa.array(array.reshape(-1)))
@@ -34,7 +34,7 @@ def encode(arrays: Arrays) -> bytes:
 
 
 def decode(data: bytes) -> Arrays:
-    """The arrays may be read-only views."""
+    """Undo `encode`. The arrays may be read-only views."""
     batch = pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
     return {
         field.name: column.values.to_numpy(zero_copy_only=False).reshape(json.loads(field.metadata[b"shape"]))

@@ -1,4 +1,4 @@
-"""Compiling a function with numba, whether or not there is anywhere to keep the result."""
+"""This module compiles functions with numba, whether or not there is a folder in which to cache them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import numba
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """It is compiled at its first call. With a read-only installation and home, each process does that anew."""
+    """Compile a function at its first call. With a read-only installation and home, each process does so anew."""
     options = {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)

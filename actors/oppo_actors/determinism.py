@@ -1,4 +1,4 @@
-"""The rules that make PyTorch compute the same bits in every process."""
+"""These helpers fix threads, seeds and memory layouts, so that PyTorch computes the same bits in every process."""
 
 import json
 import random
@@ -16,7 +16,7 @@ from oppo_actors.errors import BrokenRule
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    """Sums round differently at each thread count, so every computation names its own."""
+    """Run a block on `count` threads. Sums round differently at each count, so every computation names its own."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -27,7 +27,7 @@ def threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default cuDNN rounds the inputs of fp32 convolutions to 10 bits, which moves PixelCNN's small gains."""
+    """Stop cuDNN from rounding fp32 convolutions' inputs to 10 bits, which would distort PixelCNN's small gains."""
     cudnn: Any = torch.backends.cudnn
     before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
     cudnn.allow_tf32 = False  # The older switch sets both newer ones. Torch raises when they disagree with it.
@@ -40,7 +40,7 @@ def without_tf32() -> Iterator[None]:
 
 @contextmanager
 def seeded(rng: np.random.Generator, device: torch.device | None = None) -> Iterator[None]:
-    """Lend the global generators a seed, for layers' initialisers and users' bonuses, and then put them back."""
+    """Seed the global generators from `rng` during a block, for layers' initialisers and users' bonuses."""
     cuda = [device] if device is not None and device.type == "cuda" else []
     seed = int(rng.integers(2**63))
     with torch.random.fork_rng(devices=cuda):
@@ -58,7 +58,7 @@ def seeded(rng: np.random.Generator, device: torch.device | None = None) -> Iter
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
-    """Contiguous copies, which later updates leave alone."""
+    """Return contiguous NumPy copies of the tensors, which later updates leave alone."""
     return {
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
         for name, tensor in tensors.items()
@@ -66,12 +66,12 @@ def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
 
 
 def load_module(module: nn.Module, arrays: Arrays) -> None:
-    """Copy into the module's own parameters, which keep their strides."""
+    """Copy a saved `state_dict` into the module's own parameters, which keep their strides."""
     module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
 
 
 def optimizer_state(optimizer: torch.optim.Optimizer) -> Arrays:
-    """Its moments, and its settings too, such as a learning rate that its owner has changed."""
+    """Return a torch optimiser's moments and its settings, such as a learning rate that its owner has changed."""
     state = optimizer.state_dict()
     owners = {str(index): slots for index, slots in state["state"].items()}
     owners |= {f"group{index}": group for index, group in enumerate(state["param_groups"])}
@@ -85,7 +85,7 @@ def optimizer_state(optimizer: torch.optim.Optimizer) -> Arrays:
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, arrays: Arrays) -> None:
-    """Give each moment its parameter's strides: fused Adam walks memory, and would silently mix up the elements."""
+    """Undo `optimizer_state`. Moments get their parameters' strides, or fused Adam would silently mix up elements."""
 
     def saved(owner: str) -> dict[str, Any]:
         others = json.loads(arrays[f"{owner}.json"].tobytes()) if f"{owner}.json" in arrays else {}

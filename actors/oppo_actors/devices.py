@@ -1,4 +1,4 @@
-"""Putting modules and arrays on a device, and making a CPU fast at them."""
+"""This module puts networks and arrays on a device, and tunes a CPU's kernels and memory allocator for them."""
 
 import ctypes
 import mmap
@@ -19,7 +19,7 @@ _thread = threading.local()
 
 @dataclass(frozen=True)
 class Hardware:
-    """How a network computes. Each field changes the rounding, and none changes the algorithm."""
+    """This says where and how a network computes. Each field changes the rounding, and none changes the algorithm."""
 
     device: torch.device
     threads: int = 1
@@ -68,6 +68,6 @@ def keep_freed_memory() -> None:
 
 
 def upload(array: np.ndarray, device: torch.device | str) -> Tensor:
-    """To a GPU through pinned memory, so that the host need not wait for the work that is queued there."""
+    """Put an array on a device. A GPU gets it through pinned memory, so the host need not wait for queued work."""
     tensor = torch.from_numpy(array)
     return tensor if torch.device(device).type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)

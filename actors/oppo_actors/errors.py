@@ -1,8 +1,8 @@
-"""The error for a user's environment or bonus that breaks a rule of its interface."""
+"""These errors are raised when a user's environment or bonus breaks a rule of its interface."""
 
 
 class BrokenRule(ValueError):
-    """The message says all that the user needs, so the command line shows no traceback."""
+    """A user's code broke a rule. The message says all that they need, so the command line shows no traceback."""
 
 
 class Irreproducible(BrokenRule, RuntimeError):

@@ -1,4 +1,4 @@
-"""The base class and the field types of every group of settings."""
+"""Every group of settings is a pydantic model, built from the base class and the field types defined here."""
 
 import re
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ def _lower(value: Any) -> Any:
 
 
 Flat = dict[str, Any]
-"""Settings by their dotted keys, such as `bonus.beta`."""
+"""A `Flat` maps dotted keys, such as `bonus.beta`, to their values."""
 
 AnyCase = BeforeValidator(_lower)
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(parse_whole)]
@@ -42,12 +42,12 @@ Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(parse_whole)]
 Real = Annotated[float, BeforeValidator(_refuse_bool)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
-Share = Annotated[Real, Field(ge=0, le=1)]
+Share = Annotated[Real, Field(ge=0, le=1)]  # This is a fraction or a probability.
 
 
 @dataclass(frozen=True)
 class FileText:
-    """Marks a setting whose value is a text of several lines, which a user may also give as the path of a file."""
+    """This marks a setting whose value is a text of several lines, which a user may also give as a file's path."""
 
     alphabet: str
     """A single line that has only these characters is the text itself, and not a path."""

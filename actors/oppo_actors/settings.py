@@ -1,4 +1,4 @@
-"""The part of an experiment that actors need. `docs/settings.md` explains each key."""
+"""These settings are the part of an experiment that actors need. `docs/settings.md` explains each key."""
 
 from typing import Annotated, Literal, Self
 
@@ -8,7 +8,7 @@ from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Real, Sett
 
 
 class BonusSettings(Settings):
-    """What every bonus shares. A bonus class's own settings are the extra fields."""
+    """Every bonus has these settings. A bonus class's own settings are held as pydantic's extra fields."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -16,7 +16,7 @@ class BonusSettings(Settings):
     sha256: str = ""
     online: bool = False
     scored: Annotated[Literal["next_state", "state"], AnyCase] = "next_state"
-    # From novelty to reward.
+    # These turn the novelty into a reward.
     beta: NonNegative = 1.0
     root: bool = False
     max_novelty: Positive | None = None
@@ -24,7 +24,7 @@ class BonusSettings(Settings):
     gamma: Share = 0.99
     episodic: bool = False
     clip_total: bool = False
-    # Training a learned bonus.
+    # These govern the training of a learned bonus.
     warmup_steps: Whole = 0
     lr: Positive = 1e-4
     epochs: Count = 4
@@ -37,7 +37,7 @@ class BonusSettings(Settings):
 
     @property
     def on_actors(self) -> bool:
-        """Whether env actors score this bonus and the learner trains it."""
+        """Return whether the env actors score this bonus and the learner trains it."""
         return self.is_on and not self.online
 
 

@@ -1,11 +1,11 @@
-"""Guessing which name a user meant."""
+"""This module guesses which name a user meant by a misspelt one."""
 
 import difflib
 import re
 from collections.abc import Iterable
 
 SIMILARITY = 0.66
-"""As difflib measures it. Two letters in three must match."""
+"""A near match needs this ratio, as difflib measures it: two letters in three must match."""
 
 
 def letters(name: str) -> str:
@@ -13,7 +13,7 @@ def letters(name: str) -> str:
 
 
 def near_match(word: str, choices: Iterable[str]) -> str | None:
-    """A choice that is spelt almost like `word`, has the same letters or begins with it. None if there is none."""
+    """Return a choice that is spelt almost like `word`, has the same letters or begins with it, or else None."""
     typed, known = letters(word[:80]), {letters(choice): choice for choice in choices}
     matches = difflib.get_close_matches(typed, known, n=1, cutoff=SIMILARITY)
     matches += [name for name in known if sorted(name) == sorted(typed)]

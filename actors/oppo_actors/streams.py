@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Purpose(IntEnum):
-    """Stored runs depend on these numbers: add to them, never renumber."""
+    """Each use of random numbers has its own stream. Stored runs depend on these numbers, so never renumber them."""
 
     FIRST_RESET = 0
     ENV = 1
@@ -23,4 +23,5 @@ class Purpose(IntEnum):
 
 
 def stream(seed: int, purpose: Purpose, group: int = 0, round_: int = 0) -> np.random.Generator:
+    """Return a fresh generator that depends only on these four numbers."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, group, round_)))

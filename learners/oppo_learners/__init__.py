@@ -1,1 +1,1 @@
-"""Networks, losses and learners. Internal: users import `oppo_dist`."""
+"""This package holds the agents' networks, losses and learners. It is internal: users import `oppo_dist`."""

@@ -1,4 +1,4 @@
-"""The description that a learner's folder gives of itself. The rest of the product knows a learner only by this.
+"""Each learner's folder describes itself with an `Algorithm`. The rest of the product knows a learner only by this.
 
 A description loads no torch until a builder is called, so that settings are checked, and stored runs read, without it.
 """
@@ -31,7 +31,7 @@ class Algorithm(ABC, Generic[E]):
     title: ClassVar[str]  # What reports call it.
     experiment_type: type[E]
     uses: ClassVar[tuple[str, ...]]
-    """The keys and the sections (`ppo.`) that it reads. Those that only other learners list here are refused."""
+    """It reads these keys and sections (`ppo.`). Those that only other learners list here are refused."""
     networks: ClassVar[tuple[str, ...]] = ("rnd", "nature", "dopamine", "mlp")
     default_bonus: ClassVar[str] = "none"
     extra_networks: ClassVar[int] = 0  # Further copies of the network in a checkpoint, such as a target.

@@ -1,4 +1,4 @@
-"""From novelty to the reward, or for OPPO the local uncertainty, that a learner trains on."""
+"""This module turns novelty into the intrinsic reward, or for OPPO the local uncertainty, that a learner trains on."""
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from oppo_actors.settings import BonusSettings
 
 
 def discounted_sums(values: Tensor, carried: Tensor, gamma: float) -> Tensor:
-    """F_t = gamma * F_(t-1) + values_t over time, from `carried` [N]. `values` is [T, N].
+    """Return the running sums F_t = gamma * F_(t-1) + values_t of `values` [T, N], starting from `carried` [N].
 
     It looks backwards, unlike a return, and ignores episode ends, as RND's code does.
     """
@@ -21,7 +21,7 @@ def discounted_sums(values: Tensor, carried: Tensor, gamma: float) -> Tensor:
 
 
 class BonusReward(nn.Module):
-    """Caps the novelty, takes its root and scales it, as the settings say. `bonus.beta` is left to the learner."""
+    """This caps the novelty, takes its root and scales it, as the settings say. The learner applies `bonus.beta`."""
 
     carried: Tensor
 
@@ -32,7 +32,7 @@ class BonusReward(nn.Module):
         self.register_buffer("carried", torch.zeros(num_envs, dtype=torch.float64))
 
     def forward(self, novelty: Tensor) -> Tensor:
-        """One round [T, N], on the CPU. Call it once for each round: it updates the running moments."""
+        """Convert one round's novelty [T, N] on the CPU. Call it once a round, as it updates the running moments."""
         settings, reward = self._settings, novelty.double()
         if settings.max_novelty is not None:
             reward = reward.clamp(max=settings.max_novelty)
@@ -53,7 +53,7 @@ class BonusReward(nn.Module):
 
 
 def count_visits(cells: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """Add visits to `totals`, in turn, and return each one's count, itself included."""
+    """Add visits to `cells` to their `totals`, in turn, and return each visit's count, itself included."""
     order = np.argsort(cells, kind="stable")
     earlier_in_batch = np.empty_like(order)
     earlier_in_batch[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])

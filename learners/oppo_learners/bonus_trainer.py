@@ -1,4 +1,4 @@
-"""Training a learned bonus on a round's fresh transitions."""
+"""The learner trains a learned bonus on each round's fresh transitions, with the trainer defined here."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import torch
 from torch.nn.modules.batchnorm import _NormBase
 
 from oppo_actors.bonuses.base import LearnedBonus
-from oppo_actors.bonuses.state import StateGuard, is_users
+from oppo_actors.bonuses.state import StateGuard, is_user_defined
 from oppo_actors.determinism import seeded
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.rollout.transitions import Transitions
@@ -21,7 +21,7 @@ ADAM_EPSILON = 1e-8
 
 
 class BonusTrainer:
-    """It has an optimiser and a random stream of its own, so a bonus with no weight leaves the agent untouched."""
+    """This has its own optimiser and random stream, so a bonus whose weight is 0 leaves the agent untouched."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class BonusTrainer:
         self._settings, self._device, self._world = settings, device, world
         # What a user's bonus learns may depend on which rows it sees together. So its batches are the same on every
         # device and, if it keeps statistics of them, on every learner.
-        self._chunks = partial(chunks, device=device, light=not env.has_images, as_on_cpu=is_users(type(bonus)))
+        self._chunks = partial(chunks, device=device, images=env.has_images, as_on_cpu=is_user_defined(type(bonus)))
         norms = [layer for layer in bonus.modules() if isinstance(layer, _NormBase)]
         self._sharding, self._copies = (SINGLE_LEARNER, world.size) if norms else (world, 1)
         self._fewest_rows = 2 if any(isinstance(layer, torch.nn.BatchNorm1d) for layer in norms) else 1
@@ -46,10 +46,10 @@ class BonusTrainer:
         with torch.no_grad():
             for rows in self._chunks(np.arange(len(transitions))):
                 self.bonus.observe(transitions[rows])
-        self._agree_on_statistics()
+        self._broadcast_buffers()
 
     def train(self, transitions: Transitions, round_: int) -> float:
-        """Return the mean loss, or NaN if the masks happened to keep nothing."""
+        """Train on one round. Return the mean loss, or NaN if `bonus.train_fraction` happened to keep no row."""
         settings, bonus = self._settings, self._settings.bonus
         rng = stream(settings.seed, Purpose.BONUS_TRAIN, round_=round_)
         total, samples = torch.zeros((), device=self._device), 0
@@ -67,13 +67,13 @@ class BonusTrainer:
                 if len(kept):
                     self.optimizer.step()
                     samples += len(kept)
-        self._agree_on_statistics()
+        self._broadcast_buffers()
         self._guard.check()
         return (self._world.sum(total) / samples).item()
 
     @torch.no_grad()
-    def _agree_on_statistics(self) -> None:
-        """Each learner updates the buffers, such as RND's moments, from the whole round."""
+    def _broadcast_buffers(self) -> None:
+        """Give all learners the first one's buffers, such as RND's moments, which each updates from the whole round."""
         for buffer in self.bonus.buffers() if self._world.may_round_apart else ():
             if buffer.is_floating_point():
-                buffer.copy_(self._world.agree(buffer.contiguous()))
+                buffer.copy_(self._world.broadcast(buffer.contiguous()))

@@ -1,4 +1,4 @@
-"""Building an experiment's policy and its learner, with the same initial weights in every process."""
+"""These functions build an experiment's policy and its learner, with the same initial weights in every process."""
 
 from typing import Any
 
@@ -20,5 +20,5 @@ def build_policy(experiment: Experiment, env: EnvInfo, hardware: Hardware = CPU)
 
 
 def build_learner(parts: LearnerParts[Any]) -> Learner[Any]:
-    with threads(1), seeded(stream(parts.experiment.seed, Purpose.NETWORK_INIT)):  # Initialisers depend on the count.
+    with threads(1), seeded(stream(parts.experiment.seed, Purpose.NETWORK_INIT)):  # Initial weights vary with threads.
         return ALGORITHMS[parts.experiment.algo].build_learner(parts)

@@ -1,4 +1,4 @@
-"""What every learner does with a round, whatever its algorithm."""
+"""This module holds the base class of the learners, which does all that does not depend on the algorithm."""
 
 import math
 from abc import ABC, abstractmethod
@@ -29,7 +29,7 @@ Metrics = dict[str, float]
 
 @dataclass(frozen=True)
 class LearnerParts(Generic[E]):
-    """Everything that a learner is built from. `bonus` is a learned bonus for it to train, if the run has one."""
+    """A learner is built from these parts. `bonus` is a learned bonus for it to train, if the run has one."""
 
     experiment: E
     env: EnvInfo
@@ -55,6 +55,7 @@ class Learner(ABC, Generic[E]):
         self._optimizer = Adam(network, experiment.lr, experiment.adam_epsilon, experiment.max_grad_norm, self._world)
         self._bonus_reward = BonusReward(experiment.bonus, experiment.num_envs)
         self._trainer = None if bonus is None else BonusTrainer(experiment, env, bonus, hardware.device, self._world)
+        self._modules = {"network": network} | ({} if bonus is None else {"bonus": bonus})
         self._uploaded: tuple[Segment, Transitions] | None = None
         is_compared = env.is_one_hot and experiment.bonus.is_on and not spec_of(experiment.bonus.name).is_exact
         self._visits = np.zeros(env.frame_shape if is_compared else 0, np.int64)
@@ -69,6 +70,7 @@ class Learner(ABC, Generic[E]):
             self._trainer.observe(self._transitions(segment))
 
     def learn(self, segment: Segment, round_: int) -> UpdateResult:
+        """Train the network and any learned bonus on one whole round."""
         experiment = self._experiment
         metrics = {"lr": self._learning_rate(round_)}
         with threads(self._hardware.threads), without_tf32(), torch.enable_grad():
@@ -84,31 +86,32 @@ class Learner(ABC, Generic[E]):
                 if self._visits.size:
                     metrics |= self._compare_with_counts(segment, novelty, bonus)
             self._optimizer.begin_round(metrics["lr"])
-            learned = self._update(segment, reward.clamp(-1, 1) if experiment.clip_rewards else reward, bonus, round_)
+            result = self._update(segment, reward.clamp(-1, 1) if experiment.clip_rewards else reward, bonus, round_)
             if self._trainer is not None:
                 metrics["bonus_loss"] = self._trainer.train(self._transitions(segment), round_)
             self._check_finite(round_)
         self._uploaded = None
-        return UpdateResult(learned.updates, metrics | learned.metrics)
+        return UpdateResult(result.updates, metrics | result.metrics)
 
     def weights(self) -> Arrays:
-        """What the actors need: the network, and a learned bonus with its input statistics."""
+        """Return what the actors need, which is the network and any learned bonus with its input statistics."""
         with threads(self._hardware.threads):
-            return to_arrays(self._broadcast())
+            states = (module.state_dict(prefix=f"{name}/") for name, module in self._modules.items())
+            return to_arrays({key: tensor for state in states for key, tensor in state.items()})
 
     def state(self) -> Arrays:
-        """All that `weights` leaves out."""
+        """Return what a checkpoint needs besides `weights`, such as the optimisers' moments."""
         state = prefixed("optimizer", self._optimizer.state()) | {"visits": self._visits.copy()}
         state |= prefixed("bonus_reward", to_arrays(self._bonus_reward.state_dict()))
         return state | (prefixed("bonus_optimizer", self._trainer.optimizer.state()) if self._trainer else {})
 
     def restore(self, weights: Arrays, state: Arrays) -> None:
-        load_module(self._network, under("network", weights))
+        for name, module in self._modules.items():
+            load_module(module, under(name, weights))
         self._optimizer.restore(under("optimizer", state))
         self._visits = state["visits"].copy()
         load_module(self._bonus_reward, under("bonus_reward", state))
         if self._trainer is not None:
-            load_module(self._trainer.bonus, under("bonus", weights))
             self._trainer.optimizer.restore(under("bonus_optimizer", state))
 
     def replicated_state(self) -> Arrays:
@@ -126,12 +129,8 @@ class Learner(ABC, Generic[E]):
         """Return a function that draws one batch from the replay, for the benchmark to time."""
         return None
 
-    def _broadcast(self) -> dict[str, Tensor]:
-        tensors = self._network.state_dict(prefix="network/")
-        return tensors | (self._trainer.bonus.state_dict(prefix="bonus/") if self._trainer else {})
-
     def _transitions(self, segment: Segment) -> Transitions:
-        """The agent and the bonus share one upload."""
+        """Return the segment's transitions on the device. The agent and the bonus share one upload."""
         if self._uploaded is None or self._uploaded[0] is not segment:
             self._uploaded = segment, Transitions.of(segment, self._device, self._experiment.bonus.scored)
         return self._uploaded[1]
@@ -147,6 +146,6 @@ class Learner(ABC, Generic[E]):
         return experiment.lr * max(0.0, 1 - frames / (experiment.anneal_frames or math.inf))
 
     def _check_finite(self, round_: int) -> None:
-        modules = [self._network, *([self._trainer.bonus] if self._trainer else [])]
-        if not torch.stack([weight.detach().sum() for m in modules for weight in m.parameters()]).isfinite().all():
+        sums = [weight.detach().sum() for module in self._modules.values() for weight in module.parameters()]
+        if not torch.stack(sums).isfinite().all():
             raise FloatingPointError(f"the weights stopped being finite in round {round_}; try a lower learning rate")

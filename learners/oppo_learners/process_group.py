@@ -1,4 +1,4 @@
-"""A learner's place among the run's learners."""
+"""A process group tells a learner its rank among the run's learners, and sums tensors across them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """Every learner holds the whole round and draws the same batches, but computes only its share of each.
+    """Every learner holds the whole round and draws the same batches, but computes only its shard of each.
 
     So the batch, η₂ and every normaliser are global, and the number of learners changes only the rounding.
     """
@@ -16,27 +16,27 @@ class ProcessGroup:
     rank: int = 0
     size: int = 1
     all_reduce: Callable[[Tensor], None] | None = None
-    """Replaces a tensor with its sum over the learners."""
+    """This replaces a tensor with its sum over the learners."""
     may_round_apart: bool = False
-    """Whether the same sum can come out differently on two learners, as it can on GPUs, and most on mixed models."""
+    """It is true if one computation can round differently on two learners, as on GPUs, above all of mixed models."""
 
     def shard(self, rows: int) -> slice:
         return slice(rows * self.rank // self.size, rows * (self.rank + 1) // self.size)
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """In place. Every learner must make the same calls in the same order."""
+        """Sum a tensor over the learners, in place. Every learner must make the same calls in the same order."""
         if self.all_reduce is not None:
             self.all_reduce(tensor)
         return tensor
 
-    def agree(self, tensor: Tensor) -> Tensor:
-        """Replace, in place, something that each learner computed for itself with the first one's result."""
+    def broadcast(self, tensor: Tensor) -> Tensor:
+        """Overwrite a tensor that each learner computed for itself with rank 0's, if they may have rounded apart."""
         if self.may_round_apart:
             self.sum(tensor.zero_() if self.rank else tensor)
         return tensor
 
     def gather(self, own: Tensor, rows: int) -> Tensor:
-        """From each learner's share of so many rows to all of them."""
+        """Return all `rows` rows of a tensor, given this learner's shard of them."""
         if self.size == 1:
             return own
         whole = own.new_zeros(rows, *own.shape[1:])

@@ -1,4 +1,4 @@
-"""The list of learners, and the experiment with the settings of them all. Importing this loads no torch."""
+"""This module lists the learners, and builds the experiment that has all their settings. It loads no torch."""
 
 import importlib
 from typing import Annotated, Any, Literal
@@ -15,7 +15,7 @@ FOLDERS = [
     "ppo",
     "rainbow",
 ]
-"""Each has a module `description`, whose `DESCRIPTIONS` are instances of `Algorithm`."""
+"""Each folder has a module `description`, whose `DESCRIPTIONS` are instances of `Algorithm`."""
 
 ALGORITHMS: dict[str, Algorithm[Any]] = {
     algorithm.name: algorithm
@@ -41,4 +41,4 @@ def _full_experiment() -> type[Experiment]:
 
 
 FullExperiment = _full_experiment()
-"""A run's experiment, with the sections of every learner and of every family of environments."""
+"""This is the class of a run's experiment, with the sections of every learner and every family of environments."""

@@ -1,4 +1,4 @@
-"""The experiment: everything that decides what a run computes. `docs/settings.md` explains each key."""
+"""An experiment is everything that decides what a run computes. `docs/settings.md` explains each key."""
 
 from typing import Annotated, Literal, TypeVar
 
@@ -9,7 +9,7 @@ from oppo_actors.settings import ActingSettings
 
 
 class Experiment(ActingSettings):
-    """The settings that all learners share. Each learner's folder has a subclass that adds its own sections."""
+    """All learners share these settings. Each learner's folder has a subclass that adds its own sections."""
 
     algo: str = "oppo"  # `registry.FullExperiment` narrows it to the registered names.
     network: Annotated[Literal["nature", "rnd", "dopamine", "mlp"], AnyCase] = "nature"

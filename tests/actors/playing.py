@@ -41,7 +41,7 @@ def assert_same_segment(left, right):
 
 @cache
 def real_game(game="montezuma_revenge", steps=32, size=1):
-    """A game's `EnvInfo`, and a segment of random play."""
+    """Return a game's `EnvInfo`, and a segment of random play."""
     envs = factory(game)
     group = new_group(envs, size)
     group.reset(np.random.default_rng(0))
@@ -79,12 +79,12 @@ def scripted_group(*envs):
     return group
 
 
-class Diarist(Env):
+class RecordingEnv(Env):
     """Ends episodes at random, and writes down every transition with whole stacks: the naive twin of all storage."""
 
     def __init__(self, info, end_rate):
         self._info, self._end_rate = info, end_rate
-        self.diary = []
+        self.history = []
 
     def reset(self, rng):
         self._frames = [np.zeros(self._info.frame_shape, self._info.dtype)] * self._info.stack
@@ -92,9 +92,10 @@ class Diarist(Env):
 
     def step(self, action, rng):
         state, frame = self._observation(), self._draw(rng)
-        ended, cut = rng.random() < self._end_rate, rng.random() < 0.5
-        outcome = {"reward": float(rng.integers(-3, 4)), "terminated": ended and not cut, "truncated": ended and cut}
-        self.diary.append({"state": state, "action": action, "next_state": self._observation(), **outcome})
+        ended, by_time = rng.random() < self._end_rate, rng.random() < 0.5
+        terminated, truncated = ended and not by_time, ended and by_time
+        outcome = {"reward": float(rng.integers(-3, 4)), "terminated": terminated, "truncated": truncated}
+        self.history.append({"state": state, "action": action, "next_state": self._observation(), **outcome})
         return frame, *outcome.values()
 
     def snapshot(self):
@@ -115,8 +116,8 @@ TINY_IMAGES = EnvInfo("gymnasium", (2, 3), "uint8", 3)
 VECTORS = EnvInfo("gymnasium", (6,), "float32", 3)
 
 
-def diarist_group(info, size, end_rate, seed=0):
-    envs = [Diarist(info, end_rate) for _ in range(size)]
+def recording_group(info, size, end_rate, seed=0):
+    envs = [RecordingEnv(info, end_rate) for _ in range(size)]
     group = Group(envs, info)
     group.reset(np.random.default_rng([seed, 1]))
-    return group, [env.diary for env in envs]
+    return group, [env.history for env in envs]

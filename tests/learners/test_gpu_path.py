@@ -28,9 +28,7 @@ def test_rainbows_update_is_one_graph_that_never_waits_for_the_device(env, noisy
     settings = {"algo": "rainbow", "env": env, "num_envs": 2, "rollout_steps": 8}
     eager, traced = (Agent(**settings, rainbow=RAINBOW | {"noisy": noisy, "replay_capacity": 9000}) for _ in range(2))
     graphs = []
-    traced.learner.update.recorder = lambda step: (
-        graphs.append(make_fx(lambda: step())()) or torch.no_grad()(graphs[0].forward)
-    )
+    traced.learner.capture = lambda step: graphs.append(make_fx(lambda: step())()) or torch.no_grad()(graphs[0].forward)
 
     assert repr(traced.train(4)) == repr(eager.train(4))
     for name, array in (eager.learner.weights() | eager.learner.state()).items():
@@ -49,7 +47,7 @@ def test_a_graph_that_differs_from_the_eager_step_is_not_used():
         return weight.mul_(2).sum()
 
     with pytest.warns(UserWarning, match="its result differs"):
-        assert checked_graph(step, [weight], record=lambda _: lambda: 2 * weight.sum()) is step
+        assert checked_graph(step, [weight], capture=lambda _: lambda: 2 * weight.sum()) is step
     assert weight.tolist() == [1, 1, 1]
 
 
@@ -62,7 +60,7 @@ def test_a_capture_that_breaks_off_after_backward_leaves_no_trace():
             parameter.grad = torch.full_like(parameter, torch.nan)
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    broken.learner.update.recorder = record
+    broken.learner.capture = record
     with pytest.warns(UserWarning, match="not permitted"):
         assert repr(broken.train(3)) == repr(eager.train(3))
     np.testing.assert_equal(broken.learner.weights(), eager.learner.weights())

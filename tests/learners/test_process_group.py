@@ -13,7 +13,7 @@ from oppo_actors.nn.moments import RunningMoments
 from oppo_learners.building import build_learner
 from oppo_learners.learner import LearnerParts
 from oppo_learners.process_group import ProcessGroup
-from oppo_learners.rainbow.priorities import Priorities
+from oppo_learners.rainbow.sum_tree import SumTree
 from tests.learners.building import CPU, Agent
 from tests.small_runs import small
 
@@ -39,14 +39,14 @@ def test_what_each_learner_computes_alone_is_agreed(monkeypatch, what, may_round
     algo = "rainbow" if what == "draws" else "oppo"
     agent = Agent(**small(algo, "bandit_tile", "rnd", 1, max_grad_norm=1e-3, **updates).to_dict())
     segment, all_reduce = agent.play(0), summing_between_two_threads()
-    update, norm, find = RunningMoments.update, torch.nn.utils.get_total_norm, Priorities.find
+    update, norm, find = RunningMoments.update, torch.nn.utils.get_total_norm, SumTree.find
     if what == "moments":
         skewed = lambda moments, batch: update(moments, batch + 1e-3 * here.rank * (batch.ndim > 1))  # noqa: E731
         monkeypatch.setattr(RunningMoments, "update", skewed)
     elif what == "norm":
         monkeypatch.setattr(torch.nn.utils, "get_total_norm", lambda each: norm(each) * (1 + 0.1 * here.rank))
     else:
-        monkeypatch.setattr(Priorities, "find", lambda tree, shares: find(tree, shares * (1 - 0.1 * here.rank)))
+        monkeypatch.setattr(SumTree, "find", lambda tree, quantiles: find(tree, quantiles * (1 - 0.1 * here.rank)))
 
     def build(rank):
         hardware, world = Hardware(CPU), ProcessGroup(rank, 2, all_reduce, may_round_apart)

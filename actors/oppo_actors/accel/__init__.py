@@ -1,13 +1,12 @@
-"""Optional CPU kernels. They compute the same products as the layers of `nn/`, faster and with other rounding.
+"""These optional CPU kernels compute the same products as the layers of `nn/`, faster and with other rounding.
 
 Only `devices.cpu_kernels` imports this package, for the three names below. `docs/speed.md` has the gains.
 """
 
 from torch import nn
 
-from oppo_actors.accel.bf16_copies import keep_bf16_copy, step_with_bf16_copy
 from oppo_actors.accel.convolutions import conv_stack
-from oppo_actors.accel.dense import WIDE, wide_linear
+from oppo_actors.accel.dense import WIDE, keep_bf16_copy, step_with_bf16_copy, wide_linear
 from oppo_actors.nn.conv_stack import ConvStack
 from oppo_actors.nn.layers import Dense, NoisyDense
 

@@ -1,4 +1,4 @@
-"""Convolutions by our own kernels, which on the agents' small images are nearly twice as fast as oneDNN's."""
+"""This module runs convolutions on our own kernels, which on small images are nearly twice as fast as oneDNN's."""
 
 import sys
 from functools import cache, cached_property
@@ -18,14 +18,14 @@ _BITS = {torch.uint8: torch.uint8, torch.bfloat16: torch.int16, torch.float32: t
 
 @cache
 def suits_processor(dtype: torch.dtype) -> bool:
-    """With AMX, oneDNN has a faster instruction for bf16 than ours."""
+    """Return whether the kernels run here and pay off. With AMX, oneDNN has a faster instruction for bf16 than ours."""
     if sys.platform != "linux" or torch.backends.cpu.get_cpu_capability() != "AVX512":
         return False
     return dtype == torch.float32 or (torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported())
 
 
 class DirectLayer:
-    """A convolution with the weights as they are now. It maps [N, side, side, inputs] likewise, N a multiple of 8."""
+    """This convolves [N, side, side, inputs], N a multiple of 8, with the weights as they were when it was built."""
 
     def __init__(self, weight: Tensor, bias: Tensor, geometry: Geometry, dtype: torch.dtype, relu: bool) -> None:
         """`weight` is [outputs, inputs, kernel, kernel]. Both it and `bias` are fp32, as their gradients will be."""
@@ -57,31 +57,31 @@ class DirectLayer:
         return results
 
     def backward(
-        self, incoming: Tensor, images: Tensor, results: Tensor, to_images: bool
+        self, grad: Tensor, images: Tensor, results: Tensor, to_images: bool
     ) -> tuple[Tensor | None, Tensor, Tensor]:
         from oppo_actors.accel import kernels
 
         geometry, shards = self._geometry, _shards(len(images))
-        of_images = torch.empty(len(images) if to_images else 0, *images.shape[1:], dtype=self._dtype)
-        of_weight = torch.zeros(len(shards), geometry.kernel, geometry.kernel, geometry.inputs, geometry.outputs)
-        of_bias = torch.zeros(len(shards), geometry.output_side**2 * geometry.outputs)
-        written, read = _bits(of_images), [_bits(each) for each in (incoming, results, images)]
+        images_grad = torch.empty(len(images) if to_images else 0, *images.shape[1:], dtype=self._dtype)
+        weight_grad = torch.zeros(len(shards), geometry.kernel, geometry.kernel, geometry.inputs, geometry.outputs)
+        bias_grad = torch.zeros(len(shards), geometry.output_side**2 * geometry.outputs)
+        written, read = _bits(images_grad), [_bits(each) for each in (grad, results, images)]
         both = tuple(plans.inputs_gradient(geometry, self._per_word)), tuple(plans.weight_gradient(geometry))
         rest = self._transposed if to_images else self._packed, both, self.relu
         calls = [
-            ((written[rows], of_weight[i].numpy(), of_bias[i].numpy()), *(each[rows] for each in read), *rest)
+            ((written[rows], weight_grad[i].numpy(), bias_grad[i].numpy()), *(each[rows] for each in read), *rest)
             for i, rows in enumerate(shards)
         ]
         run_shards(lambda i: kernels.backward(*calls[i]), len(shards))
-        of_parameters = of_weight.sum(0).permute(3, 2, 0, 1), of_bias.view(-1, geometry.outputs).sum(0)
-        return of_images if to_images else None, *of_parameters
+        parameter_grads = weight_grad.sum(0).permute(3, 2, 0, 1), bias_grad.view(-1, geometry.outputs).sum(0)
+        return images_grad if to_images else None, *parameter_grads
 
     @cached_property
     def _transposed(self) -> np.ndarray:
         return self._pack(self._weight.transpose(0, 1))
 
     def _pack(self, weight: Tensor) -> np.ndarray:
-        """As [outputs / 32, kernel, kernel, words, 32]."""
+        """Lay a weight out as the kernels read it, which is [outputs / 32, kernel, kernel, words, 32]."""
         words = weight.detach().permute(0, 2, 3, 1).to(self._dtype).contiguous().flatten(1).view(torch.int32)
         return words.unflatten(0, (-1, COLUMNS)).transpose(1, 2).contiguous().view(_BITS[self._dtype]).numpy()
 
@@ -95,9 +95,9 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (images, results, *_), to_images = context.saved_tensors, context.needs_input_grad[1]
-        return None, *context.layer.backward(incoming, images, incoming if results is None else results, to_images)
+        return None, *context.layer.backward(grad, images, grad if results is None else results, to_images)
 
 
 def _shards(images: int) -> list[slice]:

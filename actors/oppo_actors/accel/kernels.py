@@ -1,4 +1,4 @@
-"""Compiled AVX-512 loops that carry out the plans of `plans.py`. They check no bounds.
+"""These compiled AVX-512 loops carry out the plans of `plans.py`. They check no bounds.
 
 numba has no bf16, so images and weights arrive as their bits: int16 for bf16 and int32 for fp32. Sums are in fp32.
 Images may also be uint8 pixels, which become the weights' type a few at a time, in the cache.
@@ -25,16 +25,16 @@ _FLOATS, _WORDS = ir.VectorType(ir.FloatType(), _LANES), ir.VectorType(_I32, _LA
 def forward(
     results: np.ndarray, images: np.ndarray, weight: np.ndarray, bias: np.ndarray, plan: tuple[Any, Any], floor: float
 ) -> None:
-    """Both are [N, numbers], with N a multiple of 8. No result is below `floor`, which at 0 is a ReLU."""
-    spare = np.empty((ROWS, images.shape[1]), weight.dtype)
+    """Convolve `images` into `results`, both [N, numbers] with N a multiple of 8. A `floor` of 0 applies a ReLU."""
+    temp = np.empty((ROWS, images.shape[1]), weight.dtype)
     for first in range(0, len(images), ROWS):
-        _multiply(results[first:], bias, _numbers(images[first : first + ROWS], spare), weight, plan[0], plan[1], floor)
+        _multiply(results[first:], bias, _numbers(images[first : first + ROWS], temp), weight, plan[0], plan[1], floor)
 
 
 @compiled
 def backward(
     gradients: tuple[Any, Any, Any],
-    incoming: np.ndarray,
+    grad: np.ndarray,
     results: np.ndarray,
     images: np.ndarray,
     transposed_weight: np.ndarray,
@@ -42,27 +42,27 @@ def backward(
     relu: bool,
 ) -> None:
     """Write the images' gradient, unless its array is empty. Add to the weight's and, by pixel, to the bias's."""
-    (of_images, of_weight, of_bias), (images_plan, weight_plan) = gradients, plans
-    passed, zeros = np.empty_like(incoming[:ROWS]), np.zeros(images.shape[1], np.float32)
-    left, right = np.empty(images.shape[1], np.int32), np.empty(incoming.shape[1], np.int32)
-    per_word = 4 // incoming.itemsize
-    spare = np.empty((per_word, images.shape[1]), incoming.dtype)
+    (images_grad, weight_grad, bias_grad), (images_plan, weight_plan) = gradients, plans
+    passed, zeros = np.empty_like(grad[:ROWS]), np.zeros(images.shape[1], np.float32)
+    left, right = np.empty(images.shape[1], np.int32), np.empty(grad.shape[1], np.int32)
+    per_word = 4 // grad.itemsize
+    temp = np.empty((per_word, images.shape[1]), grad.dtype)
     for first in range(0, len(images), ROWS):
         for row in range(ROWS):
-            _through_relu(passed[row], incoming[first + row], results[first + row], relu)
-            _add(of_bias, passed[row])
-        if len(of_images):
-            _multiply(of_images[first:], zeros, passed, transposed_weight, images_plan[0], images_plan[1], -np.inf)
+            _through_relu(passed[row], grad[first + row], results[first + row], relu)
+            _add(bias_grad, passed[row])
+        if len(images_grad):
+            _multiply(images_grad[first:], zeros, passed, transposed_weight, images_plan[0], images_plan[1], -np.inf)
         for row in range(0, ROWS, per_word):
-            _as_words(left, _numbers(images[first + row : first + row + per_word], spare))
+            _as_words(left, _numbers(images[first + row : first + row + per_word], temp))
             _as_words(right, passed[row:])
-            words = left.view(spare.dtype), right.view(spare.dtype)
-            _multiply(of_weight, of_weight, words[0], words[1], weight_plan[0], weight_plan[1], -np.inf)
+            words = left.view(temp.dtype), right.view(temp.dtype)
+            _multiply(weight_grad, weight_grad, words[0], words[1], weight_plan[0], weight_plan[1], -np.inf)
 
 
 @compiled
 def gather(results: np.ndarray, images: np.ndarray, places: np.ndarray) -> None:
-    """`images[:, places]`, three times as fast as PyTorch's."""
+    """Write `images[:, places]` to `results`, three times as fast as PyTorch does."""
     for row in range(len(images)):
         for place in range(len(places)):
             results[row, place] = images[row, places[place]]
@@ -70,34 +70,34 @@ def gather(results: np.ndarray, images: np.ndarray, places: np.ndarray) -> None:
 
 @compiled
 def adam_step(
-    weight: np.ndarray, first: np.ndarray, second: np.ndarray, copy: np.ndarray, of_copy: np.ndarray, given: np.ndarray
+    weight: np.ndarray, avg: np.ndarray, avg_sq: np.ndarray, copy: np.ndarray, grad: np.ndarray, constants: np.ndarray
 ) -> None:
     """Update the weight, its moments and its bf16 copy in one pass over their memory."""
-    first_gain, second_decay, second_gain, rate, scale, epsilon = given
+    first_gain, second_decay, second_gain, rate, scale, epsilon = constants
     for place in range(len(weight)):
-        gradient = np.int32(of_copy[place] << 16).view(np.float32)
-        mean = first[place] + first_gain * (gradient - first[place])
-        square = second_decay * second[place] + second_gain * gradient * gradient
+        gradient = np.int32(grad[place] << 16).view(np.float32)
+        mean = avg[place] + first_gain * (gradient - avg[place])
+        square = second_decay * avg_sq[place] + second_gain * gradient * gradient
         value = np.float32(weight[place] - rate * mean / (np.sqrt(square) * scale + epsilon))
-        first[place], second[place], weight[place] = mean, square, value
+        avg[place], avg_sq[place], weight[place] = mean, square, value
         bits = value.view(np.int32)
-        copy[place] = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16  # To the nearest, ties to even.
+        copy[place] = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16  # This rounds to the nearest, with ties to even.
 
 
 @compiled
-def _numbers(images: np.ndarray, spare: np.ndarray) -> np.ndarray:
+def _numbers(images: np.ndarray, temp: np.ndarray) -> np.ndarray:
     if images.itemsize > 1:
-        return images.view(spare.dtype)
+        return images.view(temp.dtype)
     for row in range(len(images)):
         for place in range(images.shape[1]):  # bf16 holds every pixel exactly.
-            spare[row, place] = np.float32(images[row, place]).view(np.int32) >> (32 - 8 * spare.itemsize)
-    return spare
+            temp[row, place] = np.float32(images[row, place]).view(np.int32) >> (32 - 8 * temp.itemsize)
+    return temp
 
 
 @compiled
-def _through_relu(passed: np.ndarray, incoming: np.ndarray, results: np.ndarray, relu: bool) -> None:
+def _through_relu(passed: np.ndarray, grad: np.ndarray, results: np.ndarray, relu: bool) -> None:
     for place in range(len(passed)):
-        passed[place] = incoming[place] * (not relu or results[place] > 0)
+        passed[place] = grad[place] * (not relu or results[place] > 0)
 
 
 @compiled
@@ -108,7 +108,7 @@ def _add(sums: np.ndarray, image: np.ndarray) -> None:
 
 @compiled
 def _as_words(words: np.ndarray, images: np.ndarray) -> None:
-    """The first image in fp32, or the first two in bf16, number by number."""
+    """Fill `words` with the first image in fp32, or with the first two in bf16, interleaved number by number."""
     if images.itemsize == 4:
         for place in range(len(words)):
             words[place] = images[0, place]
@@ -133,7 +133,7 @@ def _multiply(
 
 
 class _TileCode:
-    """Writes the instructions for one tile. Its arguments and variables are values in the code that it writes."""
+    """This writes the LLVM instructions for one tile. Its arguments and variables are values in that code."""
 
     def __init__(self, builder: Any, result: Any, start: Any, left: Any, right: Any, tiles: Any, runs: Any) -> None:
         self._builder, self._result, self._start, self._tiles, self._runs = builder, result, start, tiles, runs

@@ -1,4 +1,4 @@
-"""Running compiled code on PyTorch's own threads. A second pool would fight them for the cores, since they spin."""
+"""Compiled code runs on PyTorch's own threads. They spin, so a second pool would fight them for the cores."""
 
 import ctypes
 import sys
@@ -11,7 +11,7 @@ _TORCH = ctypes.CDLL(torch._C.__file__)
 
 
 def run_shards(work: Callable[[int], None], count: int) -> None:
-    """Call `work` for each share at once. It has to release the GIL to gain by that."""
+    """Call `work` for each of `count` shards in parallel. It has to release the GIL to gain by that."""
     if count == 1 or sys.platform != "linux":  # Only there does PyTorch link GNU's OpenMP.
         for shard in range(count):
             work(shard)

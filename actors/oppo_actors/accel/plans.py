@@ -1,4 +1,4 @@
-"""A convolution and its two gradients as lists of small matrix products, for the kernels to work through.
+"""A plan lists the small matrix products that make up a convolution or one of its two gradients, for the kernels.
 
 A *tile* is 8 rows by 32 columns of the result, which is what the registers hold. It is the sum, over the steps of its
 *runs*, of a column of 8 words from one operand times a row of 32 words from the other. A *word* is one fp32 number,
@@ -27,10 +27,8 @@ TILE_FIELDS = (
 
 
 class ConvPlan(NamedTuple):
-    tiles: np.ndarray
-    """[tiles, TILE_FIELDS]"""
-    runs: np.ndarray
-    """[runs, 3]: what is added to a tile's `left` and `right`, and the number of steps."""
+    tiles: np.ndarray  # [tiles, TILE_FIELDS]
+    runs: np.ndarray  # [runs, 3]: what is added to a tile's `left` and `right`, and the number of steps.
 
 
 @cache
@@ -49,7 +47,7 @@ def inputs_gradient(geometry: Geometry, per_word: int) -> ConvPlan:
 
 @cache
 def weight_gradient(geometry: Geometry) -> ConvPlan:
-    """Adds to [taps, inputs, outputs]. It reads the inputs and the gradient of as many images as fill a word."""
+    """Plan a sum into [taps, inputs, outputs], from the inputs and the gradient of as many images as fill a word."""
     output, tap, pixel = _connections(geometry)
     inputs, outputs, taps = geometry.inputs, geometry.outputs, geometry.kernel**2
     steps = geometry.stride * inputs, outputs
@@ -60,7 +58,7 @@ def weight_gradient(geometry: Geometry) -> ConvPlan:
 
 
 def _connections(geometry: Geometry) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every output pixel, with each tap of the kernel and the input pixel under it, all numbered row by row."""
+    """List every output pixel with each tap of the kernel and the input pixel under it, all numbered row by row."""
     side, output_side, kernel = geometry.side, geometry.output_side, geometry.kernel
     y, x, down, right = np.indices((output_side, output_side, kernel, kernel)).reshape(4, -1)
     row, column = y * geometry.stride + down - geometry.padding, x * geometry.stride + right - geometry.padding
@@ -71,7 +69,7 @@ def _connections(geometry: Geometry) -> tuple[np.ndarray, np.ndarray, np.ndarray
 def _over_images(
     written: np.ndarray, tap: np.ndarray, read: np.ndarray, taps: int, reads: tuple[int, int], writes: tuple[int, int]
 ) -> ConvPlan:
-    """For 8 images, each of `reads` = (pixels, words), and weights packed as [channels / 32, taps, words, 32]."""
+    """Plan for 8 images of `reads` = (pixels, words) each, and weights packed as [channels / 32, taps, words, 32]."""
     (pixels_read, words), (pixels, channels) = reads, writes
     runs, ends = _runs(written, pixels, read * words, tap * words * COLUMNS, words, (1, COLUMNS))
     column, pixel = np.mgrid[:channels:COLUMNS, :pixels].reshape(2, -1)

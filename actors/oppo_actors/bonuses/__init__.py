@@ -1,1 +1,1 @@
-"""Bonuses: each gives a transition a novelty, about 1/visits."""
+"""A bonus gives each transition a novelty, about 1/visits. This package holds the built-in ones and their runners."""

@@ -1,4 +1,4 @@
-"""From a bonus's settings to its class and its instance. A user's file takes the same road as a built-in."""
+"""This module finds a bonus's class and builds it from its settings, for a user's file just as for a built-in."""
 
 import hashlib
 import importlib
@@ -14,8 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from pydantic import create_model
 from torch import nn
 
-from oppo_actors.bonuses.as_online import AsOnline
-from oppo_actors.bonuses.base import Bonus, LearnedBonus, OnlineBonus
+from oppo_actors.bonuses.base import AsOnline, Bonus, LearnedBonus, OnlineBonus
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
 from oppo_actors.determinism import seeded, threads
 from oppo_actors.devices import CPU, Hardware, place
@@ -29,7 +28,7 @@ SHARED_SETTINGS = ("lr", "scaling")
 
 
 def bonus_class(name: str, source: str | None = None) -> type[Bonus]:
-    """A built-in by its name, or `FILE.py:Class` from the file's `source`, which this executes."""
+    """Return a built-in class by its name, or `FILE.py:Class` from the file's `source`, which this executes."""
     if source is None:
         return getattr(importlib.import_module(f"oppo_actors.bonuses.{name}"), BUILT_IN_BONUSES[name])
     file, _, class_name = name.rpartition(":")
@@ -49,7 +48,7 @@ def bonus_class(name: str, source: str | None = None) -> type[Bonus]:
 
 
 def own_settings(cls: type[Bonus]) -> type[Settings]:
-    """The constructor's arguments after `env`, as a model that checks their types."""
+    """Return the constructor's arguments after `env` as a pydantic model, which checks their types."""
     arguments = list(inspect.signature(cls.__init__).parameters.values())[1:]
     if not arguments or arguments[0].default is not inspect.Parameter.empty:
         raise ValueError(f"{cls.__name__}.__init__ must take env first, and then its settings")
@@ -72,13 +71,9 @@ def own_settings(cls: type[Bonus]) -> type[Settings]:
 
 
 def build_bonus(
-    settings: ActingSettings,
-    source: str | None,
-    env: EnvInfo,
-    hardware: Hardware = CPU,
-    label: str | None = None,
+    settings: ActingSettings, source: str | None, env: EnvInfo, hardware: Hardware = CPU, label: str | None = None
 ) -> Bonus:
-    """The same initial weights in every process. `label` is `FILE.py:Class` as tracebacks should name a user's file."""
+    """Build the bonus, with the same initial weights in every process. Tracebacks name a user's file by `label`."""
     cls = bonus_class(label or settings.bonus.name, source)
     model = own_settings(cls)
     arguments = model.model_validate({name: value for name, value in settings.bonus if name in model.model_fields})
@@ -94,13 +89,13 @@ def build_bonus(
                     f"{cls.__name__} has BatchNorm1d, which cannot learn from one transition at a time as bonus.online "
                     "asks; turn that off, or use LayerNorm"
                 )
-            return AsOnline(env, bonus, settings.bonus.lr)  # In fp32: bf16 is slower on a single sample.
+            return AsOnline(env, bonus, settings.bonus.lr)  # It stays in fp32, as bf16 is slower on one sample.
     bonus.bf16 = hardware.bf16
     return bonus
 
 
 def _setting_type(cls: type[Bonus], argument: inspect.Parameter) -> Any:
-    """Each annotation is read alone, because `env`'s may name a type that the file never imports."""
+    """Return one argument's type. Each is read alone, since `env`'s may name a type that the file never imports."""
     if argument.annotation is argument.empty:
         if argument.default is argument.empty or argument.default is None:
             raise ValueError(f"{cls.__name__}'s setting {argument.name} needs a type annotation")

@@ -1,4 +1,4 @@
-"""Exact visit counts."""
+"""This bonus counts visits exactly, in a table of discretised observations."""
 
 from hashlib import blake2b
 from typing import Annotated
@@ -28,7 +28,7 @@ SPEC = BonusSpec(is_neural=False, is_exact=True, unused_settings=_unused_setting
 
 
 class Count(OnlineBonus):
-    """Novelty 1/n, where n includes this visit. Cells are told apart by a 64-bit hash.
+    """The novelty is 1/n, where n counts visits to the cell, this one included. A 64-bit hash tells cells apart.
 
     An image's cell is the frame shrunk to `side` x `side` with `levels` greys. A real vector's is its entries
     rounded to multiples of `bin_width`. The tile's one-hot states are cells already.

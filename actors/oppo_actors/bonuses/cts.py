@@ -1,4 +1,4 @@
-"""Pseudo-counts from a CTS density model (Bellemare et al. 2016)."""
+"""This bonus derives pseudo-counts from a context tree switching (CTS) density model (Bellemare et al. 2016)."""
 
 import cv2
 import numpy as np
@@ -17,7 +17,7 @@ SPEC = BonusSpec(is_neural=False, tuned={"rainbow": {"bonus.beta": 5e-4}})  # Ta
 
 
 class CTS(OnlineBonus):
-    """One tree for each pixel of a 42x42 frame with 8 greys, whose context is four neighbours."""
+    """The model has a tree for each pixel of a 42x42 frame with 8 greys, whose context is four neighbours."""
 
     is_count = True
     needs_images = True
@@ -32,7 +32,7 @@ class CTS(OnlineBonus):
         return inverse_pseudo_count(torch.from_numpy(self.prediction_gains(batch.frame.cpu().numpy())))
 
     def prediction_gains(self, frames: np.ndarray) -> np.ndarray:
-        """Learn frames [N, 84, 84] in turn."""
+        """Learn frames [N, 84, 84] in turn, and return the rise in each one's log-probability."""
         bordered = np.zeros((SIDE + 2, SIDE + 2), np.uint8)
         gains = np.empty(len(frames))
         for index, frame in enumerate(frames):

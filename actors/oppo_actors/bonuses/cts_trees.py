@@ -1,4 +1,4 @@
-"""Context tree switching: many independent trees, each over 8 symbols, updated by a compiled kernel.
+"""CTS's density model is many independent context trees, each over 8 symbols, which a compiled kernel updates.
 
 Of the 8.3 million nodes that a frame's trees could have, a game touches a small share, so nodes are made
 when first visited. Counts are integers, because float32 stops counting at 16.8 million.
@@ -18,14 +18,10 @@ NODE = np.dtype([("counts", "<u4", LEVELS), ("children", "<u4", LEVELS), ("total
 class ContextTrees:
     """Tree i predicts `symbols[targets[i]]` from `symbols[contexts[i]]`, whose first entry is nearest the root."""
 
-    _nodes: np.ndarray
-    _used: int
-
     def __init__(self, targets: np.ndarray, contexts: np.ndarray) -> None:
         self._targets, self._contexts = targets, contexts
-        roots = np.zeros(len(targets), NODE)
-        roots["stay"] = 0.5
-        self.restore(roots)
+        self._nodes, self._used = np.zeros(len(targets), NODE), len(targets)
+        self._nodes["stay"] = 0.5
 
     def update(self, symbols: np.ndarray) -> float:
         """Learn one frame, and return the prediction gain summed over the trees."""
@@ -59,7 +55,7 @@ def _update(
                 used += 1
             path[level + 1] = children[context]
 
-        # From the leaf up, the subtree's probability of the symbol before and after it learns it.
+        # Going from the leaf up, find the subtree's probability of the symbol before and after it learns it.
         symbol = symbols[targets[tree]]
         before = after = 0.0
         for level in range(depth, -1, -1):

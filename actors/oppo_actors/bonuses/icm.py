@@ -1,4 +1,4 @@
-"""The intrinsic curiosity module (Pathak et al. 2017)."""
+"""This bonus is the intrinsic curiosity module, ICM (Pathak et al. 2017)."""
 
 import torch
 from torch import Tensor, nn
@@ -73,7 +73,7 @@ def _glorot(layer: nn.Conv2d) -> nn.Conv2d:
 
 
 def _head(inputs: int, outputs: int) -> nn.Sequential:
-    """Each unit's weights start with norm 0.01, as in the original."""
+    """Return a two-layer MLP in which each unit's weights start with norm 0.01, as in the original code."""
     first, second = zero_bias(nn.Linear(inputs, HIDDEN)), zero_bias(nn.Linear(HIDDEN, outputs))
     for layer in (first, second):
         layer.weight.data = 0.01 * functional.normalize(torch.randn_like(layer.weight), dim=1)

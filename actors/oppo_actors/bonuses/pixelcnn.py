@@ -1,4 +1,4 @@
-"""Pseudo-counts from a PixelCNN (Ostrovski et al. 2017), built as Taïga et al. released it."""
+"""This bonus derives pseudo-counts from a PixelCNN (Ostrovski et al. 2017), built as Taïga et al. released it."""
 
 import math
 
@@ -19,7 +19,7 @@ SPEC = BonusSpec(tuned={"rainbow": {"bonus.beta": 0.1}})  # Taïga et al. 2020, 
 
 
 class PixelCNN(OnlineBonus):
-    """Takes one optimiser step on each frame. The gain of that step is scaled by c / sqrt(frames seen)."""
+    """The model takes one optimiser step on each frame, whose prediction gain is scaled by c / sqrt(frames seen)."""
 
     is_count = True
     needs_images = True
@@ -43,15 +43,15 @@ class PixelCNN(OnlineBonus):
         """Learn one frame [42, 42], and return the rise in its log-probability."""
         parameters = list(self.model.parameters())
         with torch.enable_grad():
-            before = self.model.surprise(levels)
+            before = self.model.neg_log_probs(levels)
             gradients = torch.autograd.grad(before.mean(), parameters)
         with torch.no_grad():
             self.optimizer.step(parameters, gradients)
-            return (before - self.model.surprise(levels)).sum()
+            return (before - self.model.neg_log_probs(levels)).sum()
 
 
 class TensorFlowRMSProp(nn.Module):
-    """The mean square starts at 1, and epsilon is under the root.
+    """This is RMSProp as TensorFlow has it: the mean square starts at 1, and epsilon is under the root.
 
     Torch's rule differs in both, and would move small gradients up to 100 times further, which is the gain itself.
     """
@@ -85,14 +85,14 @@ class DensityModel(nn.Module):
         self.head = nn.Sequential(nn.ReLU(), _pointwise(WIDTH, HEAD_WIDTH), nn.ReLU(), _pointwise(HEAD_WIDTH, LEVELS))
 
     def forward(self, levels: Tensor) -> Tensor:
-        """Logits [42, 42, 8] for each pixel, from the pixels before it. Channels are last throughout."""
+        """Return logits [42, 42, 8] for each pixel, from the pixels before it. Channels are last throughout."""
         hidden = self.first(levels.float()[None, :, :, None])
         for block in self.blocks:
             hidden = block(hidden, self.position)
         return self.head(hidden + self.head_position(self.position))[0]
 
-    def surprise(self, levels: Tensor) -> Tensor:
-        """Each pixel's -log p, flat."""
+    def neg_log_probs(self, levels: Tensor) -> Tensor:
+        """Return each pixel's -log p, as one flat tensor."""
         logits = self(levels).flatten(0, 1).T.contiguous()  # Softmax over a short last axis is slow.
         return -logits.log_softmax(0).gather(0, levels.reshape(1, -1))[0]
 
@@ -111,7 +111,7 @@ class _Block(nn.Module):
 
 
 class _MaskedConv(nn.Module):
-    """Sees the rows above a pixel and the pixels to its left. The kernel's lower rows, all masked, are not stored."""
+    """This convolution sees the rows above a pixel and the pixels to its left. Wholly masked rows are not stored."""
 
     mask: Tensor
 

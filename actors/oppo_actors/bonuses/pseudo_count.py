@@ -1,4 +1,4 @@
-"""What the two density models share (Bellemare et al. 2016; Taïga et al. 2020, section 2.1)."""
+"""CTS and PixelCNN share this step from density to count (Bellemare et al. 2016; Taïga et al. 2020, section 2.1)."""
 
 from torch import Tensor
 
@@ -8,7 +8,7 @@ MAX_GAIN = 25.0
 
 
 def inverse_pseudo_count(gain: Tensor) -> Tensor:
-    """1/N̂ from the prediction gain log ρ'(x) - log ρ(x): eq. 2 without its factor 1 - ρ', which is 1 for a frame.
+    """Return 1/N̂ from the prediction gain log ρ'(x) - log ρ(x), by eq. 2 without 1 - ρ', which is 1 for a frame.
 
     The cap is the released code's for CTS. It keeps the result finite.
     """

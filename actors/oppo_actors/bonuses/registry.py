@@ -1,4 +1,4 @@
-"""The built-in bonuses, and what each says of itself beyond its class. Importing this loads no torch."""
+"""This module lists the built-in bonuses, each of which describes itself in a `BonusSpec`. It loads no torch."""
 
 import importlib
 from collections.abc import Callable, Mapping
@@ -13,13 +13,13 @@ BUILT_IN_BONUSES = {"count": "Count", "rnd": "RND", "icm": "ICM", "cts": "CTS", 
 
 @dataclass(frozen=True)
 class BonusSpec:
-    """A user's bonus has these defaults. The three mappings are from a learner's name to settings."""
+    """These are a bonus's traits. A user's bonus gets the defaults. Each mapping goes from a learner to settings."""
 
     is_neural: bool = True  # If not, it runs on the CPU and has no weights.
     is_exact: bool = False  # Whether it is the true 1/n, with which other bonuses are compared on the tile.
     tuned: Mapping[str, Flat] = field(default_factory=dict)  # Defaults that a paper chose for that learner.
     format_1: Mapping[str, Flat] = field(default_factory=dict)  # The former values of defaults that have changed.
-    released: Mapping[str, Flat] = field(default_factory=dict)  # Where `bonus.scaling=released` is allowed.
+    released: Mapping[str, Flat] = field(default_factory=dict)  # Allows `bonus.scaling=released`, with its defaults.
     unused_settings: Callable[[EnvInfo], dict[str, str]] = lambda _: {}  # Keys without effect, and the reasons.
 
 

@@ -1,4 +1,4 @@
-"""Random network distillation (Burda et al. 2019)."""
+"""This bonus is random network distillation, RND (Burda et al. 2019)."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ INPUT_CLIP = 5.0
 LEAKY_SLOPE = 0.2  # TensorFlow's, which the original used. Torch's is 0.01.
 IMAGE_FEATURES = 512
 VECTOR_WIDTH, VECTOR_FEATURES = 64, 16
-"""So few ReLUs cannot match as many outputs: the error would level off, and a familiar state would stay novel."""
+"""The output is narrow, as 64 ReLUs cannot match 64 outputs: the error would level off, and known states stay novel."""
 SPEC = BonusSpec(released={"rainbow": {"bonus.online": True, "bonus.warmup_steps": 0, "bonus.beta": 5e-5}})
 
 

@@ -1,11 +1,10 @@
-"""Running a bonus over segments: a learned one on each env actor, and an online one in the bonus actor."""
+"""A scorer runs a bonus over segments: a learned bonus on each env actor, or an online one in the bonus actor."""
 
 import numpy as np
 import torch
 
 from oppo_actors.arrays import Arrays, under
-from oppo_actors.bonuses.as_online import AsOnline
-from oppo_actors.bonuses.base import LearnedBonus, OnlineBonus, checked_novelty
+from oppo_actors.bonuses.base import AsOnline, LearnedBonus, OnlineBonus, checked_novelty
 from oppo_actors.bonuses.state import StateGuard, bonus_state, read_only, restore_bonus
 from oppo_actors.determinism import load_module, seeded, threads, without_tf32
 from oppo_actors.envs.base import EnvInfo
@@ -19,7 +18,7 @@ IMAGE_BATCH, VECTOR_BATCH = 128, 2048
 
 
 class LearnedScorer:
-    """Scores with a copy of a learned bonus, whose weights come from the learner."""
+    """This scores segments with a copy of a learned bonus, whose weights come from the learner."""
 
     def __init__(self, settings: ActingSettings, env: EnvInfo, bonus: LearnedBonus) -> None:
         self._settings, self._bonus, self._batch = settings, bonus, IMAGE_BATCH if env.has_images else VECTOR_BATCH
@@ -39,7 +38,7 @@ class LearnedScorer:
 
 
 class OnlineScorer:
-    """Scores with the run's one online model, which learns from each transition as it goes."""
+    """This scores rounds with the run's one online model, which learns from each transition as it goes."""
 
     def __init__(self, settings: ActingSettings, bonus: OnlineBonus, device: torch.device) -> None:
         self._settings, self._bonus, self._device = settings, bonus, device
@@ -51,7 +50,7 @@ class OnlineScorer:
             self._bonus.learned.observe(self._transitions(segment))
 
     def score(self, segment: Segment, round_: int) -> np.ndarray:
-        """The novelty [T, N] of a whole round, seen by step and then by environment."""
+        """Return the novelty [T, N] of a whole round, which the model sees by step and then by environment."""
         rng = stream(self._settings.seed, Purpose.BONUS_SCORE, round_=round_)
         with threads(1), without_tf32(), seeded(rng, self._device):
             novelty = self._bonus.update(self._transitions(segment))

@@ -1,4 +1,4 @@
-"""Saving a bonus with no code from its author: its `state_dict`, its optimisers, and the switches of its layers."""
+"""This module saves a bonus with no code from its author, and refuses one that keeps state which would be lost."""
 
 import hashlib
 import pickle
@@ -21,13 +21,14 @@ _CODE = (type, types.FunctionType, types.MethodType, types.ModuleType)
 
 
 def bonus_state(bonus: Bonus) -> Arrays:
+    """Return the `state_dict` and the optimisers, and for a user's code its modes, frozen flags and gradients."""
     arrays = prefixed("module", to_arrays(bonus.state_dict()))
-    for path, value in _attributes(bonus):
-        if isinstance(value, torch.optim.Optimizer):
-            arrays |= prefixed(path, optimizer_state(value))
-    if any(is_users(type(module)) for module in bonus.modules()):
-        arrays |= _switches(bonus)
-    if is_users(type(bonus)):  # It may be gathering them over several rounds.
+    for path, optimizer in _optimizers(bonus).items():
+        arrays |= prefixed(path, optimizer_state(optimizer))
+    if any(is_user_defined(type(module)) for module in bonus.modules()):
+        arrays["training"] = np.array([module.training for module in bonus.modules()], bool)
+        arrays["requires_grad"] = np.array([parameter.requires_grad for parameter in bonus.parameters()], bool)
+    if is_user_defined(type(bonus)):  # It may accumulate gradients over several rounds.
         gradients = {name: each.grad for name, each in bonus.named_parameters() if each.grad is not None}
         arrays |= prefixed("gradients", to_arrays(gradients))
     return arrays
@@ -35,10 +36,9 @@ def bonus_state(bonus: Bonus) -> Arrays:
 
 def restore_bonus(bonus: Bonus, arrays: Arrays) -> None:
     load_module(bonus, under("module", arrays))
-    for path, value in _attributes(bonus):
-        if isinstance(value, torch.optim.Optimizer):
-            load_optimizer(value, under(path, arrays))
-    for module, is_training in zip(bonus.modules(), arrays.get("training", ()), strict=False):  # Not in format 1.
+    for path, optimizer in _optimizers(bonus).items():
+        load_optimizer(optimizer, under(path, arrays))
+    for module, is_training in zip(bonus.modules(), arrays.get("training", ()), strict=False):  # Format 1 lacks it.
         module.training = bool(is_training)
     for parameter, is_trained in zip(bonus.parameters(), arrays.get("requires_grad", ()), strict=False):
         parameter.requires_grad_(bool(is_trained))
@@ -47,15 +47,8 @@ def restore_bonus(bonus: Bonus, arrays: Arrays) -> None:
         parameter.grad = torch.empty_like(parameter).copy_(torch.tensor(gradient))
 
 
-def _switches(bonus: Bonus) -> Arrays:
-    return {
-        "training": np.array([module.training for module in bonus.modules()], bool),
-        "requires_grad": np.array([parameter.requires_grad for parameter in bonus.parameters()], bool),
-    }
-
-
 class StateGuard:
-    """Notices a bonus that keeps changing state where no checkpoint or broadcast would carry it."""
+    """This notices a bonus that changes state which no checkpoint or broadcast of weights would carry."""
 
     def __init__(self, bonus: Bonus) -> None:
         self._bonus = bonus
@@ -78,27 +71,27 @@ class StateGuard:
             )
 
     def _unsaved(self) -> dict[tuple[str, str, str], bytes]:
-        """A digest of each attribute of the user's own modules, but for those that save their state themselves."""
+        """Return a digest of each attribute of the user's modules, except modules that save their own extra state."""
         bonus = self._bonus
-        optimizers = [value for _, value in _attributes(bonus) if isinstance(value, torch.optim.Optimizer)]
-        saved = {id(part) for part in (*bonus.modules(), *optimizers, *_saved_tensors(bonus).values())}
+        saved = {id(part) for part in (*bonus.modules(), *_optimizers(bonus).values(), *_saved_tensors(bonus).values())}
         digests = {}
         for path, module in bonus.named_modules():
-            if is_users(type(module)) and type(module).get_extra_state is nn.Module.get_extra_state:
-                shared = {key: v for cls in type(module).__mro__ if is_users(cls) for key, v in vars(cls).items()}
+            kind = type(module)
+            if is_user_defined(kind) and kind.get_extra_state is nn.Module.get_extra_state:
+                shared = {key: v for cls in kind.__mro__ if is_user_defined(cls) for key, v in vars(cls).items()}
                 for name, value in (shared | vars(module) | module._buffers).items():
                     if name not in _TORCH_ATTRIBUTES and not name.startswith("__"):
-                        digests[path, type(module).__name__, name] = _digest(value, saved)
-            elif not is_users(type(module)):  # Such as a dropout layer's rate, which a bonus might anneal.
+                        digests[path, kind.__name__, name] = _digest(value, saved)
+            elif not is_user_defined(kind):  # A bonus might anneal a torch layer's number, such as a dropout rate.
                 for name, value in vars(module).items():
-                    if type(module).__module__.startswith("torch.") and isinstance(value, float):
+                    if kind.__module__.startswith("torch.") and isinstance(value, float):
                         digests[path, type(bonus).__name__, f"{path}.{name}"] = _digest(value, saved)
         return digests
 
 
 @contextmanager
 def read_only(bonus: Bonus) -> Iterator[None]:
-    """Around scoring. What an actor's copy learned would depend on which groups that actor hosts."""
+    """Raise if the block changes the bonus, since what an actor's copy learned would depend on the groups it hosts."""
     before = [(name, tensor, tensor._version) for name, tensor in _saved_tensors(bonus).items()]
     yield
     after = _saved_tensors(bonus)
@@ -111,7 +104,7 @@ def read_only(bonus: Bonus) -> Iterator[None]:
 
 
 def _digest(value: Any, saved: set[int]) -> bytes:
-    """Of the data that can be reached from `value`, leaving out code and whatever is `saved`."""
+    """Hash the data that can be reached from `value`, leaving out code and the objects whose ids are in `saved`."""
 
     class Reader(pickle.Pickler):
         def persistent_id(self, part: Any) -> Any:
@@ -126,7 +119,7 @@ def _digest(value: Any, saved: set[int]) -> bytes:
 
 
 def _saved_tensors(bonus: Bonus) -> dict[str, Tensor]:
-    """Those of the `state_dict`, without the extra state, which can be slow to gather."""
+    """Return the tensors of the `state_dict` without the extra state, which can be slow to gather."""
     return {
         f"{path}.{name}".removeprefix("."): tensor
         for path, module in bonus.named_modules()
@@ -139,12 +132,14 @@ def _layout(bonus: Bonus) -> dict[str, tuple[torch.Size, torch.dtype]]:
     return {name: (tensor.shape, tensor.dtype) for name, tensor in _saved_tensors(bonus).items()}
 
 
-def is_users(cls: type) -> bool:
+def is_user_defined(cls: type) -> bool:
     return cls.__module__.partition(".")[0] not in ("torch", "oppo_actors", "abc", "builtins")
 
 
-def _attributes(bonus: Bonus) -> Iterator[tuple[str, Any]]:
-    for prefix, module in bonus.named_modules(prefix="bonus"):
-        for name, value in vars(module).items():
-            if name not in _TORCH_ATTRIBUTES:
-                yield f"{prefix}.{name}", value
+def _optimizers(bonus: Bonus) -> dict[str, torch.optim.Optimizer]:
+    return {
+        f"{prefix}.{name}": value
+        for prefix, module in bonus.named_modules(prefix="bonus")
+        for name, value in vars(module).items()
+        if isinstance(value, torch.optim.Optimizer)
+    }

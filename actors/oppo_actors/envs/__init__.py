@@ -1,1 +1,1 @@
-"""The environments: Atari, the bandit tile and Gymnasium."""
+"""This package holds the three families of environments: Atari, the bandit tile and Gymnasium."""

@@ -1,4 +1,4 @@
-"""One of the product's environments behind Gymnasium's interface."""
+"""This module puts any of the product's environments behind Gymnasium's interface."""
 
 from typing import Any
 
@@ -10,11 +10,11 @@ from oppo_actors.envs.factory import EnvFactory
 
 
 class AsGymnasium(gymnasium.Env):
-    """Gives the observations that an agent sees in training, and raw rewards."""
+    """This environment gives the observations that an agent sees in training, and raw rewards."""
 
     def __init__(self, factory: EnvFactory) -> None:
-        self._factory, self._env, self._info = factory, factory.make(), factory.info
         info = factory.info
+        self._factory, self._env, self._info = factory, factory.make(), info
         low, high = (0, 255) if info.dtype == "uint8" else (-np.inf, np.inf)
         self.observation_space = spaces.Box(low, high, info.observation_shape, np.dtype(info.dtype).type)
         self.action_space = spaces.Discrete(info.num_actions)

@@ -1,4 +1,4 @@
-"""Sticky-action Atari, driven through `ALEInterface`.
+"""This module plays Atari with sticky actions, and drives the emulator directly through `ALEInterface`.
 
 ALE's own stickiness is off, because its held action is missing from a snapshot. It is drawn here instead,
 on each emulator frame.
@@ -25,7 +25,7 @@ WRAP_REWARD = -90_000
 ROOM_BYTE = {"montezuma_revenge": 3, "pitfall": 1}
 PLAYER_BYTES = {"montezuma_revenge": [42, 43], "pitfall": [97, 105]}
 SQUARE = 8
-"""The side, in pixels, of what counts as one position."""
+"""Positions within a square of this many pixels a side count as one."""
 MULTIPLAYER_ONLY = {"combat", "joust", "maze_craze", "warlords"}
 
 

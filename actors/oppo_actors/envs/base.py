@@ -1,4 +1,4 @@
-"""What a group needs of an environment."""
+"""This module defines the interface that every environment implements, and the record of its shapes."""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,12 +14,12 @@ IMAGE_STACK = 4
 MAX_REWARD = float(np.finfo(np.float32).max)
 
 Step = tuple[np.ndarray, float, bool, bool]
-"""The frame, the raw reward, terminated, truncated. The frame may be overwritten by the next call."""
+"""A step gives the frame, the raw reward, terminated and truncated. The next call may overwrite the frame."""
 
 
 @dataclass(frozen=True)
 class EnvInfo:
-    """An environment's shapes. Public: `observation_shape`, `frame_shape`, `num_actions` and `has_images`."""
+    """This describes an environment. `observation_shape`, `frame_shape`, `num_actions` and `has_images` are public."""
 
     kind: str
     frame_shape: tuple[int, ...]
@@ -28,7 +28,7 @@ class EnvInfo:
     frames_per_step: int = 1
     has_rooms: bool = False
     is_one_hot: bool = False
-    """Whether each observation is the one-hot code of a state, so that states are few and can be counted exactly."""
+    """It is true if each observation is a state's one-hot code, so that states are few and can be counted exactly."""
     wrap_reward: float = -math.inf
     """A reward this low means that the game's score counter rolled over."""
 
@@ -50,7 +50,7 @@ class EnvInfo:
 
 
 class Env(ABC):
-    """One environment. It owns no generator: all its randomness comes from the one that it is handed."""
+    """This is one environment. It owns no random generator: all its randomness comes from the one that it is handed."""
 
     @abstractmethod
     def reset(self, rng: np.random.Generator) -> np.ndarray: ...
@@ -66,15 +66,15 @@ class Env(ABC):
         """Continue exactly as the environment that gave the snapshot would."""
 
     def room(self) -> int:
-        """Only where `EnvInfo.has_rooms`."""
+        """Return the number of the room that the player is in. This is called only if `EnvInfo.has_rooms`."""
         raise NotImplementedError
 
     def position(self) -> int:
-        """A number for the room and the player's square in it. Only where `EnvInfo.has_rooms`."""
+        """Return a number for the room and the player's square in it. This is called only if `EnvInfo.has_rooms`."""
         raise NotImplementedError
 
     def goal(self) -> float | None:
-        """On the bandit tile, the mean reward of the tile that the agent stands on."""
+        """Return the mean reward of the cell that the agent stands on in the bandit tile, and None elsewhere."""
         return None
 
     def picture(self, frame: np.ndarray) -> np.ndarray:
@@ -82,7 +82,7 @@ class Env(ABC):
         return cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB)
 
     def close(self) -> None:  # noqa: B027
-        """Only a Gymnasium environment has anything to release."""
+        """Release the environment's resources. Only a Gymnasium environment has any."""
 
 
 def checked_reward(reward: float, env: str) -> float:

@@ -1,8 +1,8 @@
-"""An ALE emulator whose snapshots are whole.
+"""This module wraps the ALE emulator so that a restored snapshot continues exactly.
 
-ALE's own leave out the screen buffers and the video chip's sprite masks. A frame drawn without them can differ, and
-so can its collisions, and with those the rest of the game. They are rebuilt here by running the emulator through its
-last few seconds, from an earlier state, before the exact one is loaded.
+ALE's own snapshots leave out the screen buffers and the video chip's sprite masks. A frame drawn without them can
+differ, and so can its collisions, and with those the rest of the game. They are rebuilt here by running the emulator
+through its last few seconds, from an earlier state, before the exact one is loaded.
 """
 
 import numpy as np
@@ -11,11 +11,11 @@ from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 RUN_UP = 256
 """A snapshot holds between one and two times this many frames."""
 REPLAYED = {"qbert", "tetris"}
-"""ALE cannot safely load these at all (its pull request 739), so their episode is replayed on a fresh emulator.
+"""ALE cannot safely load these games' states (its pull request 739), so their episode is replayed on a fresh emulator.
 
-That is no answer for the rest: in many games a reset depends on the game before it.
+Replaying would not do for the other games, because in many a reset depends on the game before it.
 """
-_RESET = 255  # In a history, beside the actions' numbers.
+_RESET = 255  # This stands for a reset in the history, whose other entries are actions.
 
 
 class Emulator:
@@ -25,7 +25,7 @@ class Emulator:
         self._game, self._loads_states = game, game not in REPLAYED
         self.ale = _load(game)
         self._history = bytearray()
-        self._older = self._newer = self._state()  # At the history's start, and `RUN_UP` entries into it.
+        self._older = self._newer = self._state()  # The states at entries 0 and `RUN_UP` of the history.
 
     def act(self, action: Action) -> int:
         """Emulate one frame, and return its reward."""
@@ -56,7 +56,7 @@ class Emulator:
                 self.reset()
             else:
                 self.act(Action(entry))
-        if self._state() != state:  # The run-up's own first frame lacked them too.
+        if self._state() != state:  # The replay itself began without the buffers and masks, and so can drift.
             self.ale.restoreState(ALEState(state))
 
     def _record(self, entry: int) -> None:

@@ -1,4 +1,4 @@
-"""The description of a family of environments, such as the Atari games. `registry.py` lists the families."""
+"""A factory describes a family of environments, such as the Atari games. `registry.py` lists the families."""
 
 import copy
 import math

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with discrete actions.
+"""This module runs any Gymnasium environment that has discrete actions.
 
 Each episode is seeded anew, so its seed and its actions are a snapshot.
 """
@@ -25,7 +25,7 @@ INDEX_ARGUMENT = "oppo_env_index"
 
 
 class GymnasiumFactory(EnvFactory):
-    """It holds the environment's spec, so the actors can make an environment that only the driver has registered."""
+    """This holds the environment's spec, so that actors can make one that only the driver has registered."""
 
     kind, title = "gymnasium", "a Gymnasium id"
     has_small_rewards = False
@@ -69,8 +69,10 @@ class GymnasiumEnv(Env):
     def reset(self, rng: np.random.Generator) -> np.ndarray:
         return self._begin(int(rng.integers(2**32)))
 
-    def step(self, action: int, rng: np.random.Generator) -> Step:
-        return self._act(action)
+    def step(self, action: int, rng: np.random.Generator | None = None) -> Step:
+        self._actions.append(action)
+        observation, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
+        return self._observe(observation), checked_reward(float(reward), self._id), bool(terminated), bool(truncated)
 
     def snapshot(self) -> bytes:
         return np.array([self._seed, zlib.crc32(self._frame.tobytes()), *self._actions], "<u4").tobytes()
@@ -79,7 +81,7 @@ class GymnasiumEnv(Env):
         seed, checksum, *actions = np.frombuffer(snapshot, "<u4").tolist()
         self._begin(seed)
         for action in actions:
-            self._act(action)
+            self.step(action)
         if zlib.crc32(self._frame.tobytes()) != checksum:
             raise Irreproducible(
                 f"{self._id} cannot be resumed: the same seed and actions led to another observation. "
@@ -92,11 +94,6 @@ class GymnasiumEnv(Env):
     def _begin(self, seed: int) -> np.ndarray:
         self._seed, self._actions = seed, []
         return self._observe(self._env.reset(seed=seed)[0])
-
-    def _act(self, action: int) -> Step:
-        self._actions.append(action)
-        observation, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
-        return self._observe(observation), checked_reward(float(reward), self._id), bool(terminated), bool(truncated)
 
     def _observe(self, observation: Any) -> np.ndarray:
         if self._is_picture:

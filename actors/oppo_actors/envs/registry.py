@@ -1,4 +1,4 @@
-"""The families of environments, and the way from a name that a user typed to one of them."""
+"""This module lists the families of environments, and finds the environment for a name that a user typed."""
 
 import re
 from collections.abc import Mapping

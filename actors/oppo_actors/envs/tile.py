@@ -1,4 +1,4 @@
-"""The bandit tile of Imagawa et al. 2019, section 4.1: a grid whose goals pay a Gaussian reward."""
+"""The bandit tile (Imagawa et al. 2019, section 4.1) is a grid world whose goals pay a Gaussian reward."""
 
 import math
 import struct

@@ -1,4 +1,4 @@
-"""The bandit tile's ASCII maps."""
+"""This module reads and checks the bandit tile's ASCII maps."""
 
 MAX_CELLS = 4096
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
@@ -21,11 +21,11 @@ g.............G
 ...............
 ...............
 """
-"""Our own layout: the paper's is given only as a figure. The low goal is 5 moves away, the high one 11."""
+"""This layout is ours, as the paper gives only a figure. The low goal is 5 moves away, and the high one 11."""
 
 
 class TileMap:
-    """Cells are numbered row by row. Walls and edges block a move."""
+    """This is a parsed map. Cells are numbered row by row, and walls and edges block a move."""
 
     def __init__(self, text: str) -> None:
         rows = [row for line in text.splitlines() if (row := line.strip())]

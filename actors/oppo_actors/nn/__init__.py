@@ -1,1 +1,1 @@
-"""Plain torch layers that the agents' networks and the bonuses share."""
+"""The agents' networks and the bonuses are built from these plain torch layers."""

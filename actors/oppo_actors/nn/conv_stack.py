@@ -1,4 +1,4 @@
-"""The convolutions that the agents' networks and the bonuses share."""
+"""The agents' networks and the bonuses share one stack of convolutions, defined here."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,15 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from oppo_actors.nn.inference import prepared
+from oppo_actors.nn.inference import cached
 from oppo_actors.nn.layers import compute_type, orthogonal
 
 NATURE_CONVS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-"""Each layer's channels, kernel and stride."""
+"""Each triple is one layer's channels, kernel size and stride."""
 
 
 class Geometry(NamedTuple):
-    """The sizes of one convolution of square, channels-last images."""
+    """These are the sizes of one convolution of square, channels-last images."""
 
     inputs: int
     outputs: int
@@ -24,7 +24,7 @@ class Geometry(NamedTuple):
     output_side: int
     kernel: int
     stride: int
-    padding: int  # Before the first pixel.
+    padding: int  # This many zeros come before the first pixel.
 
     @property
     def padding_after(self) -> int:
@@ -35,13 +35,13 @@ ConvLayers = list[tuple[Tensor, Tensor, Geometry]]
 
 
 class ConvStack(nn.Module):
-    """Convolutions from [N, C, side, side] to [N, features], flattened in channels-last order, which needs no copy.
+    """These convolutions map [N, C, side, side] to [N, features], flattened channels-last, which needs no copy.
 
     `same` pads as TensorFlow's SAME does, with the odd pixel at the end. `scale` multiplies the input; it is
     applied to the first layer's weights, which are far fewer than a batch's pixels.
     """
 
-    cpu_kernel: Callable[["ConvStack", Tensor], Tensor] | None = None  # A faster `forward`, which `place` may attach.
+    cpu_kernel: Callable[["ConvStack", Tensor], Tensor] | None = None  # `place` may attach a faster `forward`.
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class ConvStack(nn.Module):
         if self.cpu_kernel is not None and images.is_cpu:
             return self.cpu_kernel(self, images)
         dtype = compute_type(images)
-        return self.convolve(images, prepared(self.layers, dtype, lambda: cast_layers(self.weights(), dtype)))
+        return self.convolve(images, cached(self.layers, dtype, lambda: cast_layers(self.weights(), dtype)))
 
     def convolve(self, images: Tensor, layers: ConvLayers) -> Tensor:
         x = images.to(layers[0][0].dtype, memory_format=torch.channels_last)

@@ -1,4 +1,4 @@
-"""While an actor plays, its weights stand still. So each is cast and packed once a round, and not at every step."""
+"""An actor's weights stay fixed while it plays, so their cast and packed forms are cached for the whole round."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,30 +9,31 @@ import torch
 
 from oppo_actors.determinism import threads
 
-Made = TypeVar("Made")
-_prepared: ContextVar[dict[tuple[object, torch.dtype], Any] | None] = ContextVar("prepared", default=None)
+Value = TypeVar("Value")
+_cache: ContextVar[dict[tuple[object, torch.dtype], Any] | None] = ContextVar("cached", default=None)
 
 
 @contextmanager
 def acting() -> Iterator[None]:
-    """One thread and no gradients. No weight may change inside it."""
-    token = _prepared.set({})
+    """Run a block of inference on one thread, without gradients and with `cached` on. No weight may change in it."""
+    token = _cache.set({})
     try:
-        with threads(1), torch.no_grad(), torch.autocast("cpu", enabled=False):  # Casts last until the outermost ends.
+        # Autocast keeps its own casts of the weights until the outermost autocast block ends, even a disabled one.
+        with threads(1), torch.no_grad(), torch.autocast("cpu", enabled=False):
             yield
     finally:
-        _prepared.reset(token)
+        _cache.reset(token)
 
 
 def is_acting() -> bool:
-    return _prepared.get() is not None
+    return _cache.get() is not None
 
 
-def prepared(owner: object, dtype: torch.dtype, make: Callable[[], Made]) -> Made:
-    """What `make` derives from the owner's weights. Outside `acting` it is made afresh."""
-    made = _prepared.get()
-    if made is None:
+def cached(owner: object, dtype: torch.dtype, make: Callable[[], Value]) -> Value:
+    """Return what `make` derives from the owner's weights. It is made once inside `acting`, and afresh outside."""
+    cache = _cache.get()
+    if cache is None:
         return make()
-    if (owner, dtype) not in made:
-        made[owner, dtype] = make()
-    return made[owner, dtype]
+    if (owner, dtype) not in cache:
+        cache[owner, dtype] = make()
+    return cache[owner, dtype]

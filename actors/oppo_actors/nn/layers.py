@@ -1,4 +1,4 @@
-"""Layers that the agents' networks and the bonuses share."""
+"""The agents' networks and the bonuses share these dense layers, initialisers and helpers for mixed precision."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
 
 
 def fan_in_uniform(layer: Layer, limit: float) -> Layer:
-    """Weights from U(±limit / sqrt(fan in))."""
+    """Draw the layer's weights from U(±limit / sqrt(fan in)), and zero its bias."""
     bound = limit / math.sqrt(layer.weight[0].numel())
     nn.init.uniform_(layer.weight, -bound, bound)
     return zero_bias(layer)
@@ -37,7 +37,7 @@ class Dense(nn.Linear):
 
 
 class NoisyDense(nn.Module):
-    """A layer with factorised Gaussian noise (Fortunato et al. 2018). One draw serves the whole batch."""
+    """This linear layer has factorised Gaussian noise (Fortunato et al. 2018). One draw serves the whole batch."""
 
     product: Callable[..., Tensor] = staticmethod(functional.linear)
 

@@ -1,11 +1,11 @@
-"""Running means and variances, in float64."""
+"""These modules keep running means and variances, in float64."""
 
 import torch
 from torch import Tensor, nn
 
 
 class RunningMoments(nn.Module):
-    """The moments of everything seen so far, started as in RND's code: mean 0, variance 1, count 1e-4."""
+    """This holds the moments of all data so far. It starts as in RND's code: mean 0, variance 1 and count 1e-4."""
 
     count: Tensor
     mean: Tensor
@@ -30,7 +30,7 @@ class RunningMoments(nn.Module):
 
 
 class ReleasedMoments(RunningMoments):
-    """The one-sample rule of Taïga et al.'s released RND code, whose "deviation" is the variance."""
+    """This updates one sample at a time, as Taïga et al.'s released RND code does, whose "deviation" is `var`."""
 
     def __init__(self, shape: tuple[int, ...] = ()) -> None:
         super().__init__(shape, prior_count=0)

@@ -1,1 +1,1 @@
-"""Playing environments with a policy: the env actor, its groups, and the segments that they produce."""
+"""This package plays environments with a policy: an actor hosts groups, and each group produces segments."""

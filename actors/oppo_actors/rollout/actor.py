@@ -1,4 +1,4 @@
-"""The env actor: hosts any groups, plays them with the weights it is handed, and scores a learned bonus."""
+"""An env actor hosts any groups, plays them with the weights that it is handed, and scores a learned bonus."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -18,15 +18,17 @@ from oppo_actors.streams import Purpose, stream
 
 
 class Policy(ABC):
+    """A policy chooses actions with a network, into which the actor loads the learner's weights."""
+
     network: nn.Module
 
     @abstractmethod
     def act(self, observations: np.ndarray, step: int | None, rng: np.random.Generator) -> PolicyOutput:
-        """Choose for a batch of observations, when the whole run has taken `step` steps. None means evaluation."""
+        """Choose actions for a batch when the whole run has taken `step` steps. A `step` of None means evaluation."""
 
 
 class Scorer(Protocol):
-    """A learned bonus as the actor sees it."""
+    """This is what an actor needs of a learned bonus. `LearnedScorer` implements it."""
 
     def load(self, weights: Arrays) -> None: ...
 
@@ -61,7 +63,7 @@ class Actor:
         del self._groups[group]
 
     def play(self, group: int, round_: int) -> tuple[Rollout, Arrays]:
-        """The group's segment of this round, and its end state."""
+        """Play one round of a group, and return its rollout and the group's end state."""
         settings = self._settings
         first_step = round_ * settings.steps_per_round
         rng = stream(settings.seed, Purpose.ACT, group, round_)
@@ -77,7 +79,7 @@ class Actor:
         return rollout, self._groups[group].state()
 
     def warm_up(self, group: int, part: int, steps: int) -> tuple[Rollout, Arrays]:
-        """Random play on a throwaway group, which gives a bonus its first input statistics."""
+        """Play a throwaway group at random, which gives a bonus its first input statistics."""
         settings, size = self._settings, self._settings.group_size
         rng = stream(settings.seed, Purpose.WARMUP, group, part)
 

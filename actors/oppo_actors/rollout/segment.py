@@ -1,4 +1,4 @@
-"""The segment: one group's share of a round."""
+"""A segment is the experience that one group collects in one round."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -10,17 +10,17 @@ from oppo_actors.arrays import Arrays
 
 @dataclass(frozen=True)
 class Segment:
-    """T steps of B environments whose observations stack S frames. Joined segments make a whole round."""
+    """This holds T steps of B environments whose observations stack S frames. Joined segments make a whole round."""
 
     frames: np.ndarray
-    """[S + T, B, ...]: the first observation's stack, then the frame seen after each step.
+    """These are [S + T, B, ...]: the first observation's stack, and then the frame seen after each step.
 
     Where a step ends an episode, that is the next episode's first frame.
     """
     last_frames: np.ndarray
-    """[E, ...]: the true last frame of each episode that ended, by step and then by environment."""
+    """These are [E, ...]: the true last frame of each episode that ended, by step and then by environment."""
     actions: np.ndarray  # [T, B], as are the next five
-    rewards: np.ndarray  # Raw: the learner clips.
+    rewards: np.ndarray  # These are raw, and the learner clips them.
     terminated: np.ndarray
     truncated: np.ndarray
     log_probs: np.ndarray
@@ -36,7 +36,7 @@ class Segment:
         return len(self.frames) - len(self.actions)
 
     def final_observations(self) -> np.ndarray:
-        """What each environment shows after the last step: the first observation of the next round."""
+        """Return what each environment shows after the last step, which is the next round's first observation."""
         frames = self.frames[-self.stack :].copy()
         for back, ended in enumerate(self.ended[::-1][: self.stack - 1], 1):
             frames[:-back, ended] = 0
@@ -47,7 +47,7 @@ class Segment:
 
 
 def join(segments: Sequence[Segment]) -> Segment:
-    """Put groups side by side, in the order given."""
+    """Join the segments of several groups into one, with their environments side by side in the order given."""
     joined = {
         field.name: np.concatenate([getattr(segment, field.name) for segment in segments], axis=1)
         for field in fields(Segment)

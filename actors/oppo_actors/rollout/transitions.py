@@ -1,4 +1,4 @@
-"""A segment as a batch of transitions, whose observations are stacked only when they are asked for."""
+"""This module presents a segment as a batch of transitions, whose frames are stacked only when they are asked for."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,16 +13,15 @@ from oppo_actors.rollout.segment import Segment
 
 @dataclass(frozen=True)
 class Transitions:
-    """N transitions, by step and then by environment. Index it like a tensor to get fewer.
+    """This is a batch of N transitions, by step and then by environment. Index it like a tensor to get fewer.
 
-    Public: `state`, `action`, `next_state`, `frame`, `len` and indexing. Images are uint8.
+    `state`, `action`, `next_state`, `frame`, `len` and indexing are public. Images are uint8.
     """
 
-    _pool: Tensor  # Every frame once. Entry 0 is the blank that precedes an episode.
-    _state: Tensor  # [N, S] places in the pool
+    _pool: Tensor  # This holds every frame once. Entry 0 is the blank that precedes an episode.
+    _state: Tensor  # [N, S] indices in the pool
     _next_state: Tensor
-    action: Tensor
-    """[N], int64."""
+    action: Tensor  # [N], int64
     _score_next: bool
 
     @classmethod
@@ -51,19 +50,19 @@ class Transitions:
 
     @cached_property
     def state(self) -> Tensor:
-        """[N, 4, 84, 84] for images, newest frame last; otherwise [N, size]."""
+        """The states are [N, 4, 84, 84] for images, with the newest frame last, and otherwise [N, size]."""
         return self._observations(self._state)
 
     @cached_property
     def next_state(self) -> Tensor:
-        """Like `state`. At an episode's end it is the true last state, never the next episode's first."""
+        """These are shaped like `state`. An episode ends on its true last state, never on the next episode's first."""
         return self._observations(self._next_state)
 
     @cached_property
     def frame(self) -> Tensor:
-        """[N, 84, 84] or [N, size]: the newest frame of the state that `bonus.scored` names."""
+        """This is the newest frame, [N, 84, 84] or [N, size], of the state that `bonus.scored` names."""
         return self._pool.index_select(0, (self._next_state if self._score_next else self._state)[:, -1])
 
-    def _observations(self, places: Tensor) -> Tensor:
-        frames = self._pool.index_select(0, places.reshape(-1))
-        return frames if places.shape[1] == 1 else frames.unflatten(0, places.shape)
+    def _observations(self, indices: Tensor) -> Tensor:
+        frames = self._pool.index_select(0, indices.reshape(-1))
+        return frames if indices.shape[1] == 1 else frames.unflatten(0, indices.shape)

@@ -1,1 +1,1 @@
-"""The part of a network that turns observations into features, which every learner can use."""
+"""An encoder is the part of a network that turns observations into features. Every learner can use these."""

@@ -1,1 +1,1 @@
-"""How a gradient step is carried out, whatever the loss: Adam, minibatches, CPU threads and CUDA graphs."""
+"""This package carries out gradient steps, whatever the loss, with Adam, minibatches, CPU threads and CUDA graphs."""

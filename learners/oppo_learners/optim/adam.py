@@ -1,4 +1,6 @@
-"""The one optimiser of every learner."""
+"""Every learner trains its network and its learned bonus with this one optimiser."""
+
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +13,11 @@ from oppo_learners.process_group import SINGLE_LEARNER, ProcessGroup
 
 BETAS = 0.9, 0.999
 NEGLIGIBLE = 1e-25
+_adam = partial(adam, beta1=BETAS[0], beta2=BETAS[1], fused=True, amsgrad=False, maximize=False, weight_decay=0.0)
 
 
 class Adam:
-    """Fused Adam over a module's trained parameters, on the sum of the team's gradients.
+    """This is fused Adam over a module's trained parameters, whose gradients it sums over the process group.
 
     All its state is in tensors that exist from the start and never move, so a CUDA graph can hold a step.
     Each moment has its parameter's strides: the fused kernel walks memory, and would silently mix up the elements.
@@ -40,14 +43,14 @@ class Adam:
         self._copied: list[int] = []
 
     def keep_bf16_copies(self, weights: list[Tensor]) -> None:
-        """Step these together with their bf16 copies, unless their gradients are summed over a team or clipped."""
+        """Step these weights together with bf16 copies, unless gradients are summed over learners or clipped."""
         if self._gradients is None and self._max_grad_norm is None:
             self._copied = [index for index, each in enumerate(self._parameters) if any(each is w for w in weights)]
             for weight in weights:
                 cpu_kernels().keep_bf16_copy(weight)
 
     def begin_round(self, lr: float) -> None:
-        """Set the rate, and zero the first moments of dead units.
+        """Set the learning rate, and zero the first moments of dead units.
 
         Those would decay into denormal numbers and stay there, on which many processors are very slow.
         """
@@ -62,30 +65,14 @@ class Adam:
             self._world.sum(self._gradients)
         if self._max_grad_norm is not None:
             norm = nn.utils.get_total_norm([each.grad for each in self._parameters if each.grad is not None])
-            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, self._world.agree(norm))
-        columns = self._parameters, self._slots["exp_avg"], self._slots["exp_avg_sq"], self._slots["step"]
-        for index in self._copied:
-            weight, first, second, step = (column[index] for column in columns)
-            cpu_kernels().step_with_bf16_copy(weight, first, second, step, self._lr.item(), BETAS, self._epsilon)
-        parameters, firsts, seconds, steps = (
-            [each for index, each in enumerate(column) if index not in self._copied] for column in columns
-        )
-        adam(
-            parameters,
-            [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters],
-            firsts,
-            seconds,
-            [],
-            steps,
-            fused=True,
-            amsgrad=False,
-            beta1=BETAS[0],
-            beta2=BETAS[1],
-            lr=self._lr,
-            weight_decay=0.0,
-            eps=self._epsilon,
-            maximize=False,
-        )
+            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, self._world.broadcast(norm))
+        slots = list(zip(self._parameters, *self._slots.values(), strict=True))
+        for weight, step, exp_avg, exp_avg_sq in (slots[index] for index in self._copied):
+            cpu_kernels().step_with_bf16_copy(weight, exp_avg, exp_avg_sq, step, self._lr.item(), BETAS, self._epsilon)
+        others = (slot for index, slot in enumerate(slots) if index not in self._copied)
+        parameters, steps, exp_avgs, exp_avg_sqs = map(list, zip(*others, strict=True))
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
+        _adam(parameters, gradients, exp_avgs, exp_avg_sqs, [], steps, lr=self._lr, eps=self._epsilon)
         self.clear_gradients()
 
     def clear_gradients(self) -> None:

@@ -1,4 +1,4 @@
-"""Cutting a round's rows, which run by step and then by environment, into minibatches and chunks."""
+"""These functions split a round's rows, which run by step and then by environment, into minibatches and chunks."""
 
 from collections.abc import Iterator
 
@@ -12,13 +12,13 @@ CPU_CHUNK, GPU_CHUNK = 256, 8192
 
 
 def env_minibatches(rows: int, num_envs: int, count: int) -> list[np.ndarray]:
-    """Each minibatch is a fixed share of the environments with all their steps, as in RND's code."""
+    """Return minibatches that each hold a fixed set of environments with all their steps, as in RND's code."""
     return [part.ravel() for part in np.split(np.arange(rows).reshape(-1, num_envs), count, axis=1)]
 
 
-def chunks(rows: np.ndarray, device: torch.device, *, light: bool = False, as_on_cpu: bool = False) -> Iterator[Tensor]:
-    """Pieces that go through a network at once. A CPU is fastest on few images, whose activations stay in cache."""
-    size = CPU_CHUNK if (as_on_cpu or device.type == "cpu") and not light else GPU_CHUNK
+def chunks(rows: np.ndarray, device: torch.device, *, images: bool, as_on_cpu: bool = False) -> Iterator[Tensor]:
+    """Yield the rows in chunks of one forward pass. A CPU is fastest on few images, whose activations stay in cache."""
+    size = CPU_CHUNK if images and (as_on_cpu or device.type == "cpu") else GPU_CHUNK
     on_device = upload(rows, device)
     for start in range(0, len(rows), size):
         yield on_device[start : start + size]

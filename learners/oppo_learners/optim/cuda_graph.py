@@ -1,4 +1,4 @@
-"""Running a step as a CUDA graph. A small update is otherwise bound by the launching of its kernels."""
+"""This module runs an update as a CUDA graph, because launching its kernels one by one would limit a small update."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from torch import Tensor
 
 WARM_UP_STEPS = 3
 TOLERANCE = 0.05
-"""On each tensor's change. A GPU's sums come in no fixed order, and a stale graph is wrong by the whole change."""
+"""A tensor's change may be off by this fraction, as a GPU sums in no fixed order. A stale graph is off by all of it."""
 
 NO_GRAPH = "updates run without a CUDA graph, and slower"
 
@@ -16,6 +16,7 @@ Step = Callable[[], Tensor]
 
 
 def cuda_graph(step: Step) -> Step:
+    """Capture `step` as a CUDA graph, and return a function that replays it."""
     main, side, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(main)
     try:
@@ -36,8 +37,8 @@ def cuda_graph(step: Step) -> Step:
     return replay
 
 
-def checked_graph(step: Step, state: Sequence[Tensor], record: Callable[[Step], Step] = cuda_graph) -> Step:
-    """A faster `step`, checked once against it; or, with a warning, `step` itself.
+def checked_graph(step: Step, state: Sequence[Tensor], capture: Callable[[Step], Step]) -> Step:
+    """Return the graph that `capture` makes of `step`, checked once against it, or warn and return `step` itself.
 
     `step` may read only tensors that never move, and `state` lists those that it changes. They are left as they were.
     """
@@ -53,10 +54,9 @@ def checked_graph(step: Step, state: Sequence[Tensor], record: Callable[[Step], 
 
     try:
         expected = effects(step)
-        replay = record(step)
-        if all(
-            (got - want).norm() <= TOLERANCE * want.norm() for got, want in zip(effects(replay), expected, strict=True)
-        ):
+        replay = capture(step)
+        pairs = zip(effects(replay), expected, strict=True)
+        if all((got - want).norm() <= TOLERANCE * want.norm() for got, want in pairs):
             return replay
         problem = "its result differs"
     except RuntimeError as error:

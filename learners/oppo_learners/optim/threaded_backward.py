@@ -1,4 +1,4 @@
-"""Sharing a large minibatch among a CPU's cores, each of which takes its own samples through the whole network.
+"""A large minibatch is sharded among a CPU's threads, each of which takes its own rows through the whole network.
 
 Threads that split every operation wait for each other hundreds of times an update, and so lose far more than the
 moments that Ray's own processes take from one of them.
@@ -16,10 +16,10 @@ from oppo_actors.determinism import threads
 from oppo_actors.devices import keep_freed_memory
 
 MIN_ROWS = 64
-"""For a lane. With fewer, adding up the lanes' gradients costs more than they save."""
+"""Each thread needs this many rows. With fewer, adding up the threads' gradients costs more than they save."""
 
 Losses = Callable[[np.ndarray], Iterable[tuple[Tensor, Tensor]]]
-"""From some rows to a loss and its statistics for each chunk of them."""
+"""Such a function takes some rows, and yields a loss and its statistics for each chunk of them."""
 
 
 def backward(losses: Losses, rows: np.ndarray, parameters: list[Tensor], num_threads: int) -> Tensor:

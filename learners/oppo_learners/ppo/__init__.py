@@ -1,1 +1,1 @@
-"""PPO, PPO with a bonus, and OPPO."""
+"""This folder holds PPO, with or without a bonus, and OPPO, whose equations `oppo.py` indexes."""

@@ -1,4 +1,4 @@
-"""PPO and OPPO as the rest of the product knows them."""
+"""This module describes PPO and OPPO to the rest of the product: their defaults, checks and builders."""
 
 import math
 from typing import TYPE_CHECKING, ClassVar
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from oppo_learners.learner import Learner, LearnerParts
 
 
-class PPO(Algorithm[PPOExperiment]):
+class PPODescription(Algorithm[PPOExperiment]):
     name, title, experiment_type = "ppo", "PPO", PPOExperiment
     uses: ClassVar[tuple[str, ...]] = "ppo.", "bonus.episodic", "bonus.beta", "bonus.root"
     smoke_test: ClassVar[Flat] = {"ppo.epochs": 1, "ppo.minibatches": 2}
@@ -64,12 +64,12 @@ class PPO(Algorithm[PPOExperiment]):
         return PPOLearner(parts, self.build_policy(parts.experiment, parts.env, parts.hardware.bf16).network)
 
 
-class OPPO(PPO):
+class OPPODescription(PPODescription):
     name, title, default_bonus = "oppo", "OPPO", "rnd"
     uses = "ppo.", "oppo.", "bonus.episodic"
 
     def defaults(self, envs: EnvFactory) -> Flat:
-        """Where states are few, η₂ becomes small, and the usual c of 1 would hide it."""
+        """Return PPO's defaults, with a lower c where states are few: η₂ becomes small, and a c of 1 would hide it."""
         return super().defaults(envs) | ({"oppo.c": 1e-3} if envs.info.is_one_hot else {})
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
@@ -90,4 +90,4 @@ class OPPO(PPO):
         return OPPOLearner(parts, self.build_policy(parts.experiment, parts.env, parts.hardware.bf16).network)
 
 
-DESCRIPTIONS = OPPO(), PPO()
+DESCRIPTIONS = OPPODescription(), PPODescription()

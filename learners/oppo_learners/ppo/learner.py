@@ -1,4 +1,4 @@
-"""PPO's learner. With a bonus there are two streams of reward, each with a value head, a discount and an advantage."""
+"""This is PPO's learner. A bonus is a second stream of reward, with its own value head, discount and advantage."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from oppo_actors.streams import Purpose, stream
 from oppo_learners.learner import Learner, Metrics, UpdateResult
 from oppo_learners.optim.batching import chunks, env_minibatches
 from oppo_learners.optim.threaded_backward import backward
-from oppo_learners.ppo.loss import Targets, Terms, gae, ppo_loss
+from oppo_learners.ppo.loss import LossTerms, Targets, gae, ppo_loss
 from oppo_learners.ppo.settings import PPOExperiment
 
 
@@ -23,15 +23,16 @@ class PPOLearner(Learner[PPOExperiment]):
         targets, metrics = self.targets(segment, transitions, reward, bonus)
         means = [self._step(transitions, targets, rows) for rows in self._minibatches(len(transitions), round_)]
         terms = self._world.sum(torch.stack(means))
-        metrics |= dict(zip(Terms._fields, terms.mean(0).tolist(), strict=True))
-        metrics["first_approx_kl"] = Terms(*terms[0]).approx_kl.item()
+        metrics |= dict(zip(LossTerms._fields, terms.mean(0).tolist(), strict=True))
+        metrics["first_approx_kl"] = LossTerms(*terms[0]).approx_kl.item()
         return UpdateResult(len(means), metrics)
 
     @torch.no_grad()
     def targets(
         self, segment: Segment, transitions: Transitions, reward: Tensor, bonus: Tensor | None
     ) -> tuple[Targets, Metrics]:
-        experiment, lam = self._experiment, self._experiment.ppo.gae_lambda
+        """Return the advantages and value targets of a round, flattened for the loss, and metrics about them."""
+        experiment, lam, bonus_gamma = self._experiment, self._experiment.ppo.gae_lambda, self._experiment.bonus.gamma
         ended = torch.tensor(segment.ended)
         value, non_episodic, episodic = self._values(segment, transitions)
 
@@ -40,19 +41,16 @@ class PPOLearner(Learner[PPOExperiment]):
         metrics: Metrics = {}
         if bonus is not None:
             after, ends = (episodic, ended) if experiment.bonus.episodic else (non_episodic, ended & False)
-            advantages.append(
-                gae(bonus, value[..., 1], after[..., 1], ended=ends, gamma=experiment.bonus.gamma, lam=lam)
-            )
-            weight, metrics = self._bonus_weight(value[..., 1], advantages[1])
-            advantage = advantage + weight * advantages[1]
+            bonus_advantage = gae(bonus, value[..., 1], after[..., 1], ended=ends, gamma=bonus_gamma, lam=lam)
+            weight, metrics = self._bonus_weight(value[..., 1], bonus_advantage)
+            advantage = advantage + weight * bonus_advantage  # For OPPO, this is eq. 17.
+            advantages.append(bonus_advantage)
 
         returns = torch.stack(advantages, dim=-1) + value
         unexplained = reward_advantage.var(correction=0) / returns[..., 0].var(correction=0)
         metrics["explained_variance"] = (1 - unexplained).item()
-        flat = (
-            tensor.flatten(0, 1).to(self._device) for tensor in (torch.tensor(segment.log_probs), advantage, returns)
-        )
-        return Targets(transitions.action, *flat), metrics
+        columns = torch.tensor(segment.log_probs), advantage, returns
+        return Targets(transitions.action, *(column.flatten(0, 1).to(self._device) for column in columns)), metrics
 
     def _bonus_weight(self, value: Tensor, advantage: Tensor) -> tuple[float, Metrics]:
         """Return the factor on the bonus's advantage, and metrics about it. This is all that OPPO changes."""
@@ -93,7 +91,7 @@ class PPOLearner(Learner[PPOExperiment]):
                 yield from env_minibatches(rows, experiment.num_envs, ppo.minibatches)
 
     def _step(self, transitions: Transitions, targets: Targets, minibatch: np.ndarray) -> Tensor:
-        """One update, its gradient summed over chunks. Return this learner's part of each term's mean."""
+        """Make one update, summing its gradient over chunks. Return this learner's part of each loss term's mean."""
         if self._experiment.ppo.normalize_advantages:
             deviation, mean = torch.std_mean(targets.advantage[upload(minibatch, self._device)], correction=0)
             targets = targets._replace(advantage=(targets.advantage - mean) / (deviation + 1e-8))
@@ -105,11 +103,10 @@ class PPOLearner(Learner[PPOExperiment]):
                 yield terms.loss.sum() / len(minibatch), torch.stack(terms).detach().sum(1)
 
         num_threads = self._hardware.threads if self._device.type == "cpu" and self._env.has_images else 1
-        sums = backward(
-            losses, minibatch[self._world.shard(len(minibatch))], list(self._network.parameters()), num_threads
-        )
+        own_rows = minibatch[self._world.shard(len(minibatch))]
+        sums = backward(losses, own_rows, list(self._network.parameters()), num_threads)
         self._optimizer.step()
         return sums / len(minibatch)
 
     def _chunks(self, rows: np.ndarray) -> Iterator[Tensor]:
-        return chunks(rows, self._device, light=not self._env.has_images)
+        return chunks(rows, self._device, images=self._env.has_images)

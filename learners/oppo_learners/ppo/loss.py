@@ -1,4 +1,4 @@
-"""PPO's advantage and its objective."""
+"""These pure functions compute PPO's advantage and its objective."""
 
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ class Targets(NamedTuple):
     value: Tensor  # [N, heads]
 
 
-class Terms(NamedTuple):
-    """Each is [N]. The names are those of the metrics."""
+class LossTerms(NamedTuple):
+    """These are the loss and its diagnostics for each of N samples, named as the metrics are."""
 
     loss: Tensor
     policy_loss: Tensor
@@ -27,7 +27,7 @@ class Terms(NamedTuple):
 
 
 def gae(reward: Tensor, value: Tensor, next_value: Tensor, *, ended: Tensor, gamma: float, lam: float) -> Tensor:
-    """Generalised advantage estimation (Imagawa et al. 2019, eq. 32), which stops where an episode `ended`.
+    """Return the generalised advantage estimate (Imagawa et al. 2019, eq. 32), which stops where an episode `ended`.
 
     All are [T, N]. `next_value` is what each step bootstraps from, so it is 0 after a terminal state.
     """
@@ -39,8 +39,8 @@ def gae(reward: Tensor, value: Tensor, next_value: Tensor, *, ended: Tensor, gam
     return torch.stack(advantages[::-1])
 
 
-def ppo_loss(logits: Tensor, values: Tensor, targets: Targets, settings: PPOSettings) -> Terms:
-    """The clipped surrogate (Imagawa et al. 2019, eq. 11), each head's squared error, unclipped, and the entropy."""
+def ppo_loss(logits: Tensor, values: Tensor, targets: Targets, settings: PPOSettings) -> LossTerms:
+    """Combine the clipped surrogate (Imagawa et al. 2019, eq. 11), the heads' unclipped squared errors and entropy."""
     log_probs = logits.log_softmax(1)
     log_ratio = log_probs.gather(1, targets.action[:, None])[:, 0] - targets.log_prob
     ratio = log_ratio.exp()
@@ -49,4 +49,4 @@ def ppo_loss(logits: Tensor, values: Tensor, targets: Targets, settings: PPOSett
     value_loss = (values - targets.value).square().sum(1)
     entropy = -(log_probs.exp() * log_probs).sum(1)
     loss = policy_loss + settings.value_weight * value_loss - settings.entropy * entropy
-    return Terms(loss, policy_loss, value_loss, entropy, ratio - 1 - log_ratio, (ratio != clipped).float())
+    return LossTerms(loss, policy_loss, value_loss, entropy, ratio - 1 - log_ratio, (ratio != clipped).float())

@@ -1,12 +1,13 @@
-"""Optimistic proximal policy optimization (Imagawa, Hiraoka and Tsuruoka 2019), by the paper's equation numbers.
+"""This is optimistic proximal policy optimization (Imagawa, Hiraoka and Tsuruoka 2019), with its equations' numbers.
 
 OPPO maximises an optimistic return, η₁ + 2β√η₂ (eq. 12): the expected return η₁ plus a multiple of its uncertainty.
-η₂ is the value of a second stream of reward, the novelty, which stands for the local uncertainty of eq. 4. Near the
-current policy, that is PPO's objective with another advantage (eq. 14). So OPPO is `PPOLearner` but for one weight.
+η₂ is the value (eq. 4 and 8) of a second stream of reward, the local uncertainty (eq. 3), for which the novelty
+stands in. Near the current policy, eq. 12 is PPO's objective with another advantage (eq. 14). So OPPO is `PPOLearner`
+with another weight on the second advantage. Eq. 32 and 33 are in appendix A.2.
 
     eq. 11   the clipped objective             `ppo_loss`, in loss.py
     eq. 17   the optimistic advantage          `optimism_weight`, here; `PPOLearner.targets` adds up its two terms
-    eq. 32   the advantages A₁ and A₂          `gae`, in loss.py
+    eq. 32   the advantages A₁ and A₂          `gae`, in loss.py; A₂ discounts by γ², the default of `bonus.gamma`
     eq. 33   the return's uncertainty η₂       `total_uncertainty`, here
 """
 

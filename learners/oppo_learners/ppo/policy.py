@@ -1,4 +1,4 @@
-"""The actor-critic networks, and the policy that samples from one.
+"""This module holds PPO's actor-critic networks, and the policy that samples actions from one.
 
 Each network maps observations to logits [N, actions] and values [N, heads], both fp32. Value head 0 is for the reward,
 and head 1, if there is a bonus, for the bonus.
@@ -43,7 +43,7 @@ class NatureActorCritic(nn.Module):
 
 
 class RNDActorCritic(nn.Module):
-    """The CNN policy of Burda et al.'s code, with one residual branch for the policy and one for the values."""
+    """This is the CNN policy of Burda et al.'s code, with one residual branch each for the policy and the values."""
 
     def __init__(self, actions: int, heads: int, bf16: bool) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ class RNDActorCritic(nn.Module):
 
 
 class SeparateMLPs(nn.Module):
-    """Two tanh layers each for the policy and the values, so that large value errors cannot swamp the policy."""
+    """The policy and the values each have two tanh layers, so that large value errors cannot swamp the policy."""
 
     def __init__(self, inputs: int, width: int, actions: int, heads: int) -> None:
         super().__init__()

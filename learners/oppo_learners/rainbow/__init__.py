@@ -1,1 +1,1 @@
-"""Dopamine's Rainbow: C51, n-step returns and prioritised replay."""
+"""This folder holds Rainbow as Dopamine has it, with C51, n-step returns and prioritised replay."""

@@ -1,4 +1,4 @@
-"""Rainbow as the rest of the product knows it."""
+"""This module describes Rainbow to the rest of the product: its defaults, checks, memory needs and builders."""
 
 from typing import TYPE_CHECKING, ClassVar
 
@@ -28,7 +28,7 @@ _FOR_VECTORS = {
 }
 
 
-class Rainbow(Algorithm[RainbowExperiment]):
+class RainbowDescription(Algorithm[RainbowExperiment]):
     name, title, experiment_type = "rainbow", "Rainbow", RainbowExperiment
     uses = "rainbow.", "bonus.beta", "bonus.root", "bonus.clip_total"
     networks = "dopamine", "nature", "mlp"
@@ -89,4 +89,4 @@ class Rainbow(Algorithm[RainbowExperiment]):
         return RainbowLearner(parts)
 
 
-DESCRIPTIONS = (Rainbow(),)
+DESCRIPTIONS = (RainbowDescription(),)

@@ -1,6 +1,7 @@
-"""Rainbow's learner: each round goes into the replay, and is followed by exactly the updates that it pays for."""
+"""Rainbow's learner adds each round to the replay, and then makes the updates that the replay ratio asks for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Literal
 
 import numpy as np
 import torch
@@ -8,19 +9,32 @@ from torch import Tensor
 
 from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_actors.determinism import load_module, seeded, to_arrays
-from oppo_actors.devices import place
+from oppo_actors.devices import place, upload
 from oppo_actors.rollout.segment import Segment
 from oppo_actors.streams import Purpose, stream
 from oppo_learners.learner import Learner, LearnerParts, UpdateResult
-from oppo_learners.rainbow.policy import QNetwork
+from oppo_learners.optim.cuda_graph import Step, checked_graph, cuda_graph
+from oppo_learners.rainbow.loss import cross_entropy, expected_values, importance_weights, priority, target_distribution
+from oppo_learners.rainbow.policy import QNetwork, epsilon
 from oppo_learners.rainbow.replay import Replay
 from oppo_learners.rainbow.replay_log import ReplayLog
-from oppo_learners.rainbow.schedule import epsilon, events
-from oppo_learners.rainbow.settings import RainbowExperiment
-from oppo_learners.rainbow.update import Update
+from oppo_learners.rainbow.settings import RainbowExperiment, RainbowSettings
+
+DRAWN_AT_ONCE = 256  # The random numbers of this many updates go to the device together.
+
+
+def events(start: int, stop: int, settings: RainbowSettings) -> Iterator[Literal["update", "copy_target"]]:
+    """Yield in order what falls due between steps `start` and `stop`, counted over the whole run as in Dopamine."""
+    for step in range(max(start, settings.min_replay_steps) + 1, stop + 1):
+        if step % settings.steps_per_update == 0:
+            yield "update"
+        if step % settings.target_every_steps == 0:
+            yield "copy_target"
 
 
 class RainbowLearner(Learner[RainbowExperiment]):
+    _network: QNetwork
+
     def __init__(self, parts: LearnerParts[RainbowExperiment]) -> None:
         experiment, env, hardware = parts.experiment, parts.env, parts.hardware
         network = QNetwork(experiment, env, hardware.bf16)
@@ -28,13 +42,17 @@ class RainbowLearner(Learner[RainbowExperiment]):
         with seeded(stream(experiment.seed, Purpose.TARGET_INIT)):  # Dopamine's target starts out different.
             self._target = target = QNetwork(experiment, env, hardware.bf16).requires_grad_(False)
         place(target, hardware)
-        if hardware.bf16:  # Rounded once at each copy, not at every update.
+        if hardware.bf16:  # The target is rounded to bf16 once at each copy, and not at every update.
             target.hidden.bfloat16()
         if hardware.bf16 and hardware.cpu_kernels and hardware.device.type == "cpu" and env.has_images:
             self._optimizer.keep_bf16_copies([each for each in network.hidden.parameters() if each.ndim == 2])
         self.replay = Replay(experiment, env, hardware.device)
         self._log = ReplayLog(self.replay)
-        self.update = Update(network, target, self._optimizer, self.replay, experiment.rainbow.batch_size, self._world)
+        # An update's random numbers are copied into these, because a CUDA graph reads only tensors that never move.
+        self._uniform = torch.zeros(experiment.rainbow.batch_size, dtype=torch.float64, device=self._device)
+        self._noise = torch.zeros(2, network.noise_size, device=self._device)
+        self._step: Step = self._eager_step
+        self.capture = cuda_graph if self._device.type == "cuda" and self._world.size == 1 else None
 
     def _update(self, segment: Segment, reward: Tensor, bonus: Tensor | None, round_: int) -> UpdateResult:
         experiment, rainbow = self._experiment, self._experiment.rainbow
@@ -47,10 +65,10 @@ class RainbowLearner(Learner[RainbowExperiment]):
             self.replay.add(segment, reward.numpy())
 
         start, stop = round_ * experiment.steps_per_round, (round_ + 1) * experiment.steps_per_round
-        owed = list(events(start, stop, rainbow))
+        due = list(events(start, stop, rainbow))
         rng = stream(experiment.seed, Purpose.LEARN, round_=round_)
-        updates, results = self.update.run(owed.count("update"), rng), []
-        for event in owed:
+        updates, results = self._updates(due.count("update"), rng), []
+        for event in due:
             if event == "update":
                 results.append(next(updates))
             else:
@@ -66,8 +84,41 @@ class RainbowLearner(Learner[RainbowExperiment]):
         }
         return UpdateResult(len(results), metrics)
 
+    def _updates(self, count: int, rng: np.random.Generator) -> Iterator[Tensor]:
+        """Make `count` updates, each when it is asked for, and yield each one's mean loss and mean target value."""
+        for start in range(0, count, DRAWN_AT_ONCE):
+            size = min(DRAWN_AT_ONCE, count - start)
+            uniforms = upload(rng.random((size, len(self._uniform))), self._device)
+            noises = upload(self._network.draw_noise(rng, size, 2), self._device)
+            for uniform, noise in zip(uniforms, noises, strict=True):
+                self._uniform.copy_(uniform)
+                self._noise.copy_(noise)
+                if self.capture is not None:  # The first update is made into a graph, which all later ones replay.
+                    state = [*self._network.parameters(), *self._optimizer.tensors().values()]
+                    state += [*self.replay.priorities.tensors(), self.replay.max_priority]
+                    self._step, self.capture = checked_graph(self._eager_step, state, self.capture), None
+                    self._optimizer.clear_gradients()  # A capture that broke off leaves some that were never computed.
+                yield self._step()
+
+    def _eager_step(self) -> Tensor:
+        """Sample a batch, take a step and set the new priorities. Nothing in it makes the host wait for the device."""
+        size, support = len(self._uniform), self._target.support
+        slots, own = self._world.broadcast(self.replay.draw(self._uniform)), self._world.shard(size)
+        batch = self.replay.at(slots[own])
+        with torch.no_grad():
+            next_logits = self._target.with_noise(batch.next_state, self._noise[0])
+            target = target_distribution(next_logits, reward=batch.reward, discount=batch.discount, support=support)
+        loss = cross_entropy(self._network.with_noise(batch.state, self._noise[1]), batch.action, target)
+        weights = importance_weights(self.replay.priorities.values[slots])
+        ((weights[own] * loss).sum() / size).backward()
+        self._optimizer.step()
+        results = self._world.gather(torch.stack([loss.detach(), expected_values(target, support)], 1), size)
+        # A diverged loss must reach the check at the round's end, and not break the sampling first.
+        self.replay.reprioritise(slots, priority(results[:, 0]).nan_to_num(1.0, 1.0))
+        return results.mean(0)
+
     def state(self) -> Arrays:
-        """Without the replay's contents, which the log keeps."""
+        """Return the state without the replay's contents, which the replay log keeps."""
         replay = {"priorities": self.replay.priorities.values, "max_priority": self.replay.max_priority}
         target = {name: tensor.float() for name, tensor in self._target.state_dict().items()}
         return super().state() | prefixed("target", to_arrays(target)) | to_arrays(replay)
@@ -83,12 +134,11 @@ class RainbowLearner(Learner[RainbowExperiment]):
         return self.weights() | to_arrays({"priorities": self.replay.priorities.values})
 
     def take_replay_delta(self) -> tuple[int, dict[int, bytes]]:
-        return self._log.first_round, self._log.take_unsaved()
+        return self._log.take_delta()
 
     def refill_replay(self, rounds: dict[int, bytes]) -> None:
-        for round_, encoded in rounds.items():
-            self._log.refill(round_, encoded)
+        self._log.refill(rounds)
 
     def sampler(self, rng: np.random.Generator) -> Callable[[], object]:
         uniform = torch.from_numpy(rng.random(self._experiment.rainbow.batch_size))
-        return lambda: self.replay.sample(uniform)
+        return lambda: self.replay.at(self.replay.draw(uniform))

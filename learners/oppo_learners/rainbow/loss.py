@@ -1,4 +1,4 @@
-"""C51's target and loss, and the priorities made from it, as in Dopamine."""
+"""These pure functions compute C51's target and loss, and the replay's priorities, as Dopamine does."""
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ def project(probabilities: Tensor, *, reward: Tensor, discount: Tensor, support:
 
 
 def target_distribution(next_logits: Tensor, *, reward: Tensor, discount: Tensor, support: Tensor) -> Tensor:
-    """The target network's logits [N, actions, atoms] both pick and evaluate the next action: no double Q."""
+    """Return C51's target. The target network's logits [N, actions, atoms] pick and value the action: no double Q."""
     probabilities = next_logits.softmax(2)
     best = _of_action(probabilities, expected_values(probabilities, support).argmax(1))
     return project(best, reward=reward, discount=discount, support=support)
@@ -38,7 +38,7 @@ def priority(loss: Tensor) -> Tensor:
 
 
 def importance_weights(priorities: Tensor) -> Tensor:
-    """The exponent is a fixed 0.5, and the largest weight of the batch is 1."""
+    """Return a batch's importance weights. The exponent is a fixed 0.5, and the largest weight is 1."""
     weights = (priorities + TINY).rsqrt()
     return weights / weights.max()
 

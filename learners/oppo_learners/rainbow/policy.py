@@ -1,26 +1,25 @@
-"""Rainbow's network, which has no dueling heads and noisy layers only on request, and the ε-greedy policy on it."""
+"""This module holds Rainbow's network (no dueling heads, and noisy layers only on request) and its ε-greedy policy."""
+
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.nn.layers import Dense, Layer, NoisyDense, fan_in_uniform, mixed_precision
+from oppo_actors.nn.layers import Dense, NoisyDense, fan_in_uniform, mixed_precision
 from oppo_actors.rollout.actor import Policy
 from oppo_actors.rollout.group import PolicyOutput
 from oppo_learners.encoders.conv import conv_trunk
 from oppo_learners.rainbow.loss import expected_values
-from oppo_learners.rainbow.schedule import epsilon
 from oppo_learners.rainbow.settings import RainbowExperiment, RainbowSettings
 
-
-def _dopamine_init(layer: Layer) -> Layer:
-    """Variance scaling by fan-in, with scale 1/sqrt(3)."""
-    return fan_in_uniform(layer, 3**0.25)
+EVALUATION_EPSILON = 0.001
+_dopamine_init = partial(fan_in_uniform, limit=3**0.25)  # This is variance scaling by fan-in, with scale 1/sqrt(3).
 
 
 class QNetwork(nn.Module):
-    """From observations to fp32 logits [N, actions, atoms]."""
+    """This network maps observations to fp32 logits [N, actions, atoms]."""
 
     support: Tensor
 
@@ -47,12 +46,12 @@ class QNetwork(nn.Module):
         self.noise_size = sum(self._noise_sizes)
 
     def forward(self, observations: Tensor, rng: np.random.Generator) -> Tensor:
-        """Only noisy layers draw from `rng`."""
+        """Return the logits under fresh noise. Only noisy layers draw from `rng`."""
         noise = torch.from_numpy(self.draw_noise(rng)) if self._noisy else torch.empty(0)
         return self.with_noise(observations, noise.to(self.support.device))
 
     def draw_noise(self, rng: np.random.Generator, *passes: int) -> np.ndarray:
-        """[*passes, size]. The size is 0 without noisy layers."""
+        """Draw the noise [*passes, noise_size] for several forward passes. The size is 0 without noisy layers."""
         return rng.standard_normal((*passes, self.noise_size), np.float32)
 
     def with_noise(self, observations: Tensor, noise: Tensor) -> Tensor:
@@ -63,7 +62,12 @@ class QNetwork(nn.Module):
         return self.output(hidden.float(), *second).unflatten(1, (self.num_actions, -1))
 
 
-EVALUATION_EPSILON = 0.001
+def epsilon(step: int, settings: RainbowSettings) -> float:
+    """Return ε at a step of the whole run: 1 until learning starts, then a linear fall. With noisy nets it is 0."""
+    if settings.noisy:
+        return 0.0
+    left = (settings.min_replay_steps + settings.epsilon_decay_steps - step) / settings.epsilon_decay_steps
+    return settings.epsilon + (1 - settings.epsilon) * min(max(left, 0.0), 1.0)
 
 
 class GreedyPolicy(Policy):

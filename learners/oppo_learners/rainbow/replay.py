@@ -1,4 +1,4 @@
-"""The prioritised replay: each environment's single frames in a ring of its own, on the learner's device."""
+"""Rainbow's prioritised n-step replay keeps each environment's frames in a ring buffer on the learner's device."""
 
 from typing import NamedTuple
 
@@ -8,25 +8,22 @@ from torch import Tensor
 
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.rollout.segment import Segment
-from oppo_learners.rainbow.n_step import NStepAccumulator, Steps
-from oppo_learners.rainbow.priorities import Priorities
 from oppo_learners.rainbow.settings import RainbowExperiment
+from oppo_learners.rainbow.sum_tree import SumTree
 
 
-class Sample(NamedTuple):
-    slot: Tensor
+class Batch(NamedTuple):
     state: Tensor
     action: Tensor
     reward: Tensor  # The n-step sum.
     discount: Tensor  # On `next_state`'s value; 0 after a terminal state.
     next_state: Tensor
-    priority: Tensor
 
 
 class Replay:
     """A slot holds one frame and the transition that starts from it.
 
-    Slots follow an environment's frames in order. The true last frame of a cut episode, which its last
+    Slots follow an environment's frames in order. The true last frame of a truncated episode, which its last
     transitions bootstrap from, takes a slot too, with no priority. A slot's age says how many frames before it
     belong to its episode.
     """
@@ -41,19 +38,18 @@ class Replay:
         self._reward, self._discount = torch.zeros(2, size, device=device)
         self._back = torch.arange(env.stack - 1, -1, -1, device=device)
         self._n_step = NStepAccumulator(experiment.rainbow.n_step, experiment.gamma)
-        self.priorities = Priorities(size, device)
+        self.priorities = SumTree(size, device)
         self.max_priority = torch.ones((), device=device)
         self.cursor = np.zeros(experiment.num_envs, np.int64)
-        """Where each environment's newest frame is, counted without wrapping."""
-        self.age = np.zeros(experiment.num_envs, np.int64)
-        """The age of that frame."""
+        """This is the position of each environment's newest frame, counted without wrapping."""
+        self.age = np.zeros(experiment.num_envs, np.int64)  # This is the age of that frame.
 
     def __len__(self) -> int:
-        """How many transitions can be drawn."""
+        """Return the number of transitions that can be drawn."""
         return int(self.priorities.values.count_nonzero())
 
     def covers(self, cursor: np.ndarray) -> bool:
-        """Whether a frame written at or before these positions may still be in a ring."""
+        """Return whether a frame written at or before these positions may still be in a ring."""
         return bool((cursor > self.cursor - self._length).any())
 
     def add(self, segment: Segment, reward: np.ndarray) -> None:
@@ -83,29 +79,23 @@ class Replay:
         self.priorities.set(closed, self.max_priority)
 
     def draw(self, uniform: Tensor) -> Tensor:
-        """A slot from each of N equal slices of the total priority, given N float64 numbers in [0, 1)."""
+        """Draw a slot from each of N equal slices of the total priority, given N float64 numbers in [0, 1)."""
         count = len(uniform)
         return self.priorities.find((torch.arange(count, device=self._device) + uniform) / count)
 
-    def sample(self, uniform: Tensor) -> Sample:
-        return self.at(self.draw(uniform))
-
-    def at(self, slot: Tensor) -> Sample:
+    def at(self, slot: Tensor) -> Batch:
+        """Return the n-step transitions that start from these slots."""
         state, next_state = self._stacks(torch.cat([slot, self._next_slot[slot]])).chunk(2)
         action, reward, discount = self._action[slot], self._reward[slot], self._discount[slot]
-        return Sample(slot, state, action, reward, discount, next_state, self.priorities.values[slot])
+        return Batch(state, action, reward, discount, next_state)
 
     def reprioritise(self, slot: Tensor, priority: Tensor) -> None:
-        """Only for slots drawn since the last `add`, which therefore cannot have been overwritten."""
+        """Set the priorities of slots. They must have been drawn since the last `add`, which may overwrite slots."""
         self.priorities.set(slot, priority)
         self.max_priority.clamp_(min=priority.max())
 
-    def priority_tensors(self) -> list[Tensor]:
-        """Every tensor that `reprioritise` changes."""
-        return [*self.priorities.tensors(), self.max_priority]
-
     def _slots(self, position: np.ndarray) -> np.ndarray:
-        """Rings are interleaved, so that memory fills from its start."""
+        """Return the slots at positions [..., N]. The rings are interleaved, so that memory fills from its start."""
         return position % self._length * len(self.cursor) + np.arange(len(self.cursor))
 
     def _write(self, slot: np.ndarray, frames: np.ndarray, age: np.ndarray) -> None:
@@ -121,3 +111,54 @@ class Replay:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self._device)
+
+
+class Steps(NamedTuple):
+    """These are a round's steps as the n-step accumulator takes them. Each array is [T, N]."""
+
+    slot: np.ndarray
+    next_slot: np.ndarray  # Where the state after the step is.
+    reward: np.ndarray
+    ended: np.ndarray
+    terminal: np.ndarray  # The episode ended with nothing to bootstrap from.
+
+
+class Windows(NamedTuple):
+    """These are closed n-step windows. Each array is flat, with an entry for each window."""
+
+    slot: np.ndarray
+    next_slot: np.ndarray
+    reward: np.ndarray
+    discount: np.ndarray
+
+
+class NStepAccumulator:
+    """This sums rewards over windows that close after n steps or with their episode. Open ones await the next round."""
+
+    def __init__(self, n: int, gamma: float) -> None:
+        self._n, self._gamma = n, gamma
+        self._tail: Steps | None = None
+        self._tail_closed = np.zeros((0, 1), bool)  # This marks the windows of the tail that were returned already.
+
+    def push(self, steps: Steps) -> Windows:
+        """Return the windows that these steps close, each exactly once."""
+        if self._tail is not None:
+            steps = Steps(*(np.concatenate(pair) for pair in zip(self._tail, steps, strict=True)))
+        count = len(steps.slot)
+        reward, discount = np.zeros((2, *steps.slot.shape))
+        next_slot, closed = np.zeros_like(steps.slot), np.zeros(steps.slot.shape, bool)
+        for ahead in range(min(self._n, count)):
+            starts, is_open = slice(count - ahead), ~closed[: count - ahead]
+            reward[starts] += is_open * self._gamma**ahead * steps.reward[ahead:].astype(float)
+            closing = is_open & (steps.ended[ahead:] | (ahead == self._n - 1))
+            discount[starts] += (closing & ~steps.terminal[ahead:]) * self._gamma ** (ahead + 1)
+            next_slot[starts] += closing * steps.next_slot[ahead:]
+            closed[starts] |= closing
+
+        new = closed.copy()
+        new[: len(self._tail_closed)] &= ~self._tail_closed
+        keep = slice(max(count - (self._n - 1), 0), None)
+        self._tail, self._tail_closed = Steps(*(column[keep] for column in steps)), closed[keep]
+        return Windows(
+            steps.slot[new], next_slot[new], reward[new].astype(np.float32), discount[new].astype(np.float32)
+        )

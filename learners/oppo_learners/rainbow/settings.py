@@ -1,4 +1,4 @@
-"""The settings of Rainbow. `docs/settings.md` explains each key."""
+"""These are the settings of Rainbow. `docs/settings.md` explains each key."""
 
 from typing import Annotated
 

@@ -87,4 +87,4 @@ def test_a_plan_stays_inside_its_arrays_and_writes_each_result_once(seed, per_wo
 
 def test_an_error_on_another_thread_is_raised():
     with threads(2), pytest.raises(ZeroDivisionError):
-        run_shards(lambda share: 1 / (share - 1), 2)
+        run_shards(lambda shard: 1 / (shard - 1), 2)

@@ -10,15 +10,14 @@ import torch
 from torch.nn import functional
 
 from oppo_actors.arrays import decode, encode
-from oppo_actors.bonuses.as_online import AsOnline
-from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.bonuses.base import AsOnline, LearnedBonus
 from oppo_actors.bonuses.building import build_bonus
 from oppo_actors.bonuses.count import Count
 from oppo_actors.bonuses.state import bonus_state, restore_bonus
 from oppo_actors.rollout.group import Group, PolicyOutput
 from oppo_actors.rollout.transitions import Transitions
 from oppo_actors.settings import ActingSettings
-from tests.actors.playing import VECTORS, Scripted, diarist_group, factory, play, real_game, scripted_group
+from tests.actors.playing import VECTORS, Scripted, factory, play, real_game, recording_group, scripted_group
 
 
 @cache
@@ -53,7 +52,7 @@ def in_another_room():
 
 
 def vectors():
-    return Transitions.of(play(diarist_group(VECTORS, 2, 0.1)[0], 3, 8).segment)
+    return Transitions.of(play(recording_group(VECTORS, 2, 0.1)[0], 3, 8).segment)
 
 
 @pytest.mark.parametrize("name", ["count", "cts", "pixelcnn", "icm", "rnd"])

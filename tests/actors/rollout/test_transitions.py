@@ -1,4 +1,4 @@
-"""Segments hold single frames. Stacked again, they must be what each environment wrote in its diary."""
+"""Segments hold single frames. Stacked again, they must be what each environment recorded."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ import torch
 from oppo_actors.arrays import decode, encode
 from oppo_actors.rollout.segment import Segment, join
 from oppo_actors.rollout.transitions import Transitions
-from tests.actors.playing import TINY_IMAGES, VECTORS, assert_same_segment, at_random, diarist_group, play, real_game
+from tests.actors.playing import TINY_IMAGES, VECTORS, assert_same_segment, at_random, play, real_game, recording_group
 
 
 def column(entries, name):
@@ -18,11 +18,11 @@ def column(entries, name):
 def test_joined_segments_give_back_every_transition(seed):
     rng, info = np.random.default_rng(seed), VECTORS if seed % 4 == 0 else TINY_IMAGES
     steps, end_rate = int(rng.choice([1, 2, 3, 9])), rng.choice([0, 0.15, 0.5, 1])
-    groups, diaries = zip(*(diarist_group(info, 2, end_rate, group) for group in range(3)), strict=True)
+    groups, histories = zip(*(recording_group(info, 2, end_rate, group) for group in range(3)), strict=True)
     finals = None
     for round_ in range(5):
         segment = join([group.play(at_random(3, rng), steps, rng).segment for group in groups])
-        expected = [d[round_ * steps + step] for step in range(steps) for group in diaries for d in group]
+        expected = [d[round_ * steps + step] for step in range(steps) for group in histories for d in group]
         batch = Transitions.of(segment)
         for name in ("state", "action", "next_state"):
             np.testing.assert_array_equal(getattr(batch, name), column(expected, name), strict=True)
@@ -37,7 +37,7 @@ def test_joined_segments_give_back_every_transition(seed):
 
 
 def test_the_policy_is_shown_the_stacks_that_the_learner_rebuilds():
-    (group, _), rng, shown = diarist_group(TINY_IMAGES, 2, 0.3), np.random.default_rng(0), []
+    (group, _), rng, shown = recording_group(TINY_IMAGES, 2, 0.3), np.random.default_rng(0), []
 
     def act(observations, step):
         shown.append(observations.copy())
@@ -49,7 +49,7 @@ def test_the_policy_is_shown_the_stacks_that_the_learner_rebuilds():
 
 @pytest.mark.parametrize("rows", [slice(3, 7), np.array([9, 0, 0]), torch.tensor([4]), slice(0)], ids=str)
 def test_a_batch_is_indexed_like_a_tensor(rows):
-    batch = Transitions.of(play(diarist_group(TINY_IMAGES, 2, 0.3)[0], 3, 5).segment)
+    batch = Transitions.of(play(recording_group(TINY_IMAGES, 2, 0.3)[0], 3, 5).segment)
     assert len(batch[rows]) == len(batch.action[rows])
     for name in ("state", "action", "next_state", "frame"):
         assert torch.equal(getattr(batch[rows], name), getattr(batch, name)[rows])
@@ -57,6 +57,6 @@ def test_a_batch_is_indexed_like_a_tensor(rows):
 
 def test_a_segment_survives_its_encoding_which_is_small():
     game = real_game()[1]
-    for segment in (game, play(diarist_group(VECTORS, 2, 0.3)[0], 3, 9).segment):
+    for segment in (game, play(recording_group(VECTORS, 2, 0.3)[0], 3, 9).segment):
         assert_same_segment(Segment(**decode(encode(segment.arrays()))), segment)
     assert len(encode(game.arrays())) < game.frames.nbytes / 20

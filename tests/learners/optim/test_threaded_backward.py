@@ -6,7 +6,7 @@ from oppo_learners.optim.threaded_backward import backward
 from oppo_learners.ppo.policy import NatureActorCritic
 
 
-def test_lanes_give_the_plain_gradient_and_the_same_bits_every_time():
+def test_num_threads_give_the_plain_gradient_and_the_same_bits_every_time():
     torch.manual_seed(0)
     network, states = NatureActorCritic("nature", 3, 1, bf16=False), torch.randint(256, (131, 4, 84, 84)).byte()
     place(network, CPU)
@@ -16,9 +16,9 @@ def test_lanes_give_the_plain_gradient_and_the_same_bits_every_time():
             logits, values = network(states[part])
             yield logits.square().sum() + values.sum(), torch.tensor([len(part)])
 
-    def gradients(lanes):
+    def gradients(num_threads):
         network.zero_grad()
-        assert backward(losses, np.arange(131), list(network.parameters()), lanes).tolist() == [131]
+        assert backward(losses, np.arange(131), list(network.parameters()), num_threads).tolist() == [131]
         assert all(each.grad.stride() == each.stride() for each in network.parameters())
         return [each.grad for each in network.parameters()]
 

@@ -27,7 +27,8 @@ def test_a_round_is_dopamines_update_written_out_plainly():
     optimizer, rows, support = torch.optim.Adam(online.parameters(), 1e-3, eps=1.5e-4), range(8), online.support
 
     for step, uniform in zip(range(16, 65, 8), stream(0, Purpose.LEARN).random((7, 8)), strict=True):
-        batch = replay.sample(torch.from_numpy(uniform))
+        slots = replay.draw(torch.from_numpy(uniform))
+        batch, priority = replay.at(slots), replay.priorities.values[slots]
         following = target(batch.next_state, None).softmax(2).detach()
         best = following[rows, (following @ support).argmax(1)]
         wanted = project(best, reward=batch.reward, discount=batch.discount, support=support)
@@ -35,9 +36,9 @@ def test_a_round_is_dopamines_update_written_out_plainly():
             online(batch.state, None)[rows, batch.action], wanted, reduction="none"
         )
         optimizer.zero_grad()
-        (loss * (batch.priority.min() / batch.priority).sqrt()).mean().backward()
+        (loss * (priority.min() / priority).sqrt()).mean().backward()
         optimizer.step()
-        replay.reprioritise(batch.slot, loss.detach().sqrt())
+        replay.reprioritise(slots, loss.detach().sqrt())
         if step == 40:
             target = copy.deepcopy(online)
 

@@ -7,12 +7,12 @@ from oppo_dist.resources.estimates import replay_size
 from oppo_learners.rainbow.replay import Replay
 from oppo_learners.rainbow.replay_log import ReplayLog
 from oppo_learners.registry import FullExperiment
-from tests.actors.playing import TINY_IMAGES, VECTORS, Scripted, diarist_group, play, scripted_group
+from tests.actors.playing import TINY_IMAGES, VECTORS, Scripted, play, recording_group, scripted_group
 from tests.learners.building import CPU
 
 
 def new_replay(info, *, envs=1, steps=8, n=3, spare=0, **settings):
-    """As small as the settings allow, but for `spare` slots."""
+    """Return a replay as small as the settings allow, plus `spare` slots, and the length of one ring."""
     capacity = envs * (2 * (steps + n) + 8) + spare
     experiment = FullExperiment(
         env="any",
@@ -56,12 +56,12 @@ def test_a_cut_episode_bootstraps_from_its_true_last_state():
     assert (held.discount.tolist(), held.next_state.tolist()) == ([0.25, 0.5], [[2], [2]])
 
 
-def closed_windows(diary, n, gamma, bootstrap):
-    """The naive twin: from each state to its action, return, discount and next state."""
+def closed_windows(history, n, gamma, bootstrap):
+    """Map each state to its action, return, discount and next state, as the replay's naive twin."""
     windows = {}
-    for start, first in enumerate(diary):
+    for start, first in enumerate(history):
         total = 0
-        for ahead, step in enumerate(diary[start : start + n]):
+        for ahead, step in enumerate(history[start : start + n]):
             total += gamma**ahead * step["reward"]
             if step["terminated"] or step["truncated"] or ahead == n - 1:
                 is_final = step["terminated"] or (step["truncated"] and not bootstrap)
@@ -90,63 +90,65 @@ def test_the_replay_holds_exactly_the_newest_closed_windows_through_many_wraps(s
     envs, steps, n = (int(rng.choice(choices)) for choices in ([1, 3], [1, 2, 5, 9], [1, 2, 3, 6]))
     settings = {"envs": envs, "steps": steps, "n": n, "spare": seed % 7, "bootstrap_truncated": bootstrap}
     replay, ring = new_replay(info, gamma=0.5, **settings)  # A half keeps every sum exact.
-    group, diaries = diarist_group(info, envs, rng.choice([0, 0.1, 0.4, 1]), seed)
+    group, histories = recording_group(info, envs, rng.choice([0, 0.1, 0.4, 1]), seed)
     for round_ in range(3 * ring // steps):
         segment = play(group, 3, steps, [seed, round_]).segment
         replay.add(segment, segment.rewards)
         expected = {}
-        for diary in diaries:
-            # The ring also holds the newest frame, the last frames of cut episodes, and what the oldest stack needs.
-            slots = np.cumsum([1 + (bootstrap and step["truncated"]) for step in reversed(diary)])
-            expected |= closed_windows(diary[len(diary) - (slots <= ring - info.stack).sum() :], n, 0.5, bootstrap)
+        for history in histories:
+            # The ring also holds the newest frame, truncated episodes' last frames, and what the oldest stack needs.
+            slots = np.cumsum([1 + (bootstrap and step["truncated"]) for step in reversed(history)])
+            expected |= closed_windows(history[len(history) - (slots <= ring - info.stack).sum() :], n, 0.5, bootstrap)
         assert contents(drawable(replay)) == expected
         assert len(replay) == len(expected)
 
 
 def test_sampling_draws_once_from_each_slice_of_the_total_priority():
-    (replay, _), (group, _) = new_replay(TINY_IMAGES, envs=3), diarist_group(TINY_IMAGES, 3, 0.2)
+    (replay, _), (group, _) = new_replay(TINY_IMAGES, envs=3), recording_group(TINY_IMAGES, 3, 0.2)
     rng = np.random.default_rng(0)
     for round_ in range(12):
         segment = play(group, 3, 8, round_).segment
         replay.add(segment, segment.rewards)
         uniform, ends = rng.random(16), replay.priorities.values.double().cumsum(0).numpy()
-        sample = replay.sample(torch.from_numpy(uniform))
-        assert sample.slot.tolist() == np.searchsorted(ends, (np.arange(16) + uniform) / 16 * ends[-1]).tolist()
-        assert contents(sample).items() <= contents(drawable(replay)).items()
-        replay.reprioritise(sample.slot, 0.1 + sample.slot % 5)
-        assert torch.equal(replay.at(sample.slot).priority, 0.1 + sample.slot % 5)
+        slots = replay.draw(torch.from_numpy(uniform))
+        assert slots.tolist() == np.searchsorted(ends, (np.arange(16) + uniform) / 16 * ends[-1]).tolist()
+        assert contents(replay.at(slots)).items() <= contents(drawable(replay)).items()
+        replay.reprioritise(slots, 0.1 + slots % 5)
+        assert torch.equal(replay.priorities.values[slots], 0.1 + slots % 5)
 
 
 def test_new_transitions_get_the_largest_priority_ever_seen():
     (replay, _), group = new_replay(Scripted.info, steps=2, n=1), scripted_group(Scripted([0] * 9))
+    priorities = replay.priorities.values
 
     def add():
         segment = play(group, 2, 2).segment
         replay.add(segment, segment.rewards)
-        return drawable(replay)
+        return priorities.nonzero()[:, 0]
 
     first = add()
-    assert first.priority.tolist() == [1, 1]
-    replay.reprioritise(first.slot, torch.tensor([7.0, 2.0]))
-    replay.reprioritise(first.slot, torch.tensor([1.0, 4.0]))
-    assert replay.sample(torch.full((5,), 0.5, dtype=torch.float64)).priority.tolist() == [1, 4, 4, 4, 4]
-    assert add().priority.tolist() == [1, 4, 7, 7]
+    assert priorities[first].tolist() == [1, 1]
+    replay.reprioritise(first, torch.tensor([7.0, 2.0]))
+    replay.reprioritise(first, torch.tensor([1.0, 4.0]))
+    assert priorities[replay.draw(torch.full((5,), 0.5, dtype=torch.float64))].tolist() == [1, 4, 4, 4, 4]
+    assert priorities[add()].tolist() == [1, 4, 7, 7]
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_rounds_that_the_journal_names_rebuild_the_replay(seed):
+def test_the_rounds_that_the_log_names_rebuild_the_replay(seed):
     steps = [1, 2, 7][seed % 3]
     (replay, ring), (twin, _) = (new_replay(TINY_IMAGES, envs=2, steps=steps, n=4) for _ in range(2))
-    log, refilled, (group, _), saved = ReplayLog(replay), ReplayLog(twin), diarist_group(TINY_IMAGES, 2, 0.3, seed), {}
+    log, refilled, saved = ReplayLog(replay), ReplayLog(twin), {}
+    group, _ = recording_group(TINY_IMAGES, 2, 0.3, seed)
     stop = 2 * ring // steps + seed
     for round_ in range(stop + 3):
         if round_ == stop:
-            assert log.first_round > 0
-            for old in range(log.first_round, stop):
-                refilled.refill(old, saved[old])
+            first_round, _ = log.take_delta()
+            assert first_round > 0
+            refilled.refill({old: saved[old] for old in range(first_round, stop)})
         segment = play(group, 3, steps, round_).segment
         log.add(round_, segment, segment.rewards)
-        saved |= log.take_unsaved()
+        saved |= log.take_delta()[1]
         if round_ >= stop:
             refilled.add(round_, segment, segment.rewards)
             assert contents(drawable(twin)) == contents(drawable(replay))

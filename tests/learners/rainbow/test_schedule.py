@@ -2,7 +2,8 @@ from collections import Counter
 
 import pytest
 
-from oppo_learners.rainbow.schedule import epsilon, events
+from oppo_learners.rainbow.learner import events
+from oppo_learners.rainbow.policy import epsilon
 from oppo_learners.rainbow.settings import RainbowSettings
 
 PAPER = RainbowSettings()

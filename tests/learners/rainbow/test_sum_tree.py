@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from oppo_learners.rainbow.priorities import Priorities
+from oppo_learners.rainbow.sum_tree import SumTree
 from tests.learners.building import CPU
 
 
 def holding(values):
-    priorities = Priorities(len(values), CPU)
+    priorities = SumTree(len(values), CPU)
     priorities.set(torch.arange(len(values)), torch.tensor(values, dtype=torch.float32))
     return priorities
 
 
-def find(priorities, shares):
-    return priorities.find(torch.tensor(shares, dtype=torch.float64)).tolist()
+def find(priorities, quantiles):
+    return priorities.find(torch.tensor(quantiles, dtype=torch.float64)).tolist()
 
 
 def test_masses_lead_to_slots_in_order_and_past_an_empty_one():
@@ -34,20 +34,20 @@ def test_finding_agrees_with_one_long_cumulative_sum(size):
         slots = rng.choice(size, rng.integers(1, size + 1) if rng.random() < 0.3 else 1, replace=False)
         values[slots] = rng.lognormal(0, 3, len(slots)) * ((rng.random(len(slots)) < 0.6) | (slots == size // 2))
         priorities.set(torch.from_numpy(slots), torch.from_numpy(values[slots]))
-        shares, ends = rng.random(50), values.cumsum(dtype=float)
-        assert find(priorities, shares) == np.searchsorted(ends, shares * ends[-1], side="right").tolist()
+        quantiles, ends = rng.random(50), values.cumsum(dtype=float)
+        assert find(priorities, quantiles) == np.searchsorted(ends, quantiles * ends[-1], side="right").tolist()
 
 
 def test_a_million_updates_over_twelve_orders_of_magnitude_leave_no_drift():
     rng, size = np.random.default_rng(0), 70_001
-    priorities = Priorities(size, CPU)
+    priorities = SumTree(size, CPU)
     for _ in range(4000):
         slots = torch.from_numpy(rng.choice(3000, 250, replace=False) * 23)
         priorities.set(slots, torch.from_numpy(10 ** rng.uniform(-6, 6, 250)).float())
-    assert priorities.total().item() == pytest.approx(math.fsum(priorities.values.tolist()), rel=1e-12)
+    assert priorities._sums.sum().item() == pytest.approx(math.fsum(priorities.values.tolist()), rel=1e-12)
     assert all(slot % 23 == 0 for slot in find(priorities, np.linspace(0, 1, 2000)))
 
     for slots in (torch.arange(3000) * 23).split(250):
         priorities.set(slots, torch.zeros(250))
     priorities.set(torch.tensor([5]), torch.tensor([2.0**-30]))
-    assert (priorities.total().item(), find(priorities, [0, 0.5, 1])) == (2.0**-30, [5, 5, 5])
+    assert (priorities._sums.sum().item(), find(priorities, [0, 0.5, 1])) == (2.0**-30, [5, 5, 5])

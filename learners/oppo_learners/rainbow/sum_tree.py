@@ -1,4 +1,4 @@
-"""Sampling in proportion to priority, in a few tensor operations on any device."""
+"""A sum tree finds replay slots in proportion to their priorities, in a few tensor operations on any device."""
 
 import math
 
@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 
-class Priorities:
-    """A sum tree of two levels. A block's sum is always added up afresh in float64, so it cannot drift."""
+class SumTree:
+    """This tree has two levels. A block's sum is always added up afresh in float64, so it cannot drift."""
 
     def __init__(self, size: int, device: torch.device) -> None:
         self._width = math.isqrt(size - 1) + 1
@@ -15,14 +15,11 @@ class Priorities:
         self._sums = torch.zeros(len(self._blocks), dtype=torch.float64, device=device)
         self.values = self._blocks.view(-1)[:size]
 
-    def total(self) -> Tensor:
-        return self._sums.sum()
-
     def tensors(self) -> list[Tensor]:
         return [self._blocks, self._sums]
 
     def set(self, slots: Tensor, priorities: Tensor) -> None:
-        """A slot that is named twice gets the larger priority, whatever order a GPU writes them in."""
+        """Set priorities. A slot that is named twice gets the larger one, whatever order a GPU writes them in."""
         self.values.scatter_reduce_(0, slots, priorities.expand(len(slots)), "amax", include_self=False)
         if len(slots) >= len(self._blocks):
             self._sums.copy_(self._blocks.sum(1, dtype=torch.float64))
@@ -30,10 +27,10 @@ class Priorities:
             blocks = slots // self._width
             self._sums[blocks] = self._blocks[blocks].sum(1, dtype=torch.float64)
 
-    def find(self, shares: Tensor) -> Tensor:
-        """The slots at the given shares [N] of the total mass. Rounding never leads to one with no priority."""
+    def find(self, quantiles: Tensor) -> Tensor:
+        """Return the slots at these quantiles [N] of the total priority. Rounding never picks one of priority 0."""
         ends = self._sums.cumsum(0)
-        mass = _below(shares * ends[-1], ends[-1])
+        mass = _below(quantiles * ends[-1], ends[-1])
         block = torch.searchsorted(ends, mass, right=True)
         inner_ends = self._blocks[block].cumsum(1, dtype=torch.float64)
         inner_mass = _below((mass - (ends - self._sums)[block]).clamp(min=0), inner_ends[:, -1])
