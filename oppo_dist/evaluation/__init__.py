@@ -1,1 +1,1 @@
-"""Scoring and filming a trained agent, in one process and with no Ray."""
+"""This package scores and films a trained agent, in one process and without Ray."""

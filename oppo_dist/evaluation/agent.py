@@ -1,4 +1,4 @@
-"""The agent that a run folder holds."""
+"""A trained agent is loaded from a run folder, together with the factory of its environments."""
 
 import importlib
 from dataclasses import dataclass
@@ -21,9 +21,9 @@ class StoredAgent:
     envs: EnvFactory
     weights: Arrays
     frames: int
-    """For kept weights, the budget at which they were kept."""
+    """The weights had been trained for this many frames, or were kept at this budget."""
     checkpoint: Checkpoint | None
-    """None for kept weights."""
+    """This is the checkpoint that holds the weights, or None for weights that were kept at a budget."""
 
     @property
     def experiment(self) -> Experiment:
@@ -31,11 +31,10 @@ class StoredAgent:
 
 
 def open_agent(folder: Folder, at: int | None, trust: bool) -> StoredAgent:
-    """With the last weights, or those kept `at` a budget. `trust` lets the run name a module to import."""
+    """Load the run's last weights, or those kept `at` a budget. `trust` lets the run name a module to import."""
     if is_study(folder):
-        raise InputError(
-            f"{folder} is a study; give one of its runs, such as {folder.child(read_index(folder).runs[0].path)}"
-        )
+        example = folder.child(read_index(folder).runs[0].path)
+        raise InputError(f"{folder} is a study; give one of its runs, such as {example}")
 
     def read(run: StoredRun) -> StoredAgent:
         envs = _envs(run.experiment, trust)
@@ -49,10 +48,9 @@ def open_agent(folder: Folder, at: int | None, trust: bool) -> StoredAgent:
 
 
 def _envs(experiment: Experiment, trust: bool) -> EnvFactory:
-    module = experiment.env.rpartition(":")[0]
-    if module and not trust:
-        raise InputError(f"the run's environment comes from the module {module}; --trust lets it be imported")
-    if module:
+    if module := experiment.env.rpartition(":")[0]:
+        if not trust:
+            raise InputError(f"the run's environment comes from the module {module}; --trust lets it be imported")
         try:
             importlib.import_module(module)
         except ImportError as error:

@@ -1,4 +1,4 @@
-"""The novelty that a run's bonus finds in an episode."""
+"""A run's bonus scores each step of an evaluation episode, so that a video can show the novelty."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -21,12 +21,15 @@ STEPS_AT_ONCE = 128
 
 log = logging.getLogger(__name__)
 
-Score = Callable[[Segment, int], np.ndarray]
-"""From a part of the episode, and the part's number, to its novelty."""
+Scorer = Callable[[Segment, int], np.ndarray]
+"""A scorer takes a segment of the episode and that segment's number, and returns the novelty of each step."""
 
 
-def open_scorer(agent: StoredAgent, trust: bool) -> Score | None:
-    """A learned bonus stays as it was. An online one goes on learning, as in training, and then is thrown away."""
+def open_scorer(agent: StoredAgent, trust: bool) -> Scorer | None:
+    """Return a scorer with the run's bonus, or None if there is no bonus that can be used.
+
+    A learned bonus stays frozen. An online one goes on learning, as in training, and is then thrown away.
+    """
     experiment = agent.experiment
     if not experiment.bonus.is_on:
         return None
@@ -49,8 +52,8 @@ def open_scorer(agent: StoredAgent, trust: bool) -> Score | None:
     return acting()(learned.score)
 
 
-def novelty_trace(agent: StoredAgent, scorer: Score, actions: Sequence[int], seed: int) -> np.ndarray:
-    """For each step of the evaluation's first episode, which the same stream and actions play again."""
+def novelty_trace(agent: StoredAgent, scorer: Scorer, actions: Sequence[int], seed: int) -> np.ndarray:
+    """Return the novelty of each step of the evaluation's first episode, by replaying its seed and actions."""
     group, rng, upcoming = Group([agent.envs.make()], agent.envs.info), env_stream(seed, 0), iter(actions)
     group.reset(rng)
 

@@ -1,4 +1,4 @@
-"""Playing whole episodes with fixed weights."""
+"""An evaluation plays whole episodes with fixed weights, in several environments at once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class PlayedEpisode:
 
 
 def env_stream(seed: int, env: int) -> np.random.Generator:
-    """No training stream has this purpose, whatever its seed. The policy draws from round 0 of it."""
+    """Return an environment's generator, which no training run shares. Round 0 of this stream is the policy's."""
     return stream(seed, Purpose.EVALUATE, env, round_=1)
 
 
@@ -40,14 +40,14 @@ def play_episodes(
     hardware: Hardware = CPU,
     on_episode: Callable[[PlayedEpisode], None] = lambda _: None,
 ) -> list[PlayedEpisode]:
-    """The episodes by environment, and then in the order played.
+    """Play the episodes, and return them sorted by environment and then in the order played.
 
-    Each environment's share is fixed beforehand. Taking the first to finish would favour the short ones.
+    Each environment's number of episodes is fixed beforehand. Taking the first to finish would favour the short ones.
     """
     policy, count = TrainedPolicy(experiment, envs.info, weights, seed, hardware), min(episodes, MAX_ENVS)
-    shares = [[episode % experiment.num_envs for episode in range(index, episodes, count)] for index in range(count)]
-    players = [_Player(envs, index, share, seed) for index, share in enumerate(shares)]
-    while playing := [player for player in players if len(player.episodes) < len(player.share)]:
+    shards = [[episode % experiment.num_envs for episode in range(index, episodes, count)] for index in range(count)]
+    players = [_Player(envs, index, shard, seed) for index, shard in enumerate(shards)]
+    while playing := [player for player in players if len(player.episodes) < len(player.shard)]:
         stacks = np.stack([player.stack for player in playing])
         actions = np.asarray(policy.act(stacks.reshape(len(playing), *envs.info.observation_shape)))
         for player, action in zip(playing, actions.tolist(), strict=True):
@@ -57,11 +57,13 @@ def play_episodes(
 
 
 class _Player:
-    def __init__(self, envs: EnvFactory, index: int, share: list[int], seed: int) -> None:
-        """`share` has, for each episode, the index of the run's environment in which it is played, if they differ."""
+    """A player steps one environment through its shard of the episodes, and keeps its stack of frames."""
+
+    def __init__(self, envs: EnvFactory, index: int, shard: list[int], seed: int) -> None:
+        """`shard` gives, for each episode, the index of the run's environment to play it in, where those differ."""
         self._envs, self._info, self._index, self._rng = envs, envs.info, index, env_stream(seed, index)
-        self._env = envs.make(share[0])
-        self.share, self.episodes = share, list[PlayedEpisode]()
+        self._env = envs.make(shard[0])
+        self.shard, self.episodes = shard, list[PlayedEpisode]()
         self.stack = np.zeros((envs.info.stack, *envs.info.frame_shape), envs.info.dtype)
         self._begin()
 
@@ -77,9 +79,9 @@ class _Player:
             return None
         episode.truncated = not terminated
         self.episodes.append(episode)
-        if self._envs.is_numbered and len(self.episodes) < len(self.share):
+        if self._envs.is_numbered and len(self.episodes) < len(self.shard):
             self._env.close()
-            self._env = self._envs.make(self.share[len(self.episodes)])
+            self._env = self._envs.make(self.shard[len(self.episodes)])
         self._begin()
         return episode
 

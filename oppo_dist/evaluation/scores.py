@@ -1,4 +1,4 @@
-"""What an evaluation found."""
+"""The scores of an evaluation's episodes are summarised here, with a confidence interval for their mean."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ CONFIDENCE = 0.95
 
 
 def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:
-    """Student's interval for the mean. One episode gives none."""
+    """Return Student's t interval for the mean, or None for a single episode."""
     if len(scores) < 2:
         return None
     half = float(stdtrit(len(scores) - 1, (1 + CONFIDENCE) / 2)) * stdev(scores) / math.sqrt(len(scores))
@@ -25,7 +25,7 @@ def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:
 
 
 def evaluation_record(agent: StoredAgent, episodes: Sequence[PlayedEpisode], seed: int) -> dict[str, Any]:
-    """What `eval --json` prints."""
+    """Return the evaluation's results, as `eval --json` prints them."""
     scores, info = [episode.score for episode in episodes], agent.envs.info
     return {
         "format": FORMAT,

@@ -1,4 +1,4 @@
-"""Writing the evaluation's first episode as a GIF or an MP4."""
+"""An evaluation's first episode is filmed as a GIF or an MP4, with the score and the novelty under the game."""
 
 import itertools
 import logging
@@ -13,18 +13,22 @@ from PIL import Image
 from oppo_dist.errors import InputError
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.evaluation.novelty import novelty_trace, open_scorer
-from oppo_dist.evaluation.pictures import episode_pictures
+from oppo_dist.evaluation.play import env_stream
 
 STEPS_PER_SECOND = 15
-"""An Atari's own pace. A GIF counts in hundredths of a second, and so runs at 14.3."""
+"""This is an Atari's own pace. A GIF counts in hundredths of a second, and so runs at 14.3."""
 MAX_GIF_STEPS = 2_700
-"""Pillow holds a whole GIF in memory."""
+"""A GIF ends after this many steps, because Pillow holds all of it in memory."""
+WIDTH, LINE, PLOT, MARGIN = 320, 18, 56, 4
+WINDOW_STEPS = 300
+"""The plot of the novelty shows this many steps, and scrolls in a longer episode."""
+_PANEL, _TEXT, _TRACE = (24, 24, 24), (235, 235, 235), (255, 176, 46)
 
 log = logging.getLogger(__name__)
 
 
 class Video:
-    """Constructing it makes every refusal, so that none comes after the episodes were played."""
+    """This writes one video. Its constructor checks all input, so that nothing is refused after the episodes."""
 
     def __init__(self, path: Path, agent: StoredAgent, trust: bool) -> None:
         self.path, self._agent, self._kind = path.expanduser().absolute(), agent, path.suffix.lower()
@@ -46,10 +50,48 @@ class Video:
         unfinished = self.path.with_name(f".{self.path.stem}.unfinished{self._kind}")
         try:
             write = _write_gif if self._kind == ".gif" else _write_mp4
-            write(unfinished, episode_pictures(self._agent, actions, novelty, seed))
+            write(unfinished, _pictures(self._agent, actions, novelty, seed))
             unfinished.replace(self.path)
         finally:
             unfinished.unlink(missing_ok=True)
+
+
+def _pictures(
+    agent: StoredAgent, actions: Sequence[int], novelty: np.ndarray | None, seed: int
+) -> Iterator[np.ndarray]:
+    """Replay the evaluation's first episode, and yield an RGB picture after each step."""
+    env, rng, score = agent.envs.make(), env_stream(seed, 0), 0.0
+    env.reset(rng)
+    for step, action in enumerate(actions):
+        frame, reward, _, _ = env.step(action, rng)
+        score += reward
+        parts = [_game(env.picture(frame)), _line(f"step {step + 1}   score {round(score, 2):.10g}")]
+        if novelty is not None:
+            parts += [_line(f"novelty {novelty[step]:.3g}   peak {novelty.max():.3g}"), _plot(novelty, step)]
+        yield np.concatenate(parts)
+
+
+def _game(screen: np.ndarray) -> np.ndarray:
+    height = min(WIDTH * screen.shape[0] // screen.shape[1], 2 * WIDTH)
+    even_height = max(height + height % 2, 2)  # An MP4 needs it.
+    return cv2.resize(screen, (WIDTH, even_height), interpolation=cv2.INTER_NEAREST)
+
+
+def _line(text: str) -> np.ndarray:
+    strip = np.full((LINE, WIDTH, 3), _PANEL, np.uint8)
+    cv2.putText(strip, text, (MARGIN, LINE - 5), cv2.FONT_HERSHEY_SIMPLEX, 0.4, _TEXT)
+    return strip
+
+
+def _plot(novelty: np.ndarray, step: int) -> np.ndarray:
+    """Draw the novelty up to this step, from zero at the bottom to the episode's peak at the top."""
+    strip = np.full((PLOT, WIDTH, 3), _PANEL, np.uint8)
+    shown = novelty[max(step + 1 - WINDOW_STEPS, 0) : step + 1] / (novelty.max() or 1)
+    x = MARGIN + np.arange(len(shown)) * (WIDTH - 2 * MARGIN) / max(min(len(novelty), WINDOW_STEPS) - 1, 1)
+    points = np.stack([x, PLOT - MARGIN - shown * (PLOT - 2 * MARGIN)], axis=1).round().astype(np.int32)
+    cv2.polylines(strip, [points], isClosed=False, color=_TRACE)
+    cv2.circle(strip, points[-1].tolist(), 2, _TEXT, cv2.FILLED)
+    return strip
 
 
 def _write_gif(path: Path, pictures: Iterator[np.ndarray]) -> None:

@@ -1,1 +1,1 @@
-"""Copies of a run's metrics for other tools to show."""
+"""Loggers copy a run's metrics to other tools, such as TensorBoard."""

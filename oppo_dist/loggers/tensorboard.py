@@ -1,4 +1,4 @@
-"""The same curves, for TensorBoard."""
+"""A run's metrics are written as TensorBoard event files in its folder, which may be local or in a bucket."""
 
 import math
 import struct
@@ -18,7 +18,7 @@ PART_BYTES = 4_000_000
 
 
 class TensorBoardLogger:
-    """The step axis counts frames. TensorBoard hides what an earlier start logged past `frames`."""
+    """This logs scalars against frames. It makes TensorBoard hide what an earlier start logged past `frames`."""
 
     _new: bytearray
 

@@ -1,1 +1,1 @@
-"""From run folders to one page, with its figures and tables. Nothing here loads torch, Ray or a bonus file."""
+"""This package turns run folders into one page of figures and tables. It loads no torch, Ray or bonus file."""

@@ -1,4 +1,4 @@
-"""Making a report, from the folders named to the files written."""
+"""A report is made here: the runs are found and read, the sections are built, and the files are written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from oppo_dist.report.estimators import DEFAULT, ESTIMATORS
 from oppo_dist.report.output import PAGE, earlier_files, write_files
 from oppo_dist.report.page import page
 from oppo_dist.report.parts import Plot, Section
-from oppo_dist.report.protocols import protocol
 from oppo_dist.report.results import Results, read_results
 from oppo_dist.report.sections import aggregates, areas, exploration, inventory, learning, sweeps
 from oppo_dist.report.sources import find_runs
@@ -20,20 +19,10 @@ from oppo_dist.report.table_formats import as_csv, as_latex
 from oppo_dist.report.wording import assignments, game_title
 from oppo_dist.store.folder import Folder
 
-_SECTIONS = (
-    learning.curves,
-    learning.scores,
-    areas.areas,
-    aggregates.aggregates,
-    exploration.exploration,
-    sweeps.sweeps,
-    inventory.inventory,
-)
-
 
 @dataclass(frozen=True)
-class Written:
-    contents: str
+class WrittenReport:
+    contents: str  # How many runs, methods and games the report covers, in words.
     files: list[str]
     warnings: list[str]
 
@@ -45,9 +34,9 @@ def write_report(
     window: int | None = None,
     estimator: str = DEFAULT,
     skip_damaged: bool = False,
-) -> Written:
-    """Nothing is written until everything has been made."""
-    earlier_files(out)
+) -> WrittenReport:
+    """Write a report on the runs and studies at `locations`. Nothing is written until every file has been made."""
+    earlier_files(out)  # An unsuitable folder is refused before any work is done.
     results = read_results(find_runs(locations), baseline, window, estimator, skip_damaged)
     sections = sections_of(results)
     warnings = cautions(results) + [warning for section in sections for warning in section.warnings]
@@ -63,11 +52,13 @@ def write_report(
     files[PAGE] = page(_title(results), facts, warnings, sections, files)
     with out.locked():
         write_files(out, files)
-    return Written(facts["Runs"], sorted(files), warnings)
+    return WrittenReport(facts["Runs"], sorted(files), warnings)
 
 
 def sections_of(results: Results) -> list[Section]:
-    return [make(results) for make in _SECTIONS]
+    """Return the page's sections in order. One that has nothing to show has no parts, and may still warn."""
+    others = areas, aggregates, exploration, sweeps, inventory
+    return [learning.curves(results), learning.scores(results), *(module.section(results) for module in others)]
 
 
 def _title(results: Results) -> str:
@@ -88,8 +79,8 @@ def _facts(results: Results) -> dict[str, str]:
         "Estimator": f"{results.estimator}: {definition}.",
         "Budgets": frames_label(timelines),
     }
-    settings = {key: value for digest in results.digests for key, value in protocol(digest.run).items()}
-    if settings := {key: value for key, value in settings.items() if key not in FILE_TEXTS}:
+    protocols = (digest.run.protocol for digest in results.digests)
+    if settings := {key: value for protocol in protocols for key, value in protocol.items() if key not in FILE_TEXTS}:
         facts["Protocol"] = assignments(settings.items())
     if methods > 1:
         facts["Baseline"] = results.baseline

@@ -1,6 +1,6 @@
-"""What a reader must know before trusting the numbers."""
+"""These warnings head a report, and say what a reader must know before trusting its numbers."""
 
-from collections import defaultdict
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,9 +11,9 @@ from oppo_dist.report.results import Results
 from oppo_dist.report.wording import game_title, listing, short
 
 ENOUGH_SEEDS = 5
-"""As on Atari in both papers."""
+"""Imagawa et al. and Taïga et al. both use this many seeds on Atari."""
 ENOUGH_EPISODES = 5
-"""A million frames hold nine of the longest that Atari allows."""
+"""The default window of a million frames holds nine of the longest episodes that Atari allows."""
 
 
 def cautions(results: Results) -> list[str]:
@@ -37,13 +37,12 @@ def _states(results: Results) -> Iterator[str]:
 
 
 def _comparison(results: Results) -> Iterator[str]:
-    longest: dict[str, int] = defaultdict(int)
-    for digest in results.digests:
-        longest[digest.run.env] = max(longest[digest.run.env], digest.run.budget)
+    by_budget = sorted((digest.run for digest in results.digests), key=lambda run: run.budget)
+    longest = {run.env: run.budget for run in by_budget}
     early = [
         f"{game_title(game)} at {short(timeline.final)} of {short(longest[game])} frames"
         for game, timeline in results.timelines.items()
-        if timeline.final < longest[game]
+        if timeline.final < longest.get(game, 0)
     ]
     if early:
         yield f"Not every run goes equally far, so final scores and areas are taken early: {listing(early)}."
@@ -60,11 +59,9 @@ def _comparison(results: Results) -> Iterator[str]:
 
 
 def _seeds(results: Results) -> Iterator[str]:
-    seeds = {
-        (method, game): len(results.counted(method, game)) for method in results.methods for game in results.timelines
-    }
-    few = {cell: number for cell, number in seeds.items() if 0 < number < ENOUGH_SEEDS}
-    if few:
+    cells = itertools.product(results.methods, results.timelines)
+    seeds = {(method, game): sum(run.counts for run in results.runs(method, game)) for method, game in cells}
+    if few := {cell: number for cell, number in seeds.items() if 0 < number < ENOUGH_SEEDS}:
         fewest = sorted(few, key=few.__getitem__)
         where = listing((f"{method} in {game_title(game)} has {few[method, game]}" for method, game in fewest), 4)
         if len(few) > 1 and (most := max(seeds.values())) < ENOUGH_SEEDS:

@@ -1,10 +1,10 @@
-"""What the figures share: their style, their panels and their legend."""
+"""All figures share this matplotlib style, and these ways to lay out panels, ticks and legends and to be saved."""
 
 import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import matplotlib.style
@@ -54,24 +54,19 @@ _COLOURS = (
     "#99a820",
 )
 _DASHES = ("-", "--", ":", "-.")
-_LABEL_WIDTH = 32
 
-Pen = dict[str, Any]
-
-
-def pens(names: Iterable[str], baseline: str | None = None) -> dict[str, Pen]:
-    """A colour and a dash for each name. The baseline is black."""
-    names = list(names)
-    others = {name: number for number, name in enumerate(name for name in names if name != baseline)}
-    return {
-        name: {"color": _COLOURS[others[name] % 10], "linestyle": _DASHES[others[name] // 10 % 4]}
-        if name in others
-        else {"color": "#222222", "linestyle": "-"}
-        for name in names
-    }
+LineStyle = dict[str, Any]
 
 
-def wrapped(label: str, width: int = _LABEL_WIDTH) -> str:
+def line_styles(names: Collection[str], baseline: str) -> dict[str, LineStyle]:
+    """Return a colour and a dash for each name. The baseline is black."""
+    styles = {name: {"color": "#222222", "linestyle": "-"} for name in names}
+    for number, name in enumerate(name for name in names if name != baseline):
+        styles[name] = {"color": _COLOURS[number % 10], "linestyle": _DASHES[number // 10 % 4]}
+    return styles
+
+
+def wrapped(label: str, width: int = 32) -> str:
     return textwrap.fill(label, width, break_on_hyphens=False)
 
 
@@ -82,7 +77,7 @@ def new_figure(width: float, height: float) -> Figure:
 
 
 def panels(titles: Sequence[str], extra_height: float = 0) -> tuple[Figure, list[Axes]]:
-    """A grid with one titled panel for each title."""
+    """Return a figure and its grid of panels, one for each title."""
     columns = len(titles) if len(titles) < 4 else 2 if len(titles) == 4 else 3 if len(titles) < 10 else 4
     width, height = {1: (7.0, 4.0), 2: (4.8, 3.3), 3: (3.7, 2.7), 4: (2.9, 2.0)}[columns]
     titles = [wrapped(title, int(width * 8)) for title in titles]
@@ -93,7 +88,7 @@ def panels(titles: Sequence[str], extra_height: float = 0) -> tuple[Figure, list
 
 
 def short_ticks(axis: Axis, most: int = 5, *, whole: bool = False) -> None:
-    """`50M` and `2k`, with as many digits as tell neighbours apart."""
+    """Label the axis with ticks such as `50M` and `2k`, with as many digits as tell neighbours apart."""
 
     def label(value: float, _: int) -> str:
         ticks = axis.get_majorticklocs()
@@ -104,12 +99,16 @@ def short_ticks(axis: Axis, most: int = 5, *, whole: bool = False) -> None:
     axis.set_major_formatter(FuncFormatter(label))
 
 
-def line_keys(chosen: Mapping[str, Pen]) -> dict[str, Artist]:
-    return {name: Line2D([], [], **Pen(linewidth=2) | pen) for name, pen in chosen.items()}
+def label_figure(figure: Figure, x_label: str, y_label: str, styles: Mapping[str, LineStyle]) -> Figure:
+    """Give a figure of curves the axis labels that its panels share, and a legend with a line for each style."""
+    figure.supxlabel(x_label)
+    figure.supylabel(y_label)
+    add_legend(figure, {name: Line2D([], [], **LineStyle(linewidth=2) | style) for name, style in styles.items()})
+    return figure
 
 
 def add_legend(figure: Figure, keys: Mapping[str, Artist]) -> None:
-    """Above the panels, in as many columns as fit. The figure grows by its height."""
+    """Add a legend above the panels, in as many columns as fit, and make the figure taller to hold it."""
     width, height = figure.get_size_inches()
     for columns in range(min(len(keys), 8), 0, -1):
         # The labels are set afterwards, because matplotlib drops one that begins with an underscore.
@@ -124,7 +123,7 @@ def add_legend(figure: Figure, keys: Mapping[str, Artist]) -> None:
 
 
 def laid_out(plot: Plot) -> Figure:
-    """Call it under `STYLE`. The layout is solved once, and not again for each format."""
+    """Draw the plot and fix its layout, so that it is not solved again for each format. Call this under `STYLE`."""
     figure = plot.draw()
     if engine := figure.get_layout_engine():
         engine.execute(figure)
@@ -133,7 +132,7 @@ def laid_out(plot: Plot) -> Figure:
 
 
 def rendered(plot: Plot) -> dict[str, bytes]:
-    """By file suffix. The same results give the same bytes."""
+    """Return the plot as PNG and as PDF, by file suffix. The same results give the same bytes."""
     files = {}
     with matplotlib.style.context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # `undrawable` says it once.
@@ -145,6 +144,6 @@ def rendered(plot: Plot) -> dict[str, bytes]:
 
 
 def undrawable(labels: Iterable[str]) -> list[str]:
-    """The labels with a character that the figures' font lacks."""
+    """Return the labels that have a character which the figures' font lacks."""
     known = get_font(findfont(FontProperties(family=["DejaVu Sans"]))).get_charmap()
     return [label for label in labels if any(ord(character) not in known for character in wrapped(label, 10**6))]

@@ -1,4 +1,4 @@
-"""From a run's episodes to its score at given frame counts. `docs/reports.md` derives the default."""
+"""An estimator turns a run's episodes into its score at given frame counts. `docs/reports.md` derives the default."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,22 +12,21 @@ _CELLS_AT_ONCE = 1_000_000
 
 @dataclass(frozen=True)
 class Episodes:
-    """A run's episodes in the order in which they ended."""
+    """These arrays describe a run's episodes, in the order in which they ended."""
 
-    frames: np.ndarray
-    """The run's count at each one's end."""
-    env: np.ndarray
+    frames: np.ndarray  # The run's frame count when each episode ended.
+    env: np.ndarray  # The index of the environment that played it.
     num_envs: int
 
 
 Estimate = tuple[np.ndarray, np.ndarray]
-"""For each point, the mean of the episodes' values or NaN, and the number of episodes that it rests on."""
+"""An estimate gives, for each point, the mean of the episodes' values or NaN, and how many episodes it averages."""
 
 
 def per_env(episodes: Episodes, values: np.ndarray, points: np.ndarray, window: int) -> Estimate:
-    """The mean over the environments of each one's mean over the episodes that both began and ended in the window.
+    """Average each environment's episodes that both began and ended in the window, and then the environments.
 
-    One that has no such episode gives the last that it ended or, before that, its first. For a fixed policy the
+    An environment with no such episode gives the last that it ended or, before that, its first. For a fixed policy the
     expectation is the true mean at every point, however an episode's score and length are related.
     It is NaN throughout unless every environment has ended an episode, since those that have not hold the long ones.
     """
@@ -53,7 +52,7 @@ def per_env(episodes: Episodes, values: np.ndarray, points: np.ndarray, window: 
 
 
 def papers(episodes: Episodes, values: np.ndarray, points: np.ndarray, window: int) -> Estimate:
-    """The mean over the episodes that ended in the window, as in Dopamine. It favours short episodes."""
+    """Average the episodes that ended in the window, as Dopamine does. This favours short episodes."""
     before, by = (np.searchsorted(episodes.frames, edge, "right") for edge in (points - window, points))
     return moving_average(episodes.frames, values, points, window), by - before
 
@@ -62,7 +61,7 @@ def papers(episodes: Episodes, values: np.ndarray, points: np.ndarray, window: i
 class Estimator:
     estimate: Callable[[Episodes, np.ndarray, np.ndarray, int], Estimate]
     definition: str
-    """For the report's page, with a place for the window."""
+    """The report's page shows this text, with `{window}` filled in."""
 
 
 DEFAULT = "per-env"

@@ -1,4 +1,4 @@
-"""What is known of a run before its tables are read."""
+"""A `FoundRun` holds what a report knows of a run before reading its tables, such as its method and its state."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,14 +22,14 @@ from oppo_learners.registry import ALGORITHMS
 class FoundRun:
     folder: Folder
     env: str
-    method: str
+    method: str  # The label under which runs with the same settings are pooled.
     seed: int
     budget: int
     grid: dict[str, Any] = field(default_factory=dict)
-    settings: Flat = field(default_factory=dict)
+    settings: Flat = field(default_factory=dict)  # Empty if a study's run has not begun or cannot be opened.
     summary: dict[str, Any] = field(default_factory=dict)
-    failure: str | None = None
-    damage: str | None = None
+    failure: str | None = None  # The error that the run's study recorded for it.
+    damage: str | None = None  # What is wrong with its files.
     stored: StoredRun | None = field(default=None, repr=False, compare=False)
 
     def table(self, name: str) -> pa.Table:
@@ -41,7 +41,7 @@ class FoundRun:
 
     @property
     def reach(self) -> int:
-        """The frames that count: a last round may pass the budget, and rounds differ in size between methods."""
+        """The frames trained count up to the budget only: a last round may pass it, and methods' rounds differ."""
         return 0 if self.damage else min(self.summary.get("frames", 0), self.budget)
 
     @property
@@ -63,14 +63,19 @@ class FoundRun:
     def family(self) -> type[EnvFactory]:
         return family_of(self.env)
 
+    @property
+    def protocol(self) -> Flat:
+        """These are the settings that change the game itself, and so what a score means."""
+        return {key: value for key, value in self.settings.items() if key.startswith(f"{self.family.kind}.")}
+
     @cached_property
     def point(self) -> str:
-        """Of its method's grid; empty without one."""
+        """This names the run's point in its method's grid, such as `lr=0.1`, and is empty if there is no grid."""
         return assignments(sorted(self.grid.items()))
 
     @cached_property
     def method_settings(self) -> Flat:
-        """The experiment, without its game and its seed."""
+        """These are the experiment's settings without the game and the seed, which all runs of a method share."""
         return {key: value for key, value in experiment_settings(self.settings).items() if key not in ("env", "seed")}
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Labels for methods. Runs share one only if they share their settings."""
+"""Every method in a report gets a label, and runs share a label only if they share their settings."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ _Signatures = dict[tuple[str, str], set[str]]
 
 
 def labelled(runs: Sequence[FoundRun]) -> list[FoundRun]:
-    """Name runs that no study names: by learner and bonus, and by as few other settings as tell them apart."""
+    """Label runs outside any study by learner and bonus, and by as few other settings as tell them apart."""
     namesakes: dict[tuple[str, str], dict[str, Flat]] = defaultdict(dict)
     for run in runs:
         namesakes[run.family.kind, method_label(run.settings)][run.signature] = run.method_settings
@@ -32,7 +32,7 @@ def differing_keys(methods: Iterable[Flat]) -> list[str]:
 
 
 def distinct_labels(groups: Sequence[Sequence[FoundRun]], names: Sequence[str]) -> list[dict[str, str]]:
-    """Each group's labels in the report. One that an earlier group uses for other settings gains the group's name."""
+    """Map each group's method names to labels, adding the group's name where an earlier one means other settings."""
     taken: dict[str, _Signatures] = {}
     renamed: list[dict[str, str]] = []
     for runs, name in zip(groups, names, strict=True):
@@ -52,13 +52,15 @@ def distinct_labels(groups: Sequence[Sequence[FoundRun]], names: Sequence[str]) 
 
 
 def _agree(first: _Signatures, second: _Signatures) -> bool:
-    """Equal settings where both have runs, and a grid in both or in neither."""
+    """Return whether two methods have equal settings wherever both have runs, and a grid in both or in neither."""
     return len({bool(point) for _, point in (*first, *second)}) < 2 and all(
         first[key] & second[key] for key in first.keys() & second.keys()
     )
 
 
 def _telling_keys(methods: list[Flat]) -> list[str]:
+    """Greedily choose a few keys whose values tell all of these methods apart."""
+
     def groups(keys: list[str]) -> int:
         return len({tuple(repr(settings.get(key, ...)) for key in keys) for settings in methods})
 

@@ -1,10 +1,10 @@
-"""The folder that a report is written to."""
+"""A report's folder lists the files that were written to it, so that the next report replaces those and no others."""
 
 import json
 import re
-from collections.abc import Mapping
 
 from oppo_dist.errors import InputError
+from oppo_dist.report.parts import Files
 from oppo_dist.store.folder import Folder
 
 FORMAT = 1
@@ -12,13 +12,9 @@ MANIFEST, PAGE = "report.json", "index.html"
 _OWN_NAME = re.compile(r"(figures/|tables/)?[\w-]+\.\w+")
 
 
-def is_report(folder: Folder) -> bool:
-    return folder.exists(MANIFEST)
-
-
 def earlier_files(folder: Folder) -> list[str]:
-    """Those that the last report in this folder wrote. A folder that holds anything else is refused."""
-    if not is_report(folder):
+    """Return the files that the last report wrote here. Refuse a folder that is neither empty nor a report."""
+    if not folder.exists(MANIFEST):
         if folder.names():
             raise InputError(f"{folder} holds other files, and no report; choose an empty or a new folder for --out")
         return []
@@ -32,8 +28,8 @@ def earlier_files(folder: Folder) -> list[str]:
     return names
 
 
-def write_files(folder: Folder, files: Mapping[str, bytes]) -> None:
-    """Replace the earlier report, of which no figure may stay behind to pass for a current one."""
+def write_files(folder: Folder, files: Files) -> None:
+    """Write the files and delete the rest of the earlier report, so that no old figure passes for a current one."""
     earlier = earlier_files(folder)
     for name in sorted(files.keys() - earlier):
         if folder.exists(name):

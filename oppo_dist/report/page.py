@@ -1,12 +1,12 @@
-"""The report as one HTML page, which runs no script and loads nothing."""
+"""The report is one HTML page, which runs no script and loads nothing from elsewhere."""
 
 import base64
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from oppo_dist.report.parts import Cell, Plot, Section, Table
+from oppo_dist.report.parts import Cell, Files, Plot, Section, Table
 from oppo_dist.report.table_formats import shown, text_columns
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -15,14 +15,8 @@ _OPEN_ROWS = 20
 _PIXELS_PER_DOT, _SCREEN_PIXELS = 2 / 3, 1000
 
 
-def page(
-    title: str,
-    facts: Mapping[str, str],
-    warnings: Sequence[str],
-    sections: Sequence[Section],
-    made: Mapping[str, bytes],
-) -> bytes:
-    """`made` holds the files of the figures."""
+def page(title: str, facts: dict[str, str], warnings: list[str], sections: list[Section], made: Files) -> bytes:
+    """Return the page as HTML. The figures' PNG files are taken from `made` and embedded."""
     lines = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -73,7 +67,7 @@ def _table(table: Table) -> Iterator[str]:
 
 
 def _cell(cell: Cell) -> str:
-    """Where a table is too wide, a mean may part from its deviation, and nothing else may break."""
+    """Return a cell as HTML. Numbers stay on one line, except that a wide table may break before the ±."""
     text = escape(shown(cell))
     return text if isinstance(cell, str) else text.replace(" ", "&nbsp;").replace("&nbsp;±", " ±")
 

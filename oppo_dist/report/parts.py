@@ -1,4 +1,4 @@
-"""What a report is made of. Every string here is plain text, which each format escapes for itself."""
+"""A report is made of sections of tables and plots. Their strings are plain text, which each format escapes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,24 +10,25 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Arrival(NamedTuple):
-    """When seeds first got somewhere, if they did."""
+class FirstReward(NamedTuple):
+    """This holds the median over seeds of the frames until the first reward, and how many of the seeds found one."""
 
     median: float
     found: int
     seeds: int
 
 
-Cell = str | int | float | Spread | Interval | Arrival | None
+Cell = str | int | float | Spread | Interval | FirstReward | None
+Files = dict[str, bytes]  # The content of each file, by its path in the report's folder.
 
 
 @dataclass(frozen=True)
 class Table:
     name: str
-    """Of its files. Never made from a label."""
+    """The table's files are named after this, so it is never made from a user's label."""
     title: str
     unit: str
-    """Which score and unit the numbers are. It goes into every format."""
+    """This says which score the numbers are, and in what unit. Every format shows it."""
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     note: str = ""
@@ -39,9 +40,9 @@ class Plot:
     title: str
     caption: str
     draw: Callable[[], "Figure"]
-    """Called when the figure is saved, so that only one is in memory."""
+    """This is called only when the figure is saved, so that one figure is in memory at a time."""
     key: Mapping[str, str] = field(default_factory=dict)
-    """Each label's colour, which the page keeps in view beside a figure that is taller than a screen."""
+    """This gives each label's colour, for a legend that stays in view beside a figure taller than the screen."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The published scores that ship with the package. `data/README.md` credits them."""
+"""Published scores ship with the package, for reports to compare with. `data/README.md` credits them."""
 
 import csv
 from functools import cache
@@ -16,7 +16,7 @@ AGENTS = {
     "icm": "ICM",
     "noisy-nets": "NoisyNets",
 }
-"""Taïga et al.'s agents, all of them Rainbow, and their names in the paper."""
+"""These are Taïga et al.'s agents, all of them Rainbow, with their names in the paper."""
 _BY_LABEL = {"Rainbow": "epsilon-greedy", "Rainbow + noisy nets": "noisy-nets"}
 _BY_LABEL |= {f"Rainbow + {title}": name for name, title in BUILT_IN_BONUSES.items() if name in AGENTS}
 
@@ -32,7 +32,7 @@ HUMAN_CREDIT = "Wang et al. 2016, as Dopamine lists them, measured with no-op st
 
 @cache
 def published_scores() -> dict[tuple[str, str, int], float]:
-    """By game, agent and frames."""
+    """Return Taïga et al.'s scores by game, agent and frames."""
     return {(row["game"], row["method"], int(row["frames"])): float(row["score"]) for row in _rows("taiga2020_scores")}
 
 
@@ -42,7 +42,7 @@ def random_and_human() -> dict[str, tuple[float, float]]:
 
 
 def published_agent(settings: Flat) -> str | None:
-    """The published agent with the same learner and the same way to explore, whatever the method is labelled."""
+    """Return the published agent with the same learner and exploration as these settings, or None."""
     return _BY_LABEL.get(method_label(settings)) if ":" not in settings["bonus.name"] else None
 
 

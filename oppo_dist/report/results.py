@@ -1,17 +1,19 @@
-"""Every run of a report, read and sorted by method and game."""
+"""Every run of a report is read here, checked to be comparable with the others, and sorted by method and game."""
 
+import reprlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from oppo_actors.fields import Flat
 from oppo_dist.errors import Damaged, InputError, suggestion
-from oppo_dist.report.digest import Digest, digest
+from oppo_dist.report.digest import Digest, Timeline, digest, timeline_of
+from oppo_dist.report.drawing import LineStyle, line_styles
 from oppo_dist.report.estimators import DEFAULT, ESTIMATORS
 from oppo_dist.report.found_run import FoundRun, exploration
+from oppo_dist.report.parts import Cell
 from oppo_dist.report.pool import ByGame, pool_of
-from oppo_dist.report.protocols import check_poolable
 from oppo_dist.report.sources import Sources
-from oppo_dist.report.timeline import Timeline, timeline_of
 from oppo_dist.report.tuning import Tuning, tune
 from oppo_dist.report.wording import listing
 from oppo_dist.store.study_reader import damage_among_runs
@@ -22,9 +24,9 @@ class Results:
     sources: Sources
     digests: list[Digest]
     timelines: dict[str, Timeline]
-    """By game, for those in which a run has begun."""
+    """There is one for each game in which a run has begun."""
     methods: dict[str, ByGame]
-    """Those with a run that has begun. One with a grid is represented by its winner."""
+    """These are the begun runs by method and game. A method with a grid has only the runs of its winning point."""
     tunings: dict[str, Tuning]
     baseline: str
     estimator: str
@@ -32,11 +34,17 @@ class Results:
     def runs(self, method: str, game: str) -> list[Digest]:
         return self.methods[method].get(game, [])
 
-    def counted(self, method: str, game: str) -> list[Digest]:
-        return [run for run in self.runs(method, game) if run.counts]
-
     def example(self, method: str) -> FoundRun:
         return next(iter(self.methods[method].values()))[0].run
+
+    @property
+    def styles(self) -> dict[str, LineStyle]:
+        """Each method has one colour and dash in every figure."""
+        return line_styles(self.methods, self.baseline)
+
+    def by_method(self, game: str, cell: Callable[[list[Digest]], Cell]) -> list[Cell]:
+        """Return a table's row for one game: for each method, what `cell` makes of its runs."""
+        return [cell(self.runs(method, game)) for method in self.methods]
 
 
 def read_results(
@@ -46,8 +54,8 @@ def read_results(
     estimator: str = DEFAULT,
     skip_damaged: bool = False,
 ) -> Results:
-    """Damaged runs are refused, since numbers without them would differ, unless `skip_damaged`."""
-    check_poolable(sources.runs)
+    """Read the runs' tables. Unless `skip_damaged`, damage is refused, since leaving runs out changes the numbers."""
+    _check_poolable(sources.runs)
     begun: dict[str, list[FoundRun]] = defaultdict(list)
     for run in sources.runs:
         if run.reach:
@@ -77,26 +85,44 @@ def read_results(
         for method, own in points.items()
         if own
     }
-    return Results(
-        replace(sources, runs=runs), digests, timelines, methods, tunings, _baseline(sources, baseline), estimator
-    )
+    baseline = _baseline(sources, baseline)
+    return Results(replace(sources, runs=runs), digests, timelines, methods, tunings, baseline, estimator)
+
+
+def _check_poolable(runs: Sequence[FoundRun]) -> None:
+    """Refuse runs that play under different protocols, and seeds of one method whose settings differ."""
+    of_kind: dict[str, FoundRun] = {}
+    of_seeds: dict[tuple[str, str, str], FoundRun] = {}
+    for run in (run for run in runs if run.settings):
+        first = of_kind.setdefault(run.family.kind, run)
+        if lines := _differences(first.protocol, run.protocol):
+            raise InputError(
+                f"{first.folder} and {run.folder} follow different protocols, so their scores cannot be pooled; "
+                f"give each protocol's runs a report of their own:{lines}"
+            )
+        first = of_seeds.setdefault((run.env, run.method, run.point), run)
+        if lines := _differences(first.method_settings, run.method_settings):
+            raise InputError(
+                f"{first.folder} and {run.folder} are listed as seeds of {run.method}, and their settings differ; "
+                f"move one away, or name the run folders in place of the study:{lines}"
+            )
+
+
+def _differences(first: Flat, second: Flat) -> str:
+    keys = [key for key in first | second if first.get(key) != second.get(key)]
+    return "".join(f"\n  {key}: {reprlib.repr(first.get(key))} and {reprlib.repr(second.get(key))}" for key in keys)
 
 
 def _baseline(sources: Sources, given: str | None) -> str:
-    """The one given, or a study's, or else the first method that has no bonus and no noise, or else the first."""
+    """Choose the method given, or a study's baseline, or the first with no bonus and no noise, or else the first."""
     labels = list(dict.fromkeys(run.method for run in sources.runs))
-    if given is not None:
-        return _match(given, labels)
-    named = [study.labels[study.index.baseline] for study in sources.studies if study.index.baseline in study.labels]
-    plain = [run.method for run in sources.runs if run.settings and not exploration(run.settings)]
-    return next(iter(named + plain + labels))
-
-
-def _match(given: str, labels: Sequence[str]) -> str:
+    if given is None:
+        studies = sources.studies
+        named = [study.labels[study.index.baseline] for study in studies if study.index.baseline in study.labels]
+        plain = [run.method for run in sources.runs if run.settings and not exploration(run.settings)]
+        return (named + plain + labels)[0]
     matches = [given] if given in labels else [label for label in labels if label.lower() == given.strip().lower()]
     if len(matches) != 1:
-        raise InputError(
-            f"--baseline {given!r} is not among the methods"
-            + suggestion(given, map(repr, labels), f"they are {listing(labels)}")
-        )
+        advice = suggestion(given, map(repr, labels), f"they are {listing(labels)}")
+        raise InputError(f"--baseline {given!r} is not among the methods{advice}")
     return matches[0]

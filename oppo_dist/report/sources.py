@@ -1,4 +1,4 @@
-"""From the folders that a user names to one list of labelled runs."""
+"""The folders that a user names are searched for runs and studies, and every run is labelled with its method."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from oppo_dist.errors import Damaged, InputError, many
 from oppo_dist.report.found_run import FoundRun
 from oppo_dist.report.labels import distinct_labels, labelled
-from oppo_dist.report.output import MANIFEST, is_report
+from oppo_dist.report.output import MANIFEST
 from oppo_dist.report.wording import listing
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
@@ -16,14 +16,14 @@ from oppo_dist.store.study_index import INDEX, StudyIndex, StudyRun, is_study
 from oppo_dist.store.study_reader import StoredStudy
 
 MAX_DEPTH = 4
-"""How far below a folder of runs they are looked for."""
+"""Runs are looked for this many levels below a folder that the user names."""
 
 
 @dataclass(frozen=True)
 class ReportedStudy:
     index: StudyIndex
     labels: dict[str, str]
-    """What the report calls each of its methods."""
+    """This maps each of the study's method names to its label in the report, which differs only after a clash."""
 
 
 @dataclass(frozen=True)
@@ -32,28 +32,30 @@ class Sources:
     studies: list[ReportedStudy]
     warnings: list[str]
     unreadable: list[str]
-    """The damage of single runs of which not even the game and the method are known."""
+    """These are the errors of runs outside any study that are too damaged to tell their game and method."""
 
 
 def find_runs(locations: Sequence[str]) -> Sources:
     folders = {_identity(folder): folder for location in locations for folder in _expanded(Folder(location))}
     if not folders:
         raise InputError(f"{listing(locations)} is a report; name runs or studies")
-    indexes, groups = [], []
-    for folder in filter(is_study, folders.values()):
-        study = StoredStudy(folder)
-        indexes.append(study.index)
-        groups.append([_study_run(study, run) for run in study.index.runs])
+    studies = [StoredStudy(folder) for folder in folders.values() if is_study(folder)]
+    indexes = [study.index for study in studies]
+    groups = [[_study_run(study, run) for run in study.index.runs] for study in studies]
     in_studies = {_identity(run.folder) for group in groups for run in group}
-    loose = [folder for name, folder in folders.items() if name not in in_studies and not is_study(folder)]
-    opened = [_loose_run(folder) for folder in loose]
-    groups.append(labelled([run for run in opened if isinstance(run, FoundRun)]))
+    singles, unreadable = [], []
+    for name, folder in folders.items():
+        if name not in in_studies and not is_study(folder):
+            try:
+                singles.append(read_run(folder, _single_run))
+            except Damaged as error:
+                unreadable.append(str(error))
+    groups.append(labelled(singles))
 
     labels = distinct_labels(groups, [*(index.name for index in indexes), "single runs"])
     runs, repeats = _without_repeats(
         [replace(run, method=own[run.method]) for group, own in zip(groups, labels, strict=True) for run in group]
     )
-    unreadable = [error for error in opened if isinstance(error, str)]
     warning = f"Left out {many(len(repeats), 'run')} that repeat another's experiment and seed: {listing(repeats)}."
     return Sources(runs, list(map(ReportedStudy, indexes, labels)), [warning] if repeats else [], unreadable)
 
@@ -63,9 +65,9 @@ def _identity(folder: Folder) -> str:
 
 
 def _expanded(folder: Folder) -> list[Folder]:
-    """Itself, or the runs and studies inside it. A report is passed over, since `runs/*` may match one."""
+    """Return the folder, or the runs and studies inside it. A report is skipped, since `runs/*` may match one."""
     found = list(_search(folder, MAX_DEPTH))
-    if not found and not is_report(folder):
+    if not found and not folder.exists(MANIFEST):
         raise InputError(
             f"{folder} is not a run, a study or a folder of them: there is no {SUMMARY} or {INDEX} in it. "
             "Name the folder that train or study took as --out"
@@ -91,17 +93,10 @@ def _study_run(study: StoredStudy, entry: StudyRun) -> FoundRun:
         return replace(run, damage=str(error))
 
 
-def _loose_run(folder: Folder) -> FoundRun | str:
-    """Or else its damage."""
-
-    def read(stored: StoredRun) -> FoundRun:
-        settings = stored.settings
-        return _filled(FoundRun(folder, settings["env"], "", settings["seed"], settings["frames"]), stored)
-
-    try:
-        return read_run(folder, read)
-    except Damaged as error:
-        return str(error)
+def _single_run(stored: StoredRun) -> FoundRun:
+    """Return a run that belongs to no study, as yet without a method's label."""
+    settings = stored.settings
+    return _filled(FoundRun(stored.folder, settings["env"], "", settings["seed"], settings["frames"]), stored)
 
 
 def _filled(run: FoundRun, stored: StoredRun) -> FoundRun:
@@ -109,11 +104,12 @@ def _filled(run: FoundRun, stored: StoredRun) -> FoundRun:
 
 
 def _without_repeats(runs: list[FoundRun]) -> tuple[list[FoundRun], list[str]]:
-    """An experiment and seed compute the same in any folder, so a second copy is no new seed. The longest stays."""
+    """Keep the longest copy of each experiment and seed, and name the others. A copy is not another seed."""
     kept: dict[tuple[str, str, str, int | str], FoundRun] = {}
     repeats = []
     for run in runs:
-        key = (run.env, run.method, run.point, str(run.folder) if run.damage else run.seed)  # Damage must be told.
+        # A damaged run is never dropped as a repeat, so that its damage is reported.
+        key = (run.env, run.method, run.point, str(run.folder) if run.damage else run.seed)
         other = kept.setdefault(key, run)
         if other is not run:
             kept[key], dropped = (run, other) if run.reach > other.reach else (other, run)

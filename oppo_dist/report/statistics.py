@@ -1,4 +1,4 @@
-"""Statistics across games and seeds, after Agarwal et al. 2021.
+"""These statistics aggregate scores across games and seeds, following Agarwal et al. 2021.
 
 Scores come as one array per game, `[..., seeds]`. Games may have different numbers of seeds, and weigh the same.
 """
@@ -29,13 +29,11 @@ class Spread(NamedTuple):
 
 
 def spread(values: Sequence[float] | np.ndarray) -> Spread:
-    """The mean and the sample standard deviation of the seeds that have a value."""
+    """Return the mean and the sample standard deviation of the values that are not NaN, and their number."""
     known = np.asarray(values, float)
     known = known[~np.isnan(known)]
-    count = len(known)
-    return Spread(
-        float(known.mean()) if count else math.nan, float(known.std(ddof=1)) if count > 1 else math.nan, count
-    )
+    sd = float(known.std(ddof=1)) if len(known) > 1 else math.nan
+    return Spread(float(known.mean()) if len(known) else math.nan, sd, len(known))
 
 
 def mean(scores: Scores) -> np.ndarray:
@@ -43,42 +41,42 @@ def mean(scores: Scores) -> np.ndarray:
 
 
 def median(scores: Scores) -> np.ndarray:
-    """Of the games' means."""
+    """Return the median over games of each game's mean over seeds."""
     return np.median([game.mean(axis=-1) for game in scores], axis=0)
 
 
 def standard_error(scores: Scores) -> float:
-    """Of `mean`, from the seeds' spread within each game. NaN if a game has one seed."""
+    """Return the standard error of `mean`, from the seeds' spread in each game. It is NaN if a game has one seed."""
     return math.sqrt(sum(spread(game).sd ** 2 / len(game) for game in scores)) / len(scores)
 
 
 def interquartile_mean(scores: Scores) -> np.ndarray:
-    """The mean of all n runs without the best and the worst ⌊n/4⌋.
+    """Return the mean of all n runs without the best and the worst ⌊n/4⌋.
 
-    A run weighs 1 / its game's seeds, and the same share of the weight is cut, so a run on the edge may count in part.
+    A run weighs 1 / its game's seeds, and trimming is by weight, so a run on the edge may count in part.
     """
     pooled = np.concatenate(scores, axis=-1)
     weights = np.concatenate([np.full(game.shape[-1], 1 / (game.shape[-1] * len(scores))) for game in scores])
-    cut = len(weights) // 4 / len(weights)
+    trimmed = len(weights) // 4 / len(weights)
     order = np.argsort(pooled, axis=-1)
-    kept = np.diff(np.cumsum(weights[order], axis=-1).clip(cut, 1 - cut), axis=-1, prepend=cut)
-    return (np.take_along_axis(pooled, order, axis=-1) * kept).sum(axis=-1) / (1 - 2 * cut)
+    kept = np.diff(np.cumsum(weights[order], axis=-1).clip(trimmed, 1 - trimmed), axis=-1, prepend=trimmed)
+    return (np.take_along_axis(pooled, order, axis=-1) * kept).sum(axis=-1) / (1 - 2 * trimmed)
 
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
-    """The share of runs that score above each threshold, `[..., thresholds]`."""
+    """Return the performance profile `[..., thresholds]`: the fraction of runs that score above each threshold."""
     return np.asarray(sum((game[..., None] > thresholds).mean(axis=-2) for game in scores)) / len(scores)
 
 
 def probability_of_improvement(scores: Scores, others: Scores) -> np.ndarray:
-    """How often a run beats a run of the other method in the same game. A tie counts a half."""
+    """Return how often a run beats a run of the other method in the same game. A tie counts a half."""
     pairs = zip(scores, others, strict=True)
     signs = [np.sign(ours[..., :, None] - theirs[..., None, :]).mean(axis=(-2, -1)) for ours, theirs in pairs]
     return (1 + np.mean(signs, axis=0)) / 2
 
 
 def bootstrap(statistic: Callable[..., np.ndarray], *samples: Scores, resamples: int = RESAMPLES) -> np.ndarray:
-    """The statistic and its percentile interval, `[3, ...]`, drawing seeds anew within each game of each sample.
+    """Return the statistic and its percentile interval, `[3, ...]`, by resampling the seeds within each game.
 
     A game with one seed would add no width, so then there is no interval. The draws are the same in every report.
     """
@@ -97,14 +95,14 @@ def bootstrap(statistic: Callable[..., np.ndarray], *samples: Scores, resamples:
 
 
 def improvement(area: float, baseline: float) -> float:
-    """In percent of the baseline's size, so that better is positive below zero too. Any change from 0 is infinite."""
+    """Return the gain in percent of |baseline|, so that better is always positive. Any change from 0 is infinite."""
     if baseline == 0 and not math.isnan(area):
         return math.copysign(math.inf, area) if area else 0.0
     return 100 * (area - baseline) / abs(baseline) if baseline else math.nan
 
 
 def moving_average(frames: np.ndarray, values: np.ndarray, points: np.ndarray, window: int) -> np.ndarray:
-    """The mean of the values whose sorted `frames` lie in (point - window, point], and NaN before the first.
+    """Return the mean of the values whose sorted `frames` lie in (point - window, point], or NaN before the first.
 
     Where that window is empty, as long episodes can leave it, the window ends at the last value before it instead.
     """
@@ -119,6 +117,6 @@ def moving_average(frames: np.ndarray, values: np.ndarray, points: np.ndarray, w
 
 
 def range_means(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """The mean of each `values[start:stop]`, none of which may be empty."""
+    """Return the mean of each `values[start:stop]`, none of which may be empty."""
     # Each is summed by itself: differences of a running sum would carry rounding, and a NaN, forward.
     return np.add.reduceat(np.append(values, 0.0), np.column_stack([starts, stops]).ravel())[::2] / (stops - starts)

@@ -1,15 +1,16 @@
-"""A table as CSV and as LaTeX, and a cell as a reader sees it."""
+"""Tables are written as CSV and as LaTeX here, and their cells are turned into the text that a reader sees."""
 
 import csv
 import io
+import itertools
 import math
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from oppo_dist.report.parts import Arrival, Cell, Table
+from oppo_dist.report.parts import Cell, FirstReward, Table
 from oppo_dist.report.statistics import Interval, Spread
-from oppo_dist.report.wording import MISSING, decimals, figure, short
+from oppo_dist.report.wording import MISSING, decimal_text, decimals, short
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -41,19 +42,19 @@ def shown(cell: Cell) -> str:
     match cell:
         case Spread(mean, sd, seeds) if seeds:
             places = decimals(max(abs(mean), sd) if seeds > 1 else mean)
-            return figure(mean, places) + (f" ± {figure(sd, places)}" if seeds > 1 else "") + f" ({seeds})"
+            return decimal_text(mean, places) + (f" ± {decimal_text(sd, places)}" if seeds > 1 else "") + f" ({seeds})"
         case Interval(value, low, high):
             places = decimals(value if math.isnan(low) else max(abs(low), abs(high)))
-            ends = "" if math.isnan(low) else f" [{figure(low, places)}, {figure(high, places)}]"
-            return figure(value, places) + ends
-        case Arrival(median, found, seeds):
-            return f"{short(median) if math.isfinite(median) else figure(median)} ({found} of {seeds})"
+            ends = "" if math.isnan(low) else f" [{decimal_text(low, places)}, {decimal_text(high, places)}]"
+            return decimal_text(value, places) + ends
+        case FirstReward(median, found, seeds):
+            return f"{short(median) if math.isfinite(median) else decimal_text(median)} ({found} of {seeds})"
         case str():
             return cell
         case int():
             return f"{cell:,}"
         case float():
-            return figure(cell)
+            return decimal_text(cell)
     return MISSING
 
 
@@ -62,7 +63,7 @@ def text_columns(table: Table) -> list[bool]:
 
 
 def as_latex(table: Table) -> bytes:
-    """A `tabular` for the booktabs package."""
+    """Return the table as a LaTeX `tabular` for the booktabs package."""
 
     def line(cells: Iterable[Cell]) -> str:
         return " & ".join(latex_text(shown(cell)) for cell in cells) + r" \\"
@@ -86,30 +87,26 @@ def latex_text(text: str) -> str:
 
 
 def as_csv(table: Table) -> bytes:
-    """At full precision, with a column for each number of a cell."""
+    """Return the table as CSV at full precision. A cell of several numbers gets a column for each."""
     fields = [
         next((cell._fields for row in table.rows if isinstance(cell := row[column], tuple)), ("",))
         for column in range(len(table.header))
     ]
     header = [f"{name} {part}".strip() for name, parts in zip(table.header, fields, strict=True) for part in parts]
-    rows = (
-        [value for cell, parts in zip(row, fields, strict=True) for value in _spread_out(cell, len(parts))]
-        for row in table.rows
-    )
-    return csv_bytes([*header, "unit"], ([*row, table.unit] for row in rows))
+    rows = []
+    for row in table.rows:
+        cells = (cell if isinstance(cell, tuple) else [cell] * len(own) for cell, own in zip(row, fields, strict=True))
+        rows.append([*itertools.chain(*cells), table.unit])
+    return csv_bytes([*header, "unit"], rows)
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
-    """With a byte-order mark, without which spreadsheets misread UTF-8."""
+    """Return the rows as CSV with a byte-order mark, without which spreadsheets misread UTF-8."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_csv_value, header))
     writer.writerows(map(_csv_value, row) for row in rows)
     return text.getvalue().encode("utf-8-sig")
-
-
-def _spread_out(cell: Cell, width: int) -> Sequence[Any]:
-    return cell if isinstance(cell, tuple) else [cell] * width
 
 
 def _csv_value(value: Any) -> Any:

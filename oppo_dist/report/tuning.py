@@ -1,4 +1,4 @@
-"""Choosing a point of a method's grid by the rule of Taïga et al., appendix A: final score, then speed."""
+"""The best point of a method's grid is chosen as in Taïga et al., appendix A: by final score, and then by speed."""
 
 import math
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ class Point:
     final: float
     error: float
     curve: np.ndarray
-    comparable: bool
+    comparable: bool  # Whether its final score is within one standard error of the best.
     frames_to_reach: float
-    """When its mean curve first reached the lowest comparable score; infinite if never."""
+    """Its mean curve first reached the lowest comparable score after this many frames, or never if infinite."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Tuning:
 
 
 def tune(pool: Pool) -> Tuning:
-    """Within one standard error of the best final score, the first to get that far wins, and then the larger area."""
+    """Rank the points. Within one standard error of the best final score, the fastest wins, then the larger area."""
     finals = {name: float(statistics.mean(pool.finals(name))) for name in pool.runs}
     errors = {name: statistics.standard_error(pool.finals(name)) for name in pool.runs}
     best = max(finals, key=finals.__getitem__)

@@ -1,1 +1,1 @@
-"""How far a run or a study has come. Nothing here loads torch or Ray."""
+"""This package finds out and shows how far a run or a study has come. It loads neither torch nor Ray."""

@@ -1,4 +1,4 @@
-"""Progress as text and as tables. Labels and errors are the user's text, and never markup."""
+"""Progress is shown as lines of text and as tables. Labels and errors are the user's text, and never Rich markup."""
 
 import math
 from collections import Counter
@@ -48,9 +48,8 @@ def describe_score(progress: Progress) -> str:
     if progress.score_episodes is None:
         basis = f"the mean of the last {many(min(progress.episodes, SCORE_WINDOW), 'training episode')}"
     else:
-        basis = (
-            f"from {many(progress.score_episodes, 'recent training episode')}, with the environments weighed equally"
-        )
+        episodes = many(progress.score_episodes, "recent training episode")
+        basis = f"from {episodes}, with the environments weighed equally"
     return f"{number(progress.score)} (raw, {basis})"
 
 
@@ -63,7 +62,7 @@ def study_line(index: StudyIndex, progress: dict[str, Progress]) -> str:
 
 
 def runs_table(runs: Sequence[StudyRun], progress: dict[str, Progress]) -> Table:
-    """Without the columns that would be empty, to leave room for the names."""
+    """Return a table with a row for each run. Empty columns are left out, to leave room for the names."""
     rows = [_cells(run, progress[run.path]) for run in runs]
     titles = [title for title in (rows[0] if rows else ()) if any(row[title] for row in rows)]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
@@ -78,9 +77,10 @@ def runs_table(runs: Sequence[StudyRun], progress: dict[str, Progress]) -> Table
 
 def _cells(run: StudyRun, progress: Progress) -> dict[str, str]:
     is_running = progress.state == "running"
+    grid = [f"{key}={value}".replace("\n", "/") for key, value in run.grid.items()]
     return {
         "env": run.env,
-        "method": method_name(run),
+        "method": " ".join([run.method, *grid]),
         "seed": str(run.seed),
         "state": progress.state,
         "done": _percent([progress]),
@@ -98,22 +98,18 @@ def failure_lines(index: StudyIndex, progress: dict[str, Progress]) -> list[str]
     ]
 
 
-def method_name(run: StudyRun) -> str:
-    return " ".join([run.method, *(f"{key}={value}".replace("\n", "/") for key, value in run.grid.items())])
-
-
 def number(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def short(frames: int) -> str:
-    """As a budget is typed, such as 200M."""
+    """Abbreviate a frame count in the way that a budget is typed, such as `200M`."""
     size, suffix = next((pair for pair in ((10**9, "B"), (10**6, "M"), (10**3, "k")) if frames >= pair[0]), (1, ""))
     return f"{round(frames / size, 2):,g}{suffix}"
 
 
 def _percent(runs: Iterable[Progress]) -> str:
-    """Rounded down, so that 100% means finished."""
+    """Return the percentage of the runs' frames that is done, rounded down so that 100% means finished."""
     done, total = map(sum, zip(*((min(each.frames, each.budget), each.budget) for each in runs), strict=True))
     return f"{100 * done // total}%"
 

@@ -1,4 +1,4 @@
-"""A study's progress: that of each of its runs, by path, and what follows for the whole."""
+"""A study's progress is that of each of its runs, from which the time left for the whole is estimated."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -11,7 +11,7 @@ from oppo_dist.store.study_reader import StoredStudy, for_each
 
 
 def read_study_progress(study: StoredStudy) -> tuple[dict[str, Progress], list[Damaged]]:
-    """A damaged run is shown as failed, and its error is returned too."""
+    """Return each run's progress by its path, and the errors of damaged runs, which are shown as failed."""
     damage = []
 
     def read(entry: StudyRun) -> Progress:
@@ -31,7 +31,7 @@ def read_study_progress(study: StoredStudy) -> tuple[dict[str, Progress], list[D
 
 
 def seconds_left(index: StudyIndex, progress: dict[str, Progress]) -> float | None:
-    """If as many runs as now stay under way, and one that has not begun goes at the pace of its method's others."""
+    """Estimate the time left, if as many runs as now stay under way and new ones go at their method's pace."""
     rates = defaultdict(list)
     for run in index.runs:
         if rate := progress[run.path].frames_per_second:

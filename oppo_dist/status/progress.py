@@ -1,4 +1,4 @@
-"""A run's progress, from its folder or from a summary."""
+"""A run's progress is worked out from its summary and its recent metrics, in its folder or in Redis."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ State = Literal["waiting", "starting", "running", "done", "interrupted", "died",
 
 @dataclass(frozen=True)
 class Stage:
-    """The mean of a recent round."""
+    """These are the mean times for which one stage, such as the learner, worked and waited in a recent round."""
 
     busy_seconds: float
     waiting_seconds: float
@@ -36,7 +36,7 @@ class Progress:
     stages: dict[str, Stage] = field(default_factory=dict)
     episodes: int = 0
     score_episodes: int | None = None
-    """How many episodes `score` rests on. None if it is format 1's measure, the mean of the run's last 100."""
+    """`score` averages this many episodes. It is None for runs stored in format 1, which average their last 100."""
 
     @property
     def is_live(self) -> bool:
@@ -54,33 +54,35 @@ class Progress:
 
     @property
     def slowest_stage(self) -> str | None:
-        """The one that the others wait for."""
+        """The slowest stage is the busiest one, for which the others wait."""
         return max(self.stages, key=lambda name: self.stages[name].busy_seconds, default=None)
 
 
 def read_progress(folder: Folder) -> tuple[Progress, StoredRun]:
-    """Of a single run, whose tables are checked too."""
+    """Return the progress of the run in this folder, and the run. Its tables are checked for damage too."""
     was_locked = folder.is_locked()
 
     def read(run: StoredRun) -> tuple[Progress, StoredRun]:
-        run.table("episodes")
-        budget = run.settings["frames"]
-        return progress_from(run, budget, was_locked, with_metrics=True), run
+        run.table("episodes")  # Reading a table checks it for damage.
+        return progress_from(run, run.settings["frames"], was_locked, with_metrics=True), run
 
     return read_run(folder, read)
 
 
 def progress_from(run: StoredRun, budget: int, was_locked: bool, with_metrics: bool = False) -> Progress:
-    """`was_locked` is from before the run was opened. The metrics of a live run are always read."""
+    """Return an opened run's progress. Its metrics are read if it is live, or if `with_metrics`.
+
+    `was_locked` says whether a driver held the folder's lock just before the run was opened.
+    """
     summary = run.summary
-    # A run that ends between the two looks must not seem to have died, nor one that starts.
+    # The lock is tested before and after opening, so that a run that ends or starts meanwhile does not seem dead.
     is_live = was_locked or (summary["status"] == "running" and run.folder.is_locked())
     rounds = run.table("metrics")[-RECENT_ROUNDS:].to_pylist() if with_metrics or is_live else []
     return progress_of(summary, budget, is_live, rounds)
 
 
 def read_live_progress(redis_url: str, folder: Folder) -> Progress | None:
-    """As of the last round, without touching the folder. None unless a driver is training it through this Redis."""
+    """Return the last round's progress from Redis, or None if no driver trains there through it. No file is read."""
     from oppo_dist.service.lease import live_summary
 
     if (summary := live_summary(redis_url, folder)) is None:
@@ -91,7 +93,7 @@ def read_live_progress(redis_url: str, folder: Folder) -> Progress | None:
 def progress_of(
     summary: Mapping[str, Any], budget: int, is_live: bool, rounds: Sequence[Mapping[str, Any]]
 ) -> Progress:
-    """`budget` is rounded up to a whole round, as the run does it."""
+    """Return the progress that a summary and recent metrics show. Like the run, it rounds `budget` up to a round."""
     state, frames = summary.get("status", "running"), summary.get("frames", 0)
     if per_round := frames // summary["rounds"] if summary.get("rounds") else 0:
         budget = max(-(-budget // per_round) * per_round, frames)
@@ -109,9 +111,9 @@ def progress_of(
 
 
 def pace(rounds: Sequence[Mapping[str, Any]]) -> tuple[float | None, dict[str, Stage]]:
-    """The frames per second and the stages' times over some rows of metrics.
+    """Return the frames per second and the stages' times, averaged over these rows of metrics.
 
-    Rainbow is many times quicker before its updates begin, so once they have, the rows from before are left out.
+    Filling a replay is many times quicker than learning, so once updates have begun, the earlier rows are left out.
     """
     if not rounds:
         return None, {}

@@ -1,1 +1,1 @@
-"""The sections of a report. Each module turns the results into one section's figures and tables."""
+"""Each module here turns the results into the figures and tables of one section of a report."""

@@ -1,20 +1,22 @@
-"""Methods across games, with stratified bootstrap intervals."""
+"""This section compares the methods across games, with stratified bootstrap intervals (Agarwal et al. 2021)."""
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from oppo_dist.errors import many
-from oppo_dist.report import aggregate_figures, statistics
-from oppo_dist.report.aggregate_figures import Band
+from oppo_dist.report import statistics
 from oppo_dist.report.curve_panels import frames_label
-from oppo_dist.report.drawing import pens
+from oppo_dist.report.drawing import LineStyle, label_figure, new_figure, panels, short_ticks, wrapped
 from oppo_dist.report.parts import Cell, Plot, Section, Table
 from oppo_dist.report.pool import Pool, pool_of
 from oppo_dist.report.results import Results
 from oppo_dist.report.statistics import Interval, Scores, bootstrap
-from oppo_dist.report.wording import game_title, listing, short
+from oppo_dist.report.wording import game_title, listing, short_range
 
 _STATISTICS = {
     "Interquartile mean": statistics.interquartile_mean,
@@ -27,7 +29,14 @@ _MOST_PAIRED = 12
 """With more methods than this, each is compared with the baseline only."""
 
 
-def aggregates(results: Results) -> Section:
+class Band(NamedTuple):
+    x: np.ndarray
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def section(results: Results) -> Section:
     pool = pool_of(results.methods, results.timelines)
     if pool is None or len(pool.runs) == len(pool.games) == 1:
         return Section("", [])
@@ -36,7 +45,7 @@ def aggregates(results: Results) -> Section:
 
 
 def _summaries(results: Results, pool: Pool) -> Iterator[Plot | Table]:
-    scale, own_pens = pool.scale, pens(results.methods, results.baseline)
+    scale, styles = pool.scale, results.styles
     finals = {method: pool.finals(method) for method in pool.runs}
     name, games = scale.name.capitalize(), list(scale.anchors)
     unit = f"{name} of training episodes, {_scope(pool, games)}, with {_INTERVALS}"
@@ -47,54 +56,47 @@ def _summaries(results: Results, pool: Pool) -> Iterator[Plot | Table]:
     estimates = {method: list(map(Interval._make, bootstrap(_all, own).T.tolist())) for method, own in finals.items()}
     titled = {title: {method: own[at] for method, own in estimates.items()} for at, title in enumerate(_STATISTICS)}
     title = "Aggregates of the final score"
-    yield Plot("aggregates", title, f"{unit}. {note}", lambda: aggregate_figures.intervals(titled, own_pens, name))
+    yield Plot("aggregates", title, f"{unit}. {note}", lambda: _interval_figure(titled, styles, name))
     rows: list[list[Cell]] = [[method, sum(map(len, finals[method])), *own] for method, own in estimates.items()]
     yield Table("aggregates", title, unit, ["Method", "Runs", *_STATISTICS], rows, note)
 
     thresholds = _thresholds([game for own in finals.values() for game in own], scale.name.startswith("human"))
+    profile = partial(statistics.profile, thresholds=thresholds)
     profiles = {
-        method: Band(
-            thresholds, *bootstrap(lambda s: statistics.profile(s, thresholds), own, resamples=_BAND_RESAMPLES)
-        )
-        for method, own in finals.items()
+        method: Band(thresholds, *bootstrap(profile, own, resamples=_BAND_RESAMPLES)) for method, own in finals.items()
     }
     labels = f"{name}, τ", "Share of runs above τ"
     caption = f"The share of runs whose final score is above each threshold. {unit}."
-    yield Plot(
-        "profiles", "Performance profiles", caption, lambda: aggregate_figures.bands({"": profiles}, own_pens, *labels)
-    )
+    yield Plot("profiles", "Performance profiles", caption, lambda: _band_figure({"": profiles}, styles, *labels))
 
     if len(games) > 1:
         curves = {method: _curve_bands(pool, method) for method in pool.runs}
         shown = {title: {method: own[at] for method, own in curves.items()} for at, title in enumerate(_STATISTICS)}
         axes = frames_label(pool.timelines[game] for game in games), name
         caption = f"{name} of training episodes, over {many(len(games), 'game')}, with {_INTERVALS}. {note}"
-        yield Plot("normalised", "Normalised curves", caption, lambda: aggregate_figures.bands(shown, own_pens, *axes))
+        yield Plot("normalised", "Normalised curves", caption, lambda: _band_figure(shown, styles, *axes))
 
 
 def _probabilities(results: Results, pool: Pool) -> Iterator[Plot | Table]:
-    """They need no scale, so every game of the pool counts."""
+    """Yield the probabilities that one method beats another. They need no scale, so every game of the pool counts."""
     baseline = results.baseline if results.baseline in pool.runs else next(iter(pool.runs))
     others = [method for method in pool.runs if method != baseline]
     pairs = [(method, baseline) for method in others]
     pairs += itertools.combinations(others, 2) if len(pool.runs) <= _MOST_PAIRED else []
     if not pairs:
         return
-    raw = {
-        method: [np.array([run.final for run in runs]) for runs in games.values()]
-        for method, games in pool.runs.items()
-    }
+    raw = {name: [np.array([run.final for run in own[game]]) for game in own] for name, own in pool.runs.items()}
     chances = {
         (first, second): Interval(*bootstrap(statistics.probability_of_improvement, raw[first], raw[second]).tolist())
         for first, second in pairs
     }
-    title, own_pens = "Probability of improvement", pens(results.methods, results.baseline)
+    title, styles = "Probability of improvement", results.styles
     unit = (
         "The probability that a run's raw training score beats that of a run of the other method in the same game, "
         f"ties counting a half, {_scope(pool, pool.games)}, with {_INTERVALS}"
     )
     shown = {f"Against {baseline}": {method: chances[method, baseline] for method in others}}
-    yield Plot("probability", title, f"{unit}.", lambda: aggregate_figures.intervals(shown, own_pens, title, even=0.5))
+    yield Plot("probability", title, f"{unit}.", lambda: _interval_figure(shown, styles, title, even=0.5))
     rows: list[list[Cell]] = [[*pair, chance] for pair, chance in chances.items()]
     yield Table("probability", title, unit, ["Method", "Against", "Probability"], rows)
 
@@ -104,13 +106,12 @@ def _all(scores: Scores) -> np.ndarray:
 
 
 def _scope(pool: Pool, games: list[str]) -> str:
-    ends = sorted({pool.timelines[game].final for game in games})
-    at = short(ends[0]) if len(ends) == 1 else f"{short(ends[0])} to {short(ends[-1])}"
+    at = short_range([pool.timelines[game].final for game in games])
     return f"at {at} frames, " + (f"over {len(games)} games" if len(games) > 1 else f"in {game_title(games[0])}")
 
 
 def _thresholds(scores: Scores, is_human: bool) -> np.ndarray:
-    """A few games are played at tens of times the human score, and would squeeze the rest into a corner."""
+    """Return a profile's x axis. It stops at 8 × human, or a few games would squeeze the rest into a corner."""
     pooled = np.concatenate(scores)
     low, high = pooled.min(), pooled.max()
     if is_human and low < 8 and high > 0:
@@ -125,3 +126,44 @@ def _curve_bands(pool: Pool, method: str) -> list[Band]:
     chosen = known[np.unique(np.linspace(0, len(known) - 1, min(len(known), _BAND_POINTS)).round().astype(int))]
     estimates = [bootstrap(_all, [game[at] for game in curves], resamples=_BAND_RESAMPLES) for at in chosen]
     return [Band(pool.points[chosen], *own) for own in np.reshape(estimates, (-1, 3, len(_STATISTICS))).T]
+
+
+def _interval_figure(
+    shown: dict[str, dict[str, Interval]], styles: dict[str, LineStyle], unit: str, even: float | None = None
+) -> Figure:
+    """Draw a panel for each title, with an interval for each method. `even` marks where neither side is favoured."""
+    methods = list(next(iter(shown.values())))
+    labels, titles = list(map(wrapped, methods)), [wrapped(title, 36) for title in shown]
+    row_inches = 0.2 + 0.16 * max(label.count("\n") + 1 for label in labels)
+    label_inches = 0.085 * max(len(line) for label in labels for line in label.splitlines() or [""])
+    height = 1.0 + 0.17 * max(title.count("\n") for title in titles) + row_inches * len(methods)
+    figure = new_figure(label_inches + (5.0 if len(shown) == 1 else 2.9 * len(shown)), height)
+    axes = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
+    for panel, title, own in zip(axes, titles, shown.values(), strict=True):
+        for row, (method, (value, low, high)) in enumerate(own.items()):
+            colour = styles[method]["color"]
+            panel.plot([low, high], [row, row], color=colour, linewidth=11, alpha=0.45, solid_capstyle="butt")
+            panel.plot(value, row, color=colour, marker="|", markersize=14, markeredgewidth=2.2)
+        if even is not None:
+            panel.axvline(even, color="0.4", linestyle="--", linewidth=0.8)
+            panel.set_xlim(-0.02, 1.02)
+        short_ticks(panel.xaxis, 4 if len(shown) > 1 else 5)
+        panel.set_title(title)
+        panel.tick_params(axis="y", length=0)
+    axes[0].set_yticks(range(len(methods)), labels)
+    axes[0].set_ylim(len(methods) - 0.5, -0.5)
+    axes[len(axes) // 2].set_xlabel(unit)
+    return figure
+
+
+def _band_figure(shown: dict[str, dict[str, Band]], styles: dict[str, LineStyle], x_label: str, y_label: str) -> Figure:
+    """Draw a panel for each title, with a line and its confidence band for each method."""
+    figure, axes = panels(list(shown))
+    for panel, own in zip(axes, shown.values(), strict=True):
+        for method, band in own.items():
+            panel.fill_between(band.x, band.low, band.high, color=styles[method]["color"], alpha=0.15, linewidth=0)
+            panel.plot(band.x, band.value, linewidth=1.5, **styles[method])
+        panel.margins(x=0)
+        short_ticks(panel.xaxis, 5 if len(axes) > 1 else 9)
+        short_ticks(panel.yaxis, 6)
+    return label_figure(figure, x_label, y_label, {method: styles[method] for method in next(iter(shown.values()))})

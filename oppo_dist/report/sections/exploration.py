@@ -1,15 +1,16 @@
-"""What the agents found: rooms, a first reward, the tile's better goal, and how the bonus compares with counts."""
+"""This section shows what the agents found (rooms, goals, a first reward) and how the bonus compares with counts."""
 
 import math
 import statistics
 from collections.abc import Iterator
+from functools import partial
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from oppo_dist.report.curve_panels import BANDS, LOG_BANDS, curve_figure, game_panels, window_words
 from oppo_dist.report.digest import RATIOS, Digest
-from oppo_dist.report.parts import Arrival, Cell, Plot, Section, Table
+from oppo_dist.report.parts import Cell, FirstReward, Plot, Section, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.sections.learning import SPREAD
 from oppo_dist.report.statistics import spread
@@ -18,28 +19,28 @@ from oppo_dist.report.wording import game_title, short
 _RATIO_TITLES = dict(zip(RATIOS, ("Novelty, unscaled", "Bonus, as the learner uses it"), strict=True))
 
 
-def exploration(results: Results) -> Section:
+def section(results: Results) -> Section:
     rooms = _found(results, "rooms", "Rooms found", "Distinct rooms that a run has entered in training so far")
     what = "Distinct squares of 8 by 8 pixels, in any room, on which the player has been in training so far"
     positions = _found(results, "positions", "Positions reached", what)
-    return Section("Exploration", [*rooms, *positions, *_tile(results), _first_reward(results)])
+    return Section("Exploration", [*rooms, *positions, *_goals(results), _first_reward(results)])
 
 
 def _found(results: Results, curve: str, title: str, what: str) -> Iterator[Plot | Table]:
     if not (shown := game_panels(results, curve)):
         return
     yield Plot(curve, title, f"{what}. {BANDS}", lambda: curve_figure(results, shown, title))
-    rows = []
+    rows: list[list[Cell]] = []
     for name, (game, _) in shown.items():
         timeline = results.timelines[game]
-        at, row = timeline.index(timeline.final), list[Cell]([name, timeline.final])
-        for method in results.methods:
-            row.append(spread([run.curves[curve][at] for run in results.runs(method, game) if curve in run.curves]))
-        rows.append(row)
+        at = timeline.index(timeline.final)
+        seeds = (results.runs(method, game) for method in results.methods)
+        cells = [spread([run.curves[curve][at] for run in runs if curve in run.curves]) for runs in seeds]
+        rows.append([name, timeline.final, *cells])
     yield Table(curve, title, f"{what}: {SPREAD}", ["Game", "Frames", *results.methods], rows)
 
 
-def _tile(results: Results) -> Iterator[Plot]:
+def _goals(results: Results) -> Iterator[Plot]:
     if not (shown := game_panels(results, "goal")):
         return
     ((game, _),) = shown.values()
@@ -68,11 +69,7 @@ def _ratio_figure(results: Results, shown: dict[str, tuple[str, str]]) -> Figure
 
 def _first_reward(results: Results) -> Table:
     rows: list[list[Cell]] = [
-        [
-            game_title(game),
-            timeline.final,
-            *(_arrival(results.counted(method, game), timeline.final) for method in results.methods),
-        ]
+        [game_title(game), timeline.final, *results.by_method(game, partial(_median_first_reward, by=timeline.final))]
         for game, timeline in results.timelines.items()
     ]
     unit = (
@@ -83,6 +80,6 @@ def _first_reward(results: Results) -> Table:
     return Table("first_reward", "Frames to the first reward", unit, ["Game", "Frames", *results.methods], rows, note)
 
 
-def _arrival(runs: list[Digest], final: int) -> Arrival | None:
-    frames = [run.first_reward if run.first_reward <= final else math.inf for run in runs]
-    return Arrival(statistics.median(frames), sum(map(math.isfinite, frames)), len(frames)) if frames else None
+def _median_first_reward(runs: list[Digest], by: int) -> FirstReward | None:
+    frames = [run.first_reward if run.first_reward <= by else math.inf for run in runs if run.counts]
+    return FirstReward(statistics.median(frames), sum(map(math.isfinite, frames)), len(frames)) if frames else None

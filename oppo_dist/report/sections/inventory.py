@@ -1,4 +1,4 @@
-"""What went into the report: each method's settings, how episodes ended, and every run."""
+"""This section lists what went into the report: each method's settings, how episodes ended, and every run."""
 
 import math
 from collections.abc import Iterator
@@ -12,24 +12,22 @@ from oppo_dist.report.table_formats import csv_bytes
 from oppo_dist.report.wording import game_title, setting
 
 
-def inventory(results: Results) -> Section:
+def section(results: Results) -> Section:
     return Section("Methods and runs", [*_methods(results), _truncated(results), _runs(results)])
 
 
 def curve_rows(results: Results) -> bytes:
-    """Every run's learning curve as CSV, for figures of one's own."""
+    """Return every run's learning curve as CSV, from which users can draw their own figures."""
+    header = ["env", "method", "point", "seed", "window_frames", "frames", "raw_training_score", "estimator"]
+    return csv_bytes(header, _curve_points(results))
 
-    def rows() -> Iterator[list[Any]]:
-        for digest in results.digests:
-            run, timeline = digest.run, results.timelines[digest.run.env]
-            own = [run.env, run.method, run.point, run.seed, timeline.window]
-            for frames, score in zip(timeline.points.tolist(), digest.curves["score"].tolist(), strict=True):
-                if not math.isnan(score):
-                    yield [*own, frames, score, results.estimator]
 
-    return csv_bytes(
-        ["env", "method", "point", "seed", "window_frames", "frames", "raw_training_score", "estimator"], rows()
-    )
+def _curve_points(results: Results) -> Iterator[list[Any]]:
+    for digest in results.digests:
+        run, timeline = digest.run, results.timelines[digest.run.env]
+        for frames, score in zip(timeline.points.tolist(), digest.curves["score"].tolist(), strict=True):
+            if not math.isnan(score):
+                yield [run.env, run.method, run.point, run.seed, timeline.window, frames, score, results.estimator]
 
 
 def _methods(results: Results) -> Iterator[Table]:
@@ -41,10 +39,7 @@ def _methods(results: Results) -> Iterator[Table]:
 
 
 def _truncated(results: Results) -> Table:
-    rows: list[list[Cell]] = [
-        [game_title(game), *(_percent_truncated(results.runs(method, game)) for method in results.methods)]
-        for game in results.timelines
-    ]
+    rows = [[game_title(game), *results.by_method(game, _percent_truncated)] for game in results.timelines]
     unit = "Percent of all training episodes that the time limit ended"
     return Table("truncated", "Episodes cut short", unit, ["Game", *results.methods], rows)
 

@@ -1,15 +1,13 @@
-"""Learning curves, and scores at fixed budgets beside the published ones."""
+"""These two sections show the learning curves, and the scores at fixed budgets beside the published ones."""
 
 from collections.abc import Iterator
 
 from oppo_dist.report import published
 from oppo_dist.report.curve_panels import BANDS, curve_figure, game_panels, window_words
-from oppo_dist.report.drawing import pens
+from oppo_dist.report.digest import BUDGETS
 from oppo_dist.report.parts import Cell, Plot, Section, Table
-from oppo_dist.report.protocols import protocol
 from oppo_dist.report.results import Results
 from oppo_dist.report.statistics import Spread, spread
-from oppo_dist.report.timeline import BUDGETS
 from oppo_dist.report.wording import assignments, game_title, short
 
 SPREAD = "mean ± standard deviation over seeds (their number)"
@@ -18,21 +16,16 @@ SPREAD = "mean ± standard deviation over seeds (their number)"
 def curves(results: Results) -> Section:
     caption = f"The mean raw score of the training episodes of {window_words(results.timelines.values())}. {BANDS}"
     shown = game_panels(results, "score")
-    key = {method: pen["color"] for method, pen in pens(results.methods, results.baseline).items()}
+    key = {method: style["color"] for method, style in results.styles.items()}
     plot = Plot("curves", "Learning curves", caption, lambda: curve_figure(results, shown, "Raw training score"), key)
     return Section("Learning curves", [plot])
 
 
 def scores(results: Results) -> Section:
-    rows: list[list[Cell]] = [
-        [
-            game_title(game),
-            timeline.final,
-            timeline.final // timeline.frames_per_step,
-            *(spread([run.final for run in results.runs(method, game)]) for method in results.methods),
-        ]
-        for game, timeline in results.timelines.items()
-    ]
+    rows: list[list[Cell]] = []
+    for game, timeline in results.timelines.items():
+        finals = results.by_method(game, lambda runs: spread([run.final for run in runs]))
+        rows.append([game_title(game), timeline.final, timeline.final // timeline.frames_per_step, *finals])
     unit = f"Raw score of the training episodes of {window_words(results.timelines.values())}: {SPREAD}"
     final = Table("scores_final", "Final scores", unit, ["Game", "Frames", "Steps", *results.methods], rows)
     return Section("Scores", [final, *_at_budgets(results)])
@@ -54,7 +47,7 @@ def _at_budgets(results: Results) -> Iterator[Table]:
 
 
 def _columns(results: Results, games: list[str], budget: int) -> Iterator[tuple[str, list[Cell]]]:
-    """Each method, followed by the published agent of its kind. If no method has one, all six close the table."""
+    """Yield each method's column, then that of its published agent. If no method has one, all six come last."""
 
     def theirs(agent: str) -> Iterator[tuple[str, list[Cell]]]:
         cells: list[Cell] = [published.published_scores().get((game, agent, budget)) for game in games]
@@ -77,7 +70,7 @@ def _score(results: Results, method: str, game: str, budget: int) -> Spread:
 
 
 def _published_note(results: Results) -> str:
-    ours = next(each for digest in results.digests if (each := protocol(digest.run)).keys() & published.PROTOCOL)
+    ours = next(each for digest in results.digests if (each := digest.run.protocol).keys() & published.PROTOCOL)
     note = f"They come from {published.CREDIT}, and are matched by learner and bonus, not by settings."
     if results.estimator != "papers":
         note += " Theirs is the mean of the episodes that ended in the window, which --estimator papers gives."

@@ -1,18 +1,17 @@
-"""Grids: how the final score depends on each key, and each method's winner."""
+"""This section shows how the final score depends on each key of a method's grid, and which point wins."""
 
 import math
 from dataclasses import replace
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from oppo_dist.report.curve_panels import frames_label
-from oppo_dist.report.drawing import Pen, add_legend, line_keys, panels, short_ticks
-from oppo_dist.report.parts import Cell, Plot, Section, Table
+from oppo_dist.report.drawing import LineStyle, add_legend, label_figure, panels, short_ticks
+from oppo_dist.report.parts import Cell, Files, Plot, Section, Table
 from oppo_dist.report.results import Results
-from oppo_dist.report.tuning import Point, Tuning
+from oppo_dist.report.tuning import Tuning
 from oppo_dist.report.wording import setting
 from oppo_dist.store.study_index import Method, study_yaml
 
@@ -20,38 +19,33 @@ _RULE = (
     "The rule is that of Taïga et al., appendix A. Points whose mean final score is within one standard error of the "
     "best are comparable, and of these the one whose mean curve first gets that high wins."
 )
-_WINNER: Pen = {"color": "#d55e00", "linewidth": 2, "zorder": 4}
-_COMPARABLE: Pen = {"color": "#0072b2", "linewidth": 1.1, "zorder": 3}
-_OTHER: Pen = {"color": "0.7", "linewidth": 0.8, "zorder": 2}
-_STAR: Pen = {"color": "#d55e00", "marker": "*", "markersize": 13, "linestyle": "", "zorder": 4}
-_BEST: Pen = {"color": "#0072b2", "marker": "o", "markersize": 4, "zorder": 3}
-_DOT: Pen = {"color": "0.7", "marker": "o", "markersize": 3, "linestyle": ""}
+_WINNER: LineStyle = {"color": "#d55e00", "linewidth": 2, "zorder": 4}
+_COMPARABLE: LineStyle = {"color": "#0072b2", "linewidth": 1.1, "zorder": 3}
+_OTHER: LineStyle = {"color": "0.7", "linewidth": 0.8, "zorder": 2}
+_STAR: LineStyle = {"color": "#d55e00", "marker": "*", "markersize": 13, "linestyle": "", "zorder": 4}
+_BEST: LineStyle = {"color": "#0072b2", "marker": "o", "markersize": 4, "zorder": 3}
+_DOT: LineStyle = {"color": "0.7", "marker": "o", "markersize": 3, "linestyle": ""}
 
 
-def sweeps(results: Results) -> Section:
+def section(results: Results) -> Section:
     tunings = results.tunings
     if not tunings:
         return Section("", [])
     scales = {tuning.pool.scale.name: tuning.pool.scale.definition for tuning in tunings.values()}
     score, definitions = " or ".join(scales), " ".join(scales.values())
-    rows: list[list[Cell]] = [
-        [method, point.name, _verdict(tuning, point), point.runs, point.final, point.error, _frames(point)]
-        for method, tuning in tunings.items()
-        for point in tuning.ranking
-    ]
+    rows: list[list[Cell]] = []
+    for method, tuning in tunings.items():
+        for point in tuning.ranking:
+            verdict = "winner" if point is tuning.winner else "comparable" if point.comparable else ""
+            frames = int(point.frames_to_reach) if math.isfinite(point.frames_to_reach) else None
+            rows.append([method, point.name, verdict, point.runs, point.final, point.error, frames])
     header = ["Method", "Point", "Verdict", "Runs", "Final score", "Standard error", "Frames to get there"]
     unit = f"Final {score} of training episodes: the mean over seeds, and then over games"
+    note = f"{_RULE} {definitions} winners.yaml, beside this page, runs the winners on fresh seeds."
     parts: list[Plot | Table] = [
         Plot("sensitivity", "Sensitivity", f"{unit}. {definitions}", lambda: _sensitivity(tunings, score)),
-        Plot("grid_curves", "Curves of the grid", f"Each point's mean {score}.", lambda: _tensorboard(tunings, score)),
-        Table(
-            "grid",
-            "Points of the grid, ranked",
-            unit,
-            header,
-            rows,
-            f"{_RULE} {definitions} winners.yaml, beside this page, runs the winners on fresh seeds.",
-        ),
+        Plot("grid_curves", "Curves of the grid", f"Each point's mean {score}.", lambda: _grid_curves(tunings, score)),
+        Table("grid", "Points of the grid, ranked", unit, header, rows, note),
     ]
     warnings = [
         "Outside the section on grids, a method with a grid is its winning point. That point was chosen on these same "
@@ -66,9 +60,9 @@ def sweeps(results: Results) -> Section:
     return Section("Grids", parts, warnings)
 
 
-def winner_files(results: Results) -> dict[str, bytes]:
-    """A study file for each study with a grid. A method that has no winner yet keeps its grid."""
-    files: dict[str, bytes] = {}
+def winner_files(results: Results) -> Files:
+    """Return a study file that reruns the winners of each study with a grid. A method with no winner keeps its grid."""
+    files: Files = {}
     for study in results.sources.studies:
         methods = dict(study.index.methods)
         tuned = [label for label in methods if study.labels.get(label) in results.tunings]
@@ -85,14 +79,6 @@ def winner_files(results: Results) -> dict[str, bytes]:
     return files
 
 
-def _verdict(tuning: Tuning, point: Point) -> str:
-    return "winner" if point is tuning.winner else "comparable" if point.comparable else ""
-
-
-def _frames(point: Point) -> int | None:
-    return int(point.frames_to_reach) if math.isfinite(point.frames_to_reach) else None
-
-
 def _sensitivity(tunings: dict[str, Tuning], score: str) -> Figure:
     shown = [(method, key) for method, tuning in tunings.items() for key in tuning.winner.grid]
     figure, axes = panels([method for method, _ in shown], extra_height=0.8)
@@ -101,13 +87,15 @@ def _sensitivity(tunings: dict[str, Tuning], score: str) -> Figure:
     figure.supylabel(f"Final {score}")
     keys = {"Winner": _STAR, "Best point with this value, ± standard error": _BEST}
     keys |= {"Other points": _DOT} if len(shown) > len(tunings) else {}
-    add_legend(figure, {name: Line2D([], [], **pen) for name, pen in keys.items()})
+    add_legend(figure, {name: Line2D([], [], **style) for name, style in keys.items()})
     return figure
 
 
 def _key_panel(panel: Axes, tuning: Tuning, key: str, room_in_letters: int) -> None:
-    """Values are evenly spaced, since sweeps are often geometric and may hold 0 or a name."""
-    places = {text: at for at, text in enumerate(dict.fromkeys(map(setting, _sorted_values(tuning, key))))}
+    """Plot final scores against one key's values, evenly spaced: sweeps are often geometric, or hold 0 or a name."""
+    values = [point.grid.get(key) for point in tuning.ranking]
+    values.sort(key=lambda value: (0, value) if isinstance(value, int | float) else (1, setting(value)))
+    places = {text: at for at, text in enumerate(dict.fromkeys(map(setting, values)))}
     place = {point.name: places[setting(point.grid.get(key))] for point in tuning.ranking}
     best = {place[point.name]: point for point in sorted(tuning.ranking, key=lambda point: point.final)}
     panel.plot(list(place.values()), [point.final for point in tuning.ranking], **_DOT)
@@ -122,22 +110,16 @@ def _key_panel(panel: Axes, tuning: Tuning, key: str, room_in_letters: int) -> N
     short_ticks(panel.yaxis, 6)
 
 
-def _sorted_values(tuning: Tuning, key: str) -> list[Any]:
-    values = [point.grid.get(key) for point in tuning.ranking]
-    return sorted(values, key=lambda value: (0, value) if isinstance(value, int | float) else (1, setting(value)))
-
-
-def _tensorboard(tunings: dict[str, Tuning], score: str) -> Figure:
+def _grid_curves(tunings: dict[str, Tuning], score: str) -> Figure:
     figure, axes = panels([f"{method}: {tuning.winner.name}" for method, tuning in tunings.items()])
     for panel, tuning in zip(axes, tunings.values(), strict=True):
         for point in tuning.ranking:
-            pen = _WINNER if point is tuning.winner else _COMPARABLE if point.comparable else _OTHER
-            panel.plot(tuning.pool.points, point.curve, **pen)
+            style = _WINNER if point is tuning.winner else _COMPARABLE if point.comparable else _OTHER
+            panel.plot(tuning.pool.points, point.curve, **style)
         panel.set_xlim(0, tuning.pool.points[-1])
         short_ticks(panel.xaxis, whole=True)
         short_ticks(panel.yaxis, 6)
     pools = [tuning.pool for tuning in tunings.values()]
-    figure.supxlabel(frames_label(pool.timelines[game] for pool in pools for game in pool.games))
-    figure.supylabel(score.capitalize())
-    add_legend(figure, line_keys({"Winner, as in the title": _WINNER, "Comparable": _COMPARABLE, "Others": _OTHER}))
-    return figure
+    x_label = frames_label(pool.timelines[game] for pool in pools for game in pool.games)
+    styles = {"Winner, as in the title": _WINNER, "Comparable": _COMPARABLE, "Others": _OTHER}
+    return label_figure(figure, x_label, score.capitalize(), styles)
