@@ -1,1 +1,1 @@
-"""Measuring this machine: each stage alone, and whole runs."""
+"""This package measures the speed of this machine, for each stage alone and for whole runs."""

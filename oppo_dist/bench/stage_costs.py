@@ -1,4 +1,4 @@
-"""What each stage costs with nothing beside it, and the limit that those costs set."""
+"""Each stage of a round is timed with nothing running beside it. These costs set a limit on a run's speed."""
 
 import time
 from collections.abc import Callable
@@ -28,7 +28,7 @@ MIN_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class StageCosts:
-    """Milliseconds for each step of an environment. The first four are on one core."""
+    """The costs are in milliseconds per environment step. The first four are measured on one core."""
 
     emulation: float
     inference: float
@@ -39,7 +39,7 @@ class StageCosts:
     updates_per_second: float
 
     def limit(self, placement: ResolvedPlacement, frames_per_step: int) -> tuple[float, str]:
-        """The frames per second at which a run would do nothing else, and the stage that takes longest."""
+        """Return the frames per second of a run with no overhead, and which of acting and learning takes longer."""
         acting = (self.emulation + self.inference + self.scoring) / placement.actors
         learning = self.sampling + self.update + (self.transport if placement.runtime == "ray" else 0)
         milliseconds = max(acting, learning) if placement.overlap else acting + learning
@@ -60,9 +60,8 @@ def stage_costs(config: Config) -> StageCosts:
         scoring = 0.0 if bonus is None else _scoring(bonus, Transitions.of(segment)[:IMAGE_BATCH])
     transport = _milliseconds(lambda: decode(encode(segment.arrays()))) / steps
 
-    whole = join(
-        [replace(segment, values=np.zeros((*segment.actions.shape, heads), np.float32))] * experiment.num_groups
-    )
+    with_values = replace(segment, values=np.zeros((*segment.actions.shape, heads), np.float32))
+    whole = join([with_values] * experiment.num_groups)
     learner = job.learner()
     learner.learn(whole, 0)
     began = time.perf_counter()
@@ -72,21 +71,19 @@ def stage_costs(config: Config) -> StageCosts:
     if (sample := learner.sampler(rng)) and job.placement.device == "cpu":  # On a GPU it is part of the update's graph.
         with threads(job.placement.learner_threads):
             sampling = updates * _milliseconds(sample)
-    per_step = (each / whole.actions.size for each in (sampling, learning - sampling))
-    return StageCosts(
-        emulation, inference, scoring, transport, next(per_step), next(per_step), 1000 * updates / learning
-    )
+    sampling, update = sampling / whole.actions.size, (learning - sampling) / whole.actions.size
+    return StageCosts(emulation, inference, scoring, transport, sampling, update, 1000 * updates / learning)
 
 
 def bonus_costs(device: str) -> dict[str, float]:
-    """Milliseconds for each frame of Montezuma's Revenge, on one core; and as `emulation`, those for a step of it."""
+    """Return each bonus's `bonus_cost` on Montezuma's Revenge, and under `emulation` the cost of a step of the game."""
     base = Config(env="MontezumaRevenge", runtime="inline", device=device)
     segment, emulation = recorded_segment(base)
     return {"emulation": emulation} | {name: bonus_cost(base.replace(bonus=name), segment) for name in BUILT_IN_BONUSES}
 
 
 def bonus_cost(config: Config, segment: Segment) -> float:
-    """Milliseconds for each frame, on one core or on the bonus's device. An online bonus also learns in that time."""
+    """Return the milliseconds to score a frame on one core or the bonus's GPU. An online bonus also learns in them."""
     job = _job(config)
     settings = job.experiment.bonus
     where = job.placement.bonus_device if settings.online else "cpu"
@@ -96,16 +93,15 @@ def bonus_cost(config: Config, segment: Segment) -> float:
 
 
 def recorded_segment(config: Config) -> tuple[Segment, float]:
-    """One group's random play, and the milliseconds that each step of it took."""
+    """Play one group with random actions, and return its segment and the milliseconds per step."""
     experiment, envs, rng = config.resolved.experiment, config.resolved.envs, np.random.default_rng(0)
     size, actions = experiment.group_size, envs.info.num_actions
     group = Group([envs.make() for _ in range(size)], envs.info)
     group.reset(rng)
 
     def act(_observations: np.ndarray, _step: int) -> PolicyOutput:
-        return PolicyOutput(
-            rng.integers(actions, size=size), np.full(size, -np.log(actions), np.float32), np.zeros((size, 0))
-        )
+        log_probabilities = np.full(size, -np.log(actions), np.float32)
+        return PolicyOutput(rng.integers(actions, size=size), log_probabilities, np.zeros((size, 0)))
 
     began = time.perf_counter()
     segment = group.play(act, experiment.rollout_steps, rng).segment

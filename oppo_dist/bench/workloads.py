@@ -1,4 +1,4 @@
-"""The benchmark's workloads, and their rate from end to end."""
+"""The benchmark's workloads are short real runs, which are timed from end to end."""
 
 import tempfile
 import time
@@ -11,7 +11,7 @@ from oppo_dist.engine.training import Training
 from oppo_dist.errors import InputError, suggestion
 
 LEARN_AT_ONCE = {"rainbow.min_replay_steps": 1_000, "rainbow.epsilon_decay_steps": 1}
-"""Rainbow then also acts as a trained agent does, which asks its network at every step."""
+"""With these, Rainbow learns almost from the start and, like a trained agent, asks its network at every step."""
 WORKLOADS: dict[str, dict[str, Any]] = {
     "ppo": {"algo": "ppo", "env": "Pong", "network": "nature"},
     "oppo": {"algo": "oppo", "env": "MontezumaRevenge", "bonus.warmup_steps": 8},
@@ -24,7 +24,7 @@ WORKLOADS: dict[str, dict[str, Any]] = {
 class EndToEnd:
     frames_per_second: float
     start_seconds: float
-    """Until the first round is under way, without Python's own start."""
+    """This is the time until the first round is under way. It leaves out Python's own start."""
 
 
 def workload(name: str, **placement: Any) -> Config:
@@ -34,7 +34,7 @@ def workload(name: str, **placement: Any) -> Config:
 
 
 def end_to_end(config: Config, rounds: int) -> EndToEnd:
-    """A real run in a temporary folder: the median over so many rounds, after one that is not timed."""
+    """Train in a temporary folder, and take the median rate of `rounds` rounds, after one that is not timed."""
     began = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder, Training(config.resolved, folder) as training:
         for _ in training.start():

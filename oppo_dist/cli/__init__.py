@@ -1,1 +1,1 @@
-"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+"""`main.py` declares the commands and their flags, and the module named after a command does its work."""

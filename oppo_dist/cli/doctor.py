@@ -1,34 +1,41 @@
-"""`oppo-dist doctor`."""
+"""`oppo-dist doctor` prints a line for each check. `train --doctor` and `study --doctor` do so before they begin."""
 
-from typing import Annotated
+import json
+import sys
+from contextlib import closing, redirect_stdout
+from dataclasses import asdict
 
-import typer
+from oppo_dist.config.keys import refusals
+from oppo_dist.config.placement import Placement
+from oppo_dist.config.redis_url import check_url
+from oppo_dist.doctor.examination import examine
+from oppo_dist.doctor.request import Request
+from oppo_dist.errors import RunFailed
+from oppo_dist.resources import machine
+from oppo_dist.store.folder import Folder
 
-from oppo_dist.cli.exits import exit_statuses
-from oppo_dist.cli.options import option
+
+def read_request(device: str, learners: str, out: str | None, redis: str | None, address: str | None) -> Request:
+    with refusals():
+        asked = Placement.model_validate({"device": device, "learners": learners})
+    if redis is not None:
+        check_url(redis)
+    folder, on_ray = None if out is None else Folder(out), address is not None or machine.in_ray_job()
+    return Request(asked.device, asked.learners, folder, redis, address, on_ray)
 
 
-def doctor(
-    device: Annotated[str, option("auto|cpu|cuda", "Where the learners will run. Default: auto.")] = "auto",
-    learners: Annotated[str, option("N", "How many must reach each other. Default: 1.")] = "1",
-    out: Annotated[str | None, option("DIR_OR_URI", "The folder or bucket that will be written.")] = None,
-    redis: Annotated[str | None, option("URL", "The Redis that will carry the segments.")] = None,
-    address: Annotated[str | None, option("RAY", "A Ray cluster whose nodes to check.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object at the end.")] = False,
-) -> None:
-    """Try, in about a minute, what a long run will need: the GPUs, the learners, the folder, Redis and the nodes."""
-    with exit_statuses():
-        from oppo_dist.cli.doctor_output import report_on
-        from oppo_dist.config.keys import refusals
-        from oppo_dist.config.placement import Placement
-        from oppo_dist.config.redis_url import check_url
-        from oppo_dist.doctor.request import Request
-        from oppo_dist.resources import machine
-        from oppo_dist.store.folder import Folder
-
-        with refusals():
-            asked = Placement.model_validate({"device": device, "learners": learners})
-        if redis is not None:
-            check_url(redis)
-        folder, on_ray = None if out is None else Folder(out), address is not None or machine.in_ray_job()
-        report_on(Request(asked.device, asked.learners, folder, redis, address, on_ray), as_json)
+def print_findings(request: Request, as_json: bool = False) -> None:
+    """Make the checks and print what each found. Raise `RunFailed` if any failed."""
+    findings, output = [], sys.stdout
+    with redirect_stdout(sys.stderr), closing(examine(request)) as examination:  # Ray relays its workers' prints.
+        for finding in examination:
+            findings.append(finding)
+            if not as_json:
+                advice = f". {finding.advice}." if finding.advice else ""
+                print(f"{finding.status:<10} {finding.check:<19} {finding.detail}{advice}", file=output, flush=True)
+    failed = [finding.check for finding in findings if finding.status == "fail"]
+    if as_json:
+        print(json.dumps({"ok": not failed, "checks": [asdict(finding) for finding in findings]}, indent=2))
+    if failed:
+        way_out = "; nothing was trained, and --no-doctor skips these checks" if request.before_work else ""
+        raise RunFailed(f"{len(failed)} of the doctor's checks failed: {', '.join(failed)}{way_out}")

@@ -1,28 +1,59 @@
-"""`oppo-dist eval`."""
+"""`oppo-dist eval` plays a stored agent's episodes, prints their scores and may film the first."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+from rich.console import Console
+from rich.progress import Progress
 
-from oppo_dist.cli.exits import exit_statuses
+from oppo_dist.api.policy import cpu_of
+from oppo_dist.config.keys import read_value
+from oppo_dist.errors import InputError, many
+from oppo_dist.evaluation.agent import open_agent
+from oppo_dist.evaluation.play import play_episodes
+from oppo_dist.evaluation.scores import evaluation_record
+from oppo_dist.evaluation.video import Video
+from oppo_dist.status.display import number
+from oppo_dist.store.documents import to_json
+from oppo_dist.store.folder import Folder
 
 
-def evaluate(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="Its folder or URI.")],
-    episodes: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="How many to play.")] = 32,
-    at: Annotated[
-        str | None, typer.Option(metavar="BUDGET", help="Weights that keep_at kept, such as 10M. Default: the last.")
-    ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Whatever it is, no training run shares it.")] = 0,
-    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Film the first episode as .gif or .mp4.")] = None,
-    trust: Annotated[
-        bool, typer.Option("--trust", help="Run code that the run names: its bonus file, its environment's module.")
-    ] = False,
-    json_: Annotated[bool, typer.Option("--json", help="Print JSON, with every episode.")] = False,
+def print_evaluation(
+    run: str, episodes: int, at: str | None, seed: int, video_path: Path | None, trust: bool, as_json: bool
 ) -> None:
-    """Score a run's agent on whole episodes, with raw rewards. It needs no Ray, and changes nothing in the run."""
-    with exit_statuses():
-        from oppo_dist.cli.eval_output import print_evaluation
+    agent = open_agent(Folder(run), None if at is None else _budget(at), trust)
+    video = None if video_path is None else Video(video_path, agent, trust)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("playing", total=episodes)
+        given = agent.experiment, agent.envs, agent.weights, episodes, seed, cpu_of(agent.run.settings)
+        played = play_episodes(*given, lambda _: bar.advance(task))
+    record = evaluation_record(agent, played, seed)
+    print(to_json(record) if as_json else "\n".join(_describe(record)), flush=True)
+    if video is not None:
+        video.write(played[0].actions, seed)
+        if not as_json:
+            print(f"the first episode, which scored {number(played[0].score)}, is in {video.path}")
 
-        print_evaluation(run, episodes, at, seed, video, trust, json_)
+
+def _budget(text: str) -> int:
+    try:
+        return read_value("frames", text)
+    except InputError as error:
+        raise InputError(f"--at: {error}") from None
+
+
+def _describe(record: dict[str, Any]) -> list[str]:
+    episodes, atari = record["episodes"], record["atari"]
+    protocol = f" (sticky {atari['sticky']}, cap {atari['max_frames']:,} frames)" if atari else ""
+    mean = f"mean raw score {number(record['mean'])} over {many(len(episodes), 'episode')}"
+    if record["interval"]:
+        mean += f"; {record['confidence']:.0%} interval {' to '.join(map(number, record['interval']))}"
+    truncated, wrapped = (sum(episode[name] for episode in episodes) for name in ("truncated", "wrapped"))
+    details = [
+        *(f"{name} {number(record[name])}" for name in ("median", "min", "max")),
+        f"{truncated} cut at the cap",
+        *([f"{wrapped} in which the game's score counter rolled over"] if wrapped else []),
+        *([f"rooms {record['rooms']}"] if record["rooms"] else []),
+    ]
+    return [f"{record['env']}{protocol}, with the weights at {record['frames']:,} frames", mean, ", ".join(details)]

@@ -1,26 +1,61 @@
-"""`oppo-dist`: the commands."""
+"""This module declares the commands of `oppo-dist`, with their flags and exit statuses.
+
+Each command imports its work only when it runs, so that `--help` and the refusal of a mistyped flag are quick.
+"""
 
 import io
+import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from oppo_dist.cli.bench import bench
-from oppo_dist.cli.doctor import doctor
-from oppo_dist.cli.eval import evaluate
-from oppo_dist.cli.report import report
-from oppo_dist.cli.status import status
-from oppo_dist.cli.study import study
-from oppo_dist.cli.train import train
+from oppo_dist.errors import InputError
+from oppo_dist.interrupts import signals_as_ctrl_c
+from oppo_dist.user_code import cause_of, traceback_of
+
+FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(train)
-app.command("eval")(evaluate)
-app.command()(study)
-app.command()(report)
-app.command()(status)
-app.command()(doctor)
-app.command()(bench)
+
+
+class _WarningPrinter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # A closed pipe must not cost the run its checkpoint.
+            print(f"warning: {record.getMessage()}", file=sys.stderr)  # Not stored: a progress bar replaces stderr.
+
+
+@contextmanager
+def exit_statuses() -> Iterator[None]:
+    """Print the warnings of the command that this decorates, and turn its error into a message and a status."""
+    logger, handler = logging.getLogger("oppo_dist"), _WarningPrinter(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        with signals_as_ctrl_c():
+            yield
+    except (BrokenPipeError, typer.Exit):  # `| head` breaks the pipe. Typer ends the command quietly on both.
+        raise
+    except (Exception, SystemExit) as error:
+        print(f"{traceback_of(error)}error: {cause_of(error)}", file=sys.stderr)
+        raise typer.Exit(REFUSED if isinstance(error, InputError) else FAILED) from None
+    except KeyboardInterrupt:
+        raise typer.Exit(INTERRUPTED) from None
+    finally:
+        logger.removeHandler(handler)
+
+
+def option(metavar: str, help_: str, *names: str, **checks: Any) -> Any:
+    """Declare an option whose help text gives its default in words, so that typer does not print it too."""
+    return typer.Option(*names, metavar=metavar, help=help_, show_default=False, **checks)
+
+
+_DOCTOR_HELP = "First make those of the doctor's checks that matter here. oppo-dist-job turns it on."
+DOCTOR_FLAG = typer.Option(
+    "--doctor/--no-doctor", envvar="OPPO_DIST_DOCTOR", help=_DOCTOR_HELP, show_default=False, show_envvar=False
+)
 
 
 @app.callback()
@@ -31,3 +66,163 @@ def main() -> None:
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label such as β must not end a study in an ASCII locale.
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+@app.command()
+@exit_statuses()
+def train(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE.yaml]", help="Settings; flags override them.")] = None,
+    preset: Annotated[str | None, option("NAME", "Start from a paper's settings, such as oppo-atari.")] = None,
+    algo: Annotated[str | None, option("oppo|ppo|rainbow", "The learner. Default: oppo.")] = None,
+    env: Annotated[str | None, option("NAME", "An Atari game, bandit_tile or a Gymnasium id.")] = None,
+    bonus: Annotated[str | None, option("NAME", "none, count, rnd, icm, cts, pixelcnn or FILE.py:Class.")] = None,
+    frames: Annotated[str | None, option("N", "The budget in emulator frames, such as 10M.")] = None,
+    seed: Annotated[str | None, option("N", "Default: 0.")] = None,
+    set_: Annotated[list[str] | None, option("KEY=VALUE", "Any setting; repeatable.", "--set")] = None,
+    out: Annotated[str | None, option("DIR_OR_URI", "A folder, s3://… or gs://…. Default: one under runs/.")] = None,
+    runtime: Annotated[str | None, option("ray|inline", "inline is one process. Default: ray.")] = None,
+    actors: Annotated[str | None, option("N", "Env actors. Default: as many as the cores can use.")] = None,
+    learners: Annotated[str | None, option("N", "Data-parallel learners, one to a GPU. Default: 1.")] = None,
+    device: Annotated[str | None, option("auto|cpu|cuda", "Where the learner runs. Default: auto.")] = None,
+    address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private Ray.")] = None,
+    redis: Annotated[str | None, option("URL", "Carry segments through this Redis.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the settings and the needs, and stop.")] = False,
+    doctor: Annotated[bool, DOCTOR_FLAG] = False,
+) -> None:
+    """Train an agent. The same command again resumes it, and a larger --frames extends it."""
+    from oppo_dist.cli.settings import read_config
+
+    flags = {"preset": preset, "algo": algo, "env": env, "bonus.name": bonus, "frames": frames, "seed": seed}
+    flags |= {"runtime": runtime, "actors": actors, "learners": learners, "device": device}
+    config = read_config(file, flags | {"address": address, "redis": redis}, set_ or [])
+    from oppo_dist.cli.train import print_dry_run, train_with_progress  # This loads torch, so it follows the checks.
+
+    return print_dry_run(config, out) if dry_run else train_with_progress(config, out, doctor)
+
+
+@app.command("eval")
+@exit_statuses()
+def evaluate(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="Its folder or URI.")],
+    episodes: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="How many to play.")] = 32,
+    at: Annotated[str | None, option("BUDGET", "Weights that keep_at kept, such as 10M. Default: the last.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Whatever it is, no training run shares it.")] = 0,
+    video: Annotated[Path | None, option("FILE", "Film the first episode as .gif or .mp4.")] = None,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Run code that the run names: its bonus file, its environment's module.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every episode.")] = False,
+) -> None:
+    """Score a run's agent on whole episodes, with raw rewards. It needs no Ray, and changes nothing in the run."""
+    from oppo_dist.cli.eval import print_evaluation
+
+    print_evaluation(run, episodes, at, seed, video, trust, as_json)
+
+
+@app.command()
+@exit_statuses()
+def study(
+    source: Annotated[
+        str | None, typer.Argument(metavar="FILE.yaml|PRESET", help="With neither, the presets are listed.")
+    ] = None,
+    out: Annotated[str | None, option("DIR_OR_URI", "The study's folder. It holds a folder for each run.")] = None,
+    envs: Annotated[str | None, option("NAME,...", "Games or named sets, in place of the file's.")] = None,
+    seeds: Annotated[str | None, option("N", "A count, or seeds with commas between, in place of the file's.")] = None,
+    frames: Annotated[str | None, option("N", "Every run's budget, such as 10M, in place of the file's.")] = None,
+    set_: Annotated[list[str] | None, option("KEY=VALUE", "A setting for every method; repeatable.", "--set")] = None,
+    address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private one.")] = None,
+    parallel: Annotated[int | None, option("N", "At most so many runs at once.", min=1)] = None,
+    runs_per_gpu: Annotated[int | None, option("N", "Default: up to 4, as memory allows.", min=1, max=100)] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the runs and their needs, and stop.")] = False,
+    doctor: Annotated[bool, DOCTOR_FLAG] = False,
+) -> None:
+    """Train games × methods × seeds. The same command again skips finished runs and resumes the rest."""
+    from oppo_dist.cli.settings import parse_assignments
+    from oppo_dist.cli.study import print_dry_run, print_presets, run_with_table
+    from oppo_dist.store.folder import Folder
+    from oppo_dist.study.definition import read_definition
+    from oppo_dist.study.runs import plan_study
+
+    if source is None:
+        return print_presets()
+    flags = {"envs": envs, "seeds": seeds, "frames": frames}
+    given = {key: value for key, value in flags.items() if value is not None}
+    definition = read_definition(source, given, parse_assignments(set_ or []))
+    if dry_run:
+        return print_dry_run(plan_study(definition), Folder(out) if out else None, runs_per_gpu)
+    if not out:
+        raise InputError("a study needs a folder; add --out, such as --out studies/first")
+    return run_with_table(plan_study(definition), Folder(out), address, parallel, runs_per_gpu, doctor)
+
+
+@app.command()
+@exit_statuses()
+def report(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="RUN_OR_STUDY...", help="Run folders, study folders, or folders of them.")
+    ],
+    out: Annotated[str, option("DIR", "Where to write. An earlier report there is replaced.")],
+    baseline: Annotated[
+        str | None, option("LABEL", "The method to improve on. Default: the study's, or one without a bonus.")
+    ] = None,
+    window: Annotated[
+        str | None, option("FRAMES", "Of the moving average. Default: 1M, or a twentieth of a run under 10M.")
+    ] = None,
+    estimator: Annotated[
+        str,
+        typer.Option(metavar="per-env|papers", help="How episodes are averaged. The papers' way favours short ones."),
+    ] = "per-env",
+    skip_damaged: Annotated[
+        bool, typer.Option("--skip-damaged", help="Leave damaged runs out, with a warning, and not refuse them.")
+    ] = False,
+) -> None:
+    """Write one HTML page, with its figures as PDF and PNG and its tables as CSV and LaTeX."""
+    from oppo_dist.cli.report import make_report
+
+    make_report(sources, out, baseline, window, estimator, skip_damaged)
+
+
+@app.command()
+@exit_statuses()
+def status(
+    location: Annotated[str, typer.Argument(metavar="RUN_OR_STUDY", help="Its folder or URI.")],
+    redis: Annotated[str | None, option("URL", "Ask the run's Redis, which answers from any machine.")] = None,
+    every_run: Annotated[bool, typer.Option("--all", help="List every run of a large study.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show progress, time left, score, restarts, and the stage that the others wait for."""
+    from oppo_dist.cli.status import print_status
+
+    print_status(location, redis, every_run, as_json)
+
+
+@app.command()
+@exit_statuses()
+def doctor(
+    device: Annotated[str, option("auto|cpu|cuda", "Where the learners will run. Default: auto.")] = "auto",
+    learners: Annotated[str, option("N", "How many must reach each other. Default: 1.")] = "1",
+    out: Annotated[str | None, option("DIR_OR_URI", "The folder or bucket that will be written.")] = None,
+    redis: Annotated[str | None, option("URL", "The Redis that will carry the segments.")] = None,
+    address: Annotated[str | None, option("RAY", "A Ray cluster whose nodes to check.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object at the end.")] = False,
+) -> None:
+    """Try, in about a minute, what a long run will need: the GPUs, the learners, the folder, Redis and the nodes."""
+    from oppo_dist.cli.doctor import print_findings, read_request
+
+    print_findings(read_request(device, learners, out, redis, address), as_json)
+
+
+@app.command()
+@exit_statuses()
+def bench(
+    parts: Annotated[list[str] | None, typer.Argument(metavar="[ppo|oppo|rnd|rainbow|bonuses]...")] = None,
+    rounds: Annotated[int, typer.Option(metavar="N", min=1, help="Rounds that are timed.")] = 2,
+    runtime: Annotated[str | None, option("ray|inline", "Default: ray, if it is installed.")] = None,
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
+    precision: Annotated[str, typer.Option(metavar="auto|fp32|bf16")] = "auto",
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object at the end.")] = False,
+) -> None:
+    """Measure each stage alone, and whole runs, on this machine. It takes minutes; run nothing beside it."""
+    from oppo_dist.cli.bench import print_benchmarks
+
+    print_benchmarks(parts, rounds, runtime, device, precision, as_json)

@@ -1,22 +1,81 @@
-"""`oppo-dist status`."""
+"""`oppo-dist status` prints the progress of a run or a study, as text or as JSON."""
 
-from typing import Annotated
+import logging
+import sys
+from dataclasses import asdict
+from typing import Any
 
-import typer
+from rich.console import Console
 
-from oppo_dist.cli.exits import exit_statuses
+from oppo_dist.errors import InputError
+from oppo_dist.status.display import describe_run, failure_lines, runs_table, study_line
+from oppo_dist.status.of_study import read_study_progress, seconds_left
+from oppo_dist.status.progress import Progress, read_live_progress, read_progress
+from oppo_dist.store.checkpoints import checkpoint_path
+from oppo_dist.store.documents import to_json
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.reader import StoredRun, holds_run
+from oppo_dist.store.run_files import CONFIG, SUMMARY
+from oppo_dist.store.study_index import INDEX, StudyIndex, is_study
+from oppo_dist.store.study_reader import StoredStudy, damage_among_runs
+
+FORMAT = 1
+MAX_ROWS = 50
+"""For a study with more runs than this, only those that are neither done nor waiting are listed."""
+LOG_WIDTH = 200
+
+log = logging.getLogger(__name__)
 
 
-def status(
-    location: Annotated[str, typer.Argument(metavar="RUN_OR_STUDY", help="Its folder or URI.")],
-    redis: Annotated[
-        str | None, typer.Option(metavar="URL", help="Ask the run's Redis, which answers from any machine.")
-    ] = None,
-    all_: Annotated[bool, typer.Option("--all", help="List every run of a large study.")] = False,
-    json_: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+def print_status(location: str, redis_url: str | None, every_run: bool, as_json: bool) -> None:
+    folder = Folder(location)
+    if redis_url is not None and (progress := read_live_progress(redis_url, folder)):
+        _print_run(folder, progress, as_json)
+    elif is_study(folder):
+        study = StoredStudy(folder)
+        runs, damage = read_study_progress(study)
+        _print_study(folder, study.index, runs, every_run, as_json)
+        if damage:
+            raise damage_among_runs(damage)
+    elif holds_run(folder):
+        progress, run = read_progress(folder)
+        _print_run(folder, progress, as_json)
+        _warn_of_next_start(run)
+    else:
+        unheard = "" if redis_url is None else ", and no driver that uses this Redis is training there"
+        raise InputError(f"{folder} is neither a run nor a study: it has no {SUMMARY} and no {INDEX}{unheard}")
+
+
+def _print_run(folder: Folder, progress: Progress, as_json: bool) -> None:
+    if as_json:
+        print(to_json({"format": FORMAT, "path": str(folder)} | _fields(progress)))
+    else:
+        print("\n".join([str(folder), *describe_run(progress)]))
+
+
+def _warn_of_next_start(run: StoredRun) -> None:
+    if run.lacks_checkpoint:
+        log.warning("%s is missing or incomplete, and resuming or eval needs it", checkpoint_path(run.saved_frames))
+    if (asked := (run.file_settings or run.settings)["frames"]) > run.summary.get("budget_frames", asked):
+        log.warning("%s now asks for %s frames; train from it to extend the run", CONFIG, f"{asked:,}")
+
+
+def _print_study(
+    folder: Folder, index: StudyIndex, progress: dict[str, Progress], every_run: bool, as_json: bool
 ) -> None:
-    """Show progress, time left, score, restarts, and the stage that the others wait for."""
-    with exit_statuses():
-        from oppo_dist.cli.status_output import print_status
+    is_driven = folder.is_locked()
+    if as_json:
+        runs = [asdict(run) | _fields(progress[run.path]) for run in index.runs]
+        whole = {"name": index.name, "running": is_driven, "seconds_left": seconds_left(index, progress)}
+        print(to_json({"format": FORMAT, "path": str(folder)} | whole | {"runs": runs}))
+        return
+    every_run |= len(index.runs) <= MAX_ROWS
+    if shown := [run for run in index.runs if every_run or progress[run.path].state not in ("done", "waiting")]:
+        Console(width=None if sys.stdout.isatty() else LOG_WIDTH).print(runs_table(shown, progress))
+    print("\n".join([study_line(index, progress), *failure_lines(index, progress)]))
+    if not is_driven and any(each.state != "done" for each in progress.values()):
+        print("the study is not running; the same command resumes it")
 
-        print_status(location, redis, all_, json_)
+
+def _fields(progress: Progress) -> dict[str, Any]:
+    return asdict(progress) | {"seconds_left": progress.seconds_left, "slowest_stage": progress.slowest_stage}

@@ -1,63 +1,127 @@
-"""`oppo-dist train`."""
+"""`oppo-dist train` shows a run's progress as a bar on a terminal, and as plain lines in a log."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+import math
+import sys
+import time
+from dataclasses import replace
+from datetime import timedelta
 
-import typer
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
 
-from oppo_dist.cli.exits import exit_statuses
-from oppo_dist.cli.options import doctor_flag, option
-from oppo_dist.errors import InputError
+from oppo_dist.api.config import Config
+from oppo_dist.api.train import run_to_end
+from oppo_dist.cli.doctor import print_findings
+from oppo_dist.doctor.request import request_before
+from oppo_dist.engine.placing import resolve_placement_here
+from oppo_dist.engine.plan import Plan, make_plan, run_folder
+from oppo_dist.engine.training import RoundResult, Training
+from oppo_dist.errors import many
+from oppo_dist.resources.estimates import disk_bytes, replay_size
+from oppo_dist.status.display import describe_score, number
+from oppo_dist.status.progress import progress_of
+from oppo_dist.store.reader import read_run
+from oppo_dist.store.run_files import settings_yaml
 
-if TYPE_CHECKING:
-    from oppo_dist.api.config import Config
-
-
-def train(
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE.yaml]", help="Settings; flags override them.")] = None,
-    preset: Annotated[str | None, option("NAME", "Start from a paper's settings, such as oppo-atari.")] = None,
-    algo: Annotated[str | None, option("oppo|ppo|rainbow", "The learner. Default: oppo.")] = None,
-    env: Annotated[str | None, option("NAME", "An Atari game, bandit_tile or a Gymnasium id.")] = None,
-    bonus: Annotated[str | None, option("NAME", "none, count, rnd, icm, cts, pixelcnn or FILE.py:Class.")] = None,
-    frames: Annotated[str | None, option("N", "The budget in emulator frames, such as 10M.")] = None,
-    seed: Annotated[str | None, option("N", "Default: 0.")] = None,
-    set_: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")
-    ] = None,
-    out: Annotated[str | None, option("DIR_OR_URI", "A folder, s3://… or gs://…. Default: one under runs/.")] = None,
-    runtime: Annotated[str | None, option("ray|inline", "inline is one process. Default: ray.")] = None,
-    actors: Annotated[str | None, option("N", "Env actors. Default: as many as the cores can use.")] = None,
-    learners: Annotated[str | None, option("N", "Data-parallel learners, one to a GPU. Default: 1.")] = None,
-    device: Annotated[str | None, option("auto|cpu|cuda", "Where the learner runs. Default: auto.")] = None,
-    address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private Ray.")] = None,
-    redis: Annotated[str | None, option("URL", "Carry segments through this Redis.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the settings and the needs, and stop.")] = False,
-    doctor: Annotated[bool, doctor_flag()] = False,
-) -> None:
-    """Train an agent. The same command again resumes it, and a larger --frames extends it."""
-    flags = {"preset": preset, "algo": algo, "env": env, "bonus.name": bonus, "frames": frames, "seed": seed}
-    flags |= {"runtime": runtime, "actors": actors, "learners": learners, "device": device}
-    flags |= {"address": address, "redis": redis}
-    with exit_statuses():
-        config = _config(file, {key: value for key, value in flags.items() if value is not None}, set_ or [])
-        from oppo_dist.cli.train_output import print_dry_run, train_with_progress
-
-        if dry_run:
-            return print_dry_run(config, out)
-        return train_with_progress(config, out, doctor)
+LINE_SECONDS = 10
+RATE_SMOOTHING = 0.2
 
 
-def _config(file: Path | None, settings: dict[str, Any], assignments: list[str]) -> "Config":
-    from oppo_dist.api.config import Config
-    from oppo_dist.cli.assignments import parse_assignments
-    from oppo_dist.store.run_files import CONFIG
+def print_dry_run(config: Config, out: str | None) -> None:
+    plan = make_plan(config.resolved, run_folder(config.resolved, out))
+    plan = replace(plan, placement=resolve_placement_here(plan.config, plan.last_start))
+    print(settings_yaml(config.resolved.portable(plan.stored_settings)), end="")
+    placement, needs = plan.placement, disk_bytes(plan.config, plan.rounds)
+    gpus = placement.learners if placement.device == "cuda" else int(placement.bonus_device == "cuda")
+    where = "on the driver's node" if placement.cluster else "in all"
+    for line in [
+        *_describe(plan),
+        *placement.warnings,
+        *(["its devices are settled again when the cluster has said what it has"] if placement.cluster else []),
+        f"asks for {many(placement.actors, 'core')} for acting and {many(gpus, 'GPU')}",
+        f"about {placement.memory_bytes / 1e9:.1f} GB of memory {where}",
+        f"about {needs / 1e9:.2f} GB of disk",
+    ]:
+        print(f"# {line}")
 
-    settings = parse_assignments(assignments, settings)
-    if file is None:
-        return Config(**settings)
-    try:
-        return Config.from_file(file, **settings)
-    except InputError as error:
-        if file.name != CONFIG or file.name in str(error):
+
+def train_with_progress(config: Config, out: str | None, doctor: bool) -> None:
+    with Training(config.resolved, out) as training:
+        plan = training.plan
+        display = _RunDisplay(plan)
+        try:
+            if doctor and not training.finished:
+                address = config.resolved.placement.address
+                print_findings(request_before([config], plan.folder, address, is_study=False))
+            with display.bar:
+                run_to_end(training, display.round, display.warm_up, lambda: display.start(training.plan))
+        except KeyboardInterrupt:
+            saved = f"a checkpoint at {training.saved_frames:,} frames" if training.saved_frames else "nothing to save"
+            print(f"interrupted, with {saved}; the same command resumes the run", flush=True)
             raise
-        raise InputError(f"{error}\nIf no flag is the cause, {file} is not as the run wrote it.") from None
+    end = progress_of(read_run(plan.folder, lambda run: run.summary), plan.config.frames, False, [])
+    score = f"{'' if end.score is None else 'score '}{describe_score(end)}"
+    print(f"done: {end.frames:,} frames, {end.episodes:,} episodes, {score}")
+    print(f"results are in {plan.folder}")
+
+
+def _describe(plan: Plan) -> list[str]:
+    experiment, placement = plan.config.experiment, plan.placement
+    bonus = f" with {plan.config.bonus_label}" if experiment.bonus.is_on else ""
+    where = "one process" if placement.runtime == "inline" else f"{many(placement.actors, 'env actor')} on Ray"
+    width = f" of width {experiment.mlp_width}" if "mlp_width" in plan.config.settings else ""
+    device = f"cuda ({placement.gpu})" if placement.device == "cuda" and placement.gpu else placement.device
+    precision = "bf16 if the card has it" if placement.precision == "auto" else placement.precision
+    threads = many(placement.learner_threads, "thread")
+    lines = [
+        f"{experiment.algo}{bonus} on {experiment.env}, seed {experiment.seed}: "
+        f"{plan.rounds * plan.frames_per_round:,} frames in {many(plan.rounds, 'round')}, into {plan.folder}",
+        f"network {experiment.network}{width}",
+        f"{where}; {many(placement.learners, 'learner')} on {device}, {precision}, {threads}",
+    ]
+    if replay_bytes := replay_size(plan.config).bytes:
+        lines.append(f"the replay will grow to {replay_bytes / 1e9:.2f} GB")
+    if plan.checkpoint:
+        verb = "already trained to" if plan.rounds_done == plan.rounds else "resuming from"
+        lines.append(f"{verb} {plan.checkpoint.totals.frames:,} frames")
+    return lines
+
+
+class _RunDisplay:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))
+        self.bar = Progress(BarColumn(bar_width=12), text, disable=not sys.stdout.isatty(), refresh_per_second=2)
+        self._task = self.bar.add_task("starting the workers", total=None)
+        self._printed = -math.inf
+        self._round_seconds: float | None = None
+
+    def start(self, plan: Plan) -> None:
+        print("\n".join(_describe(plan)), flush=True)
+
+    def warm_up(self, steps: int) -> None:
+        total = self._plan.config.experiment.bonus.warmup_steps
+        self._show(steps, total, f"warm-up: {steps:,}/{total:,} steps per environment, outside the budget")
+
+    def round(self, result: RoundResult) -> None:
+        per_round, metrics = self._plan.frames_per_round, result.metrics
+        seconds = per_round / metrics["frames_per_second"]
+        if self._round_seconds is None:
+            self._round_seconds, self._printed = seconds, -math.inf
+        self._round_seconds += RATE_SMOOTHING * (seconds - self._round_seconds)
+        total = self._plan.rounds * per_round
+        parts = [
+            f"{result.frames:,}/{total:,} frames",
+            f"{per_round / self._round_seconds:,.0f} frames/s",
+            f"score {number(result.score)}",
+            *([f"novelty {number(metrics['novelty_mean'])}"] if "novelty_mean" in metrics else []),
+            *([f"rooms {metrics['rooms']}"] if "rooms" in metrics else []),
+            f"{timedelta(seconds=round((total - result.frames) / per_round * self._round_seconds))} left",
+        ]
+        self._show(result.frames, total, "  ".join(parts))
+
+    def _show(self, done: int, total: int, text: str) -> None:
+        self.bar.update(self._task, completed=done, total=total, description=text)
+        if self.bar.disable and (done == total or time.monotonic() - self._printed >= LINE_SECONDS):
+            self._printed = time.monotonic()
+            print(text, flush=True)

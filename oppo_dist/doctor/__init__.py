@@ -1,1 +1,1 @@
-"""`oppo-dist doctor`: trying, in about a minute, what a long run will need."""
+"""The doctor tries, in about a minute, everything that a long run will need."""

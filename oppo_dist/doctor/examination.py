@@ -1,18 +1,17 @@
-"""The doctor's checks, in order, each with what to do if it fails."""
+"""This module makes the doctor's checks in order, and holds the advice to give when each fails."""
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 from oppo_dist.doctor import node_checks, training_checks
-from oppo_dist.doctor.findings import Finding, finding_of
 from oppo_dist.doctor.request import Request
 from oppo_dist.engine import rendezvous
 from oppo_dist.errors import many
 from oppo_dist.resources import gpus, machine
-from oppo_dist.runtimes.check_process import CheckProcess, Failed, LocalCheckProcess, NotTried
+from oppo_dist.runtimes.check_process import CheckProcess, Failed, LocalCheckProcess, NotTried, describe
 from oppo_dist.service.redis_link import RedisLink
 from oppo_dist.store.folder import Folder
 
@@ -29,39 +28,60 @@ _REDIS = "Start it with deploy/start-redis.sh, at an address that every node can
 _VERSIONS = "Install the same versions and code on every node; with the files in cluster/, run `ray up` again"
 
 
+@dataclass(frozen=True)
+class Finding:
+    """A finding is the outcome of one check. Only a failure has `advice`, which says what to do about it."""
+
+    check: str
+    status: Literal["pass", "fail", "not tried"]
+    detail: str
+    advice: str | None = None
+
+
 def examine(request: Request) -> Generator[Finding, None, None]:
-    """Yields each finding as it is made. Close the iterator to end the processes early."""
+    """Yield each finding as it is made. Close the iterator to end the checks' processes early."""
     with ExitStack() as cleanup:
         yield from _Examination(request, cleanup).findings()
 
 
+def _run_check(name: str, advice: str, check: Callable[..., str], *args: Any) -> Finding:
+    """A check returns what it saw if it passes, raises `NotTried` if it does not apply, and otherwise fails."""
+    try:
+        return Finding(name, "pass", check(*args))
+    except NotTried as reason:
+        return Finding(name, "not tried", str(reason))
+    except Exception as error:
+        return Finding(name, "fail", describe(error), advice)
+
+
 class _Examination:
+    """Later checks use the cluster, the device and the processes that earlier ones found, which this keeps."""
+
     def __init__(self, request: Request, cleanup: ExitStack) -> None:
         self._request, self._cleanup = request, cleanup
         self._cluster: Cluster | None = None
-        self._newcomer: CheckProcess | None = None
-        self._device: str | None = None
-        """None if the one that was asked for cannot be had."""
+        self._new_node: CheckProcess | None = None
+        self._device: str | None = None  # It stays None if the device that was asked for cannot be had.
         self._learners: list[CheckProcess] = []
         self._nodes: list[CheckProcess] = []
 
     def findings(self) -> Iterator[Finding]:
         agents, on_device = self._request.agents, self._on_device
-        yield finding_of("ray", _RAY, self._join)
-        yield finding_of("gpu", _GPU, self._try_gpus)
+        yield _run_check("ray", _RAY, self._join)
+        yield _run_check("gpu", _GPU, self._try_gpus)
         if self._cluster is not None:
-            yield finding_of("nodes", _RAY, self._visit_nodes)
-        yield finding_of("versions", _VERSIONS, self._compare_versions)
-        yield finding_of("folder", _FOLDER, self._use_folder)
-        yield finding_of("redis", _REDIS, self._use_redis)
+            yield _run_check("nodes", _RAY, self._visit_nodes)
+        yield _run_check("versions", _VERSIONS, self._compare_versions)
+        yield _run_check("folder", _FOLDER, self._use_folder)
+        yield _run_check("redis", _REDIS, self._use_redis)
         if self._request.may_use_bf16:
-            yield finding_of("bf16", _BF16, partial(on_device, training_checks.check_bf16))
+            yield _run_check("bf16", _BF16, on_device, training_checks.check_bf16)
         if not self._request.before_work:  # A run makes this check itself, and goes on if it fails.
-            yield finding_of("graph", _GRAPH, partial(on_device, training_checks.check_graph))
+            yield _run_check("graph", _GRAPH, on_device, training_checks.check_graph)
         for agent in agents:
-            yield finding_of(str(agent), _TRAINING, partial(on_device, training_checks.check_agent, agent))
-        yield finding_of("resume", _TRAINING, partial(on_device, training_checks.check_resume, agents[-1]))
-        yield finding_of("learners", "Use fewer learners, or mend the network between them", self._add_up)
+            yield _run_check(str(agent), _TRAINING, on_device, training_checks.check_agent, agent)
+        yield _run_check("resume", _TRAINING, on_device, training_checks.check_resume, agents[-1])
+        yield _run_check("learners", "Use fewer learners, or mend the network between them", self._all_reduce)
 
     def _join(self) -> str:
         if not self._request.on_ray:
@@ -71,8 +91,8 @@ class _Examination:
 
         self._cleanup.enter_context(connected(self._request.address))
         self._cluster = Cluster(self._request.address, patient=self._request.before_work)
-        if self._request.needs_cpus and (newcomer := self._cluster.on_new_cpu_node()):
-            (self._newcomer,) = self._closing([newcomer])
+        if self._request.needs_cpus and (new_node := self._cluster.on_new_cpu_node()):
+            (self._new_node,) = self._closing([new_node])
         return f"joined {self._cluster}"
 
     def _try_gpus(self) -> str:
@@ -99,7 +119,7 @@ class _Examination:
 
     def _visit_nodes(self) -> str:
         assert self._cluster is not None
-        self._nodes = self._closing(self._cluster.on_each_node(self._newcomer))
+        self._nodes = self._closing(self._cluster.on_each_node(self._new_node))
         kinds = Counter(_ask_all(self._nodes, machine.processor))
         found = "; ".join(f"{number} with {kind}" for kind, number in kinds.items())
         return found + (". They round differently, so a run will not repeat bit for bit" if len(kinds) > 1 else "")
@@ -132,24 +152,24 @@ class _Examination:
         return f"the driver{others} passed a message through {link}, version {version}"
 
     def _on_device(self, check: Callable[..., str], *args: Any) -> str:
-        """Kernels have run on every card, and here the first learner's stands for all."""
+        """Run a check on the first learner's device, which stands for all: kernels have already run on every card."""
         (first,) = self._ready_learners(1)
         return first.ask(check, *args, self._device)
 
-    def _add_up(self) -> str:
+    def _all_reduce(self) -> str:
         if (size := self._request.learners) == 1:
             raise NotTried("there is one learner")
         if self._device == "cpu" and size > machine.cores():
             raise Failed(f"{size} learners need {size} cores, and there are {machine.cores()}")
         learners = self._ready_learners(size)
-        point = learners[0].ask(rendezvous.open_rendezvous, learners[0].host)
+        address = learners[0].ask(rendezvous.open_rendezvous, learners[0].host)
         for rank, learner in enumerate(learners):
-            learner.send(training_checks.check_sum, point, learner.host, rank, size, self._device)
+            learner.send(training_checks.check_sum, address, learner.host, rank, size, self._device)
         _receive_all(learners)
         return f"{size} learners added up a gradient over {'NCCL' if self._device == 'cuda' else 'gloo'}"
 
     def _ready_learners(self, count: int) -> list[CheckProcess]:
-        """Learners on CPUs run on the driver's node, on a cluster too."""
+        """Return a process for each of `count` learners. Those on CPUs run on the driver's node, even on a cluster."""
         if self._device is None:
             raise NotTried("there is no device to try it on")
         if self._device == "cpu":
@@ -169,7 +189,7 @@ def _ask_all(processes: Sequence[CheckProcess], function: Callable[..., Any], *a
 
 
 def _receive_all(processes: Sequence[CheckProcess]) -> list[Any]:
-    """The answers of those whose nodes are still there. If some failed, it raises with each cause and its nodes."""
+    """Return the answers from the nodes that are still there. If some failed, raise with each cause and its nodes."""
     answers, hosts_by_cause = [], dict[str, list[str]]()
     for process in processes:
         try:

@@ -1,4 +1,4 @@
-"""Checks that each node makes for itself: the folder, Redis, and what is installed."""
+"""Each node makes these checks for itself: of the output folder, of Redis, and of what is installed."""
 
 import hashlib
 import secrets
@@ -18,7 +18,7 @@ _NESTED = "checkpoints/1/data"
 
 @contextmanager
 def scratch_in(out: Folder) -> Iterator[Folder]:
-    """A hidden, locked folder that is gone afterwards: in `out` or, on a disk, in the nearest parent that exists."""
+    """Yield a hidden, locked, temporary folder in `out` or, on a disk, in the nearest parent of it that exists."""
     if out.is_local:
         out = Folder(next(path for path in (Path(str(out)), *Path(str(out)).parents) if path.exists()))
     name = f".doctor-{secrets.token_hex(8)}"
@@ -33,7 +33,7 @@ def scratch_in(out: Folder) -> Iterator[Folder]:
 
 
 def check_folder(location: str) -> bool:
-    """Write, list, read and delete, as a run does. Returns False if this node has another disk at that path."""
+    """Write, list, read and delete, as a run does. Return False if this node has another disk at that path."""
     scratch = Folder(location)
     if scratch.is_local and not scratch.exists("mark"):
         return False
@@ -50,7 +50,7 @@ def check_folder(location: str) -> bool:
 
 
 def check_redis(link: RedisLink) -> str:
-    """Pass a message through a stream, as a segment goes. Returns the server's version."""
+    """Pass a message through a stream, as a run passes a segment, and return the server's version."""
     key, data = f"{link.prefix}:doctor:{secrets.token_hex(8)}", secrets.token_bytes(1000)
     with link.client(3 * CONNECT_SECONDS) as client:
         facts = client.info()
@@ -72,11 +72,11 @@ def check_installed(expected: dict[str, str]) -> None:
 
 
 def installed() -> dict[str, str]:
-    """Each library's version, and a checksum of the project's code, which may change while its version does not."""
+    """Return each library's version, and a checksum of our own code, which may change while its version does not."""
     code = hashlib.sha256()
     for package in ("oppo_dist", "oppo_learners", "oppo_actors"):
         for path in sorted(Path(str(resources.files(package))).rglob("*.py")):
             code.update(path.read_bytes())
-    # What follows a + names the build, and nodes without a GPU may well have torch's CPU one.
+    # What follows a + names the build. It is dropped, because a node without a GPU may have torch's CPU build.
     versions = {library: version.partition("+")[0] for library, version in library_versions().items()}
     return versions | {"oppo-dist's code": code.hexdigest()[:8]}

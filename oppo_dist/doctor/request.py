@@ -1,10 +1,11 @@
-"""What the doctor is asked to check."""
+"""A `Request` says what the doctor is to check: everything, or only what matters to the runs that follow."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
+from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.bonuses.building import bonus_class
 from oppo_dist.api.config import Config
 from oppo_dist.resources import machine
 from oppo_dist.store.folder import Folder
@@ -12,10 +13,11 @@ from oppo_learners.registry import ALGORITHMS
 
 
 class Agent(NamedTuple):
+    """An agent is a learner with a bonus, which the doctor trains for a moment."""
+
     algo: str
     bonus: str = "none"
-    as_online: bool = False
-    """Whether a learned bonus is run as an online one."""
+    as_online: bool = False  # Whether a learned bonus is run as an online one.
 
     def __str__(self) -> str:
         return self.algo if self.bonus == "none" else f"{self.algo}+{'online-' * self.as_online}{self.bonus}"
@@ -35,7 +37,7 @@ AGENTS: tuple[Agent, ...] = (
 AGENTS += tuple(
     Agent(name, each.default_bonus) for name, each in ALGORITHMS.items() if name not in {a.algo for a in AGENTS}
 )
-"""Each learner, and each bonus in each way that it can learn."""
+"""These cover every learner, and every bonus in each way that it can learn."""
 
 
 @dataclass(frozen=True)
@@ -48,16 +50,14 @@ class Request:
     on_ray: bool = False
     agents: tuple[Agent, ...] = AGENTS
     may_use_bf16: bool = True
-    nodes_write: bool = True
-    """Whether other nodes than the driver's write to `out`, as those of a study do."""
-    needs_cpus: bool = True
-    """Whether some of the work goes to nodes that declare CPUs."""
+    nodes_write: bool = True  # Whether other nodes than the driver's write to `out`, as those of a study do.
+    needs_cpus: bool = True  # Whether some of the work goes to nodes that declare CPUs.
     before_work: bool = False
-    """Whether work follows. The doctor then waits for nodes as the work would, and fails only what would stop it."""
+    """If work follows, the doctor waits for nodes as the work would, and fails only what would stop the work."""
 
 
 def request_before(configs: Collection[Config], out: Folder, address: str | None, *, is_study: bool) -> Request:
-    """The checks that matter to these runs."""
+    """Return a request for only those checks that matter to the runs of `configs`."""
     placements = [config.resolved.placement for config in configs]
     devices = {each.device for each in placements} | {each.bonus_device for each in placements} - {"auto"}
     agents = set(map(_agent_like, configs))
@@ -79,9 +79,9 @@ def request_before(configs: Collection[Config], out: Folder, address: str | None
 
 
 def _agent_like(config: Config) -> Agent:
-    """The checks play Atari, which a user's bonus need not suit, so counts stand in for it."""
+    """Return the agent to try for a run. Counts stand in for a user's bonus, which may not suit the checks' Atari."""
     algo, bonus = config.resolved.experiment.algo, config.resolved.experiment.bonus
-    if bonus.name not in ("none", *BUILT_IN_BONUSES):
+    if config.resolved.bonus_source is not None:
         return Agent(algo, "count")
-    online = Agent(algo, bonus.name, as_online=True)
-    return online if bonus.online and any(each[1:] == online[1:] for each in AGENTS) else Agent(algo, bonus.name)
+    as_online = bonus.is_on and bonus.online and issubclass(bonus_class(bonus.name, None), LearnedBonus)
+    return Agent(algo, bonus.name, as_online)

@@ -1,4 +1,4 @@
-"""Checks that train for a moment on a device. Each returns what it saw, or raises."""
+"""These checks train for a moment on a device. Each returns what it saw, or raises `Failed` or `NotTried`."""
 
 import math
 import tempfile
@@ -25,7 +25,7 @@ from oppo_learners.registry import ALGORITHMS
 
 METRICS = ("loss", "bonus_loss", "novelty_mean")
 METRIC_TOLERANCE, UPDATE_TOLERANCE, BF16_TOLERANCE = 0.05, 0.25, 0.25
-"""Relative. They are far above fp32's rounding and far below a wrong kernel's error, so that no sound card fails."""
+"""These relative errors are far above fp32's rounding, so that no sound card fails, and far below a wrong kernel's."""
 ROUNDS = 4
 RENDEZVOUS_SECONDS = 60
 
@@ -51,7 +51,7 @@ def check_bf16(device: str) -> str:
 
 
 def check_graph(device: str) -> str:
-    """Rainbow's learner itself compares its graph with the eager update, and warns if it cannot use it."""
+    """Check that Rainbow can use its CUDA graph. Its learner compares that with the eager update, and warns if not."""
     if device != "cuda":
         raise NotTried("the learner is on the CPU")
     with warnings.catch_warnings(record=True) as caught:
@@ -96,22 +96,21 @@ def check_resume(agent: Agent, device: str) -> str:
     return "a stopped run resumes " + ("to the same weights" if device == "cpu" else "with its weights, and finishes")
 
 
-def check_sum(point: rendezvous.Rendezvous, host: str, rank: int, size: int, device: str) -> None:
-    """Add up as many numbers as a network's gradient has, with the other learners."""
-    world = rendezvous.join(point, host, rank, size, torch.device(device), RENDEZVOUS_SECONDS)
-    total = world.sum(torch.full((2_000_000,), rank + 1.0, device=device))
+def check_sum(address: rendezvous.Rendezvous, host: str, rank: int, size: int, device: str) -> None:
+    """All-reduce, with the other learners, about as many numbers as a network's gradient has."""
+    process_group = rendezvous.join(address, host, rank, size, torch.device(device), RENDEZVOUS_SECONDS)
+    total = process_group.sum(torch.full((2_000_000,), rank + 1.0, device=device))
     if not bool((total == size * (size + 1) / 2).all()):
         raise Failed(f"learner {rank} got a wrong sum")
 
 
 def _tiny(agent: Agent, device: str) -> Config:
-    """Rounds of 16 steps of Atari, with two updates in each."""
+    """Return a config whose rounds have 16 steps of Atari and two updates."""
     algo, bonus, as_online = agent
     settings: dict[str, Any] = {"algo": algo, "bonus": bonus, "env": "MsPacman", "num_envs": 2, "rollout_steps": 8}
     settings |= {"frames": ROUNDS * 64, "runtime": "inline", "precision": "fp32", "learner_threads": 1}
-    config = Config(
-        **settings | ALGORITHMS[algo].smoke_test | ({"bonus.online": True} if as_online else {}), device=device
-    )
+    settings |= ALGORITHMS[algo].smoke_test | ({"bonus.online": True} if as_online else {})
+    config = Config(**settings, device=device)
     shorter = {"bonus.warmup_steps": 8, "bonus.train_fraction": 1}
     return config.replace(**{key: value for key, value in shorter.items() if key in config})
 
@@ -125,7 +124,7 @@ def _started(config: Config, folder: str) -> Iterator[Training]:
 
 
 def _first_round(config: Config) -> tuple[Mapping[str, float], np.ndarray]:
-    """Its metrics, and what it added to the network's weights. Every device gets the same play from the actors."""
+    """Return the first round's metrics and its change to the weights. The actors play alike for every device."""
     with tempfile.TemporaryDirectory() as folder, _started(config, folder) as training:
         before = _flat(under("network", training.weights()))
         return training.step().metrics, _flat(under("network", training.weights())) - before

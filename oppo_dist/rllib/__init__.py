@@ -1,9 +1,9 @@
-"""OPPO and Rainbow with bonuses as RLlib algorithms. `docs/rllib.md` is the manual.
+"""This package offers OPPO and Rainbow with bonuses as RLlib algorithms. `docs/rllib.md` is the manual.
 
 The names in `__all__` are the public interface. Every submodule is internal.
 """
 
-# Checkpoints name these two by this module.
+# Checkpoints pickle `no_such_component` and `AgentModule` under this module's name, so they must be importable here.
 from oppo_dist.rllib.inherited import no_such_component as no_such_component
 from oppo_dist.rllib.module import AgentModule as AgentModule
 from oppo_dist.rllib.oppo import OPPO, OPPOConfig

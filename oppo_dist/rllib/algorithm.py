@@ -1,4 +1,4 @@
-"""RLlib's `Algorithm` over the engine. It has none of RLlib's env runners or learners, and computes nothing itself."""
+"""`EngineAlgorithm` puts RLlib's `Algorithm` interface on the engine. It uses none of RLlib's own workers."""
 
 import inspect
 import logging
@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,18 +25,18 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.tune import Checkpoint, PlacementGroupFactory
 
 from oppo_actors.arrays import Arrays
-from oppo_dist.api.config import Config
 from oppo_dist.api.policy import cpu_of
 from oppo_dist.engine.training import RoundResult
 from oppo_dist.errors import InputError
 from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.interrupts import stop_requests
-from oppo_dist.rllib import results, saved_run, support
-from oppo_dist.rllib.config import EngineConfig
+from oppo_dist.rllib import results
+from oppo_dist.rllib.config import EngineConfig, check_hooks
 from oppo_dist.rllib.inherited import MODULES, WithoutRLlibParts, absent_components
-from oppo_dist.rllib.module import ActingModule, AgentModule, agent_module
+from oppo_dist.rllib.module import AgentModule, agent_module
 from oppo_dist.rllib.named_files import saved_files
 from oppo_dist.rllib.resources import placement_group
+from oppo_dist.rllib.saved_run import RUN, RLlibCheckpoint, as_finished
 from oppo_dist.rllib.startup import start_ray
 from oppo_dist.rllib.working_run import WorkingRun
 
@@ -46,25 +47,26 @@ PathLike = str | os.PathLike[str]
 
 
 class EngineAlgorithm(WithoutRLlibParts):
+    """This base of `OPPO` and `RainbowBonus` computes nothing itself: it steps a run, and translates the results."""
+
     config: EngineConfig  # type: ignore[assignment]
     metrics: MetricsLogger
     _logdir: Any
 
     def __init__(self, config: Any = None, env: Any = None, **kwargs: Any) -> None:
-        if inspect.unwrap(type(self).training_step) is not inspect.unwrap(
-            WithoutRLlibParts.training_step
-        ):  # Ray wraps it.
+        own, inherited = (inspect.unwrap(cls.training_step) for cls in (type(self), WithoutRLlibParts))  # Ray wraps it.
+        if own is not inherited:
             raise InputError(f"{type(self).__name__}.training_step would never be called: the engine runs the rounds")
         start_ray()
         self._home = Path.cwd()  # Tune is about to leave it for the trial's folder.
         self._in_trial = ray.util.get_current_placement_group() is not None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._interrupted = threading.Event()
-        self._actor: tuple[int, ActingModule] | None = None
+        self._actor: tuple[int, AgentModule] | None = None  # The module that acts, and its weights' frames.
         super().__init__(self.get_default_config() if config is None else config, env, **kwargs)
 
     def __repr__(self) -> str:
-        """RLlib's own fails if the constructor did, which under Tune hides the constructor's error."""
+        """Return the class's name. RLlib's `repr` fails if the constructor did, and Tune then hides the real error."""
         return type(self).__name__
 
     @classmethod
@@ -75,7 +77,7 @@ class EngineAlgorithm(WithoutRLlibParts):
     def _setup_logdir(self) -> None:
         if self._storage:
             super()._setup_logdir()
-        else:  # In place of a new folder under ~/ray_results.
+        else:  # RLlib would leave a new folder under ~/ray_results.
             self._scratch = tempfile.TemporaryDirectory(prefix="oppo-dist-", ignore_cleanup_errors=True)
             self._logdir = self._scratch.name
 
@@ -85,14 +87,14 @@ class EngineAlgorithm(WithoutRLlibParts):
                 logging.getLogger(name).setLevel(self.config.log_level)
         self.callbacks = [create() for create in force_list(self.config.callbacks_class)]
         for callback in self.callbacks:
-            support.check_hooks(type(callback))
+            check_hooks(type(callback))
         self._set_up_metrics()
         self._run = self._open_run(seed=secrets.randbits(31))
         self._recent: deque[dict[str, Any]] = deque(maxlen=self.config.metrics_num_episodes_for_smoothing)
         self._call("on_algorithm_init", metrics_logger=self.metrics)
 
     def train(self) -> dict[str, Any]:
-        """Ctrl-C waits for the end of the round, so that the algorithm can still be saved or trained."""
+        """Train one iteration. Ctrl-C waits for the round's end, so the algorithm can still be saved or trained."""
         with nullcontext(threading.Event()) if self.is_actor() else stop_requests() as self._interrupted:
             result = super().train()
         if self._interrupted.is_set():
@@ -109,7 +111,7 @@ class EngineAlgorithm(WithoutRLlibParts):
         return deep_update(self.metrics.compile(), result, True) | {"done": self._run.training.finished}
 
     def evaluate(self, parallel_train_future: None = None) -> dict[str, Any]:  # type: ignore[override]
-        """The episodes of `oppo-dist eval` with its default seed, played with the current weights."""
+        """Play the episodes that `oppo-dist eval` plays with its default seed, using the current weights."""
         self._call("on_evaluate_start", metrics_logger=self.metrics)
         config, weights = self._run.training.plan.config, self._run.weights()
         count, hardware = self.config.evaluation_duration, cpu_of(config.settings)
@@ -119,22 +121,22 @@ class EngineAlgorithm(WithoutRLlibParts):
         return result
 
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> AgentModule | None:
-        """A copy on the CPU, which later training leaves alone."""
+        """Return a copy of the agent's network on the CPU, which later training does not change."""
         return agent_module(self._run.config.resolved, self._run.weights()) if module_id == DEFAULT_MODULE_ID else None
 
     def compute_single_action(self, observation: Any, *, explore: bool | None = None) -> int:  # type: ignore[override]
-        """An action of the evaluation policy or, with `explore=False`, its likeliest."""
+        """Sample an action from the evaluation policy or, with `explore=False`, return its likeliest action."""
         return self.compute_actions({0: observation}, explore=explore)[0]
 
     def compute_actions(  # type: ignore[override]
         self, observations: Mapping[Any, Any], *, explore: bool | None = None
     ) -> dict[Any, int]:
-        """The same for each value of a mapping."""
+        """Return an action for each value of `observations`, under its key, as `compute_single_action` would."""
         if not isinstance(observations, Mapping):
             raise InputError("compute_actions takes a dict of observations; for an array, use get_module()")
         if self._actor is None or self._actor[0] != self._run.frames:
-            self._actor = self._run.frames, ActingModule(self._run.config.resolved, self._run.weights())
-        actions = self._actor[1].act(list(observations.values()), sample=explore is not False)
+            self._actor = self._run.frames, agent_module(self._run.config.resolved, self._run.weights())
+        actions = self._actor[1].choose_actions(list(observations.values()), sample=explore is not False)
         return dict(zip(observations, actions, strict=True))
 
     def get_weights(self, policies: list[str] | None = None) -> dict[str, Any]:
@@ -149,17 +151,16 @@ class EngineAlgorithm(WithoutRLlibParts):
     ) -> dict[str, Any]:
         if components or not_components:
             raise InputError("the state has no separate components; get_weights() gives the network alone")
-        files = saved_run.as_finished(self._run.files(), self._run.frames)
+        files = as_finished(self._run.files(), self._run.frames)
         state = {"format": FORMAT, "frames": self._run.frames, "training_iteration": self.iteration}
-        return state | {"metrics_logger": self.metrics.get_state(), saved_run.RUN: files, WEIGHTS: self._run.weights()}
+        return state | {"metrics_logger": self.metrics.get_state(), RUN: files, WEIGHTS: self._run.weights()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """A state that is refused changes nothing."""
+        """Continue from a state that `get_state` returned. A state that is refused changes nothing."""
         if state.get("format") != FORMAT:
-            raise InputError(
-                f"this is no whole state of {type(self).__name__} in format {FORMAT}, which this release reads"
-            )
-        run = self._open_run(self._run.config["seed"], state[saved_run.RUN])
+            name = type(self).__name__
+            raise InputError(f"this is no whole state of {name} in format {FORMAT}, which this release reads")
+        run = self._open_run(self._run.config["seed"], state[RUN])
         if (found := run.frames) != state["frames"]:
             run.close()
             raise InputError(f"the checkpoint was saved at {state['frames']:,} frames, but its run/ holds {found:,}")
@@ -177,15 +178,15 @@ class EngineAlgorithm(WithoutRLlibParts):
         filesystem: fs.FileSystem | None = None,
         use_msgpack: bool = False,
     ) -> str:
-        """RLlib's files, and beside them `run/`, a run folder that `oppo_dist.load_run` opens."""
+        """Write RLlib's checkpoint files and, beside them, `run/`: a run folder that `oppo_dist.load_run` opens."""
         if use_msgpack:
             raise InputError("the engine cannot honour use_msgpack; the checkpoint's run/ holds no pickle anyway")
         state = dict(state or self.get_state())
-        location = saved_run.locate(path or tempfile.mkdtemp(prefix="oppo-dist-checkpoint-"), filesystem)
-        saved_run.write_run(location, state.pop(saved_run.RUN), marker=self.METADATA_FILE_NAME)
+        folder = RLlibCheckpoint(path or tempfile.mkdtemp(prefix="oppo-dist-checkpoint-"), filesystem)
+        folder.write_run(state.pop(RUN), marker=self.METADATA_FILE_NAME)
         if weights := state.pop(WEIGHTS, None):
-            self._save_module(location, weights)
-        saved = super().save_to_path(location[1], state=state, filesystem=location[0])
+            self._save_module(folder, weights)
+        saved = super().save_to_path(folder.root, state=state, filesystem=folder.filesystem)
         return str(path) if "://" in str(path) else saved
 
     def restore_from_path(  # type: ignore[override]
@@ -193,26 +194,26 @@ class EngineAlgorithm(WithoutRLlibParts):
     ) -> None:
         if component is not None:
             raise InputError("the state has no separate components: a checkpoint is restored whole")
-        location = saved_run.locate(path, filesystem)
-        state = pickle.loads(saved_run.read_file(location, f"{self.STATE_FILE_NAME}.pkl"))
-        self.set_state(state | {saved_run.RUN: saved_run.read_run(location)})
+        folder = RLlibCheckpoint(path, filesystem)
+        state = pickle.loads(folder.read(f"{self.STATE_FILE_NAME}.pkl"))
+        self.set_state(state | {RUN: folder.read_run()})
         self._call("on_checkpoint_loaded")
 
     @classmethod
     def from_checkpoint(  # type: ignore[override]
         cls, path: PathLike | Checkpoint, filesystem: fs.FileSystem | None = None, *, config: Any = None
     ) -> Self:
-        """`config` may give another placement, such as more env runners, but no other experiment."""
+        """Rebuild a saved algorithm. `config` may change the placement, such as env runners, but not the experiment."""
         if isinstance(path, Checkpoint):
             filesystem, path = path.filesystem, path.path
-        location = saved_run.locate(path, filesystem)
+        folder = RLlibCheckpoint(path, filesystem)
         # RLlib's own version would go on with a default config if this could not be loaded.
-        saved = pickle.loads(saved_run.read_file(location, cls.CLASS_AND_CTOR_ARGS_FILE_NAME))
+        saved = pickle.loads(folder.read(cls.CLASS_AND_CTOR_ARGS_FILE_NAME))
         if not issubclass(saved["class"], cls):
             raise InputError(f"{path} is a checkpoint of {saved['class'].__name__}, and not of {cls.__name__}")
         algorithm = saved["class"](saved["ctor_args_and_kwargs"][0][0] if config is None else config)
         try:
-            algorithm.restore_from_path(location[1], filesystem=location[0])
+            algorithm.restore_from_path(folder.root, filesystem=folder.filesystem)
         except BaseException:
             algorithm.stop()
             raise
@@ -233,22 +234,20 @@ class EngineAlgorithm(WithoutRLlibParts):
         if self._scratch:
             self._scratch.cleanup()
 
-    def _save_module(self, location: saved_run.Location, weights: Arrays) -> None:
-        """Where RLlib's guide to deployment looks for it."""
+    def _save_module(self, folder: RLlibCheckpoint, weights: Arrays) -> None:
+        """Save the network as an RLModule, at the path where RLlib's guide to deployment looks for it."""
         modules = MultiRLModule(rl_module_specs={})
         modules.add_module(DEFAULT_MODULE_ID, agent_module(self._run.config.resolved, weights))
-        modules.save_to_path(f"{location[1]}/{MODULES}", filesystem=location[0])
+        modules.save_to_path(f"{folder.root}/{MODULES}", filesystem=folder.filesystem)
         for name, data in absent_components().items():
-            saved_run.write_file(location, name, data)
+            folder.write(name, data)
 
     def _open_run(self, seed: int, files: dict[str, bytes] | None = None) -> WorkingRun:
-        def configure(seed: int) -> Config:
-            return self.config.engine_config(self._home, seed=seed, in_trial=self._in_trial)
-
+        configure = partial(self.config.engine_config, self._home, in_trial=self._in_trial)
         return WorkingRun(configure, seed, self.logdir, files)
 
     def _play_iteration(self) -> list[RoundResult]:
-        """One round, or as many as the config's minima take. The last leaves the run ready to be saved."""
+        """Play one round, or as many as the `min_*_per_iteration` settings need. The run can be saved after them."""
         config, run, experiment = self.config, self._run, self._run.config.resolved.experiment
         started, updates = time.monotonic(), run.updates
         rounds: list[RoundResult] = []

@@ -1,4 +1,4 @@
-"""From RLlib's `env` and `env_config` to an environment of the engine."""
+"""This module turns RLlib's `env` and `env_config` into an environment that the engine can make."""
 
 import copy
 import hashlib
@@ -23,7 +23,7 @@ _ALE_NAMES = {"repeat_action_probability": "sticky", "max_num_frames_per_episode
 
 
 def environment_settings(env: Any, env_config: Mapping[str, Any]) -> dict[str, Flat]:
-    """The settings that `env` and `env_config` each give."""
+    """Return the engine's settings, grouped by which of `env` and `env_config` gave them."""
     if isinstance(env, type):
         return {"env": {"env": _registered(env.__name__, env, env_config)}}
     if not isinstance(env, str):
@@ -50,29 +50,26 @@ def _registered(name: str, creator: Callable[[EnvContext], gymnasium.Env], env_c
     """
     digest = hashlib.sha256(json.dumps(_describe(env_config)).encode()).hexdigest()[:8]
     id_ = f"rllib/{re.sub(r'[^A-Za-z0-9]+', '_', name)}.{digest}"
-    gymnasium.registry[id_] = EnvSpec(
-        id_, entry_point=partial(_create, creator, dict(env_config)), kwargs={INDEX_ARGUMENT: 0}
-    )
+    entry_point = partial(_create, creator, dict(env_config))
+    gymnasium.registry[id_] = EnvSpec(id_, entry_point=entry_point, kwargs={INDEX_ARGUMENT: 0})
     return id_
 
 
 def _describe(value: Any) -> Any:
-    """The same in every process, which the `repr` of an object or a function is not."""
+    """Return a description that is the same in every process, which a `repr` with a memory address is not."""
     if isinstance(value, Mapping):
         return sorted([str(key), _describe(each)] for key, each in value.items())
     if isinstance(value, list | tuple):
         return [_describe(each) for each in value]
     if isinstance(value, set | frozenset):
         return sorted(map(str, value))
-    return _describe(value.tolist()) if hasattr(value, "shape") and hasattr(value, "tolist") else _text(value)
-
-
-def _text(value: Any) -> str:
+    if hasattr(value, "shape") and hasattr(value, "tolist"):
+        return _describe(value.tolist())
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
 
 
 def _create(creator: Callable[[EnvContext], gymnasium.Env], env_config: dict[str, Any], **index: int) -> gymnasium.Env:
-    """Every environment is told that the first worker holds them all: where it runs must not matter."""
+    """Call the user's creator. It is always told that it is on worker 0, as where it runs must not matter."""
     env = creator(EnvContext(copy.deepcopy(env_config), worker_index=0, vector_index=index[INDEX_ARGUMENT]))
     if not isinstance(env, gymnasium.Env):
         raise ValueError(f"the environment's creator returned {type(env).__name__}, and not a gymnasium.Env")

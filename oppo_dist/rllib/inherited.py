@@ -1,4 +1,4 @@
-"""What RLlib's `Algorithm` and its checkpoints have, and the engine does not. Each of these says what to use."""
+"""RLlib's `Algorithm` and its checkpoints have parts that the engine lacks. Here each says what to use instead."""
 
 import pickle
 from collections.abc import Callable
@@ -32,11 +32,11 @@ _ABSENT_PATHS = (
 
 
 class _NoSuchPart(InputError, AttributeError):
-    """Also an `AttributeError`, for the sake of `hasattr`."""
+    """This refusal is also an `AttributeError`, so that `hasattr` returns False and does not raise."""
 
 
 class _Absent:
-    """Stands where RLlib keeps an env runner or a learner group. It is false, as None would be."""
+    """This stands where RLlib keeps an env runner or a learner group. It is false, as None would be."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -58,7 +58,7 @@ def _refusal(name: str, advice: str) -> Callable[..., NoReturn]:
 
 
 class WithoutRLlibParts(Algorithm):
-    """An `Algorithm` whose methods and attributes that rest on RLlib's own workers raise `InputError`."""
+    """In this `Algorithm`, the methods and attributes that need RLlib's own workers raise `InputError`."""
 
 
 for _name, _advice in _METHODS.items():
@@ -68,11 +68,13 @@ for _name in _PARTS:  # RLlib's constructor assigns None to some.
 
 
 def absent_components() -> dict[str, bytes]:
-    """By path in a checkpoint, files that make RLlib's `from_checkpoint` of a missing component say what to use."""
+    """Return, by path in a checkpoint, files that make RLlib's loading of a missing component say what to use."""
     return {f"{path}/{Algorithm.CLASS_AND_CTOR_ARGS_FILE_NAME}": pickle.dumps(_Advice(path)) for path in _ABSENT_PATHS}
 
 
 class _Advice:
+    """Unpickling this calls `no_such_component`."""
+
     def __init__(self, path: str) -> None:
         self._path = path
 
@@ -81,7 +83,7 @@ class _Advice:
 
 
 def no_such_component(path: str) -> NoReturn:
-    """RLlib would swallow a `ValueError`."""
+    """Refuse to load a component. The error is no `InputError`, because RLlib would swallow a `ValueError`."""
     raise NotImplementedError(
         f"an oppo-dist checkpoint has no {path}. Its network, which needs no connectors, is in {MODULES}/default_policy"
     )

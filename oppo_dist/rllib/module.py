@@ -1,4 +1,4 @@
-"""The agent's network as an RLModule."""
+"""The agent's network is offered as an RLModule, so that RLlib's ways to deploy a policy work with it."""
 
 from dataclasses import asdict
 from typing import Any
@@ -22,7 +22,7 @@ from oppo_learners.registry import FullExperiment
 
 
 class AgentModule(TorchRLModule):
-    """For acting only. Sampling from `action_dist_inputs` gives the policy that `evaluate` plays."""
+    """This module is for inference only. Sampling from `action_dist_inputs` gives the policy that `evaluate` plays."""
 
     __module__ = "oppo_dist.rllib"  # Checkpoints name the class by this path.
 
@@ -30,8 +30,14 @@ class AgentModule(TorchRLModule):
         config: Any = self.model_config
         experiment, self._env = FullExperiment.model_validate(config["experiment"]), EnvInfo(**config["env"])
         self._noise = stream(experiment.seed, Purpose.EVALUATE)
+        self._action_rng = stream(experiment.seed, Purpose.EVALUATE)
         self._policy = build_policy(experiment, self._env, cpu_of(config))
         self.network = self._policy.network.requires_grad_(False)
+
+    def choose_actions(self, observations: list[Any], sample: bool) -> list[int]:
+        logits = self.forward_inference({Columns.OBS: np.stack(observations)})[Columns.ACTION_DIST_INPUTS]
+        noise = self._action_rng.gumbel(size=logits.shape) if sample else 0  # The Gumbel-max trick.
+        return (logits.numpy() + noise).argmax(1).tolist()
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         observations = torch.from_numpy(checked_batch(batch[Columns.OBS], self._env))
@@ -55,15 +61,3 @@ def agent_module(config: Resolved, weights: Arrays) -> AgentModule:
     )
     load_module(module.network, under("network", weights))
     return module
-
-
-class ActingModule:
-    """Chooses actions with an `AgentModule`, from a random stream of its own."""
-
-    def __init__(self, config: Resolved, weights: Arrays) -> None:
-        self._module, self._rng = agent_module(config, weights), stream(config.experiment.seed, Purpose.EVALUATE)
-
-    def act(self, observations: list[Any], sample: bool) -> list[int]:
-        logits = self._module.forward_inference({Columns.OBS: np.stack(observations)})[Columns.ACTION_DIST_INPUTS]
-        noise = self._rng.gumbel(size=logits.shape) if sample else 0
-        return (logits.numpy() + noise).argmax(1).tolist()

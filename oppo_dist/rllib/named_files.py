@@ -1,4 +1,4 @@
-"""The files that a config may name: a bonus and a map. A checkpoint keeps their text, and so needs neither."""
+"""A config may name files, such as a bonus or a map. A checkpoint keeps their text, so it loads without them."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -12,16 +12,15 @@ from oppo_dist.config.keys import FILE_TEXTS, flatten
 from oppo_dist.config.parsing import anchored
 
 SavedFiles = dict[str, list[str]]
-"""For a setting's key, its value as it was given, and the file's text."""
+"""This maps a setting's key to a pair: the value as it was given, and the text of the file that it names."""
 
 
 def saved_files(chosen: Mapping[str, Any], config: Config) -> SavedFiles:
     given = flatten(chosen.get("settings", {})) | flatten({"bonus": chosen.get("bonus")})
     if config.resolved.settings.keys() & FILE_TEXTS:
         given |= flatten({config.resolved.envs.kind: chosen.get("env_config")})
-    texts = {"bonus.name": config.resolved.bonus_source} | {
-        key: config.resolved.settings.get(key) for key in FILE_TEXTS
-    }
+    texts = {"bonus.name": config.resolved.bonus_source}
+    texts |= {key: config.resolved.settings.get(key) for key in FILE_TEXTS}
     return {key: [str(given[key]), text] for key, text in texts.items() if text and key in given}
 
 

@@ -1,14 +1,14 @@
-"""OPPO, and PPO with or without a bonus, under the names of RLlib's `PPOConfig`."""
+"""The RLlib algorithm `OPPO` trains OPPO or PPO. Its config takes the names of RLlib's `PPOConfig`."""
 
 from oppo_dist.api.config import Config
 from oppo_dist.errors import InputError
 from oppo_dist.rllib.algorithm import EngineAlgorithm
 from oppo_dist.rllib.config import EngineConfig
-from oppo_dist.rllib.draft import Dialect, Draft
+from oppo_dist.rllib.translation import Dialect, Draft
 
 
 def _derive(draft: Draft, defaults: Config) -> None:
-    """RLlib's train batch is a round."""
+    """Work out the rollout's length and the number of minibatches. For PPO, RLlib's train batch is one round."""
     envs = draft.value("num_envs", defaults)
     if batch := draft.batch_size():
         name, size = batch
@@ -27,7 +27,7 @@ def _derive(draft: Draft, defaults: Config) -> None:
 
 
 class OPPOConfig(EngineConfig):
-    """`.training(algo="ppo")` makes it PPO, which adds the bonus to the reward."""
+    """This configures OPPO. `.training(algo="ppo")` makes it PPO, which adds the bonus, if any, to the reward."""
 
     __module__ = "oppo_dist.rllib"  # Checkpoints name the class by this path, so it must be the public one.
 

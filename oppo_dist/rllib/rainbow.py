@@ -1,14 +1,14 @@
-"""Rainbow with a bonus, under the names of RLlib's `DQNConfig`."""
+"""The RLlib algorithm `RainbowBonus` trains Rainbow with a bonus. Its config takes the names of RLlib's `DQNConfig`."""
 
 from oppo_dist.api.config import Config
 from oppo_dist.errors import InputError
 from oppo_dist.rllib.algorithm import EngineAlgorithm
 from oppo_dist.rllib.config import EngineConfig
-from oppo_dist.rllib.draft import Dialect, Draft
+from oppo_dist.rllib.translation import Dialect, Draft
 
 
 def _derive(draft: Draft, defaults: Config) -> None:
-    """RLlib's train batch is one update's."""
+    """Set the batch size and the replay's capacity. For Rainbow, RLlib's train batch is the batch of one update."""
     if batch := draft.batch_size():
         draft.add(batch[0], {"rainbow.batch_size": batch[1]})
     if "replay_buffer_config" in draft.chosen:
@@ -19,7 +19,7 @@ def _derive(draft: Draft, defaults: Config) -> None:
 
 
 class RainbowBonusConfig(EngineConfig):
-    """Dopamine's Rainbow: distributional, n-step and prioritised, with no dueling heads and no double Q."""
+    """This configures Dopamine's Rainbow: distributional, n-step and prioritised, but not dueling or double Q."""
 
     __module__ = "oppo_dist.rllib"  # Checkpoints name the class by this path, so it must be the public one.
 

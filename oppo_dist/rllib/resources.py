@@ -1,4 +1,4 @@
-"""What a trial reserves."""
+"""A Tune trial reserves its CPUs and GPUs as one Ray placement group, which this module builds."""
 
 import ray
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -10,7 +10,7 @@ from oppo_dist.resources.estimates import BONUS_GPU_SHARE
 
 
 def placement_group(config: AlgorithmConfig, placement: Placement) -> PlacementGroupFactory:
-    """The driver's bundle, one for each env actor, and one for each learner that needs more.
+    """Reserve a bundle for the driver, one for each env actor, and one for each learner that needs its own.
 
     The driver waits while the first learner trains, so the two share their cores. It holds its whole bundle,
     so a GPU belongs there only when the driver is the learner.
@@ -29,7 +29,7 @@ def placement_group(config: AlgorithmConfig, placement: Placement) -> PlacementG
 
 
 def _check_fits(group: PlacementGroupFactory) -> None:
-    """Tune would wait for ever. Another cluster may still grow, but no machine can join a Ray on loopback."""
+    """Refuse a trial that Tune would wait on for ever. Only a Ray on loopback is checked, as any other may grow."""
     if not ray.is_initialized() or ray.util.get_node_ip_address() != "127.0.0.1":
         return
     for resource, need in group.required_resources.items():

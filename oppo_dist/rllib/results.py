@@ -1,4 +1,4 @@
-"""The engine's figures under RLlib's keys."""
+"""This module puts the engine's metrics under the keys that RLlib's and Tune's users expect in a result."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,22 +18,12 @@ _RLLIB_NAMES = {
     "explained_variance": "vf_explained_var",
     "approx_kl": "mean_kl_loss",
 }
-_NOT_THE_LEARNERS = (
-    "round",
-    "frames",
-    "steps",
-    "updates",
-    "episodes",
-    "score",
-    "score_last_100",
-    "frames_per_second",
-    "actors",
-    *FOUND,
-)
+_COUNTS = ("round", "frames", "steps", "updates", "episodes", "actors")
+_NOT_THE_LEARNERS = (*_COUNTS, "score", "score_last_100", "frames_per_second", *FOUND)
 
 
 def episode_statistics(episodes: Iterable[Mapping[str, Any]]) -> dict[str, float]:
-    """NaN before the first episode, because Tune stops if its metric is missing from a result."""
+    """Summarise returns and lengths. With no episodes each is NaN, as Tune stops if a result lacks its metric."""
     rows = list(episodes)
     return {
         f"episode_{name}_{statistic}": float(reduce(row[column] for row in rows)) if rows else math.nan
@@ -50,7 +40,7 @@ def evaluation_result(episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 def iteration_result(
     rounds: Sequence[RoundResult], recent_episodes: Iterable[Mapping[str, Any]], experiment: Experiment
 ) -> dict[str, Any]:
-    """The learner's figures are the last round's, and the timers the sum of all the iteration's rounds."""
+    """Return the result of `train()`. The learner's metrics are the last round's, and timers are sums over `rounds`."""
     last = rounds[-1]
     lifetime = {"num_env_steps_sampled_lifetime": last.steps, "num_episodes_lifetime": last.episodes}
     sampled = {
@@ -58,9 +48,8 @@ def iteration_result(
         "num_episodes": sum(len(each.new_episodes) for each in rounds),
     }
     found = {name: last.metrics[name] for name in FOUND if name in last.metrics}
-    timers = {
-        name: sum(each.metrics.get(name, 0.0) for each in rounds) for name in last.metrics if name.endswith("_seconds")
-    }
+    timer_names = [name for name in last.metrics if name.endswith("_seconds")]
+    timers = {name: sum(each.metrics.get(name, 0.0) for each in rounds) for name in timer_names}
     learner = {
         _RLLIB_NAMES.get(name, name): value
         for name, value in last.metrics.items()

@@ -1,4 +1,4 @@
-"""The run folder inside an RLlib checkpoint, which `load_run` and the command line can open."""
+"""An RLlib checkpoint holds a whole run folder under `run/`, which `load_run` and the command line can open."""
 
 import os
 import re
@@ -15,83 +15,72 @@ from oppo_dist.store.documents import sealed, unsealed
 from oppo_dist.store.run_files import CONFIG, SUMMARY, settings_from, settings_yaml
 
 RUN = "run"
-Location = tuple[fs.FileSystem, str]
 
-_RUN_FILE = re.compile(
-    "|".join(
-        [
-            *map(re.escape, (CONFIG, SUMMARY, BONUS_FILE)),
-            *(f"{name}/{tables.PART_NAME.pattern}" for name in tables.SCHEMAS),
-            f"{checkpoints.ROOT}/{checkpoints.CHECKPOINT_NAME.pattern}/({checkpoints.FILE_NAME.pattern})",
-            f"{checkpoints.PACKS}/{checkpoints.PACK_NAME.pattern}",
-            f"{checkpoints.KEPT}/{checkpoints.KEPT_NAME.pattern}",
-        ]
-    )
-)
-"""No other file is read, or deleted."""
-
-
-def locate(path: str | os.PathLike[str], filesystem: fs.FileSystem | None) -> Location:
-    """RLlib itself takes no relative path."""
-    if filesystem is not None:
-        return filesystem, os.fspath(path).rstrip("/")
-    if "://" in os.fspath(path):
-        return fs.FileSystem.from_uri(os.fspath(path).rstrip("/"))
-    return fs.LocalFileSystem(), str(Path(path).expanduser().resolve())
+_RUN_FILE_PATTERNS = [
+    *map(re.escape, (CONFIG, SUMMARY, BONUS_FILE)),
+    *(f"{name}/{tables.PART_NAME.pattern}" for name in tables.SCHEMAS),
+    f"{checkpoints.ROOT}/{checkpoints.CHECKPOINT_NAME.pattern}/({checkpoints.FILE_NAME.pattern})",
+    f"{checkpoints.PACKS}/{checkpoints.PACK_NAME.pattern}",
+    f"{checkpoints.KEPT}/{checkpoints.KEPT_NAME.pattern}",
+]
+_RUN_FILE = re.compile("|".join(_RUN_FILE_PATTERNS))
+"""This matches the files that a run writes. No other file under `run/` is read or deleted."""
 
 
 def as_finished(files: dict[str, bytes], frames: int) -> dict[str, bytes]:
-    """As if `frames` had been the budget."""
+    """Return a run's files as they would be if `frames` had been its budget, so that it reads as done."""
     if not files:
         return files
     summary: dict[str, Any] = unsealed(files[SUMMARY]) | {"status": "done", "budget_frames": frames}
     if "record" in summary:
         settings = summary["record"]["settings"] = summary["record"]["settings"] | {"frames": frames}
-    else:  # Restored from format 1, and not trained since.
+    else:  # The run was restored from format 1, and has not trained since.
         settings = settings_from(files[CONFIG]) | {"frames": frames}
     return files | {CONFIG: settings_yaml(settings).encode(), SUMMARY: sealed(summary)}
 
 
-def write_run(location: Location, files: Mapping[str, bytes], marker: str) -> None:
-    """Replace the run of an earlier checkpoint, which is a folder that holds `marker`. Its files go last."""
-    filesystem, root = location
-    before = _names(location)
-    if before and filesystem.get_file_info(f"{root}/{marker}").type == fs.FileType.NotFound:
-        raise InputError(f"{root}/{RUN} holds files that are no checkpoint's; choose another path")
-    for name in sorted(files, key=lambda name: name.endswith(checkpoints.MANIFEST)):
-        write_file(location, f"{RUN}/{name}", files[name])
-    for name in filter(_RUN_FILE.fullmatch, set(before) - set(files)):
-        filesystem.delete_file(f"{root}/{RUN}/{name}")
-    for info in sorted(_entries(location), key=lambda info: -len(info.path)):
-        inside = fs.FileSelector(info.path, allow_not_found=True, recursive=True)
-        if not info.is_file and not filesystem.get_file_info(inside):
-            filesystem.delete_dir(info.path)
+class RLlibCheckpoint:
+    """This reads and writes the files of an RLlib checkpoint's folder, on any of pyarrow's file systems."""
 
+    def __init__(self, path: str | os.PathLike[str], filesystem: fs.FileSystem | None) -> None:
+        if filesystem is not None:
+            self.filesystem, self.root = filesystem, os.fspath(path).rstrip("/")
+        elif "://" in os.fspath(path):
+            self.filesystem, self.root = fs.FileSystem.from_uri(os.fspath(path).rstrip("/"))
+        else:  # RLlib itself takes no relative path.
+            self.filesystem, self.root = fs.LocalFileSystem(), str(Path(path).expanduser().resolve())
+        self._run = f"{self.root}/{RUN}"
 
-def read_run(location: Location) -> dict[str, bytes]:
-    return {name: read_file(location, f"{RUN}/{name}") for name in _names(location) if _RUN_FILE.fullmatch(name)}
+    def write_run(self, files: Mapping[str, bytes], marker: str) -> None:
+        """Write `run/`. An earlier one is replaced only if the file `marker` is beside it, and is deleted last."""
+        before = self._run_files()
+        if before and self.filesystem.get_file_info(f"{self.root}/{marker}").type == fs.FileType.NotFound:
+            raise InputError(f"{self._run} holds files that are no checkpoint's; choose another path")
+        for name in sorted(files, key=lambda name: name.endswith(checkpoints.MANIFEST)):
+            self.write(f"{RUN}/{name}", files[name])
+        for name in filter(_RUN_FILE.fullmatch, set(before) - set(files)):
+            self.filesystem.delete_file(f"{self._run}/{name}")
+        for info in sorted(self._entries(self._run), key=lambda info: -len(info.path)):
+            if not info.is_file and not self._entries(info.path):
+                self.filesystem.delete_dir(info.path)
 
+    def read_run(self) -> dict[str, bytes]:
+        return {name: self.read(f"{RUN}/{name}") for name in self._run_files() if _RUN_FILE.fullmatch(name)}
 
-def write_file(location: Location, name: str, data: bytes) -> None:
-    filesystem, root = location
-    filesystem.create_dir(f"{root}/{name}".rpartition("/")[0])
-    with filesystem.open_output_stream(f"{root}/{name}", compression=None) as stream:
-        stream.write(data)
+    def write(self, name: str, data: bytes) -> None:
+        self.filesystem.create_dir(f"{self.root}/{name}".rpartition("/")[0])
+        with self.filesystem.open_output_stream(f"{self.root}/{name}", compression=None) as stream:
+            stream.write(data)
 
+    def read(self, name: str) -> bytes:
+        try:
+            with self.filesystem.open_input_stream(f"{self.root}/{name}", compression=None) as stream:
+                return stream.read()
+        except FileNotFoundError:
+            raise InputError(f"{self.root} is not a checkpoint of an algorithm: it has no {name}") from None
 
-def read_file(location: Location, name: str) -> bytes:
-    filesystem, root = location
-    try:
-        with filesystem.open_input_stream(f"{root}/{name}", compression=None) as stream:
-            return stream.read()
-    except FileNotFoundError:
-        raise InputError(f"{root} is not a checkpoint of an algorithm: it has no {name}") from None
+    def _run_files(self) -> list[str]:
+        return [info.path.removeprefix(f"{self._run}/") for info in self._entries(self._run) if info.is_file]
 
-
-def _names(location: Location) -> list[str]:
-    return [info.path.removeprefix(f"{location[1]}/{RUN}/") for info in _entries(location) if info.is_file]
-
-
-def _entries(location: Location) -> list[fs.FileInfo]:
-    filesystem, root = location
-    return filesystem.get_file_info(fs.FileSelector(f"{root}/{RUN}", allow_not_found=True, recursive=True))
+    def _entries(self, folder: str) -> list[fs.FileInfo]:
+        return self.filesystem.get_file_info(fs.FileSelector(folder, allow_not_found=True, recursive=True))

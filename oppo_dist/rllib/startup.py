@@ -1,4 +1,4 @@
-"""Tune's names for the algorithms, and the Ray that they run in."""
+"""This module registers the algorithms' names with Tune, and starts the Ray that they run in."""
 
 import atexit
 from contextlib import ExitStack
@@ -25,7 +25,7 @@ def start_ray() -> None:
     It lasts until `ray.shutdown()` or the end of the process, because several algorithms and Tuners may share it.
     """
     if not ray.is_initialized():
-        _started.close()  # What an earlier start left in the environment, if `ray.shutdown()` ended it.
+        _started.close()  # If `ray.shutdown()` ended an earlier start, undo what that left in the environment.
         _started.enter_context(connected())
         atexit.unregister(_started.close)
         atexit.register(_started.close)

@@ -1,23 +1,25 @@
-"""From RLlib's names to the engine's settings."""
+"""This module translates the settings of an RLlib config, under RLlib's names, into the engine's `Config`."""
 
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from oppo_actors.fields import Flat
+from pydantic import TypeAdapter
+
+from oppo_actors.fields import Count, Flat
 from oppo_dist.api.config import Config
-from oppo_dist.config.keys import read_value
+from oppo_dist.config.keys import flatten, read_value, refusals
 from oppo_dist.errors import InputError
-from oppo_dist.rllib.draft import Dialect, Draft
 from oppo_dist.rllib.environments import environment_settings
 from oppo_dist.rllib.named_files import located
 
 AUTO = "auto"
-NO_BUDGET = 10**15
-"""An algorithm trains for as long as it is asked to."""
+NO_BUDGET = 10**15  # An algorithm has no budget of frames: it trains for as long as `train()` is called.
 
+_COUNT: TypeAdapter[int] = TypeAdapter(Count)
 _SHARED_NAMES = {
     "gamma": "gamma",
     "grad_clip": "max_grad_norm",
@@ -37,7 +39,55 @@ _SET_ELSEWHERE = {
 }
 
 
+@dataclass
+class Draft:
+    """A draft gathers the engine's settings, and remembers for error messages which RLlib name gave each."""
+
+    chosen: Mapping[str, Any]
+    settings: Flat = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+
+    def add(self, origin: str, settings: Flat) -> None:
+        for key, value in flatten(settings).items():
+            if key in self.settings and self.settings[key] != value:
+                raise InputError(f"{key} is given twice, by {self.origins[key]} and by {origin}")
+            self.settings[key], self.origins[key] = value, origin
+
+    def count(self, name: str) -> int:
+        """Return the value that the user chose for `name`, which must be a whole number above 0."""
+        with refusals(name.strip("_")):
+            return _COUNT.validate_python(self.chosen[name])
+
+    def value(self, key: str, defaults: Config) -> Any:
+        return read_value(key, self.settings[key]) if key in self.settings else defaults[key]
+
+    @property
+    def learners(self) -> int:
+        return max(self.chosen.get("num_learners", 0), 1)
+
+    def batch_size(self) -> tuple[str, int] | None:
+        """Return the name under which the user gave a batch size, and that size over all learners together."""
+        per_learner = "_train_batch_size_per_learner"
+        if per_learner in self.chosen and "train_batch_size" in self.chosen:
+            raise InputError("give train_batch_size or train_batch_size_per_learner, and not both")
+        if per_learner in self.chosen:
+            return per_learner[1:], self.count(per_learner) * self.learners
+        return ("train_batch_size", self.count("train_batch_size")) if "train_batch_size" in self.chosen else None
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A dialect holds the part of the translation that differs between `OPPOConfig` and `RainbowBonusConfig`."""
+
+    algos: tuple[str, ...]
+    names: dict[str, str | None]  # From RLlib's name to the engine's key, or to None if `derive` deals with it.
+    fixed: dict[str, Any]  # RLlib's options for which the engine supports only this value.
+    derive: Callable[[Draft, Config], None]
+    """This adds the settings that take arithmetic, given the defaults of the environment and the preset."""
+
+
 def translate(chosen: Mapping[str, Any], dialect: Dialect, home: Path, in_trial: bool) -> Config:
+    """Return the engine's config. An error that names the engine's key also says which RLlib name gave it."""
     draft = Draft(chosen)
     try:
         _add_plain(draft, dialect)

@@ -1,4 +1,4 @@
-"""The run behind an Algorithm, in a temporary folder. Its workers start with its first round."""
+"""An RLlib algorithm trains an ordinary run in a temporary folder. The workers start with the first round."""
 
 import tempfile
 from collections.abc import Callable, Mapping
@@ -19,9 +19,9 @@ from oppo_learners.building import build_policy
 
 class WorkingRun:
     def __init__(
-        self, configure: Callable[[int], Config], seed: int, parent: str, files: Mapping[str, bytes] | None = None
+        self, configure: Callable[..., Config], seed: int, parent: str, files: Mapping[str, bytes] | None = None
     ) -> None:
-        """`files` are those of a saved run, to continue from. Its seed then takes the place of `seed`."""
+        """Begin the run of `configure(seed=seed)`, or continue the saved run in `files`, with that run's own seed."""
         self._folder = tempfile.TemporaryDirectory(prefix="run-", dir=parent, ignore_cleanup_errors=True)
         self._started = False
         self._ended: str | None = None
@@ -32,7 +32,7 @@ class WorkingRun:
                 path.write_bytes(data)
             stored = load_run(self._folder.name) if files else None
             self.restored_episodes = stored.episodes if stored else EPISODES.empty_table()
-            self.config = configure(stored.settings["seed"] if stored else seed)
+            self.config = configure(seed=stored.settings["seed"] if stored else seed)
             self.training = Training(self.config.resolved, self._folder.name)
         except BaseException as error:
             self._folder.cleanup()
@@ -56,7 +56,7 @@ class WorkingRun:
                 for _ in self.training.start():
                     pass
             result = self.training.step(may_save_next=may_save_next)
-        except BaseException as error:  # The parts may now be in different rounds.
+        except BaseException as error:  # The workers may now be in different rounds, so the run cannot go on.
             self._ended = f"a round broke off ({error!r}); restore a checkpoint to go on"
             self.training.close(error)
             raise
@@ -74,7 +74,7 @@ class WorkingRun:
         return prefixed("network", to_arrays(first.state_dict()))
 
     def files(self) -> dict[str, bytes]:
-        """The run folder, with a checkpoint of this very round. Tune keeps its own curves."""
+        """Checkpoint this round and return the run's files, less the TensorBoard logs, as Tune writes its own."""
         self._check_usable()
         self.training.save()
         root = Path(self._folder.name)

@@ -10,10 +10,10 @@ from tests.command_line import invoke
 
 def test_the_limit_adds_stages_that_take_turns_and_takes_the_longer_of_those_that_overlap():
     costs = stage_costs.StageCosts(0.5, 0.3, 0.2, transport=0.1, sampling=0.1, update=1.3, updates_per_second=1)
-    setup = replace(resolve_placement(workloads.workload("ppo").resolved), actors=2, overlap=False)
-    assert costs.limit(setup, 4) == (pytest.approx(4000 / (0.5 + 1.5)), "learning")
-    assert costs.limit(replace(setup, overlap=True), 4) == (pytest.approx(4000 / 1.5), "learning")
-    assert replace(costs, emulation=7.5).limit(replace(setup, overlap=True), 4) == (pytest.approx(1000), "acting")
+    placement = replace(resolve_placement(workloads.workload("ppo").resolved), actors=2, overlap=False)
+    assert costs.limit(placement, 4) == (pytest.approx(4000 / (0.5 + 1.5)), "learning")
+    assert costs.limit(replace(placement, overlap=True), 4) == (pytest.approx(4000 / 1.5), "learning")
+    assert replace(costs, emulation=7.5).limit(replace(placement, overlap=True), 4) == (pytest.approx(1000), "acting")
 
 
 def test_bench_reports_every_stage_of_a_workload(monkeypatch):

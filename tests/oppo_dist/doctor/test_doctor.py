@@ -32,6 +32,11 @@ def finding(check, **request):
     return next(each for each in examine(Request(device="cpu", **request)) if each.check == check)
 
 
+def first_on_path(folder):
+    """Keep the rest of `PYTHONPATH`, which may be how the code under test is found."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def lines(output):
     found = re.findall(r"^(pass|fail|not tried) +(\S+) +(.*)", output, re.MULTILINE)
     return {check: (status, detail) for status, check, detail in found}
@@ -40,7 +45,7 @@ def lines(output):
 def test_it_passes_here_without_ray_and_leaves_nothing(tmp_path, redis_server):
     (tmp_path / "ray.py").write_text("raise ImportError('Ray is not installed')")
     options = "--device", "cpu", "--learners", 2, "--out", "new/run", "--redis", redis_server.url, "--json"
-    environment = os.environ | {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    environment = os.environ | {"PYTHONPATH": first_on_path(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
     process = start("doctor", *options, cwd=tmp_path, env=environment)
     output = process.communicate()[0]
     assert process.returncode == 0 and redis_server.password not in output, output
@@ -97,7 +102,8 @@ def test_a_node_with_another_torch_and_one_with_no_right_to_the_bucket_fail(tmp_
         many_nodes({"AWS_ENDPOINT_URL_S3": server.endpoint}) as ray,
     ):
         closed.denied = ("GET", "HEAD", "PUT")
-        add_node(ray, num_cpus=1, env_vars={"PYTHONPATH": str(tmp_path), "AWS_ENDPOINT_URL_S3": closed.endpoint})
+        environment = {"PYTHONPATH": first_on_path(tmp_path), "AWS_ENDPOINT_URL_S3": closed.endpoint}
+        add_node(ray, num_cpus=1, env_vars=environment)
         process = start("doctor", "--device", "cuda", "--out", "s3://runs/study", "--address", ray.address)
         output = process.communicate()[0]
     found = lines(output)

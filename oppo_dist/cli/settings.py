@@ -1,20 +1,35 @@
-"""`--set KEY=VALUE`."""
+"""A command's settings come from its flags, from `--set KEY=VALUE` and from a YAML file."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from oppo_actors.fields import Flat
+from oppo_dist.api.config import Config
 from oppo_dist.config.keys import flatten
 from oppo_dist.config.redis_url import quoted
 from oppo_dist.config.user_files import parse_yaml
 from oppo_dist.errors import InputError
+from oppo_dist.store.run_files import CONFIG
+
+
+def read_config(file: Path | None, flags: Flat, assignments: Iterable[str]) -> Config:
+    settings = parse_assignments(assignments, flags)
+    if file is None:
+        return Config(**settings)
+    try:
+        return Config.from_file(file, **settings)
+    except InputError as error:
+        if file.name != CONFIG or file.name in str(error):
+            raise
+        raise InputError(f"{error}\nIf no flag is the cause, {file} is not as the run wrote it.") from None
 
 
 def parse_assignments(assignments: Iterable[str], flags: Flat | None = None) -> Flat:
-    """Joined to the settings that other `flags` gave, which they must not contradict. No message shows a password.
+    """Return the `flags` that are not None, joined with the settings of `--set`, which must not contradict them.
 
-    A value is plain text, unless it is null or begins a YAML list or mapping.
+    A value is plain text, unless it is null or begins a YAML list or mapping. No message shows a password.
     """
-    settings = dict(flags or {})
+    settings = {key: value for key, value in (flags or {}).items() if value is not None}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
