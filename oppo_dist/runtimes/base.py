@@ -1,4 +1,4 @@
-"""All that the round loop knows of where its workers run."""
+"""The interface through which the round loop starts workers and calls them, wherever they run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,14 +13,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class WorkerNeeds:
-    """A worker that needs nothing stays on the driver's node, which is no spot node."""
+    """What a worker reserves. One that reserves nothing stays on the driver's node, which is no spot node."""
 
     cpus: float = 0
     gpus: float = 0
     second_thread: bool = False
-    """For `submit_aside`."""
+    """A worker needs a second thread to take calls from `submit_aside`."""
     beside: "Worker[Any] | None" = None
-    """A worker that is up, whose node and GPU this one shares."""
+    """If given, the new worker shares the node and the GPU of this one, which must be running."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +31,17 @@ class Worker(Generic[T]):
 
 @dataclass(frozen=True, eq=False)
 class Future(Generic[T]):
-    """Given to `submit` as an argument, it reaches the worker as its value, without passing through the driver."""
+    """A call's eventual result. As an argument of `submit`, its value reaches the worker without passing the driver."""
 
     owner: str
     handle: Any
 
 
 class Runtime(ABC):
-    """A worker runs its calls one at a time, in the order in which they were submitted."""
+    """Starts workers and calls them. Each runs its calls one at a time, in the order in which they were submitted."""
 
     def revive(self) -> None:  # noqa: B027
-        """Before an attempt: replace whatever the runtime itself has lost."""
+        """Replace whatever the runtime itself has lost. It is called before an attempt."""
 
     @abstractmethod
     def try_gpus(self, workers: Sequence[tuple[str, WorkerNeeds, type]]) -> list[Gpu]:
@@ -55,18 +55,18 @@ class Runtime(ABC):
 
     @abstractmethod
     def spawn(self, name: str, needs: WorkerNeeds, cls: type[T], *args: Any) -> Worker[T]:
-        """Returns at once. The worker starts when a node has room for it."""
+        """Start `cls(*args)` as a worker, and return at once. It is built when a node has room for it."""
 
     @abstractmethod
     def host(self, worker: Worker[Any]) -> Future[str]:
-        """The IP address of the worker's node, known once the worker is built."""
+        """Return the IP address of the worker's node, which is known once the worker is built."""
 
     @abstractmethod
     def submit(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
         """Call `method(worker, *args)`."""
 
     def submit_aside(self, worker: Worker[Any], method: Callable[..., T], *args: Any) -> Future[T]:
-        """Like `submit`, but the call and the sending of its result may overlap the worker's later calls."""
+        """Submit a call that, with the sending of its result, may overlap the worker's later calls."""
         return self.submit(worker, method, *args)
 
     @abstractmethod
@@ -78,15 +78,13 @@ class Runtime(ABC):
 
     @abstractmethod
     def result(self, future: Future[T]) -> T:
-        """Raises `WorkerLost` if its worker died, `Lost` if something that the call needed did, else `RunFailed`."""
+        """Return the value. Raise `WorkerLost` if its worker died, `Lost` if a dependency did, and else `RunFailed`."""
 
-    @abstractmethod
-    def end(self, worker: Worker[Any]) -> None: ...
+    def end(self, worker: Worker[Any]) -> None:  # noqa: B027
+        """End the worker's process, if it has one."""
 
-    @abstractmethod
-    def end_all(self) -> None:
-        """End every worker and the service."""
+    def end_all(self) -> None:  # noqa: B027
+        """End the processes of every worker and of the service, if they have any."""
 
-    @abstractmethod
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """End every process that this runtime started."""

@@ -1,4 +1,4 @@
-"""The processes in which checks run. One that crashes or hangs then costs a line, and not the report."""
+"""The processes in which the doctor's checks run, so that a crash or a hang fails one check and not the report."""
 
 import multiprocessing
 import os
@@ -29,10 +29,10 @@ def describe(error: Exception) -> str:
 
 
 class CheckProcess(ABC):
-    """Runs one function at a time. Sending to several before receiving from any makes them work together."""
+    """A process that runs one function at a time. To run several together, send to all before receiving from any."""
 
     host = "127.0.0.1"
-    """The address of its node."""
+    """This is the address of the process's node."""
     _has_ended = False
 
     def ask(self, function: Callable[..., T], *args: Any) -> T:
@@ -45,7 +45,7 @@ class CheckProcess(ABC):
         self._send(function, args)
 
     def receive(self) -> Any:
-        """The function's result. Whatever it raised is raised here as `Failed`, or as the `NotTried` that it was."""
+        """Return the function's result. Whatever it raised is raised here as `Failed`, unless it was `NotTried`."""
         try:
             answer = self._receive(CHECK_SECONDS)
         except (TimeoutError, ConnectionError) as error:
@@ -66,14 +66,14 @@ class CheckProcess(ABC):
 
     @abstractmethod
     def _receive(self, seconds: float) -> Any:
-        """Raises a bare `TimeoutError`, or a `ConnectionError` that says how the process died."""
+        """Return the answer, or raise a bare `TimeoutError`, or a `ConnectionError` that says how the process died."""
 
     @abstractmethod
     def _kill(self) -> None: ...
 
 
 def answer_of(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    """The result, or the error in a form that can be sent."""
+    """Call the function, and return its result, or its error in a form that can be pickled."""
     try:
         return function(*args)
     except NotTried as reason:

@@ -1,4 +1,4 @@
-"""Every worker in this process, for debuggers and for machines without Ray."""
+"""The runtime that keeps every worker in this process, for debuggers and for machines without Ray."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -39,12 +39,3 @@ class InlineRuntime(Runtime):
 
     def result(self, future: Future[T]) -> T:
         return future.handle
-
-    def end(self, worker: Worker[Any]) -> None:
-        """There is no process to end."""
-
-    def end_all(self) -> None:
-        """There is no process to end."""
-
-    def close(self) -> None:
-        """There is no process to end."""

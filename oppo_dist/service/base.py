@@ -1,7 +1,6 @@
-"""The rollout service's interface."""
+"""The rollout service's interface, and the errors that its back ends share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from oppo_dist.errors import Lost
 
 
 class RoundKey(NamedTuple):
-    """A later attempt voids all earlier ones. The warm-up's parts are negative rounds."""
+    """Names a round of one attempt. A later attempt voids all earlier ones. The warm-up's rounds are negative."""
 
     attempt: int
     round: int
@@ -22,44 +21,44 @@ class RoundKey(NamedTuple):
 class ServiceLimits:
     groups: int
     max_rounds: int
-    """The lag keeps the round loop within this, so going past it is an error."""
+    """The service holds at most this many rounds. The policy lag keeps the loop within it, so more is an error."""
     timeout_seconds: float = 60
 
 
 class RolloutService(ABC):
-    """Ordered, bounded, and each segment once. No call waits: the round loop asks only for what is complete.
+    """A bounded, ordered buffer that holds each segment once. No call waits: the loop asks only for complete rounds.
 
     Every call can be repeated. A service that has lost anything raises `Lost`.
     """
 
+    _limits: ServiceLimits
+
     @abstractmethod
     def put(self, key: RoundKey, group: int, segment: Segment) -> None:
-        """A repeated put changes nothing, even after its round was released."""
+        """Store a group's segment. A repeated put changes nothing, even after its round was released."""
 
     @abstractmethod
     def put_novelty(self, key: RoundKey, novelty: np.ndarray) -> None:
-        """An online bonus's scores [T, N] for the whole round."""
+        """Store an online bonus's scores [T, N] for the whole round."""
 
     @abstractmethod
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
-        """The whole round, in group order. If `scored`, with the novelty that was put for it."""
+        """Return the whole round, in group order. If `scored`, it carries the novelty that was put for it."""
 
     @abstractmethod
     def release(self, key: RoundKey) -> None:
         """Forget a round. Rounds are released in order."""
 
-
-def whole_round(
-    key: RoundKey, limits: ServiceLimits, segments: Mapping[int, Segment], novelty: np.ndarray | None, scored: bool
-) -> Segment:
-    if missing := sorted(set(range(limits.groups)) - segments.keys()):
-        raise Lost(f"the rollout service has lost groups {missing} of round {key.round}")
-    joined = join([segments[group] for group in range(limits.groups)])
-    if not scored:
-        return joined
-    if novelty is None:
-        raise Lost(f"the rollout service has lost the novelty of round {key.round}")
-    return replace(joined, novelty=novelty)
+    def _join(self, key: RoundKey, segments: dict[int, Segment], novelty: np.ndarray | None, scored: bool) -> Segment:
+        """Return the result of `read`, given all that the back end holds of the round."""
+        if missing := sorted(set(range(self._limits.groups)) - segments.keys()):
+            raise Lost(f"the rollout service has lost groups {missing} of round {key.round}")
+        joined = join([segments[group] for group in range(self._limits.groups)])
+        if not scored:
+            return joined
+        if novelty is None:
+            raise Lost(f"the rollout service has lost the novelty of round {key.round}")
+        return replace(joined, novelty=novelty)
 
 
 def too_far_ahead(key: RoundKey) -> RuntimeError:
@@ -67,5 +66,5 @@ def too_far_ahead(key: RoundKey) -> RuntimeError:
 
 
 def redone_differently(key: RoundKey, group: int) -> Lost:
-    """On mixed processors. The group's end state would then belong to another segment than the one learned from."""
+    """Mixed processors can redo a segment differently. The group's end state then does not fit the stored segment."""
     return Lost(f"group {group} of round {key.round} came out differently when it was redone")

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Lease:
-    """Taken by the constructor, which waits for a dead driver's to run out and refuses if a live one renews it."""
+    """A lease, taken on construction: it waits for a dead driver's to expire, and refuses if a live one renews it."""
 
     def __init__(self, link: RedisLink, folder: Folder) -> None:
         self._link, self._folder, self._holder = link, folder, uuid.uuid4().hex
@@ -51,7 +51,7 @@ class Lease:
         self._summary = summary
 
     def is_ours(self) -> bool:
-        """Ask before writing the folder: a driver that was frozen may have been replaced.
+        """Return whether the lease is still ours. Ask before writing, since a frozen driver may have been replaced.
 
         While Redis is away no other driver can start, so the last answer stands.
         """
@@ -67,7 +67,7 @@ class Lease:
             client.eval(_RELEASE, 1, _key(self._link), self._holder)
 
     def _renew(self) -> int:
-        """Return 0, or else the milliseconds for which another driver holds the lease."""
+        """Take or renew the lease and return 0, or else return the milliseconds for which another driver holds it."""
         arguments = self._holder, int(1000 * LEASE_SECONDS), json.dumps(self._summary)
         with self._link.client(LEASE_SECONDS / 2) as client:
             return client.eval(_RENEW, 1, _key(self._link), *arguments)
@@ -79,7 +79,7 @@ class Lease:
 
 
 def live_summary(redis_url: str, folder: Folder) -> dict[str, Any] | None:
-    """The fields of `summary.json`, and the last round's row as `metrics`. None if no driver is training the run."""
+    """Return a live run's summary, with its last round's row as `metrics`, or None if no driver is training it."""
     with refusals():
         check_url(redis_url)
     link = RedisLink.to(redis_url, folder)

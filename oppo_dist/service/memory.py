@@ -6,14 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from oppo_actors.rollout.segment import Segment
-from oppo_dist.service.base import (
-    RolloutService,
-    RoundKey,
-    ServiceLimits,
-    redone_differently,
-    too_far_ahead,
-    whole_round,
-)
+from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently, too_far_ahead
 
 Payload = TypeVar("Payload")
 
@@ -25,6 +18,8 @@ class BufferedRound(Generic[Payload]):
 
 
 class RoundBuffer(Generic[Payload]):
+    """Holds the unreleased rounds of the latest attempt. A payload is a segment, or on Ray its encoded bytes."""
+
     def __init__(self, max_rounds: int) -> None:
         self._max_rounds = max_rounds
         self._rounds: dict[RoundKey, BufferedRound[Payload]] = {}
@@ -32,7 +27,7 @@ class RoundBuffer(Generic[Payload]):
         self._attempt = 0
 
     def put(self, key: RoundKey, group: int, payload: Payload) -> Payload | None:
-        """Return what was there already, which stays."""
+        """Store a group's payload. If it has one already, keep that one and return it."""
         if key.attempt > self._attempt:
             self._attempt, self._rounds = key.attempt, {}
         if key.attempt < self._attempt or (self._released is not None and key <= self._released):
@@ -71,7 +66,7 @@ class MemoryService(RolloutService):
 
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
         held = self._buffer.read(key)
-        return whole_round(key, self._limits, held.segments, held.novelty, scored)
+        return self._join(key, held.segments, held.novelty, scored)
 
     def release(self, key: RoundKey) -> None:
         self._buffer.release(key)

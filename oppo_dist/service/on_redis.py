@@ -7,20 +7,13 @@ import numpy as np
 
 from oppo_actors.arrays import decode, encode
 from oppo_actors.rollout.segment import Segment
-from oppo_dist.service.base import (
-    RolloutService,
-    RoundKey,
-    ServiceLimits,
-    redone_differently,
-    too_far_ahead,
-    whole_round,
-)
+from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently, too_far_ahead
 from oppo_dist.service.redis_link import RedisLink
 
 EXPIRY_SECONDS = 24 * 3600
-"""For the keys of a driver that died and was never started again."""
+"""Keys expire after this long, in case their driver died and was never started again."""
 
-# KEYS: the attempt's books, the round's stream, the round's checksums.
+# KEYS: the attempt's ledger of open and released rounds, the round's stream, the round's checksums.
 # ARGV: round, entry, checksum, data, bound, expiry.
 _PUT = """
 local released = redis.call('HGET', KEYS[1], 'released')
@@ -45,7 +38,7 @@ _NOVELTY = "novelty"
 
 
 class RedisService(RolloutService):
-    """A handle, which travels to every worker. Each new one starts empty: a dead driver's workers cannot reach it."""
+    """A handle that is sent to every worker. Each new one has its own keys, which a dead driver's workers lack."""
 
     def __init__(self, link: RedisLink, limits: ServiceLimits) -> None:
         self._link, self._limits = link, limits
@@ -64,14 +57,14 @@ class RedisService(RolloutService):
         entries = {name.decode(): decode(data) for _, entry in stream for name, data in entry.items()}
         novelty = entries.pop(_NOVELTY, {}).get(_NOVELTY)
         segments = {int(group): Segment(**arrays) for group, arrays in entries.items()}
-        return whole_round(key, self._limits, segments, novelty, scored)
+        return self._join(key, segments, novelty, scored)
 
     def release(self, key: RoundKey) -> None:
         with self._link.client(self._limits.timeout_seconds) as client:
             client.eval(_RELEASE, 3, *self._keys(key), key.round, EXPIRY_SECONDS)
 
     def clear(self) -> None:
-        """Delete every round of the run, those of earlier attempts and drivers too. Only for the lease's holder."""
+        """Delete every round of the run, those of earlier attempts and drivers too. Only the lease's holder may."""
         with self._link.client(self._limits.timeout_seconds) as client:
             for name in client.scan_iter(f"{self._link.prefix}:rounds:*", count=1000):
                 client.unlink(name)
@@ -85,5 +78,5 @@ class RedisService(RolloutService):
         return outcome
 
     def _keys(self, key: RoundKey) -> tuple[str, str, str]:
-        books = f"{self._prefix}:{key.attempt}"
-        return books, f"{books}:{key.round}", f"{books}:{key.round}:checksums"
+        ledger = f"{self._prefix}:{key.attempt}"
+        return ledger, f"{ledger}:{key.round}", f"{ledger}:{key.round}:checksums"

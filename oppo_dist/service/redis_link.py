@@ -22,16 +22,16 @@ CONNECT_SECONDS = 5
 
 @dataclass(frozen=True)
 class RedisLink:
-    """Travels to the workers, so that only the driver needs the password."""
+    """The way to reach a run's keys in Redis. It is sent to the workers, so only the driver needs the password set."""
 
     url: str = field(repr=False)
     password: str | None = field(repr=False)
     prefix: str
-    """Starts each of the run's keys."""
+    """Each of the run's keys starts with this."""
 
     @classmethod
     def to(cls, url: str, folder: Folder) -> "RedisLink":
-        """A run is known by its folder's location. Raises `InputError` if Redis does not let us in."""
+        """Connect for the run in `folder`, whose location names its keys. Raise `InputError` if that fails."""
         run = hashlib.sha256(os.fsencode(str(folder))).hexdigest()[:16]
         link = cls(url, os.environ.get(PASSWORD_VARIABLE), f"oppo-dist:{run}")
         try:
@@ -48,7 +48,7 @@ class RedisLink:
 
     @contextmanager
     def client(self, timeout_seconds: float) -> Iterator[Any]:
-        """A command that timed out may be sent again, so each must be safe to repeat."""
+        """Yield a client whose errors become `Lost`. It retries after a timeout, so commands must be safe to repeat."""
         try:
             yield _client(self.url, self.password, timeout_seconds)
         except redis.RedisError as error:

@@ -1,4 +1,4 @@
-"""A `Folder`'s files in a bucket, where an object appears only once it is whole."""
+"""The back end of `Folder` for a bucket, where an object appears only once it is whole, and a lease is the lock."""
 
 import errno
 import logging
@@ -24,14 +24,11 @@ log = logging.getLogger(__name__)
 
 
 class Bucket:
-    def __init__(self, service: Service, root: str) -> None:
-        self._service, self._root = service, root
-        self._lease: BucketLease | None = None
+    """The objects under the prefix `root`, which by default is the one in the service's URI."""
 
-    @classmethod
-    def at(cls, uri: str) -> "Bucket":
-        service = Service.parse(uri)
-        return cls(service, service.root)
+    def __init__(self, service: Service, root: str | None = None) -> None:
+        self._service, self._root = service, root or service.root
+        self._lease: BucketLease | None = None
 
     def __str__(self) -> str:
         return self._service.uri(self._root)
@@ -92,7 +89,7 @@ class Bucket:
             self._lease.confirm()
 
     def check_writable(self, name: str) -> None:
-        """Taking the lease has already shown it."""
+        """Do nothing, since taking the lease has already shown that the bucket can be written."""
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}".rstrip("/")
@@ -122,7 +119,7 @@ class BucketLease:
         self._keeper = threading.Thread(target=self._keep, daemon=True)
 
     def take(self) -> None:
-        """An earlier lease is watched for a change, so the machines' clocks need not agree."""
+        """Take the lease. An earlier one is watched for a change, so that the machines' clocks need not agree."""
         if found := self._read():
             log.warning(
                 "%s is held by another driver; waiting up to %.0f s to see if it lives", self._folder, LEASE_SECONDS
@@ -134,15 +131,14 @@ class BucketLease:
             if found and found != before:
                 raise InputError(f"another process is training in {self._folder}")
         self._write()
-        time.sleep(
-            LEASE_SECONDS / 60
-        )  # A rival that also found no lease has written its own by now, and the later one wins.
+        # After this pause, a rival that also found no lease has written its own, and the later one wins.
+        time.sleep(LEASE_SECONDS / 60)
         if not self._is_mine():
             raise InputError(f"another process is training in {self._folder}")
         self._keeper.start()
 
     def confirm(self) -> None:
-        """Call before each change. It costs no request unless renewals have lapsed, as after a pause."""
+        """Raise if the lease was taken over. Call it before each change: it makes no request unless renewals lapsed."""
         if time.time() - self._renewed > LEASE_SECONDS / 2:  # Wall time, which also passes while a laptop sleeps.
             self._renew()
         if self._is_lost:

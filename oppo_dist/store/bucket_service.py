@@ -1,36 +1,82 @@
-"""From an `s3://` or `gs://` URI to the service that holds the bucket, and the ways in which the two differ.
+"""The clients of S3 and Google Cloud Storage: parsing a bucket's URI, connecting, and retrying through an outage.
 
 A URI may carry a secret, so no message quotes a part of one that has not passed its check.
 """
 
+import logging
 import os
 import re
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 from pyarrow import fs
 
 from oppo_dist.errors import InputError
-from oppo_dist.store import retries
-from oppo_dist.store.retries import RetryPolicy
 
+T = TypeVar("T")
+
+OUTAGE_SECONDS = 300.0
+FIRST_CONTACT_SECONDS = 15.0
+"""The first wait is short, since a service that has never answered is more likely misspelt than down."""
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.2, 10.0
+
+# Arrow raises a plain OSError for every failure, so only the text tells a refusal from an outage.
+_REFUSAL = re.compile(
+    "ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET|HTTP status (301|40[013])"
+    "|PERMISSION_DENIED|UNAUTHENTICATED|INVALID_ARGUMENT"
+)
 _OPTIONS = {"s3": ("region", "endpoint_override", "scheme"), "gs": ()}
 _CREDENTIALS = {
     "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ~/.aws or the machine's role",
     "gs": "GOOGLE_APPLICATION_CREDENTIALS, `gcloud auth application-default login` or the machine's service account",
 }
 
+log = logging.getLogger(__name__)
+
+
+class RetryPolicy:
+    """Retries requests. They share one deadline, so that a command gives up once, and not again in its clean-up."""
+
+    def __init__(self, service: str, seconds: float) -> None:
+        self._service, self._seconds = service, seconds
+        self._failing_since: float | None = None
+
+    def retrying(self, request: Callable[[], T]) -> T:
+        """Repeat `request` until the service answers. A missing file and a refusal are answers, and are raised."""
+        pause = FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                result = request()
+            except OSError as error:
+                if isinstance(error, FileNotFoundError | PermissionError) or _REFUSAL.search(str(error)):
+                    self._failing_since = None
+                    raise
+                if (since := self._failing_since) is None:
+                    since = self._failing_since = time.time()
+                    log.warning("%s does not answer; trying again for up to %.0f s", self._service, self._seconds)
+                if time.time() - since > self._seconds:
+                    raise
+            else:
+                self._failing_since = None
+                return result
+            time.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
 
 @dataclass(frozen=True)
 class Service(ABC):
+    """The storage service that a bucket's URI names. Each subclass covers one provider's differences."""
+
     scheme: str
     root: str
-    """The bucket and the folder in it."""
+    """This is the bucket's name, followed by the folder in it."""
     query: str
 
     @staticmethod
@@ -58,13 +104,13 @@ class Service(ABC):
 
     @cached_property
     def retries(self) -> RetryPolicy:
-        return RetryPolicy(self.uri(self.root.partition("/")[0]), retries.OUTAGE_SECONDS)
+        return RetryPolicy(self.uri(self.root.partition("/")[0]), OUTAGE_SECONDS)
 
     @cached_property
     def files(self) -> fs.FileSystem:
         """Connect, and refuse a bucket that is closed or does not exist."""
         bucket = self.root.partition("/")[0]
-        first_contact = RetryPolicy(self.uri(bucket), retries.FIRST_CONTACT_SECONDS)
+        first_contact = RetryPolicy(self.uri(bucket), FIRST_CONTACT_SECONDS)
         try:
             files = first_contact.retrying(lambda: self._connect(bucket))
             is_new = first_contact.retrying(lambda: files.get_file_info(self.root)).type == fs.FileType.NotFound
@@ -77,13 +123,13 @@ class Service(ABC):
                 raise InputError(f"there is no bucket {self.uri(bucket)}; create it first")
         return files
 
-    @abstractmethod
     def info(self, path: str) -> fs.FileInfo:
-        """Its type is `NotFound` only if the service said so."""
+        """Return what is at `path`. Its type is `NotFound` only if the service said so."""
+        return self.files.get_file_info(path)
 
     @abstractmethod
     def below(self, path: str) -> list[str]:
-        """Relative paths, whose first parts are all the entries of the folder."""
+        """Return paths relative to the folder `path`, whose first parts are all of that folder's entries."""
 
     @abstractmethod
     def delete(self, path: str) -> None:
@@ -91,13 +137,10 @@ class Service(ABC):
 
     @abstractmethod
     def _connect(self, bucket: str) -> fs.FileSystem:
-        """A client that hardly retries by itself, since `patience` does."""
+        """Return a client that hardly retries by itself, since `RetryPolicy` does that."""
 
 
 class S3(Service):
-    def info(self, path: str) -> fs.FileInfo:
-        return self.files.get_file_info(path)
-
     def below(self, path: str) -> list[str]:
         return [info.base_name for info in self.files.get_file_info(fs.FileSelector(path, allow_not_found=True))]
 
@@ -121,7 +164,7 @@ class S3(Service):
 
 
 class CloudStorage(Service):
-    """A folder here is only a prefix of objects' names, and Arrow leaves such folders out of a one-level listing."""
+    """Google Cloud Storage, where a folder is only a prefix of names, and Arrow's one-level listings omit it."""
 
     def info(self, path: str) -> fs.FileInfo:
         if (info := self.files.get_file_info(path)).is_file:

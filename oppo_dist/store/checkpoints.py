@@ -1,6 +1,6 @@
-"""Checkpoints. One counts once its manifest, which is written last, matches the checksums of its files.
+"""Saving, reading and pruning checkpoints. One counts once its manifest, written last, matches its files' checksums.
 
-The replay's rounds lie apart, in packs that several checkpoints may name. Each pack is written once.
+The replay's rounds are stored apart, in files called packs, which several checkpoints may name. Each is written once.
 """
 
 import hashlib
@@ -15,11 +15,10 @@ import safetensors.numpy
 from pydantic import TypeAdapter
 
 from oppo_actors.arrays import Arrays, decode, encode, prefixed, under
-from oppo_dist.config.keys import refusals
 from oppo_dist.errors import Damaged
-from oppo_dist.store.documents import sealed, unsealed
+from oppo_dist.store.documents import reading, sealed
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.record import FORMAT, Record, refuse_later_format
+from oppo_dist.store.record import FORMAT, Record
 from oppo_dist.store.totals import Totals
 
 ROOT, PACKS, KEPT, MANIFEST = "checkpoints", "checkpoints/replay", "checkpoints/kept", "manifest.json"
@@ -33,7 +32,7 @@ KEPT_NAME = re.compile(r"\d{15}\.safetensors")
 
 
 def weights_sha256(weights: Arrays) -> str:
-    """Over the agent's network alone, so that agents with different bonuses can be compared."""
+    """Hash the agent's network alone, so that agents with different bonuses can be compared."""
     digest = hashlib.sha256()
     for name, array in sorted(under("network", weights).items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
@@ -48,15 +47,15 @@ class Snapshot:
     rounds: int
     groups: dict[int, Arrays]
     weights: dict[int, Arrays]
-    """The last `policy_lag` + 1 versions. Version k is the weights after k rounds."""
+    """These are the last `policy_lag` + 1 versions. Version k is the weights after k rounds."""
     learner: Arrays
     bonus: Arrays
-    """The online bonus, if there is one."""
+    """This is the state of the online bonus, if there is one."""
 
 
 @dataclass(frozen=True)
 class ReplayDelta:
-    """How the replay changed since the last checkpoint."""
+    """The change in the replay since the last checkpoint: the oldest round that it still covers, and the new ones."""
 
     first_round: int
     new_rounds: dict[int, bytes]
@@ -64,7 +63,7 @@ class ReplayDelta:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A manifest. `files` and `packs` map names to checksums."""
+    """The content of a checkpoint's manifest. `files` and `packs` map names to checksums."""
 
     totals: Totals
     weights_sha256: str
@@ -72,7 +71,7 @@ class Checkpoint:
     packs: dict[str, str]
     first_replay_round: int
     record: Record | None = None
-    """None in format 1, until `format_1.completed` adds it."""
+    """It is None in format 1, until `format_1.completed` adds it."""
 
     @property
     def path(self) -> str:
@@ -99,44 +98,37 @@ def kept_name(budget: int) -> str:
 
 
 class Checkpoints:
-    """Whatever is read is compared with its checksum, and raises `Damaged` if it is missing or differs."""
+    """The checkpoints of one run. A read raises `Damaged` if its file is missing or does not match its checksum."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
 
     def begun(self) -> list[int]:
-        """The frames of each checkpoint that has a folder, oldest first."""
+        """Return the frame count of each checkpoint that has a folder, oldest first."""
         return [int(name) for name in self._folder.names(ROOT) if CHECKPOINT_NAME.fullmatch(name)]
 
     def finished(self) -> list[int]:
-        """Those that have a manifest too."""
+        """Return the frame count of each checkpoint that has a manifest, oldest first."""
         return [frames for frames in self.begun() if self._folder.exists(f"{checkpoint_path(frames)}/{MANIFEST}")]
 
     def manifest(self, frames: int) -> Checkpoint:
         path = f"{checkpoint_path(frames)}/{MANIFEST}"
-        data = self._read(path)
-        refuse_later_format(data, f"{path} in {self._folder}")
-        try:
-            with refusals():
-                checkpoint = _MANIFEST.validate_python(unsealed(data))
+        with reading(self._read(path), f"{path} in {self._folder}") as document:
+            checkpoint = _MANIFEST.validate_python(document)
             if checkpoint.totals.frames != frames or _weights_name(checkpoint.totals.rounds) not in checkpoint.files:
                 raise ValueError("it describes another checkpoint")
-            if not all(map(FILE_NAME.fullmatch, checkpoint.files)) or not all(
-                map(PACK_NAME.fullmatch, checkpoint.packs)
-            ):
+            if not all([*map(FILE_NAME.fullmatch, checkpoint.files), *map(PACK_NAME.fullmatch, checkpoint.packs)]):
                 raise ValueError("it names a file that no checkpoint has")
-        except ValueError as error:
-            raise Damaged(f"{path} in {self._folder} is damaged: {error}") from None
         return checkpoint
 
     def readable(self, candidates: list[int]) -> Iterator[Checkpoint]:
-        """The manifests that are there and whole, newest first."""
+        """Yield the manifests at these frame counts that exist and are undamaged, newest first."""
         for frames in sorted(candidates, reverse=True):
             with suppress(Damaged):
                 yield self.manifest(frames)
 
     def verify(self, checkpoint: Checkpoint) -> None:
-        """Read all that a resume needs."""
+        """Read every file that resuming needs, and raise `Damaged` if one is missing or has changed."""
         for root, files in ((checkpoint.path, checkpoint.files), (PACKS, checkpoint.packs)):
             for name, digest in files.items():
                 self._read(f"{root}/{name}", digest)
@@ -145,15 +137,15 @@ class Checkpoints:
         return self._tensors(checkpoint, _weights_name(checkpoint.totals.rounds))
 
     def bonus(self, checkpoint: Checkpoint) -> Arrays:
-        """The online bonus's state."""
+        """Return the online bonus's state."""
         return self._tensors(checkpoint, "bonus.safetensors")
 
     def keep(self, budget: int, weights: Arrays) -> dict[str, str]:
-        """Returns the file's entry for `Record.kept`."""
+        """Save weights that pruning leaves alone, and return the file's entry for `Record.kept`."""
         return {kept_name(budget): self._write(f"{KEPT}/{kept_name(budget)}", safetensors.numpy.save(weights))}
 
     def kept_weights(self, kept: dict[str, str], budget: int) -> Arrays:
-        """The weights at the end of the round in which the run reached `budget` frames."""
+        """Return the weights at the end of the round in which the run reached `budget` frames."""
         path = f"{KEPT}/{kept_name(budget)}"
         try:
             return safetensors.numpy.load(self._read(path, kept[kept_name(budget)]))
@@ -172,19 +164,15 @@ class Checkpoints:
         )
 
     def replay(self, checkpoint: Checkpoint) -> Iterator[dict[int, bytes]]:
-        """The rounds that the replay covers, oldest first, a pack at a time."""
+        """Yield the rounds that the replay covers, oldest first, a pack at a time."""
         for pack, digest in sorted(checkpoint.packs.items()):
             rounds = decode(self._read(f"{PACKS}/{pack}", digest))
             yield {int(k): data.tobytes() for k, data in rounds.items() if int(k) >= checkpoint.first_replay_round}
 
     def save(
-        self,
-        snapshot: Snapshot,
-        replay: ReplayDelta,
-        totals: Totals,
-        record: Record,
-        previous: Checkpoint | None,
+        self, snapshot: Snapshot, replay: ReplayDelta, totals: Totals, record: Record, previous: Checkpoint | None
     ) -> Checkpoint:
+        """Write the replay's new packs, then the snapshot's files, and last the manifest that makes them count."""
         held, weights = previous.packs if previous else {}, snapshot.weights[snapshot.rounds]
         packs = {name: digest for name, digest in held.items() if _last_round(name) >= replay.first_round}
         new = sorted(replay.new_rounds)
@@ -207,7 +195,7 @@ class Checkpoints:
                 self._folder.delete(f"{checkpoint_path(later)}/{MANIFEST}")
 
     def prune(self, newest: Checkpoint | None, keep: int) -> None:
-        """Keep `newest` and those just before it. Drop the rest, later ones too, and the packs that no one names."""
+        """Keep `keep` checkpoints, ending with `newest`. Delete all others, and the packs that no kept one names."""
         begun, kept = self.begun(), []
         if newest is not None:
             earlier = self.readable([frames for frames in begun if frames < newest.totals.frames])

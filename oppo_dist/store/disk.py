@@ -1,4 +1,4 @@
-"""A `Folder`'s files on a disk."""
+"""The back end of `Folder` for a local disk, with atomic writes and a file lock."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 from oppo_dist.errors import InputError
 
 UNFINISHED = ".unfinished"
-"""The suffix of the hidden file in which a write is prepared."""
+"""A write is prepared in a hidden file with this suffix, which is then renamed."""
 
 
 class Disk:
@@ -64,7 +64,7 @@ class Disk:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel frees the lock when its holder dies."""
+        """Create the folder and hold an exclusive lock on it, which the kernel frees if this process dies."""
         try:
             self._path.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(self._path, os.O_RDONLY)
@@ -74,7 +74,7 @@ class Disk:
             while not _take(descriptor, fcntl.LOCK_EX):
                 if self.is_locked():
                     raise InputError(f"another process is training in {self}")
-                time.sleep(0.01)  # Someone was only looking.
+                time.sleep(0.01)  # The lock was only held by another process's `is_locked`.
             self.check_writable("")
             self._lock = descriptor
             yield
@@ -83,7 +83,7 @@ class Disk:
             os.close(descriptor)
 
     def is_locked(self) -> bool:
-        """Those who look take a shared lock for an instant, which `locked` can tell from a driver's."""
+        """Test for a driver's lock by taking a shared one for an instant, which `locked` can tell from a driver's."""
         if not self._path.is_dir():
             return False
         descriptor = os.open(self._path, os.O_RDONLY)
@@ -93,7 +93,7 @@ class Disk:
             os.close(descriptor)
 
     def confirm_lock(self) -> None:
-        """A lock follows its folder, so a path that no longer leads to it must not be written."""
+        """Raise `OSError` if the path no longer leads to the locked folder: a lock moves with its folder."""
         if self._lock is None:
             return
         if not (self._path.is_dir() and os.path.samestat(self._path.stat(), os.fstat(self._lock))):
@@ -105,7 +105,7 @@ class Disk:
             raise InputError(f"cannot write in {path}: it is {'read-only' if path.is_dir() else 'not a folder'}")
 
     def _prepared(self, name: str) -> Path:
-        """The file's path, with the folders above it made. A locked root is never made again."""
+        """Make the folders above a file, and return its path. A locked root that has gone is never made again."""
         self.confirm_lock()
         if self._lock is None:
             self._path.mkdir(parents=True, exist_ok=True)

@@ -3,24 +3,30 @@
 import hashlib
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
+
+from oppo_dist.config.keys import refusals
+from oppo_dist.errors import Damaged, InputError
+from oppo_dist.store.record import FORMAT
 
 CHECKSUM = "checksum"
 
 
 def to_json(document: Any, indent: int | None = 2) -> str:
-    """NaN and the infinities, which JSON lacks, become null."""
+    """Return strict JSON, in which NaN and the infinities become null."""
     return json.dumps(_finite(document), indent=indent, allow_nan=False)
 
 
 def sealed(document: dict[str, Any]) -> bytes:
-    """The document with a checksum of its content, which spacing and the order of keys do not change."""
+    """Return the document as JSON, with a checksum of its content that ignores spacing and the order of keys."""
     content = json.loads(to_json(document, None))
     return to_json(content | {CHECKSUM: _checksum(content)}).encode() + b"\n"
 
 
 def unsealed(data: bytes) -> dict[str, Any]:
-    """Raises `ValueError` unless it is as it was written. Documents of format 1 have no checksum to compare."""
+    """Parse what `sealed` wrote, and raise `ValueError` if it has changed. Documents of format 1 have no checksum."""
     document = json.loads(data)
     if not isinstance(document, dict) or not isinstance(document.get("format", 1), int):
         raise ValueError("it does not hold the fields that oppo-dist writes")
@@ -30,12 +36,22 @@ def unsealed(data: bytes) -> dict[str, Any]:
     return document
 
 
-def format_of(data: bytes) -> int:
-    """The format that a document claims, whether or not it is whole. 0 if it claims none."""
+@contextmanager
+def reading(data: bytes, where: str, advice: str = "", verdict: str = "is damaged") -> Iterator[dict[str, Any]]:
+    """Yield a stored document for the caller to validate. A `ValueError`, from either of the two, becomes `Damaged`.
+
+    A document that claims a later format is refused first, whether or not it is whole.
+    """
+    version = 0
+    with suppress(ValueError, KeyError, TypeError, OverflowError):
+        version = int(json.loads(data)["format"])
+    if version > FORMAT:
+        raise InputError(f"{where} has format {version}, and this release reads up to {FORMAT}; upgrade it")
     try:
-        return int(json.loads(data)["format"])
-    except (ValueError, KeyError, TypeError, OverflowError):
-        return 0
+        with refusals():
+            yield unsealed(data)
+    except ValueError as error:
+        raise Damaged(f"{where} {verdict}: {error}" + (f". {advice}" if advice else "")) from None
 
 
 def _checksum(document: dict[str, Any]) -> str:

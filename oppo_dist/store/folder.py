@@ -1,4 +1,4 @@
-"""Files under one root, on a disk or in a bucket, each of which appears whole or not at all."""
+"""A folder of files, on a disk or in a bucket, in which each file appears whole or not at all."""
 
 import copy
 import os
@@ -16,7 +16,7 @@ _URI = re.compile(r"\s*(\w[\w+.-]*://|(s3|gs):/)", re.IGNORECASE)  # pathlib tur
 
 
 class Folder:
-    """At a path, or an `s3://` or `gs://` URI. `Folder(str(folder))` is the same folder.
+    """A folder at a path, or at an `s3://` or `gs://` URI. `Folder(str(folder))` is the same folder.
 
     Names are relative, with `/` between their parts.
     """
@@ -24,9 +24,9 @@ class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self._files: Disk | Bucket
         if _URI.match(str(location)):
-            from oppo_dist.store import bucket  # Loads pyarrow.
+            from oppo_dist.store import bucket, bucket_service  # These load pyarrow.
 
-            self._files = bucket.Bucket.at(str(location))
+            self._files = bucket.Bucket(bucket_service.Service.parse(str(location)))
         else:
             self._files = Disk(Path(location).expanduser().absolute())
 
@@ -46,11 +46,11 @@ class Folder:
         return self._files.exists(name)
 
     def names(self, folder: str = "") -> list[str]:
-        """Sorted, and without hidden files, which unfinished writes and a bucket's lease are."""
+        """Return a folder's entries, sorted, and without the hidden ones: unfinished writes and a bucket's lease."""
         return sorted(name for name in self._files.entries(folder) if name[0] != ".")
 
     def read(self, name: str) -> bytes:
-        """Only a `FileNotFoundError` means that the file is not there. After another `OSError` it may well be."""
+        """Return a file's bytes. Only `FileNotFoundError` means that it is absent; after other errors it may exist."""
         return self._files.read(name)
 
     def read_if_there(self, name: str) -> bytes | None:
@@ -63,33 +63,33 @@ class Folder:
         self._files.write(name, data)
 
     def append(self, name: str, data: bytes) -> None:
-        """Only where `is_local`: an object in a bucket cannot grow."""
+        """Append to a file. The folder must be local, since an object in a bucket cannot grow."""
         assert isinstance(self._files, Disk)
         self._files.append(name, data)
 
     def delete(self, name: str) -> None:
-        """A file, or a folder with all that it holds, if there is one."""
+        """Delete a file, or a folder with all that it holds, if there is one."""
         self._files.delete(name)
 
     def delete_matching(self, folder: str, own: re.Pattern[str]) -> None:
-        """Delete the files of `folder` that have our `own` names, and the folder itself unless it holds others."""
+        """Delete the files of `folder` whose names match `own`, and the folder itself unless it holds others."""
         entries = self._files.entries(folder)
         ours = [name for name in entries if own.fullmatch(name) or (name[0] == "." and name.endswith(UNFINISHED))]
         for name in [folder] if len(ours) == len(entries) else [f"{folder}/{name}" for name in ours]:
             self.delete(name)
 
     def delete_if_empty(self) -> None:
-        """A bucket has no empty folders."""
+        """Remove the folder if it is empty. A bucket has no empty folders, so there this does nothing."""
         if self.is_local:
             with suppress(OSError):
                 Path(str(self)).rmdir()
 
     def locked(self) -> AbstractContextManager[None]:
-        """Create the folder, and keep other drivers out of it."""
+        """Create the folder, and keep other drivers out of it until the context ends."""
         return self._files.locked()
 
     def confirm_lock(self) -> None:
-        """Raise `OSError` if the folder that this object locked was moved or taken over. Each write asks too."""
+        """Raise `OSError` if the folder that this object locked was moved or taken over. Each write checks this too."""
         self._files.confirm_lock()
 
     def check_writable(self, folder: str) -> None:
@@ -97,5 +97,5 @@ class Folder:
         self._files.check_writable(folder)
 
     def is_locked(self) -> bool:
-        """Whether a live driver holds the folder. In a bucket, a killed one seems to until its lease has run out."""
+        """Return whether a live driver holds the folder. In a bucket, a killed one seems to until its lease expires."""
         return self._files.is_locked()

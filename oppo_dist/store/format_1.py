@@ -22,11 +22,11 @@ from oppo_dist.store.run_files import CONFIG, SUMMARY, SUMMARY_ADVICE
 _COUNTERS = ("rounds", "frames", "steps", "updates", "episodes")
 _LAST_KEYS = {"ppo": "ppo.normalize_advantages", "oppo": "oppo.eta2", "rainbow": "rainbow.noisy"}
 ROW_COUNTERS = {"episodes": "episodes", "metrics": "rounds"}
-"""For each table, the total that counts its rows."""
+"""This names, for each table, the field of `Totals` that counts its rows."""
 
 
 def read_parts(folder: Folder, name: str, frames: int, rows: int) -> dict[str, pa.Table]:
-    """A table's rows up to `frames`, by file. There must be `rows` of them."""
+    """Return a table's rows up to `frames`, by file, and raise `Damaged` if there are fewer than `rows`."""
     parts = {}
     for file in tables.part_names(folder, name):
         if tables.first_frames(file) <= frames:
@@ -39,7 +39,7 @@ def read_parts(folder: Folder, name: str, frames: int, rows: int) -> dict[str, p
 
 
 def check_complete(folder: Folder, settings: Flat) -> None:
-    """A `config.yaml` that was cut short may still be YAML, but lacks the key that came last."""
+    """Refuse a truncated `config.yaml`. It may still be valid YAML, but lacks the key that was written last."""
     if (last := _LAST_KEYS.get(settings["algo"], "algo")) not in settings:
         raise Damaged(f"{CONFIG} in {folder} is incomplete: it has no {last}. Restore it")
 
@@ -58,7 +58,7 @@ def check_settings(folder: Folder, settings: Flat) -> None:
 
 
 def asked_frames(settings: Flat, summary: dict[str, Any]) -> int:
-    """The budget of the last start: that of `config.yaml`, unless it has been edited since."""
+    """Return the budget of the last start: that of `config.yaml`, unless the file has been edited since."""
     frames, budget = settings["frames"], summary.get("budget_frames")
     if not budget or not summary.get("rounds"):
         return frames
@@ -66,7 +66,7 @@ def asked_frames(settings: Flat, summary: dict[str, Any]) -> int:
 
 
 def summary_at(folder: Folder, summary: dict[str, Any], newest: Checkpoint) -> dict[str, Any]:
-    """The summary, brought up to the checkpoint if its driver was killed between writing the two."""
+    """Return the summary, brought up to the checkpoint if its driver was killed between writing the two."""
     totals = {name: getattr(newest.totals, name) for name in _COUNTERS}
     totals["score"] = newest.totals.score_last_100 if newest.totals.recent_scores else None
     if summary["frames"] < newest.totals.frames and summary["status"] == "running":
@@ -87,7 +87,7 @@ def kept_checksums(folder: Folder, frames: float = math.inf) -> dict[str, str]:
 
 
 def completed(folder: Folder, checkpoint: Checkpoint, settings: Flat) -> Checkpoint:
-    """The checkpoint with all that format 2 would have recorded."""
+    """Return the checkpoint with the `Record` that format 2 would have given it."""
     frames, extents = checkpoint.totals.frames, dict[str, Extent]()
     for name, counter in ROW_COUNTERS.items():
         parts = read_parts(folder, name, frames, getattr(checkpoint.totals, counter))

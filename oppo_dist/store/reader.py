@@ -34,12 +34,9 @@ log = logging.getLogger(__name__)
 
 
 def holds_run(folder: Folder) -> bool:
-    """Whether the folder holds a run, or what is left of one."""
-    if (summary := folder.read_if_there(SUMMARY)) is not None and (
-        folder.exists(CONFIG) or b'"budget_frames"' in summary  # A run that is just starting has nothing else.
-    ):
-        return True
-    return _holds_work(folder)
+    """Return whether the folder holds a run, or what is left of one."""
+    summary = folder.read_if_there(SUMMARY)  # A run that is just starting has nothing else.
+    return (summary is not None and (folder.exists(CONFIG) or b'"budget_frames"' in summary)) or _holds_work(folder)
 
 
 def read_run(folder: Folder, read: Callable[["StoredRun"], T]) -> T:
@@ -58,25 +55,28 @@ def read_run(folder: Folder, read: Callable[["StoredRun"], T]) -> T:
 
 
 class StoredRun:
-    """Opening one compares the summary, the newest manifest and `config.yaml`. Use `read_run` unless it is locked."""
+    """A run's folder, whose summary, newest manifest and `config.yaml` are checked against each other on opening.
+
+    Open it through `read_run`, unless this process holds the folder's lock.
+    """
 
     settings: Flat
-    """As the run was last started, whatever `config.yaml` has been made to ask for since."""
+    """The run was last started with these settings, however `config.yaml` has been edited since."""
     file_settings: Flat | None
-    """Those in `config.yaml`, if it is there."""
+    """These are the settings in `config.yaml`, or None if it is missing."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder, self.checkpoints = folder, Checkpoints(folder)
         self._saved = self.checkpoints.finished()
         self._newest = next(self.checkpoints.readable(self._saved), None)
         self.last_summary = read_summary(folder)
-        """As the last start left it, or empty if it is gone."""
+        """This is the summary as the last start left it, or empty if it is gone."""
         if not (self.last_summary or self.has_work):
             raise InputError(f"{folder} is not a run: it has no {SUMMARY}, no checkpoint and no table")
 
         self._summary_record = _RECORD.validate_python(self.last_summary.get("record"))
         self.record = self._summary_record or (self._newest.record if self._newest else None)
-        """None in format 1."""
+        """Runs of format 1 have no record."""
         self._check_summary()
         self.file_settings = read_settings(folder)
         self.settings = self._checked_settings()
@@ -91,12 +91,12 @@ class StoredRun:
 
     @cached_property
     def has_work(self) -> bool:
-        """Whether the run ever finished a round. One that did not may make way for another experiment."""
+        """Return whether the run ever finished a round. One that did not may be replaced by another experiment."""
         return bool(self.last_summary.get("frames") or self._saved or _holds_work(self.folder))
 
     @property
     def saved_frames(self) -> int:
-        """The frames of the newest checkpoint that the run is known to have saved, whether or not it is still here."""
+        """Return the frames of the newest checkpoint that the run is known to have saved, even if it is now gone."""
         return max(self.last_summary.get("checkpoint_frames") or 0, self._newest.totals.frames if self._newest else 0)
 
     @property
@@ -116,7 +116,7 @@ class StoredRun:
         return summary
 
     def table(self, name: str) -> pa.Table:
-        """The rows that the summary counts. A killed driver may have left a few more."""
+        """Return the rows that the summary counts. A killed driver may have left a few more in the files."""
         summary = self.summary
         if self._summary_record is not None:
             return tables.read_table(self.folder, name, self._summary_record.tables[name])
@@ -125,7 +125,7 @@ class StoredRun:
         return tables.joined(name, list(parts.values()))
 
     def newest_checkpoint(self) -> Checkpoint:
-        """Never an earlier one in its place: that would be another agent."""
+        """Return the newest checkpoint. An earlier one never stands in for it, since that would be another agent."""
         if not (frames := max([self.saved_frames, *self._saved])):
             raise InputError(f"{self.folder} has no checkpoint yet")
         checkpoint = self.checkpoints.manifest(frames)
@@ -134,7 +134,7 @@ class StoredRun:
         return checkpoint
 
     def kept_weights(self, budget: int) -> Arrays:
-        """They need no checkpoint, so the checkpoints of a finished run may be deleted."""
+        """Return weights that `keep_at` saved. They can be read even if the run's checkpoints were deleted."""
         if self.record is None:
             format_1.check_settings(self.folder, self.settings)
             kept = format_1.kept_checksums(self.folder)
@@ -146,7 +146,7 @@ class StoredRun:
         return self.checkpoints.kept_weights(kept, budget)
 
     def bonus_source(self) -> str | None:
-        """The text of the user's bonus file, which the caller may execute only if asked to."""
+        """Return the text of the user's bonus file, if any. The caller may execute it only if asked to."""
         if ":" not in self.experiment.bonus.name:
             return None
         source = self.folder.read_if_there(BONUS_FILE) or b""
@@ -155,7 +155,7 @@ class StoredRun:
         return source.decode()
 
     def resume_point(self) -> Checkpoint | None:
-        """The checkpoint to go on from, once all that going on would need, overwrite or delete has been checked.
+        """Return the checkpoint to resume from, after checking all that resuming would read, overwrite or delete.
 
         It always has a `record`. None means that the run has yet to save one, and begins again.
         """
@@ -173,7 +173,7 @@ class StoredRun:
         return checkpoint
 
     def _newest_whole(self) -> Checkpoint | None:
-        """A damaged checkpoint is passed over, and computed again. A copy that lacks one is refused."""
+        """Return the newest undamaged checkpoint; later ones are computed again. A copy that lacks one is refused."""
         if self.saved_frames and self.saved_frames not in self.checkpoints.begun():
             way_back = f", or delete {SUMMARY} to go back to {self._saved[-1]:,} frames" if self._saved else ""
             raise Damaged(
@@ -200,7 +200,7 @@ class StoredRun:
         return None
 
     def _check_summary(self) -> None:
-        """A driver writes the summary before each checkpoint, so it is never behind one."""
+        """Check that the summary is not behind the newest checkpoint: a driver writes it before each checkpoint."""
         if not self.last_summary or (newest := self._newest) is None:
             return
         if self._summary_record is None and newest.record is None:
@@ -210,11 +210,8 @@ class StoredRun:
         self._check_same_run(newest)
 
     def _check_same_run(self, checkpoint: Checkpoint) -> None:
-        if (
-            self.record
-            and checkpoint.record
-            and (found := differences(self.record.settings, checkpoint.record.settings))
-        ):
+        ours, theirs = self.record, checkpoint.record
+        if ours and theirs and (found := differences(ours.settings, theirs.settings)):
             raise Damaged(
                 f"{SUMMARY} and {checkpoint.path}/{MANIFEST} in {self.folder} are of different runs; move away the one "
                 "that does not belong:" + difference_lines(found, "in the summary", "in the checkpoint")

@@ -1,38 +1,31 @@
-"""What a run's checkpoints and its summary both say of it, so that the rest of its folder can be checked."""
+"""The record of a run's settings and files. Its checkpoints and summary hold it, and the rest is checked by it."""
 
 from dataclasses import dataclass, field
 
 from oppo_actors.fields import Flat
-from oppo_dist.errors import InputError
-from oppo_dist.store.documents import format_of
 
 FORMAT = 2
-"""Of run folders and of studies."""
+"""This release writes run folders and studies in this version of the format."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """The first so many rows of a table's file. The file may have grown since."""
+    """The count and checksum of the rows that a run recorded in one file of a table. The file may have grown since."""
 
     rows: int
     checksum: str
 
 
 Extent = dict[str, Part]
-"""A table's rows, by the names of its files."""
+"""An extent says which rows a table has: it maps the name of each of the table's files to its `Part`."""
 
 
 @dataclass(frozen=True)
 class Record:
     settings: Flat
-    """As in `config.yaml`."""
+    """These are the same settings as in `config.yaml`."""
     tables: dict[str, Extent]
     kept: dict[str, str] = field(default_factory=dict)
-    """The checksum of each file of kept weights, by its name."""
+    """This maps the name of each file of weights that `keep_at` saved to its checksum."""
     first_format: int = FORMAT
-    """The format in which the run began. It keeps the defaults of that release."""
-
-
-def refuse_later_format(data: bytes, where: str) -> None:
-    if (version := format_of(data)) > FORMAT:
-        raise InputError(f"{where} has format {version}, and this release reads up to {FORMAT}; upgrade it")
+    """The run began in this format, and keeps the defaults of the release that wrote it."""

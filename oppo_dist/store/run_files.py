@@ -1,4 +1,4 @@
-"""A run's `config.yaml` and `summary.json`. `reader.py` checks them against each other and the rest of the folder."""
+"""Reading and writing a run's `config.yaml` and `summary.json`. `reader.py` checks them against the whole folder."""
 
 import platform
 import re
@@ -11,12 +11,12 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from oppo_actors.fields import Flat
 from oppo_dist.config.experiment import experiment_of
-from oppo_dist.config.keys import FIELDS, flatten, nest, read_value, refusals
+from oppo_dist.config.keys import FIELDS, flatten, nest, read_value
 from oppo_dist.config.user_files import MAX_BYTES, parse_settings
 from oppo_dist.errors import Damaged
-from oppo_dist.store.documents import sealed, unsealed
+from oppo_dist.store.documents import reading, sealed
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.record import FORMAT, refuse_later_format
+from oppo_dist.store.record import FORMAT
 
 CONFIG, SUMMARY = "config.yaml", "summary.json"
 SUMMARY_ADVICE = "Restore it, or delete it and resume the run, which writes it anew"
@@ -34,7 +34,7 @@ def library_versions() -> dict[str, str]:
 
 
 def read_settings(folder: Folder) -> Flat | None:
-    """The settings in `config.yaml`, or None if there is none."""
+    """Return the settings in `config.yaml`, or None if there is no such file."""
     if (data := folder.read_if_there(CONFIG)) is None:
         return None
     try:
@@ -44,9 +44,9 @@ def read_settings(folder: Folder) -> Flat | None:
 
 
 def settings_from(data: bytes) -> Flat:
-    """Each value is read as in any file of settings, so `12k`, `1e-3` and `auto` mean what they do there.
+    """Parse a `config.yaml` like any file of settings, so that `12k`, `1e-3` and `auto` mean the same in it.
 
-    The types of a bonus's own settings are known only to its code, which is not run. Those have YAML's.
+    The types of a bonus's own settings are known only to its code, which is not run. They keep YAML's types.
     """
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
@@ -73,7 +73,7 @@ def in_file_order(settings: Flat) -> Flat:
 
 
 def as_shown(settings: Flat) -> dict[str, Any]:
-    """Nested, and worded as in `config.yaml`."""
+    """Return the settings nested, ordered and worded as in `config.yaml`."""
     automatic = {key: "auto" for key in ("actors", "learner_threads") if not settings.get(key, True)}
     return nest(in_file_order(settings | automatic))
 
@@ -83,16 +83,11 @@ def settings_yaml(settings: Flat) -> str:
 
 
 def read_summary(folder: Folder) -> dict[str, Any]:
-    """Empty if there is none."""
+    """Return the checked content of `summary.json`, or an empty dict if there is no such file."""
     if (data := folder.read_if_there(SUMMARY)) is None:
         return {}
-    refuse_later_format(data, f"{SUMMARY} in {folder}")
-    try:
-        summary = unsealed(data)
-        with refusals():
-            _Summary.model_validate(summary)
-    except ValueError as error:
-        raise Damaged(f"{SUMMARY} in {folder} is damaged, or is not a run's: {error}. {SUMMARY_ADVICE}") from None
+    with reading(data, f"{SUMMARY} in {folder}", SUMMARY_ADVICE, "is damaged, or is not a run's") as summary:
+        _Summary.model_validate(summary)
     return summary
 
 
@@ -101,7 +96,7 @@ def write_summary(folder: Folder, summary: dict[str, Any]) -> None:
 
 
 def _with_exponents(value: Any) -> Any:
-    """YAML takes `1e-3` for text."""
+    """Turn strings such as `1e-3`, which YAML takes for text, into floats."""
     if isinstance(value, list):
         return [_with_exponents(each) for each in value]
     with suppress(ValueError):
@@ -110,7 +105,7 @@ def _with_exponents(value: Any) -> Any:
 
 
 class _Summary(BaseModel):
-    """The fields that readers rely on. In format 1 no checksum vouches for them."""
+    """The types of the summary's fields that readers rely on. In format 1 no checksum protects them."""
 
     model_config = ConfigDict(strict=True)
 
@@ -133,7 +128,7 @@ class _Summary(BaseModel):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Writes a map as its rows."""
+    """A YAML dumper that writes text of several lines, such as a tile map, as a block with one row to a line."""
 
 
 _Dumper.add_representer(

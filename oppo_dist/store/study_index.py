@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import TypeAdapter
 
-from oppo_dist.config.keys import refusals
 from oppo_dist.errors import Damaged, InputError
-from oppo_dist.store.documents import sealed, unsealed
+from oppo_dist.store.documents import reading, sealed
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.record import FORMAT, refuse_later_format
+from oppo_dist.store.record import FORMAT
 
 INDEX, FAILURES, REACHED = "study.json", "failures.json", "reached.json"
 INDEX_ADVICE = "Restore it, or delete it, and the same study command writes it anew"
@@ -22,26 +21,26 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Method:
     settings: dict[str, Any]
-    """Dotted keys, laid over the study's `base`. Paths are absolute, and `preset` may be among them."""
+    """These dotted keys override the study's `base`. Paths are absolute, and `preset` may be among them."""
     grid: dict[str, list[Any]] = field(default_factory=dict)
-    """Every key that this method sweeps, those of the study's own `grid` included."""
+    """This holds every key that the method sweeps, those of the study's own `grid` included."""
 
 
 @dataclass(frozen=True)
 class StudyRun:
     path: str
-    """Relative to the study folder, and safe whatever the label."""
+    """The path is relative to the study's folder, and is safe whatever characters the method's label has."""
     env: str
     method: str
     seed: int
     grid: dict[str, Any]
-    """This run's point of its method's grid, each value read by its setting's type."""
+    """This is the run's point in its method's grid, with each value parsed as its setting's type."""
     frames: int
 
 
 @dataclass(frozen=True)
 class StudyIndex:
-    """A study file's content, and its runs, which are listed whether or not they have begun."""
+    """The content of `study.json`: the study's definition, and all of its runs, whether or not they have begun."""
 
     name: str
     envs: list[str]
@@ -52,21 +51,21 @@ class StudyIndex:
     baseline: str | None
     runs: list[StudyRun]
     env_frames: dict[str, int] = field(default_factory=dict)
-    """The budgets of those environments that do not take `frames`."""
+    """These are the budgets of the environments that do not take `frames`."""
     tuned_on: list[str] = field(default_factory=list)
-    """The games on which the methods' constants were chosen, which a report marks."""
+    """The methods' constants were chosen on these games, which a report therefore marks."""
     revision: int = field(default=0, compare=False)
     """It rises whenever the study is started with another definition."""
 
 
 @dataclass(frozen=True)
 class Reached:
-    """How far the runs are known to have come, so that a lost or older copy of one, or of the index, is found out."""
+    """The content of `reached.json`: how far the runs have come, so that a lost or older run or index is noticed."""
 
     revision: int = 0
-    """That of the index."""
+    """This is the revision of the index that was last written."""
     saved_frames: dict[str, int] = field(default_factory=dict)
-    """By path, the frames of a checkpoint that the run saved. It may have gone further since."""
+    """This maps a run's path to the frames of a checkpoint that it saved. It may have gone further since."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ class _Failures:
 
 
 def is_study(folder: Folder) -> bool:
-    """Also if it has lost its index."""
+    """Return whether the folder holds a study, even one that has lost its index."""
     return folder.exists(INDEX) or b'"saved_frames"' in (folder.read_if_there(REACHED) or b"")
 
 
@@ -95,7 +94,7 @@ def write_index(folder: Folder, index: StudyIndex) -> None:
 
 
 def read_reached(folder: Folder) -> Reached:
-    """A study of format 1 has none."""
+    """Return the content of `reached.json`, or an empty record if it is absent, as it is in format 1."""
     return _read(folder, REACHED, Reached, _SAFE_TO_DELETE) or Reached()
 
 
@@ -104,7 +103,7 @@ def write_reached(folder: Folder, reached: Reached) -> None:
 
 
 def study_yaml(index: StudyIndex) -> str:
-    """The text of a study file that defines this study."""
+    """Return the text of a study file that defines this study."""
     document = {
         "name": index.name,
         "envs": index.envs,
@@ -122,7 +121,7 @@ def study_yaml(index: StudyIndex) -> str:
 
 
 def read_failures(folder: Folder) -> dict[str, str]:
-    """By path, why runs failed in the study's last start. Some failed too early to leave a summary of their own."""
+    """Return, by path, why runs failed in the study's last start. Some fail too early to write their own summary."""
     return (_read(folder, FAILURES, _Failures, _SAFE_TO_DELETE) or _Failures({})).runs
 
 
@@ -136,14 +135,10 @@ def write_failures(folder: Folder, failures: dict[str, str]) -> None:
 def _read(folder: Folder, name: str, kind: type[T], advice: str) -> T | None:
     if (data := folder.read_if_there(name)) is None:
         return None
-    refuse_later_format(data, f"{name} in {folder}")
-    try:
-        if "format" not in (document := unsealed(data)):
+    with reading(data, f"{name} in {folder}", advice) as document:
+        if "format" not in document:
             raise ValueError("it names no format")
-        with refusals():
-            return TypeAdapter(kind).validate_python(document)
-    except ValueError as error:
-        raise Damaged(f"{name} in {folder} is damaged: {error}. {advice}") from None
+        return TypeAdapter(kind).validate_python(document)
 
 
 def _write(folder: Folder, name: str, content: Any) -> None:

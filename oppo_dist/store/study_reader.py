@@ -1,4 +1,4 @@
-"""Reading the runs of a study's folder, each through the one reader of runs."""
+"""Reading a study's folder, and each of its runs through `reader.py`."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,25 +14,27 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 READERS = 16
-"""Threads that read a study's runs, for the sake of buckets."""
+"""This many threads read a study's runs, since each request to a bucket is slow."""
 MOST_LISTED = 10
 _TRAIN_AGAIN = "Restore it, or repeat the study command, which trains what is lacking"
 
 
 class StoredStudy:
+    """A study's folder, whose runs are checked against its index and against how far they are known to have come."""
+
     def __init__(self, folder: Folder) -> None:
-        self.folder, self.reached = folder, read_reached(folder)  # First, since a driver writes it last.
+        self.folder, self.reached = folder, read_reached(folder)  # Read first, as it is written last.
         self.index, self.failures = read_index(folder), read_failures(folder)
         if self.index.revision < self.reached.revision:
             raise Damaged(f"{INDEX} in {folder} is older than {REACHED}. {INDEX_ADVICE}")
         self._names = set(folder.names())
 
     def may_have_begun(self, entry: StudyRun) -> bool:
-        """An answer that costs no request."""
+        """Return whether the run's top folder existed when the study was opened. It makes no request to a bucket."""
         return entry.path.partition("/")[0] in self._names
 
     def read(self, entry: StudyRun, read: Callable[[StoredRun], T]) -> T | None:
-        """What `read` makes of the run, or None if it has not begun."""
+        """Return what `read` makes of the run, or None if the run has not begun."""
         folder, known = self.folder.child(entry.path), self.reached.saved_frames.get(entry.path, 0)
         if not (self.may_have_begun(entry) and holds_run(folder)):
             if known:
@@ -57,7 +59,7 @@ def for_each(read: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
 
 
 def damage_among_runs(damage: Sequence[object], advice: str = "") -> Damaged:
-    """One error for several runs'."""
+    """Combine the errors of several damaged runs into one, which lists the first few."""
     lines = sorted(map(str, damage))
     more = [f"and {len(lines) - MOST_LISTED:,} more"] if len(lines) > MOST_LISTED else []
     head = f"{len(lines):,} {'run is' if len(lines) == 1 else 'runs are'} damaged{advice}:"

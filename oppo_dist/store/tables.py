@@ -30,14 +30,14 @@ EPISODES = pa.schema(
     }
 )
 SCHEMAS = {"episodes": EPISODES, "metrics": None}
-"""By table. The metrics' columns depend on the run."""
+"""This gives each table's schema. The metrics have none, since their columns depend on the run."""
 FOUND = ("rooms", "positions")
-"""The metrics that count what a run has found so far, in games that have rooms."""
+"""These metrics count what a run has found so far, in games that have rooms."""
 RESTORE = "Restore it from a copy: the run is not whole without it"
 
 
 def read_table(folder: Folder, name: str, extent: Extent) -> pa.Table:
-    """Exactly the rows of `extent`, as they were written."""
+    """Return exactly the rows of `extent`, checked to be as they were written."""
     return joined(name, [_checked_part(folder, f"{name}/{file}", extent[file]) for file in sorted(extent)])
 
 
@@ -56,7 +56,7 @@ def first_frames(file: str) -> int:
 
 
 def read_part(folder: Folder, path: str, advice: str = RESTORE) -> pa.Table:
-    """On this thread alone: one of Arrow's that lets go of Python's bytes while Python exits aborts the process."""
+    """Read one file of a table on this thread: an Arrow thread that frees Python's bytes at exit aborts the process."""
     if (data := folder.read_if_there(path)) is None:
         raise Damaged(f"rows are missing from {folder}: it has no {path}. {advice}")
     try:
@@ -69,7 +69,7 @@ def read_part(folder: Folder, path: str, advice: str = RESTORE) -> pa.Table:
 
 
 def describe(part: pa.Table) -> Part:
-    """The checksum is of the values. So it outlasts a rewrite of the file, and a column that only later rows fill."""
+    """Count and hash the rows' values. The hash survives a rewrite, and a new column that only later rows fill."""
     digest = hashlib.sha256()
     for name in sorted(part.column_names):
         column = part[name].combine_chunks()
@@ -83,7 +83,7 @@ def describe(part: pa.Table) -> Part:
 
 
 def check_other_parts(folder: Folder, name: str, extent: Extent, frames: int) -> None:
-    """A `TableWriter` deletes the parts outside `extent`, so each must be a part of rows from after `frames`."""
+    """Check that each part outside `extent` holds rows from after `frames`, since a `TableWriter` will delete it."""
     advice = "The checkpoint does not need it, so move it away"
     for file in sorted(set(part_names(folder, name)) - extent.keys()):
         if first_frames(file) <= frames:
@@ -92,7 +92,7 @@ def check_other_parts(folder: Folder, name: str, extent: Extent, frames: int) ->
 
 
 class TableWriter:
-    """Opening one drops the rows outside `extent`, which the run is about to compute again."""
+    """Appends rows to a table. Opening it drops the rows outside `extent`, which the run is about to compute again."""
 
     def __init__(self, folder: Folder, name: str, extent: Extent) -> None:
         self._folder, self._name, self.extent = folder, name, dict(extent)
@@ -104,7 +104,7 @@ class TableWriter:
             self._write(_checked_part(folder, f"{name}/{max(extent)}", extent[max(extent)]))
 
     def append(self, rows: list[dict[str, Any]]) -> None:
-        """Rows with the same `frames` come in the same call."""
+        """Buffer rows until `flush`. Rows with the same `frames` must come in the same call."""
         self._rows += rows
 
     def flush(self) -> None:

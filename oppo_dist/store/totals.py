@@ -17,7 +17,7 @@ class Totals:
     updates: int = 0
     episodes: int = 0
     seconds: float = 0.0
-    """Spent on rounds and checkpoints, without start-up and warm-up."""
+    """This counts the time spent on rounds and checkpoints, without start-up and warm-up."""
     recent_scores: list[float] = field(default_factory=list)
     room_ids: list[int] = field(default_factory=list)
     position_ids: list[int] = field(default_factory=list)
@@ -25,7 +25,7 @@ class Totals:
 
     @property
     def score_last_100(self) -> float:
-        """The papers' measure: the mean raw score of the last 100 training episodes, or NaN before the first."""
+        """Return the papers' measure: the mean raw score of the last 100 training episodes, or NaN before the first."""
         return fmean(self.recent_scores) if self.recent_scores else math.nan
 
     @property
@@ -34,7 +34,7 @@ class Totals:
 
 
 class RecentScores:
-    """The mean over the environments of each one's last few episodes, about 100 in all.
+    """A run's score: the mean over the environments of each one's last few episodes, about 100 in all.
 
     The last 100 episodes of the whole run would favour short ones: early on no long one has ended, and later the
     long ones end in waves.
@@ -43,15 +43,15 @@ class RecentScores:
     def __init__(self, num_envs: int) -> None:
         self._scores = [deque[float](maxlen=-(-SCORE_WINDOW // num_envs)) for _ in range(num_envs)]
         self.mean = math.nan
-        """NaN until every environment has ended an episode."""
+        """The mean is NaN until every environment has ended an episode."""
 
     @property
     def episodes(self) -> int:
-        """How many the mean rests on."""
+        """Return the number of episodes that the mean rests on."""
         return 0 if math.isnan(self.mean) else sum(map(len, self._scores))
 
     def add(self, episodes: Iterable[tuple[int, float]]) -> None:
-        """Each is an environment's index and a score, in the order in which they ended."""
+        """Add episodes, each as its environment's index and its score, in the order in which they ended."""
         for env, score in episodes:
             self._scores[env].append(score)
         if all(self._scores):

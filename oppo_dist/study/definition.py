@@ -2,22 +2,25 @@
 
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from oppo_actors.envs.registry import canonical_name
 from oppo_actors.fields import Flat
-from oppo_dist.config.keys import flatten
+from oppo_actors.spelling import near_match
+from oppo_dist.config.keys import flatten, read_value, refusals
 from oppo_dist.config.parsing import anchored
 from oppo_dist.config.placement import NOT_STORED
 from oppo_dist.config.user_files import read_yaml
 from oppo_dist.errors import InputError, suggestion
 from oppo_dist.store.study_index import Method
-from oppo_dist.study.axes import listed, plain, read_budgets, read_envs, read_seeds, within
+from oppo_dist.study.game_sets import GAME_SETS
 
 PRESETS = Path(__file__).with_name("presets")
-MAX_LABEL = 80
+MAX_LABEL, MAX_RUNS = 80, 50_000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _REQUIRED, _OPTIONAL = ("envs", "methods", "seeds", "frames"), ("name", "base", "grid", "baseline", "tuned_on")
 _AT_THE_TOP = {"env": "envs", "seed": "seeds"} | {key: key for key in _REQUIRED}
@@ -27,11 +30,11 @@ _AT_THE_TOP = {"env": "envs", "seed": "seeds"} | {key: key for key in _REQUIRED}
 class Definition:
     name: str
     budgets: dict[str, int]
-    """The frames of each environment, in the file's order."""
+    """This gives each environment's budget in frames, in the file's order."""
     base: Flat
     grid: dict[str, list[Any]]
     methods: dict[str, Method]
-    """Each with its own grid alone."""
+    """Each method holds only its own grid here, without the study's."""
     seeds: list[int]
     baseline: str | None
     tuned_on: list[str]
@@ -42,28 +45,37 @@ def preset_names() -> list[str]:
 
 
 def read_definition(source: str, top: Flat | None = None, settings: Flat | None = None) -> Definition:
-    """From a file or a preset's name. `top` replaces keys of the file, and `settings` hold for every method."""
+    """Read a study file or a preset. `top` replaces the file's top-level keys, and `settings` hold for every method."""
     path, settings = _find(source), _settings(settings, Path.cwd(), "--set")
     document = _document(read_yaml(path), top or {})
     base = _settings(document.get("base"), path.parent, "base") | settings
-    grid = _without(_grid(document.get("grid"), path.parent, "grid"), settings)
+    grid = without(_grid(document.get("grid"), path.parent, "grid"), settings)
     methods = {
-        label: Method(_without(method.settings, settings), _without(method.grid, settings))
+        label: Method(without(method.settings, settings), without(method.grid, settings))
         for label, method in _methods(document["methods"], path.parent).items()
     }
-    envs, tuned_on = (read_envs(document.get(key) or [], key) for key in ("envs", "tuned_on"))
+    envs, tuned_on = (_envs(document.get(key) or [], key) for key in ("envs", "tuned_on"))
     if not envs:
         raise InputError("envs names no environment")
     with within("seeds"):
-        seeds = read_seeds(document["seeds"])
-    budgets = read_budgets(document["frames"], envs)
+        seeds = _seeds(document["seeds"])
+    budgets = _budgets(document["frames"], envs)
     name = _label(document.get("name") or path.stem, "name")
     baseline = _baseline(document.get("baseline"), methods)
     return Definition(name, budgets, base, grid, methods, seeds, baseline, tuned_on)
 
 
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Prefix any `InputError` with the place in the study at which it arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
 def _find(source: str) -> Path:
-    path, preset = Path(source).expanduser(), plain(source)
+    path, preset = Path(source).expanduser(), _normalized(source)
     if not path.is_file() and preset in preset_names():
         return PRESETS / f"{preset}.yaml"
     if not path.exists() and not path.suffix and len(path.parts) == 1:
@@ -75,7 +87,7 @@ def _find(source: str) -> Path:
 def _document(stored: dict[str, Any], top: Flat) -> Flat:
     document: Flat = {}
     for name, value in stored.items():
-        if (key := plain(name).replace("-", "_")) not in (known := _REQUIRED + _OPTIONAL):
+        if (key := _normalized(name).replace("-", "_")) not in (known := _REQUIRED + _OPTIONAL):
             hint = suggestion(key, known, f"its keys are {', '.join(known)}")
             raise InputError(
                 f"a study has no key {reprlib.repr(name)}{hint}, and a run's settings go under base or a method"
@@ -90,8 +102,8 @@ def _document(stored: dict[str, Any], top: Flat) -> Flat:
 
 
 def _methods(value: Any, folder: Path) -> dict[str, Method]:
-    """A preset's name may stand for a method's settings, and a list of them for the whole mapping."""
-    entries = value.items() if isinstance(value, Mapping) else [(name, name) for name in listed(value)]
+    """Read `methods`. A preset's name may stand for a method's settings, and a list of names for the whole mapping."""
+    entries = value.items() if isinstance(value, Mapping) else [(name, name) for name in _listed(value)]
     methods: dict[str, Method] = {}
     for name, entry in entries:
         if not isinstance(name, str):
@@ -149,5 +161,58 @@ def _label(value: Any, what: str) -> str:
     return label
 
 
-def _without(entries: dict[str, Any], keys: Flat) -> dict[str, Any]:
+def without(entries: dict[str, Any], keys: Flat) -> dict[str, Any]:
     return {key: value for key, value in entries.items() if key not in keys}
+
+
+def _envs(value: Any, place: str) -> list[str]:
+    with within(place):
+        return list(dict.fromkeys(env for name in _listed(value) for env in _envs_named(name)))
+
+
+def _seeds(value: Any) -> list[int]:
+    if isinstance(value, list) or "," in str(value):
+        if isinstance(value, str) and re.search(r"\d,\d{3}(\D|$)", value):
+            raise InputError(f"{value} may be one number or several; write a list, such as [1, 2]")
+        seeds = [read_value("seed", seed) for seed in _listed(value)]
+        if len(set(seeds)) < len(seeds) or not seeds:
+            raise InputError(f"{reprlib.repr(seeds)} should name some seeds, each once")
+        return seeds
+    if not 1 <= (count := read_value("seed", value)) <= MAX_RUNS:
+        raise InputError(f"one number is a count, from 1 to {MAX_RUNS:,}; for that very seed write [{count}]")
+    return list(range(count))
+
+
+def _budgets(value: Any, envs: list[str]) -> dict[str, int]:
+    """Read `frames`: one budget, or a mapping from games, sets and `default` to theirs. The narrowest name wins."""
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(envs, read_value("frames", value))
+    budgets: dict[str, int] = {}
+    with within("frames"):
+        named = {name: _envs_named(name) for name in value if _normalized(name) != "default"}
+        for name in sorted(value, key=lambda name: -len(named[name]) if name in named else -MAX_RUNS):
+            budgets |= dict.fromkeys(named.get(name, envs), read_value("frames", value[name]))
+        if missing := [env for env in envs if env not in budgets]:
+            raise InputError(f"{missing[0]} has no budget; add it, or a `default`")
+    return {env: budgets[env] for env in envs}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [part.strip() for part in str(value).split(",") if part.strip()]
+
+
+def _normalized(name: Any) -> str:
+    return re.sub(r"[\s_]+", "-", str(name).strip().lower())
+
+
+def _envs_named(name: Any) -> tuple[str, ...]:
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f"expected the name of an environment or of a set, and got {reprlib.repr(name)}")
+    if _normalized(name) in GAME_SETS:
+        return GAME_SETS[_normalized(name)]
+    try:
+        with refusals():
+            return (canonical_name(name),)
+    except InputError as error:
+        match = near_match(name, GAME_SETS)
+        raise InputError(f"{error}. The nearest named set is {match}" if match else str(error)) from None

@@ -1,4 +1,4 @@
-"""Taking a study's runs through Ray, until all have ended or a stop is requested."""
+"""The study's driver, which hands runs to Ray until all have ended or a stop is requested."""
 
 import logging
 import threading
@@ -12,23 +12,23 @@ from oppo_dist.api.config import Config
 from oppo_dist.errors import InputError
 from oppo_dist.interrupts import stop_requests
 from oppo_dist.resources import machine
-from oppo_dist.resources.reservations import RunNeeds, needs_of
+from oppo_dist.resources.gpus import ADVICE
+from oppo_dist.resources.reservations import GpuNodes, RunNeeds, needs_of
 from oppo_dist.runtimes.on_ray.connection import connected, may_grow
 from oppo_dist.runtimes.on_ray.run_pool import RunLost, RunPool
 from oppo_dist.status.progress import Progress
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.study_index import Reached, write_failures, write_index, write_reached
-from oppo_dist.study.gpu_supply import gpu_supply
 from oppo_dist.study.runs import PlannedRun, Study
-from oppo_dist.study.survey import survey
+from oppo_dist.study.survey import Survey, survey
 from oppo_dist.study.worker import train_one
 
 POLL_SECONDS = 0.5
 RECORD_SECONDS = 30
 QUEUED = 16
-"""Runs handed to Ray beyond its room. They are the demand for which an autoscaler adds nodes."""
+"""This many runs are handed to Ray beyond its room. They are the demand for which an autoscaler adds nodes."""
 MAX_LOSSES = 3
-"""How often in a row a run may lose its process without getting further than before."""
+"""A run fails once it has lost its process this many times in a row without getting further than before."""
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +37,11 @@ Watcher = Callable[[dict[str, Progress]], None]
 
 @dataclass(frozen=True)
 class Packing:
+    """The Ray on which a study runs, and the user's limits on how many runs share it and each of its GPUs."""
+
     address: str | None = None
     parallel: int | None = None
     runs_per_gpu: int | None = None
-
-    @property
-    def on_cluster(self) -> bool:
-        return self.address is not None or machine.in_ray_job()
 
 
 def run_study(
@@ -53,9 +51,9 @@ def run_study(
     watch: Watcher,
     before_work: Callable[[Collection[Config]], None] = lambda _: None,
 ) -> dict[str, Progress]:
-    """Returns each run's progress by its path, as `watch` is shown it all along. A stop saves the runs under way.
+    """Train the study, and return each run's progress by its path, which `watch` is also shown all along.
 
-    `before_work` is given the runs that are left to train, if there are any.
+    A stop saves the runs under way. `before_work` is given the runs that are left to train, if there are any.
     """
     with folder.locked():
         found = survey(study, folder)
@@ -64,58 +62,61 @@ def run_study(
         for run in pending:
             progress[run.entry.path] = replace(progress[run.entry.path], state="waiting", error=None)
         if not pending:
-            _record(study, folder, progress)
+            _record(folder, found)
             return progress
         # The user's files are read now, so that an edit next week cannot reach the later runs.
         configs = {run.entry.path: _config(run, packing) for run in pending}
         before_work(configs.values())
         with stop_requests() as stop, connected(packing.address), closing(RunPool()) as pool:
-            driver = _Driver(pool, folder, packing, configs, progress, study.index.revision)
-            _record(study, folder, progress)
-            driver.drive(stop, watch)
+            driver = _Driver(pool, folder, packing, configs, found)
+            _record(folder, found)
+            try:
+                driver.drive(stop, watch)
+            finally:
+                driver.record_progress(at_once=True)
     return progress
 
 
 def _config(run: PlannedRun, packing: Packing) -> Config:
-    """An address tells a run with its own actors that nodes may yet join, so that it waits for them."""
-    return run.config.replace(address="auto") if packing.on_cluster and run.config["runtime"] == "ray" else run.config
+    """Return the run's config. On a cluster, a run with actors gets an address, so that it waits for nodes to join."""
+    on_cluster = packing.address is not None or machine.in_ray_job()
+    return run.config.replace(address="auto") if on_cluster and run.config["runtime"] == "ray" else run.config
 
 
-def _record(study: Study, folder: Folder, progress: dict[str, Progress]) -> None:
-    write_index(folder, study.index)
-    _record_progress(folder, study.index.revision, progress)
+def _record(folder: Folder, found: Survey) -> None:
+    write_index(folder, found.study.index)
+    _record_progress(folder, found)
 
 
-def _record_progress(folder: Folder, revision: int, progress: dict[str, Progress]) -> None:
-    write_failures(folder, {path: each.error or "" for path, each in progress.items() if each.state == "failed"})
-    saved = {path: each.checkpoint_frames for path, each in progress.items() if each.checkpoint_frames}
-    write_reached(folder, Reached(revision, saved))
+def _record_progress(folder: Folder, found: Survey) -> None:
+    runs = found.progress.items()
+    write_failures(folder, {path: each.error or "" for path, each in runs if each.state == "failed"})
+    saved = {path: each.checkpoint_frames for path, each in runs if each.checkpoint_frames}
+    write_reached(folder, Reached(found.study.index.revision, saved))
 
 
 class _Driver:
     def __init__(
-        self,
-        pool: RunPool,
-        folder: Folder,
-        packing: Packing,
-        configs: dict[str, Config],
-        progress: dict[str, Progress],
-        revision: int,
+        self, pool: RunPool, folder: Folder, packing: Packing, configs: dict[str, Config], found: Survey
     ) -> None:
-        self._revision, self._recorded, self._has_news = revision, time.monotonic(), False
-        self._pool, self._folder, self._packing, self._progress = pool, folder, packing, progress
+        self._found, self._recorded, self._has_changed = found, time.monotonic(), False
+        self._pool, self._folder, self._packing, self._progress = pool, folder, packing, found.progress
         self._configs, self._queue, self._active = configs, deque(configs), set[str]()
         self._losses: Counter[str] = Counter()
         self._furthest: Counter[str] = Counter()
 
         # A run with actors of its own is driven, and written, from this machine.
-        if folder.is_local and any(config["runtime"] == "inline" for config in configs.values()):
-            self._keep_to_the_folder()
+        writes_elsewhere = any(config["runtime"] == "inline" for config in configs.values())
+        if folder.is_local and writes_elsewhere and (left_out := pool.keep_to_nodes_that_see(folder)):
+            log.warning(
+                "%d of Ray's nodes cannot see %s, and will get no runs; to use them, give a bucket or a shared disk",
+                *(left_out, folder),
+            )
         self._grows = may_grow(packing.address)
         if folder.is_local and self._grows:
             log.warning("unless %s is on shared storage, it is lost with this node; a bucket outlives it", folder)
         self._uses_new_nodes = self._grows and not folder.is_local
-        supply = gpu_supply(pool, configs.values(), self._uses_new_nodes)
+        supply = _gpu_supply(pool, configs.values(), self._uses_new_nodes)
         self._needs = {
             path: needs_of(config.resolved, supply is not None, packing.runs_per_gpu, supply)
             for path, config in configs.items()
@@ -128,15 +129,9 @@ class _Driver:
             self._check_room(needs)
 
     def drive(self, stop: threading.Event, watch: Watcher) -> None:
-        try:
-            self._drive(stop, watch)
-        finally:
-            self._record_news(at_once=True)
-
-    def _drive(self, stop: threading.Event, watch: Watcher) -> None:
         stopping = False
         while True:
-            self._folder.confirm_lock()  # Or the next run would make a folder that was moved again.
+            self._folder.confirm_lock()  # If the folder was moved, the next run would create it anew.
             if stop.is_set() and not stopping:
                 stopping = True
                 self._active.difference_update(self._pool.stop())
@@ -148,25 +143,18 @@ class _Driver:
             self._progress.update(reports)
             for path, outcome in ended.items():
                 self._end(path, outcome, stopping)
-            self._record_news(at_once=any(self._progress[path].state == "failed" for path in ended))
+            self.record_progress(at_once=any(self._progress[path].state == "failed" for path in ended))
             try:
                 watch(self._progress)
             except OSError:  # The signal may also have ended whatever read the progress.
                 if not stop.is_set():
                     raise
 
-    def _record_news(self, at_once: bool) -> None:
-        if self._has_news and (at_once or time.monotonic() - self._recorded > RECORD_SECONDS):
+    def record_progress(self, at_once: bool) -> None:
+        if self._has_changed and (at_once or time.monotonic() - self._recorded > RECORD_SECONDS):
             with suppress(OSError):  # The other runs go on, and the command lists every failure at its end.
-                _record_progress(self._folder, self._revision, self._progress)
-            self._recorded, self._has_news = time.monotonic(), False
-
-    def _keep_to_the_folder(self) -> None:
-        if left_out := self._pool.keep_to_nodes_that_see(self._folder):
-            log.warning(
-                "%d of Ray's nodes cannot see %s, and will get no runs; to use them, give a bucket or a shared disk",
-                *(left_out, self._folder),
-            )
+                _record_progress(self._folder, self._found)
+            self._recorded, self._has_changed = time.monotonic(), False
 
     def _check_room(self, needs: RunNeeds) -> None:
         nodes = self._pool.nodes()
@@ -179,7 +167,10 @@ class _Driver:
         log.warning("%s; they wait for such a node to join", problem)
 
     def _admit(self) -> None:
-        """At most one run with actors lacks room for them, lest several each get a part and wait for the rest."""
+        """Start the queued runs that fit.
+
+        At most one run with actors may lack room for them, or several would each get a part and wait for the rest.
+        """
         nodes = self._pool.nodes()
         cpus = sum(node.cpus for node in nodes) - sum(self._needs[path].cpus for path in self._active)
         gpus = sum(node.gpus for node in nodes) - sum(self._needs[path].gpus for path in self._active)
@@ -210,4 +201,28 @@ class _Driver:
                 outcome = replace(outcome, state="waiting")
             else:
                 outcome = replace(outcome, state="failed", error=f"it lost its process {MAX_LOSSES} times: {cause}")
-        self._progress[path], self._has_news = outcome, True
+        self._progress[path], self._has_changed = outcome, True
+
+
+def _gpu_supply(pool: RunPool, configs: Collection[Config], uses_new_nodes: bool) -> GpuNodes | None:
+    """Return what the GPU nodes offer, or None to use no GPU. Runs that insist on one wait here for the first."""
+    if not any(needs_of(config.resolved, has_gpus=True).gpus for config in configs):
+        return None
+    insists = any(needs_of(config.resolved, has_gpus=False).gpus for config in configs)
+    tried = pool.try_gpus(wait_for_one=insists and uses_new_nodes)
+    broken = {each.node: each.gpu for each in tried if each.gpu.problem}
+    nodes = [node for node in pool.nodes() if node.gpus]
+    if broken:
+        complaint = f"{next(iter(broken.values())).complaint}. {ADVICE}"
+        if insists and not nodes:
+            raise InputError(f"the study asks for cuda, but {complaint}. Install one, or use cpu")
+        outcome = f"{len(broken)} of the nodes with GPUs get no GPU runs" if nodes else "the runs use the CPU"
+        log.warning("%s, since %s", outcome, complaint)
+    if not (usable := [each for each in tried if not each.gpu.problem]):
+        return GpuNodes() if nodes else None  # Their GPUs were too busy to be tried.
+    gpus_without_cpus = {node.id: node.gpus for node in nodes if not node.cpus}
+    cores = [int(each.cores / gpus_without_cpus[each.node]) or 1 for each in usable if each.node in gpus_without_cpus]
+    cards = [each.gpu for each in usable]
+    return GpuNodes(
+        min(card.memory_bytes for card in cards), any(card.is_exclusive for card in cards), min(cores, default=None)
+    )

@@ -34,5 +34,5 @@ TAXONOMY: dict[str, tuple[str, ...]] = {name: GAME_SETS[name] for name in _TABLE
 
 
 def taxonomy_class(game: str) -> str | None:
-    """None for whatever Table 1 leaves out, as it does nine of the 60 games."""
+    """Return the game's class in Table 1, or None if the table leaves it out, as it does nine of the 60 games."""
     return next((name for name, games in TAXONOMY.items() if game in games), None)

@@ -1,10 +1,14 @@
-"""From a study's definition to its runs, each with checked settings and a folder of its own."""
+"""Expanding a study's definition into its runs, each with checked settings and a folder of its own."""
 
+import hashlib
 import itertools
+import json
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,13 +17,13 @@ from oppo_actors.envs.registry import family_of
 from oppo_actors.fields import Flat
 from oppo_dist.api.config import Config
 from oppo_dist.config.bonus_choice import IgnoredSetting
-from oppo_dist.config.keys import read_value
+from oppo_dist.config.keys import FILE_TEXTS, read_value
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import InputError
 from oppo_dist.store.study_index import Method, StudyIndex, StudyRun
-from oppo_dist.study.axes import MAX_RUNS, within
-from oppo_dist.study.definition import Definition
-from oppo_dist.study.run_paths import is_file, run_path
+from oppo_dist.study.definition import MAX_RUNS, Definition, within, without
+
+_PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.+=,-]{0,79}")
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,11 @@ class PlannedRun:
     entry: StudyRun
     settings: Flat
     like: Resolved
-    """A run that differs from this one at most in its seed and its Atari game, and so needs the same resources."""
+    """This run differs from `like` at most in its seed and its Atari game, and so needs the same resources."""
 
     @cached_property
     def config(self) -> Config:
-        """It holds the text of the user's files as they were at its first use."""
+        """Return the run's config, which holds the text of the user's files as they were at the first call."""
         return Config(**self.settings)
 
 
@@ -39,16 +43,16 @@ class PlannedRun:
 class Study:
     index: StudyIndex
     runs: list[PlannedRun]
-    """Seed by seed, so that a study cut short still compares every method on every game."""
+    """The runs are ordered seed by seed, so that a study cut short still compares every method on every game."""
 
 
 def plan_study(definition: Definition) -> Study:
-    grids = {label: _grid_of(method, definition) for label, method in definition.methods.items()}
+    grids = {label: without(definition.grid, each.settings) | each.grid for label, each in definition.methods.items()}
     points = sum(math.prod(map(len, grid.values())) for grid in grids.values())
     if (count := points * len(definition.budgets) * len(definition.seeds)) > MAX_RUNS:
         raise InputError(f"the study has {count:,} runs, and the limit is {MAX_RUNS:,}")
 
-    shared, methods, runs = _Effects(), {}, []
+    shared, methods, runs = _SettingUse(), {}, []
     for label, method in definition.methods.items():
         with within(f"method {label}"):
             own_runs = _plan_method(definition, label, grids[label], shared)
@@ -77,8 +81,8 @@ def plan_study(definition: Definition) -> Study:
 
 
 @dataclass
-class _Effects:
-    """A setting may pass over the runs on which it has no effect, so long as it has one on some run."""
+class _SettingUse:
+    """Records which settings were used. A run may ignore a setting, so long as it affects some other run."""
 
     used: set[str] = field(default_factory=set)
     passed_over: dict[str, InputError] = field(default_factory=dict)
@@ -95,12 +99,10 @@ class _Effects:
                 raise refusal
 
 
-def _grid_of(method: Method, definition: Definition) -> dict[str, list[Any]]:
-    return {key: values for key, values in definition.grid.items() if key not in method.settings} | method.grid
-
-
-def _plan_method(definition: Definition, label: str, grid: dict[str, list[Any]], shared: _Effects) -> list[PlannedRun]:
-    method, own = definition.methods[label], _Effects()
+def _plan_method(
+    definition: Definition, label: str, grid: dict[str, list[Any]], shared: _SettingUse
+) -> list[PlannedRun]:
+    method, own = definition.methods[label], _SettingUse()
     runs: dict[str, PlannedRun] = {}
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
@@ -111,13 +113,13 @@ def _plan_method(definition: Definition, label: str, grid: dict[str, list[Any]],
                 given = definition.base | method.settings | point
                 settings, like, refusals = _effective(given | {"env": env, "frames": frames})
                 for key in given:
-                    effects = own if key in method.settings or key in method.grid else shared
-                    effects.note(key, refusals.get(key))
+                    use = own if key in method.settings or key in method.grid else shared
+                    use.note(key, refusals.get(key))
                 resolved[kind] = settings, like
             settings, like = resolved[kind]
             typed = {key: _typed(key, value, like) for key, value in point.items() if key in settings}
             for seed in definition.seeds:
-                entry = StudyRun(run_path(env, label, typed, seed), env, label, seed, typed, frames)
+                entry = StudyRun(_run_path(env, label, typed, seed), env, label, seed, typed, frames)
                 runs.setdefault(entry.path, PlannedRun(entry, settings | {"env": env, "seed": seed}, like))
     own.refuse_unused()
     _check_grid(grid, list(runs.values()), len(definition.budgets) * len(definition.seeds))
@@ -125,8 +127,8 @@ def _plan_method(definition: Definition, label: str, grid: dict[str, list[Any]],
 
 
 def _effective(given: Flat) -> tuple[Flat, Resolved, dict[str, InputError]]:
-    """The settings that have an effect on this run, resolved, and for each of the others the reason why not."""
-    settings, refusals = _placed(given), dict[str, InputError]()
+    """Return the settings that affect this run, the same resolved, and for each other setting why it is ignored."""
+    settings, refusals = _with_placement(given), dict[str, InputError]()
     while True:
         try:
             return settings, Config(**settings).resolved, refusals
@@ -137,8 +139,8 @@ def _effective(given: Flat) -> tuple[Flat, Resolved, dict[str, InputError]]:
             del settings[error.key]
 
 
-def _placed(given: Flat) -> Flat:
-    """One process and one thread, so that no core waits for another stage, unless the study asks for more.
+def _with_placement(given: Flat) -> Flat:
+    """Give a run one process and one thread, so that no core waits for another stage, unless the study asks for more.
 
     Nothing is left on `auto`, which would give each run the whole machine.
     """
@@ -161,11 +163,33 @@ def _check_grid(grid: dict[str, list[Any]], runs: list[PlannedRun], runs_per_poi
 
 
 def _typed(key: str, value: Any, like: Resolved) -> Any:
-    """A file stays a path, by which a study file can name it again."""
+    """Return a grid value as its setting's type. A file stays a path, by which a study file can name it again."""
     if key == "preset":
         return str(value).strip().lower().replace("_", "-")
-    return value if is_file(key, value) else to_jsonable_python(like.settings[key])
+    return value if _is_file(key, value) else to_jsonable_python(like.settings[key])
 
 
 def _distinct(values: list[Any]) -> list[Any]:
     return list({repr(value): value for value in values}.values())
+
+
+def _run_path(env: str, label: str, point: dict[str, Any], seed: int) -> str:
+    """Return a run's folder within its study. Stored studies depend on these names.
+
+    The name depends on nothing else in the study, nor on where the user's files lie, so that a study can grow and move.
+    """
+    shown = {key: PurePath(value).name if _is_file(key, value) else value for key, value in sorted(point.items())}
+    grid = ",".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in shown.items())
+    names = [env.lower(), label.lower(), *([grid] if grid else [])]
+    return "/".join([*map(_folder_name, names), f"seed-{seed}"])
+
+
+def _is_file(key: str, value: Any) -> bool:
+    return key in (*FILE_TEXTS, "bonus.name") and isinstance(value, str) and PurePath(value).is_absolute()
+
+
+def _folder_name(text: str) -> str:
+    if _PLAIN_NAME.fullmatch(text):
+        return text
+    words = re.sub(r"[^a-z0-9_=,]+", "-", text.lower())[:48].strip("-_=,")
+    return f"{words}-{hashlib.sha256(text.encode()).hexdigest()[:8]}".lstrip("-")

@@ -1,4 +1,4 @@
-"""What a study's folder already holds, checked before the study writes anything."""
+"""Checking what a study's folder already holds, before the study writes anything."""
 
 import logging
 import threading
@@ -15,7 +15,7 @@ from oppo_dist.store.tables import SCHEMAS
 from oppo_dist.study.runs import PlannedRun, Study
 
 _RESOLVING = threading.Lock()
-"""Resolving builds an environment, and a user's need not expect threads."""
+"""Only one thread resolves at a time, since that builds an environment, and a user's may not be thread-safe."""
 
 log = logging.getLogger(__name__)
 
@@ -23,13 +23,13 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Survey:
     study: Study
-    """With the defaults under which its methods began, and its index's next revision."""
+    """The study here has the defaults under which its methods began, and its index has the next revision."""
     progress: dict[str, Progress]
-    """By path. `checkpoint_frames` is where each run goes on from."""
+    """This gives each run's progress by its path. `checkpoint_frames` is where the run resumes."""
 
 
 def survey(study: Study, folder: Folder) -> Survey:
-    """Refuses a folder whose runs are damaged, or were trained with other settings."""
+    """Find how far each run has come. Refuse a folder whose runs are damaged, or were trained with other settings."""
     names = set(folder.names())
     if names and not is_study(folder) and not names & {run.entry.path.partition("/")[0] for run in study.runs}:
         raise InputError(f"{folder} holds other files, and no study; choose an empty or a new folder for --out")
@@ -55,7 +55,7 @@ def survey(study: Study, folder: Folder) -> Survey:
 
 
 def _progress(run: PlannedRun, stored: StoredRun, former: set[str]) -> Progress:
-    """Adds the run's method to `former` if the run began under a default that has since changed."""
+    """Return a stored run's progress, and add its method to `former` if it began under a default that has changed."""
     with _RESOLVING:
         asked, waiting = run.config.resolved, Progress("waiting", 0, run.entry.frames)
     if (config := as_stored(asked, stored)) is None:
@@ -75,7 +75,7 @@ def _progress(run: PlannedRun, stored: StoredRun, former: set[str]) -> Progress:
 
 
 def _with_former_defaults(study: Study, labels: set[str]) -> Study:
-    """A method's later seeds and games must be the same method, so they too get the defaults that it began with."""
+    """Give these methods the defaults that they began with, so that their later seeds and games are the same method."""
     given = study.index.methods
     runs, methods = [], dict(given)
     for run in study.runs:

@@ -1,4 +1,4 @@
-"""One run of a study, in the process that Ray gave it."""
+"""Training one run of a study, in the process that Ray gave it."""
 
 import math
 import sys
@@ -17,7 +17,7 @@ from oppo_dist.user_code import cause_of, traceback_of
 
 REPORT_SECONDS = 0.5
 LOCK_SECONDS = 60
-"""A killed study's workers outlive it by moments, and in a bucket their leases by half a minute."""
+"""A run waits this long for its folder: a killed study's workers outlive it by moments, and their leases by 30 s."""
 
 
 def train_one(config: Config, folder: Folder, before: Progress, report: Callable[[Progress], bool]) -> Progress:
@@ -30,10 +30,8 @@ def train_one(config: Config, folder: Folder, before: Progress, report: Callable
             time.sleep(REPORT_SECONDS)
             reporter.before_rounds()
         with giving_up_when(lambda: report(reporter.progress)), Training(config.resolved, folder) as training:
-            budget, restarts = training.plan.rounds * training.plan.frames_per_round, training.plan.restarts
-            reporter.progress = replace(
-                reporter.progress, frames=training.saved_frames, budget=budget, restarts=restarts
-            )
+            budget, saved = training.plan.rounds * training.plan.frames_per_round, training.saved_frames
+            reporter.progress = replace(reporter.progress, frames=saved, budget=budget, restarts=training.plan.restarts)
             try:
                 run_to_end(training, reporter.after_round, lambda _: reporter.before_rounds())
             finally:
@@ -53,7 +51,7 @@ class _Reporter:
         self._reported = 0.0
 
     def before_rounds(self) -> None:
-        """There is nothing to save yet."""
+        """Report the progress, and stop at once if asked to, since there is nothing to save yet."""
         if self._report(self.progress):
             raise KeyboardInterrupt
 

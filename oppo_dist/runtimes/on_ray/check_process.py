@@ -11,13 +11,13 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from oppo_dist.errors import many
 from oppo_dist.interrupts import POLL_SECONDS, Reminder
 from oppo_dist.runtimes.check_process import CheckProcess, Failed, NotTried, answer_of
-from oppo_dist.runtimes.on_ray.connection import may_grow
+from oppo_dist.runtimes.on_ray.connection import live_nodes, may_grow
 from oppo_dist.runtimes.on_ray.quirks import one_line
 
 NEW_NODE_SECONDS = 1200
-"""For an autoscaler to start a node and install the project on it."""
+"""An autoscaler is given this long to start a node and install the project on it."""
 NOTICE_SECONDS = 15
-"""For an autoscaler to notice a request, or for a process to start where there is room."""
+"""An autoscaler is given this long to notice a request, and a process to start where there is room."""
 
 
 class RayCheckProcess(CheckProcess):
@@ -41,7 +41,7 @@ class RayCheckProcess(CheckProcess):
         except RayTaskError as error:  # The node could not even load the function.
             return Failed(str(error.cause).strip().splitlines()[-1])
         except RayError as error:
-            if self.host in {node["NodeManagerAddress"] for node in _live_nodes()}:
+            if self.host in {node["NodeManagerAddress"] for node in live_nodes()}:
                 raise ConnectionError(one_line(error)) from None
             return NotTried(f"the node at {self.host} left the cluster")
 
@@ -50,7 +50,7 @@ class RayCheckProcess(CheckProcess):
 
 
 class Cluster:
-    """The Ray that this process has joined. If `patient`, it waits for nodes for as long as a run would."""
+    """Starts check processes on the joined Ray. If `patient`, it waits for nodes for as long as a run would."""
 
     def __init__(self, address: str | None, patient: bool) -> None:
         self._may_grow = may_grow(address)
@@ -58,13 +58,13 @@ class Cluster:
 
     def __str__(self) -> str:
         cpus, gpus = (many(self.holds(resource), resource) for resource in ("CPU", "GPU"))
-        return f"{many(len(_live_nodes()), 'node')}, with {cpus} and {gpus}"
+        return f"{many(len(live_nodes()), 'node')}, with {cpus} and {gpus}"
 
     def holds(self, resource: str) -> int:
         return int(ray.cluster_resources().get(resource, 0))
 
     def on_gpus(self, count: int) -> list[CheckProcess]:
-        """One on each of so many cards, which the autoscaler may have to fetch, and on each other card that is free."""
+        """Start a process on each of `count` cards, which an autoscaler may have to add, and on each other free one."""
         free = int(ray.available_resources().get("GPU", 0))
         processes = [RayCheckProcess(num_gpus=1) for _ in range(max(count, free))]
         if not self._wait_for(processes[:count], wanted := many(count, "free GPU")):
@@ -80,13 +80,13 @@ class Cluster:
         if isinstance(newcomer, RayCheckProcess):
             self._wait_for([newcomer], "a node with CPUs")
         processes: list[CheckProcess] = []
-        for node in _live_nodes():
+        for node in live_nodes():
             processes.append(RayCheckProcess(label_selector={"ray.io/node-id": node["NodeID"]}))
             processes[-1].host = node["NodeManagerAddress"]
         return processes
 
     def _wait_for(self, processes: list[RayCheckProcess], what: str) -> bool:
-        """Whether they started. Ray does not tell which nodes it could add, so this waits while any is on its way."""
+        """Return whether they started. Ray does not say which nodes it could add, so this waits while one is coming."""
         reminder = Reminder(what)
         began = hopeful = time.monotonic()
         while ray.wait([each.started for each in processes], num_returns=len(processes), timeout=POLL_SECONDS)[1]:
@@ -108,7 +108,3 @@ def _has_started(process: RayCheckProcess) -> bool:
     except RayError as error:
         raise Failed(one_line(error)) from None
     return True
-
-
-def _live_nodes() -> list[dict[str, Any]]:
-    return [node for node in ray.nodes() if node["Alive"]]

@@ -10,7 +10,7 @@ from oppo_dist.user_code import as_failure, exit_is_failure
 
 
 class Host:
-    """Once building or a call has failed, the worker's state is unknown, so every later call fails the same way."""
+    """Builds a worker and runs its calls. After one fails, the state is unknown, so every later call fails alike."""
 
     def __init__(self) -> None:
         self._worker: Any = None

@@ -6,6 +6,7 @@ moved raises, rather than letting Ray start with its defaults.
 
 import logging
 import os
+import pickle
 import re
 import secrets
 import subprocess
@@ -15,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import psutil
@@ -24,8 +25,11 @@ from ray._common.utils import get_default_ray_temp_dir
 from ray._private import node, ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from oppo_dist.errors import Lost
 from oppo_dist.resources.ray_nodes import memory_split
 from oppo_dist.runtimes.on_ray.quirks import environment, keeping_signal_handlers
+
+T = TypeVar("T")
 
 _DAYS_20_MS = 20 * 86_400_000
 _ENVIRONMENT: dict[str, str | None] = {
@@ -33,7 +37,7 @@ _ENVIRONMENT: dict[str, str | None] = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    # Those of other clusters.
+    # These would point at other clusters.
     **dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN_PATH"]),
 }
 _SYSTEM_CONFIG = {
@@ -52,14 +56,14 @@ _GCS_ENVIRONMENT = {
 """A client that hears of its node's death writes to that node's object store, and ends the whole driver when it
 cannot. So the node is never declared dead, by a health check or by a raylet that leaves: `lost_process` tells."""
 _SOCKET_FOLDER = re.compile(r"/[\w./-]{1,37}", re.ASCII)
-"""Ray adds 65 characters to it, and a socket's path may have 103."""
+"""Ray's folder must match this, since Ray adds 65 characters to it, and a socket's path may have 103."""
 
 _RAYS_POPEN: Any = services.ConsolePopen
 _current: "PrivateRay | None" = None
 
 
 class PrivateRay:
-    """It can be started again if one of its own processes dies. `starts` tells its lives apart."""
+    """A Ray on this machine, which can be restarted if one of its own processes dies. `starts` counts the starts."""
 
     def __init__(self, cpus: int, gpus: int, folder: str) -> None:
         self._cpus, self._gpus, self._folder, self.starts = cpus, gpus, folder, 0
@@ -104,15 +108,47 @@ class PrivateRay:
         self._running.close()
 
     def lost_process(self) -> str | None:
-        """The name of a dead process that this Ray cannot do without."""
+        """Return the name of a dead process that this Ray cannot do without, if there is one."""
         for name, process in self._servers.items():
             if process.poll() is not None:
                 return name
         return None if all(map(_exists, self._agents)) else "agent"
 
 
+class RayWatch:
+    """Tells a holder of Ray handles when the private Ray has died, and restarts it. On other Rays it does nothing."""
+
+    def __init__(self) -> None:
+        self._ray = _private_ray()
+        self._start = self._ray.starts if self._ray else 0
+
+    def loss(self) -> str | None:
+        """Return why the holder's handles are of no further use, or None if they still work."""
+        if self._ray is None or self._ray is not _private_ray():
+            return None
+        if name := self._ray.lost_process():
+            return f"the private Ray lost its {name}"
+        return "the private Ray was started again" if self._ray.starts != self._start else None
+
+    def check(self) -> None:
+        """Raise `Lost` after a loss. Call it before using Ray, whose client exits if it meets a dead object store."""
+        if cause := self.loss():
+            raise Lost(cause)
+
+    def detached(self, value: T) -> T:
+        """Copy a value out of the object store, since dropping a view of a dead store also ends the process."""
+        return value if self._ray is None else pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+    def revive(self) -> None:
+        """Restart the private Ray if it has died. Call it once the old handles have been dropped."""
+        if self._ray is not None and self._ray is _private_ray():
+            if self._ray.lost_process():
+                self._ray.start()
+            self._start = self._ray.starts
+
+
 def _exists(pid: int) -> bool:
-    """It is asked before each call to a worker, for which psutil's version is too slow."""
+    """Return whether a process exists. This runs before each call to a worker, for which psutil is too slow."""
     try:
         os.kill(pid, 0)
     except OSError:
@@ -120,8 +156,8 @@ def _exists(pid: int) -> bool:
     return True
 
 
-def private_ray() -> PrivateRay | None:
-    """The Ray that this process started and is using, if it did. The user may have put another in its place."""
+def _private_ray() -> PrivateRay | None:
+    """Return the Ray that this process started, if it is still in use. The user may have put another in its place."""
     return _current if _current and ray.is_initialized() and _current.node is ray._private.worker._global_node else None
 
 
@@ -149,7 +185,7 @@ def loopback_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
 
 
 def _start_process(cleanup: ExitStack, command: list[str], env: dict[str, str], **kwargs: Any) -> Any:
-    """Stands in for the `Popen` with which Ray starts its processes.
+    """Start one of Ray's processes, in place of Ray's own `Popen`, and in a session of its own.
 
     A signal to the driver's whole process group must spare the workers, whose state the checkpoint needs.
     On Linux the kernel still ends these processes when the driver dies; elsewhere Ray relies on the group for that.
@@ -164,7 +200,7 @@ def _start_process(cleanup: ExitStack, command: list[str], env: dict[str, str], 
 
 
 def _group_ender(group: int) -> Callable[[], None]:
-    """A function that kills a process group, which also happens if this process dies first.
+    """Return a function that kills a process group. The group is also killed if this process dies first.
 
     The raylet's agents are in its group, and would outlive it by a minute.
     """

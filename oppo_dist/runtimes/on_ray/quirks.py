@@ -1,4 +1,4 @@
-"""Ray's habits that suit no driver of ours, whichever Ray it joins."""
+"""Workarounds for Ray's signal handlers, colours and error texts, which apply to any Ray that a driver joins."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from ray._private import ray_constants, ray_logging, utils
 
 @contextmanager
 def keeping_signal_handlers() -> Iterator[None]:
-    """Around `ray.init`, whose handlers of SIGTERM end the driver with no checkpoint."""
+    """Keep `ray.init` from installing its handlers of SIGTERM, which would end the driver with no checkpoint."""
     with (
         patch.object(utils, "set_sigterm_handler", lambda _handler: None),
         patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
@@ -23,7 +23,7 @@ def keeping_signal_handlers() -> Iterator[None]:
 
 @contextmanager
 def plain_logs() -> Iterator[None]:
-    """Ray colours the lines that it relays from workers, even when they go to a file."""
+    """Keep Ray from colouring the lines that it relays from workers, unless they go to a terminal."""
     with ExitStack() as stack:
         if not (sys.stdout.isatty() and sys.stderr.isatty()):
             stack.enter_context(environment({"RAY_COLOR_PREFIX": "0"}))
@@ -33,7 +33,7 @@ def plain_logs() -> Iterator[None]:
 
 @contextmanager
 def environment(values: dict[str, str | None]) -> Iterator[None]:
-    """Set these variables for a while, or with None unset them."""
+    """Set these environment variables until the context ends. A value of None unsets one."""
 
     def apply(changes: dict[str, str | None]) -> None:
         for name, value in changes.items():
@@ -48,7 +48,7 @@ def environment(values: dict[str, str | None]) -> Iterator[None]:
 
 
 def one_line(error: BaseException) -> str:
-    """One of Ray's errors, without its colours and its indented ids. The cause often comes after those."""
+    """Return a Ray error as one line, without its colours and the indented ids that often come before the cause."""
     lines = re.sub(r"\x1b\[\d+m", "", str(error)).splitlines()
     said = " ".join(line for line in lines if line[:1].strip())
     return textwrap.shorten(said, 400, placeholder=" ...") or type(error).__name__

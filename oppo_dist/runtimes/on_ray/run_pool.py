@@ -1,8 +1,8 @@
-"""Whole runs as Ray tasks, which Ray packs onto its cores, memory and GPUs."""
+"""Running a study's runs as Ray tasks, which Ray packs onto its cores, memory and GPUs."""
 
 import os
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,15 +12,16 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from oppo_dist.interrupts import POLL_SECONDS, Reminder
 from oppo_dist.resources import gpus, machine
 from oppo_dist.resources.reservations import RunNeeds
+from oppo_dist.runtimes.on_ray.connection import live_nodes
+from oppo_dist.runtimes.on_ray.loopback import RayWatch
 from oppo_dist.runtimes.on_ray.quirks import one_line
-from oppo_dist.runtimes.on_ray.watch import RayWatch
 from oppo_dist.store.folder import Folder
 
 PROBE_SECONDS, PROBE_SHARE = 60, 0.01
 _NODE_ID = "ray.io/node-id"
 
 Report = Callable[[Any], bool]
-"""Tells the driver of a run's progress, and answers whether the run should stop."""
+"""A run calls this to tell the driver of its progress, and the answer says whether it should stop."""
 
 
 @dataclass(frozen=True)
@@ -36,18 +37,18 @@ class TriedGpu:
     gpu: gpus.Gpu
     node: str
     cores: int
-    """Those that the node really has."""
+    """The node really has this many cores, whatever it declares to Ray."""
 
 
 @dataclass(frozen=True)
 class RunLost:
-    """The run's process or machine went away."""
+    """The outcome of a run whose process or machine went away."""
 
     cause: str
 
 
 class RunPool:
-    """Runs are known by a key. Each gets a fresh process, so that none inherits anything from the one before."""
+    """Starts and follows runs, by key. Each gets a fresh process, so that none inherits another's state."""
 
     def __init__(self) -> None:
         self._watch = RayWatch()
@@ -55,36 +56,37 @@ class RunPool:
 
     def _connect(self) -> None:
         self._here = ray.get_runtime_context().get_node_id()
-        self._board: Any = ray.remote(_Board).options(num_cpus=0, label_selector={_NODE_ID: self._here}).remote()
+        self._board: Any = (
+            ray.remote(_ProgressBoard).options(num_cpus=0, label_selector={_NODE_ID: self._here}).remote()
+        )
         self._task: Any = ray.remote(max_calls=1, max_retries=0)(_work)
         self._tasks: dict[str, Any] = {}
         self._allowed: list[str] | None = None
         self._broken_gpus: set[str] = set()
 
     def nodes(self) -> list[Node]:
-        """Those on which runs may start, with the GPUs that they may use."""
+        """Return the nodes on which runs may start, with the GPUs that they may use."""
         nodes = [
             Node(node["NodeID"], *(node["Resources"].get(name, 0) for name in ("CPU", "GPU", "memory")))
-            for node in ray.nodes()
-            if node["Alive"] and (self._allowed is None or node["NodeID"] in self._allowed)
+            for node in live_nodes()
+            if self._allowed is None or node["NodeID"] in self._allowed
         ]
         return [replace(node, gpus=0) if node.id in self._broken_gpus else node for node in nodes]
 
     def try_gpus(self, wait_for_one: bool) -> list[TriedGpu]:
-        """Try a card on each node that has one to spare."""
+        """Try a card on each node that has one to spare. From then on, GPU runs avoid the nodes where it failed."""
         probe: Any = ray.remote(num_cpus=0, num_gpus=PROBE_SHARE, max_calls=1)(_try_gpu)
         trials = [probe.options(label_selector={_NODE_ID: node.id}).remote() for node in self.nodes() if node.gpus]
         if not trials and wait_for_one:
             trials, reminder = [probe.remote()], Reminder("a node with a GPU")
             while not ray.wait(trials, timeout=POLL_SECONDS)[0]:
                 reminder.tick()
-        return [each for each in _answers(trials) if isinstance(each, TriedGpu)]
-
-    def keep_gpu_runs_off(self, nodes: Iterable[str]) -> None:
-        self._broken_gpus.update(nodes)
+        tried = [each for each in _answers(trials) if isinstance(each, TriedGpu)]
+        self._broken_gpus.update(each.node for each in tried if each.gpu.problem)
+        return tried
 
     def keep_to_nodes_that_see(self, folder: Folder) -> int:
-        """Elsewhere the same path would be another disk. Returns how many nodes that leaves out."""
+        """Allow runs only on nodes that share this local folder's disk, and return how many nodes that leaves out."""
         others, token = [node.id for node in self.nodes() if node.id != self._here], f".probe-{secrets.token_hex(8)}"
         self._allowed = [self._here]
         if others:
@@ -100,9 +102,7 @@ class RunPool:
         options: dict[str, Any] = {"num_cpus": 0, "label_selector": {_NODE_ID: self._here}}
         if not needs.own_actors:
             # Ray offers only part of a node's memory, and a run that needs more than that can still have it alone.
-            fitting = [
-                node.memory_bytes for node in self.nodes() if node.cpus >= needs.cpus and node.gpus >= needs.gpus
-            ]
+            fitting = [n.memory_bytes for n in self.nodes() if n.cpus >= needs.cpus and n.gpus >= needs.gpus]
             memory = int(min(needs.memory_bytes, max(fitting, default=needs.memory_bytes)))
             options = {"num_cpus": needs.cpus, "num_gpus": needs.gpus, "memory": memory}
             avoided = self._broken_gpus if needs.gpus else set()
@@ -114,7 +114,7 @@ class RunPool:
         self._tasks[key] = self._task.options(**options).remote(self._board, key, hide_gpus, work, *args)
 
     def poll(self, seconds: float) -> tuple[dict[str, Any], dict[str, Any]]:
-        """By key: the last report of each run under way, and what the runs that have ended returned, or `Lost`."""
+        """Return, by key, the last report of each run under way, and the result or `RunLost` of each that has ended."""
         ray.wait(list(self._tasks.values()), timeout=seconds)
         over = ray.wait(list(self._tasks.values()), num_returns=len(self._tasks), timeout=0)[0]
         keys = [key for key, task in self._tasks.items() if task in over]
@@ -133,7 +133,7 @@ class RunPool:
         return reports, {key: _outcome(self._tasks.pop(key)) for key in keys}
 
     def stop(self) -> list[str]:
-        """Ask the runs under way to stop. Withdraws the others, and returns their keys."""
+        """Ask the runs under way to stop. Cancel those that have not begun, and return their keys."""
         begun = ray.get(self._board.stop.remote())
         waiting = [key for key in self._tasks if key not in begun]
         for key in waiting:
@@ -148,7 +148,9 @@ class RunPool:
         ray.kill(self._board)
 
 
-class _Board:
+class _ProgressBoard:
+    """A Ray actor that holds the last progress report of each run, and tells the runs when to stop."""
+
     def __init__(self) -> None:
         self._reports: dict[str, Any] = {}
         self._stopping = False
@@ -190,7 +192,7 @@ def _try_gpu() -> TriedGpu:
 
 
 def _answers(probes: list[Any]) -> list[Any]:
-    """Each one's outcome, or None if it took too long."""
+    """Return each probe task's outcome, or None for one that took too long."""
     silent = ray.wait(probes, num_returns=len(probes), timeout=PROBE_SECONDS)[1] if probes else []
     for each in silent:
         ray.cancel(each, force=True)

@@ -1,4 +1,4 @@
-"""Each worker as a Ray actor."""
+"""The runtime that runs each worker as a Ray actor."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -10,22 +10,22 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from oppo_dist.errors import InputError, Lost, WorkerLost
+from oppo_dist.errors import InputError, Lost, WorkerLost, many
 from oppo_dist.interrupts import POLL_SECONDS, Reminder
 from oppo_dist.resources import gpus
 from oppo_dist.runtimes.base import Future, Runtime, T, Worker, WorkerNeeds
 from oppo_dist.runtimes.on_ray.connection import connected, may_grow
 from oppo_dist.runtimes.on_ray.host import Host
+from oppo_dist.runtimes.on_ray.loopback import RayWatch
 from oppo_dist.runtimes.on_ray.quirks import one_line
 from oppo_dist.runtimes.on_ray.service import RayService
-from oppo_dist.runtimes.on_ray.watch import RayWatch
 from oppo_dist.service.base import ServiceLimits
 from oppo_dist.service.memory import RoundBuffer
 from oppo_dist.user_code import as_failure
 
 ASIDE = "aside"
 GPU_TRIES = 3
-"""A process that dies while it tries a card may only have lost its node."""
+"""A card is tried this many times, since a process that dies while trying it may only have lost its node."""
 
 
 class RayRuntime(Runtime):
@@ -45,8 +45,8 @@ class RayRuntime(Runtime):
     def try_gpus(self, workers: Sequence[tuple[str, WorkerNeeds, type]]) -> list[gpus.Gpu]:
         for _ in range(GPU_TRIES):
             self._held = {each: self._start_host(*each) for each in workers}
-            trials = [self.submit(Worker(each[0], host), _try_gpu) for each, host in self._held.items()]
-            reminder = Reminder(f"{len(workers)} free GPU{'s' * (len(workers) > 1)}")
+            trials = [self.submit(Worker(each[0], host), lambda _: gpus.try_gpu()) for each, host in self._held.items()]
+            reminder = Reminder(many(len(workers), "free GPU"))
             try:
                 for trial in trials:
                     while not self.wait([trial], POLL_SECONDS):
@@ -59,10 +59,8 @@ class RayRuntime(Runtime):
         return [gpus.Gpu(host="its node", problem=f"{GPU_TRIES} processes died trying it; at last, {problem}")]
 
     def service(self, limits: ServiceLimits) -> RayService:
-        return RayService(
-            self._start("rollout service", WorkerNeeds(), _named("RolloutService", RoundBuffer), limits.max_rounds),
-            limits,
-        )
+        buffer = self._start("rollout service", WorkerNeeds(), _named("RolloutService", RoundBuffer), limits.max_rounds)
+        return RayService(buffer, limits)
 
     def spawn(self, name: str, needs: WorkerNeeds, cls: type[T], *args: Any) -> Worker[T]:
         host = self._held.pop((name, needs, cls), None) or self._start_host(name, needs, cls)
@@ -124,9 +122,9 @@ class RayRuntime(Runtime):
     def _start_host(self, name: str, needs: WorkerNeeds, cls: type) -> Any:
         if needs.beside is None:
             return self._start(name, needs, _named(cls.__name__, Host))
-        node, visible = self.result(self.submit(needs.beside, _whereabouts))
+        node, visible = self.result(self.submit(needs.beside, _node_and_gpus))
         host = self._start(name, needs, _named(cls.__name__, Host), node=node)
-        host.call.remote(_see_gpus, visible)
+        host.call.remote(lambda _: os.environ.update(visible))
         return host
 
     def _start(self, name: str, needs: WorkerNeeds, cls: Any, *args: Any, node: str | None = None) -> Any:
@@ -147,7 +145,7 @@ class RayRuntime(Runtime):
 
 @cache
 def _named(name: str, base: type) -> type:
-    """Ray names a process after its class."""
+    """Return a subclass of `base` called `name`, since Ray names an actor's process after its class."""
     return type(name, (base,), {})
 
 
@@ -155,15 +153,7 @@ def _node_address(_worker: Any) -> str:
     return ray.util.get_node_ip_address()
 
 
-def _try_gpu(_worker: None) -> gpus.Gpu:
-    return gpus.try_gpu()
-
-
-def _whereabouts(_worker: Any) -> tuple[str, dict[str, str]]:
-    """The worker's node, and the variables by which Ray gave it its GPU."""
+def _node_and_gpus(_worker: Any) -> tuple[str, dict[str, str]]:
+    """Return the worker's node, and the environment variables by which Ray gave it its GPU."""
     visible = {name: value for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
     return ray.get_runtime_context().get_node_id(), visible
-
-
-def _see_gpus(_worker: None, visible: dict[str, str]) -> None:
-    os.environ.update(visible)

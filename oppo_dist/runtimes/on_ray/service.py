@@ -12,13 +12,13 @@ from oppo_actors.arrays import decode, encode
 from oppo_actors.rollout.segment import Segment
 from oppo_dist.errors import Lost
 from oppo_dist.interrupts import POLL_SECONDS
+from oppo_dist.runtimes.on_ray.loopback import RayWatch
 from oppo_dist.runtimes.on_ray.quirks import one_line
-from oppo_dist.runtimes.on_ray.watch import RayWatch
-from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently, whole_round
+from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently
 
 
 class RayService(RolloutService):
-    """A handle, which travels to every worker. `shelf` is a `Shelf` of bytes that runs as an actor."""
+    """A handle that is sent to every worker. `buffer` is a `RoundBuffer` of bytes that runs as a Ray actor."""
 
     def __init__(self, buffer: Any, limits: ServiceLimits) -> None:
         self._buffer, self._limits = buffer, limits
@@ -34,7 +34,7 @@ class RayService(RolloutService):
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
         held = self._get(self._buffer.read.remote(key))
         segments = {group: Segment(**decode(data)) for group, data in held.segments.items()}
-        return whole_round(key, self._limits, segments, held.novelty, scored)
+        return self._join(key, segments, held.novelty, scored)
 
     def release(self, key: RoundKey) -> None:
         self._get(self._buffer.release.remote(key))
@@ -42,7 +42,7 @@ class RayService(RolloutService):
     def _get(self, reference: Any) -> Any:
         timeout, watch = self._limits.timeout_seconds, RayWatch()
         try:
-            for _ in range(math.ceil(timeout / POLL_SECONDS)):  # In short waits, of which a pause uses up only one.
+            for _ in range(math.ceil(timeout / POLL_SECONDS)):  # A pause, as by Ctrl-Z, costs only one short wait.
                 watch.check()
                 with suppress(GetTimeoutError):
                     return ray.get(reference, timeout=POLL_SECONDS)

@@ -25,7 +25,7 @@ from oppo_dist.resources import machine
 from oppo_dist.resources.ray_nodes import FIXED_SIZE, memory_split
 
 NODE_LOST = 75
-"""The exit status that asks the script to queue the job again."""
+"""This exit status asks the batch script to queue the job again."""
 JOIN_SECONDS, LEAVE_SECONDS = 600, 20
 _SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
@@ -55,7 +55,7 @@ def run_head(ip: str, command: list[str]) -> int:
 
 
 def run_worker(address: str) -> int:
-    """Until the head closes this process's input."""
+    """Run a worker node until the head closes this process's input, and return the exit status."""
     with _ray_node(services.get_node_ip_address(address), address) as worker:
         while _is_alive(worker):
             if select.select([sys.stdin], [], [], 0.5)[0]:
@@ -65,7 +65,7 @@ def run_worker(address: str) -> int:
 
 @contextmanager
 def _ray_node(ip: str, head_address: str | None = None) -> Iterator[Any]:
-    """A node of the size that Slurm granted, whose every port is one that was free."""
+    """Run a Ray node of the size that Slurm granted, on ports that were free."""
     memory, store = memory_split()
     with ExitStack() as stack:
         # Not under TMPDIR, which is often too long for a socket's path, or shared among the nodes.

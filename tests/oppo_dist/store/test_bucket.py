@@ -14,7 +14,7 @@ from tensorboardX.record_writer import RecordWriter
 import oppo_dist
 from oppo_dist.engine.training import Training
 from oppo_dist.errors import InputError
-from oppo_dist.report.sections.learning import curves
+from oppo_dist.loggers.tensorboard import TensorBoardLogger
 from oppo_dist.store.bucket import LEASE
 from oppo_dist.store.folder import Folder
 from tests.bucket_servers import s3_server
@@ -106,7 +106,7 @@ def test_a_file_of_several_upload_parts_comes_back_whole(uri):
 def test_curves_go_on_in_a_new_object_and_are_framed_as_tensorboardx_frames_them(uri, tmp_path, monkeypatch):
     monkeypatch.setattr("oppo_dist.loggers.tensorboard.PART_BYTES", 200)
     folder = Folder(uri)
-    writer = curves.TensorBoardLogger(folder, 0, 0)
+    writer = TensorBoardLogger(folder, 0, 0)
     for frames in range(1, 11):
         writer.add(frames, {"score": frames / 2, "unknown": float("nan")})
         writer.flush()

@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from oppo_dist.errors import InputError
-from oppo_dist.store import retries
+from oppo_dist.store import bucket_service
 from oppo_dist.store.folder import Folder
 from tests.bucket_servers import SERVERS
 
@@ -59,7 +59,7 @@ def test_an_outage_that_begins_at_any_request_changes_no_answer(server, operatio
 
 @pytest.mark.parametrize("operation", ["read what is absent", "look for what is absent", "list"])
 def test_an_outage_that_lasts_is_no_absence(server, operation, monkeypatch):
-    monkeypatch.setattr(retries, "OUTAGE_SECONDS", 0.1)
+    monkeypatch.setattr(bucket_service, "OUTAGE_SECONDS", 0.1)
     folder = filled_folder(server)
     server.outage = 10**6
     with pytest.raises(OSError, match=f"cannot .* {folder}") as failure:
@@ -78,7 +78,7 @@ def test_a_refusal_is_neither_retried_nor_an_absence(server, caplog):
 
 
 def test_a_service_that_never_answered_is_refused(server, monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_CONTACT_SECONDS", 0.1)
+    monkeypatch.setattr(bucket_service, "FIRST_CONTACT_SECONDS", 0.1)
     server.reset()
     server.outage = 10**6
     with pytest.raises(InputError, match="cannot reach"):
