@@ -74,6 +74,6 @@ class BonusTrainer:
     @torch.no_grad()
     def _broadcast_buffers(self) -> None:
         """Give all learners the first one's buffers, such as RND's moments, which each updates from the whole round."""
-        for buffer in self.bonus.buffers() if self._world.may_round_apart else ():
+        for buffer in self.bonus.buffers() if self._world.rounding_may_differ else ():
             if buffer.is_floating_point():
                 buffer.copy_(self._world.broadcast(buffer.contiguous()))

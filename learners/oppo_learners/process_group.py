@@ -17,7 +17,7 @@ class ProcessGroup:
     size: int = 1
     all_reduce: Callable[[Tensor], None] | None = None
     """This replaces a tensor with its sum over the learners."""
-    may_round_apart: bool = False
+    rounding_may_differ: bool = False
     """It is true if one computation can round differently on two learners, as on GPUs, above all of mixed models."""
 
     def shard(self, rows: int) -> slice:
@@ -31,7 +31,7 @@ class ProcessGroup:
 
     def broadcast(self, tensor: Tensor) -> Tensor:
         """Overwrite a tensor that each learner computed for itself with rank 0's, if they may have rounded apart."""
-        if self.may_round_apart:
+        if self.rounding_may_differ:
             self.sum(tensor.zero_() if self.rank else tensor)
         return tensor
 

@@ -37,7 +37,7 @@ def print_dry_run(config: Config, out: str | None) -> None:
     for line in [
         *_describe(plan),
         *placement.warnings,
-        *(["its devices are settled again when the cluster has said what it has"] if placement.cluster else []),
+        *(["its devices are chosen again when the cluster has said what it has"] if placement.cluster else []),
         f"asks for {many(placement.actors, 'core')} for acting and {many(gpus, 'GPU')}",
         f"about {placement.memory_bytes / 1e9:.1f} GB of memory {where}",
         f"about {needs / 1e9:.2f} GB of disk",

@@ -54,7 +54,7 @@ def join(
         present.item()
     except RuntimeError as error:
         raise RendezvousFailed(f"the learners could not meet: {_whole(error)}. {ADVICE}") from error
-    return ProcessGroup(rank, size, _all_reduce, may_round_apart=on_gpus)
+    return ProcessGroup(rank, size, _all_reduce, rounding_may_differ=on_gpus)
 
 
 def _all_reduce(tensor: Tensor) -> None:

@@ -103,8 +103,8 @@ class ActorWorker(_Worker):
         self._actor = Actor(experiment, job.envs, build_policy(experiment, env, hardware), scorer)
         self._version: int | None = None
 
-    def adopt(self, group: int, state: Arrays | None, throwaway: bool) -> None:
-        self._actor.adopt(group, state, throwaway=throwaway)
+    def adopt(self, group: int, state: Arrays | None, for_warm_up: bool) -> None:
+        self._actor.adopt(group, state, for_warm_up=for_warm_up)
 
     def release(self, group: int) -> None:
         self._actor.release(group)

@@ -32,9 +32,9 @@ def summing_between_two_threads():
     return all_reduce
 
 
-@pytest.mark.parametrize("may_round_apart", [True, False])
+@pytest.mark.parametrize("rounding_may_differ", [True, False])
 @pytest.mark.parametrize("what", ["moments", "norm", "draws"])
-def test_what_each_learner_computes_alone_is_agreed(monkeypatch, what, may_round_apart):
+def test_what_each_learner_computes_alone_is_agreed(monkeypatch, what, rounding_may_differ):
     updates = {"rainbow.min_replay_steps": 128, "rainbow.steps_per_update": 32} if what == "draws" else {}
     algo = "rainbow" if what == "draws" else "oppo"
     agent = Agent(**small(algo, "bandit_tile", "rnd", 1, max_grad_norm=1e-3, **updates).to_dict())
@@ -49,7 +49,7 @@ def test_what_each_learner_computes_alone_is_agreed(monkeypatch, what, may_round
         monkeypatch.setattr(SumTree, "find", lambda tree, quantiles: find(tree, quantiles * (1 - 0.1 * here.rank)))
 
     def build(rank):
-        hardware, world = Hardware(CPU), ProcessGroup(rank, 2, all_reduce, may_round_apart)
+        hardware, world = Hardware(CPU), ProcessGroup(rank, 2, all_reduce, rounding_may_differ)
         bonus = build_bonus(agent.experiment, None, agent.info)
         return build_learner(LearnerParts(agent.experiment, agent.info, bonus, hardware, world))
 
@@ -60,4 +60,4 @@ def test_what_each_learner_computes_alone_is_agreed(monkeypatch, what, may_round
 
     with ThreadPoolExecutor(2) as threads:
         first, second = threads.map(learn, range(2), [build(0), build(1)])
-    assert all(np.array_equal(first[name], second[name]) for name in first) == may_round_apart
+    assert all(np.array_equal(first[name], second[name]) for name in first) == rounding_may_differ

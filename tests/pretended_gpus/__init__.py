@@ -24,6 +24,6 @@ class PretendedGpus:
         (self._folder / "uses.jsonl").write_text("")
 
     def uses(self, by):
-        """The process, the node and the visible card for each use by `try_gpu`, `hardware` or `bonus`."""
+        """The process, the node and the visible card for each use by `try_gpu`, `LearnerWorker` or `BonusWorker`."""
         lines = map(json.loads, (self._folder / "uses.jsonl").read_text().splitlines())
         return {tuple(where) for what, *where in lines if what == by}

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sys
+import traceback
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def patch_workers(module):
         @staticmethod
         def device(name):
             if name == "cuda":
-                note(sys._getframe(1).f_code.co_name)
+                callers = (type(frame.f_locals.get("self")).__name__ for frame, _ in traceback.walk_stack(None))
+                note(next(name for name in callers if name.endswith("Worker")))
             return sys.modules["torch"].device("cpu")
 
     module.torch = Torch

@@ -35,10 +35,10 @@ class TestOneNode:
         config = small("rainbow", "Pong", "pixelcnn", 2, runtime="ray", learners=2, actors=1)
         run = train(config, tmp_path)
         assert (run.summary["device"], run.summary["gpu"], run.settings["precision"]) == ("cuda", "T4", "fp32")
-        assert gpus.uses("try_gpu") == gpus.uses("hardware")
-        cards = {card for _, _, card in gpus.uses("hardware")}
-        ((process, _, card),) = gpus.uses("bonus")
-        assert len(cards) == 2 and card in cards and process not in {each for each, _, _ in gpus.uses("hardware")}
+        assert gpus.uses("try_gpu") == gpus.uses("LearnerWorker")
+        cards = {card for _, _, card in gpus.uses("LearnerWorker")}
+        ((process, _, card),) = gpus.uses("BonusWorker")
+        assert len(cards) == 2 and card in cards and process not in {each for each, _, _ in gpus.uses("LearnerWorker")}
 
     @LONG
     def test_a_gpu_run_goes_on_in_fp32_on_a_cpu_without_bf16(self, gpus, tmp_path, monkeypatch):
@@ -96,4 +96,4 @@ def test_a_cluster_is_asked_and_a_node_with_an_unusable_card_gets_no_gpu_runs(tm
         gpus.become(T4)
         study = start("study", write_study(tmp_path, seeds=4), "--out", tmp_path / "study", *where)
         assert "1 of the nodes with GPUs get no GPU runs" in study.communicate()[0] and study.returncode == 0
-    assert [node for _, node, _ in gpus.uses("hardware")] == [good.node_id] * 4
+    assert [node for _, node, _ in gpus.uses("LearnerWorker")] == [good.node_id] * 4

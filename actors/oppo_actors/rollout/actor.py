@@ -48,13 +48,13 @@ class Actor:
             if self._scorer is not None:
                 self._scorer.load(weights)
 
-    def adopt(self, group: int, state: Arrays | None, *, throwaway: bool = False) -> None:
+    def adopt(self, group: int, state: Arrays | None, *, for_warm_up: bool = False) -> None:
         """Take over a group where another actor left it or, given no state, at the run's or the warm-up's start."""
         size = self._settings.group_size
         envs = [self._envs.make(group * size + offset) for offset in range(size)]
         self._groups[group] = Group(envs, self._envs.info, first_env=group * size)
         if state is None:
-            purpose = Purpose.WARMUP_RESET if throwaway else Purpose.FIRST_RESET
+            purpose = Purpose.WARMUP_RESET if for_warm_up else Purpose.FIRST_RESET
             self._groups[group].reset(stream(self._settings.seed, purpose, group))
         else:
             self._groups[group].restore(state)
@@ -79,7 +79,7 @@ class Actor:
         return rollout, self._groups[group].state()
 
     def warm_up(self, group: int, part: int, steps: int) -> tuple[Rollout, Arrays]:
-        """Play a throwaway group at random, which gives a bonus its first input statistics."""
+        """Play a for_warm_up group at random, which gives a bonus its first input statistics."""
         settings, size = self._settings, self._settings.group_size
         rng = stream(settings.seed, Purpose.WARMUP, group, part)
 

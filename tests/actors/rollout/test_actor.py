@@ -30,7 +30,7 @@ def actor_of(agent, groups):
 def test_a_segment_depends_on_neither_its_host_nor_a_warm_up():
     agent = Agent(env="CartPole-v1", group_size=2, rollout_steps=40)
     busy, idle = actor_of(agent, {}), actor_of(agent, {1: None})
-    busy.adopt(1, None, throwaway=True)
+    busy.adopt(1, None, for_warm_up=True)
     busy.warm_up(1, 0, 5)
     for group in (0, 1):
         busy.adopt(group, None)

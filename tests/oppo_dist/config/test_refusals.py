@@ -79,7 +79,7 @@ REFUSALS = [
     (TILE + "--set bonus.scaling=released", "released", "the nearest is return"),
     ("--preset ppo-atari --env Pong --frames 50M", "anneal_frames (40,000,000)", "raise"),
     ("--preset taiga-cts --env Pong --algo ppo", "made for algo rainbow", "use rnd-atari"),
-    ("--preset oppo-atari --env bandit_tile", "made for Atari games", "use oppo-tile"),
+    ("--preset oppo-atari --env bandit_tile", "made for an Atari game", "use oppo-tile"),
     # Settings that would have no effect.
     (TILE + "--set atari.sticky=0", "atari.sticky would be ignored", "not an Atari game"),
     ("--env Pong --set tile.variance=0", "tile.variance would be ignored", "bandit_tile"),
