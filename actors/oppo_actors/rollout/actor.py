@@ -79,7 +79,7 @@ class Actor:
         return rollout, self._groups[group].state()
 
     def warm_up(self, group: int, part: int, steps: int) -> tuple[Rollout, Arrays]:
-        """Play a for_warm_up group at random, which gives a bonus its first input statistics."""
+        """Play a warm-up group at random, which gives a bonus its first input statistics."""
         settings, size = self._settings, self._settings.group_size
         rng = stream(settings.seed, Purpose.WARMUP, group, part)
 
