@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -8,6 +9,12 @@ from tests.redis_server import RedisServer
 
 torch.set_num_threads(1)
 os.environ.setdefault("MPLCONFIGDIR", f"{tempfile.gettempdir()}/oppo-dist-matplotlib-{os.getuid()}")  # Not in the home.
+
+
+def pytest_configure():
+    """Under nohup, the tests' processes would inherit an ignored SIGHUP, and the tests that send one would hang."""
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)  # A handler is not inherited.
 
 
 @pytest.fixture(scope="module")
