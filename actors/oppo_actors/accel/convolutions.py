@@ -31,7 +31,7 @@ def conv_stack(stack: ConvStack, images: Tensor) -> Tensor:
     if folds and fills_tiles and direct.suits_processor(dtype):
         return _by_own_kernels(stack, _padded(images, first, dtype), dtype)
     layers = cached(stack.layers, dtype, lambda: cast_layers(_folded(stack) if folds else stack.weights(), dtype))
-    parts = images.split(CACHED_IMAGES) if torch.get_num_threads() == 1 else [images]
+    parts = images.split(CACHED_IMAGES) if len(images) > CACHED_IMAGES and torch.get_num_threads() == 1 else [images]
     results = [stack.convolve(fold_images(_padded(part, first, dtype)) if folds else part, layers) for part in parts]
     return torch.cat(results) if len(results) > 1 else results[0]
 
