@@ -14,7 +14,7 @@ from oppo_dist import LearnedBonus
 class ForwardModel(LearnedBonus):
     def __init__(self, env, width: int = 64):
         super().__init__(env)
-        self.scale = 1 / 255 if env.has_images else 1.0
+        self.scale = env.pixel_scale
         self.features = nn.Linear(math.prod(env.observation_shape), width).requires_grad_(False)
         self.action = nn.Embedding(env.num_actions, width)
         self.predictor = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, width))

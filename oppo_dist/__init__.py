@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "Config",
+    "Encoder",
+    "EnvInfo",
     "InputError",
     "LearnedBonus",
     "OnlineBonus",
@@ -16,6 +18,7 @@ __all__ = [
     "Run",
     "RunFailed",
     "TrainedPolicy",
+    "Transitions",
     "load_run",
     "make_env",
     "train",
@@ -23,6 +26,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from oppo_actors.bonuses.base import LearnedBonus, OnlineBonus
+    from oppo_actors.envs.base import EnvInfo
+    from oppo_actors.rollout.transitions import Transitions
     from oppo_dist.api.config import Config
     from oppo_dist.api.environments import make_env
     from oppo_dist.api.policy import TrainedPolicy
@@ -30,9 +35,12 @@ if TYPE_CHECKING:
     from oppo_dist.api.train import train
     from oppo_dist.engine.training import RoundResult
     from oppo_dist.errors import InputError, RunFailed
+    from oppo_learners.encoders.base import Encoder
 else:  # Hidden from type checkers, which would take any misspelt name for valid.
     _HOMES = {
         "Config": "oppo_dist.api.config",
+        "Encoder": "oppo_learners.encoders.base",
+        "EnvInfo": "oppo_actors.envs.base",
         "InputError": "oppo_dist.errors",
         "LearnedBonus": "oppo_actors.bonuses.base",
         "OnlineBonus": "oppo_actors.bonuses.base",
@@ -40,6 +48,7 @@ else:  # Hidden from type checkers, which would take any misspelt name for valid
         "Run": "oppo_dist.api.run",
         "RunFailed": "oppo_dist.errors",
         "TrainedPolicy": "oppo_dist.api.policy",
+        "Transitions": "oppo_actors.rollout.transitions",
         "load_run": "oppo_dist.api.run",
         "make_env": "oppo_dist.api.environments",
         "train": "oppo_dist.api.train",

@@ -1,4 +1,4 @@
-"""Errors in a user's environment or bonus, told in the user's own frames."""
+"""Errors in a user's environment, network or bonus, told in the user's own frames."""
 
 import sys
 import traceback
@@ -22,7 +22,7 @@ SELF_EXPLANATORY = (InputError, RunFailed, BrokenRule, OSError, FloatingPointErr
 def cause_of(error: BaseException) -> str:
     """Return the error as one message."""
     if isinstance(error, SystemExit):
-        return f"the environment or the bonus called sys.exit({'' if error.code is None else repr(error.code)})"
+        return f"the run's own code called sys.exit({'' if error.code is None else repr(error.code)})"
     if isinstance(error, SELF_EXPLANATORY) and not _user_frames(error):
         return str(error) or type(error).__name__
     return f"{type(error).__name__}: {error}".removesuffix(": ")

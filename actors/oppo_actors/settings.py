@@ -1,8 +1,9 @@
 """These settings are the part of an experiment that actors need. `docs/settings.md` explains each key."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Real, Settings, Share, Whole
 
@@ -41,8 +42,27 @@ class BonusSettings(Settings):
         return self.is_on and not self.online
 
 
+def _listed(value: Any) -> Any:
+    """Accept one wrapper, several with commas between them, or nothing, in place of a list."""
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip().lower() not in ("", "none", "null")]
+    return [] if value is None else [value] if isinstance(value, Mapping) else value
+
+
+def _one_name_each(wrappers: list[Any]) -> list[Any]:
+    for each in wrappers:
+        is_pair = isinstance(each, dict) and len(each) == 1 and isinstance(next(iter(each.values())), dict)
+        if not (is_pair or isinstance(each, str)):
+            raise ValueError("each wrapper should be a name, or a name with its arguments, as {NAME: {size: 4}}")
+    return wrappers
+
+
 class ActingSettings(Settings):
     env: str
+    env_kwargs: dict[str, Any] = Field(default={})
+    env_wrappers: Annotated[list[Any], BeforeValidator(_listed), AfterValidator(_one_name_each)] = Field(default=[])
+    pictures: Annotated[Literal["grey", "stacked", "native", "flat"] | None, AnyCase] = None
+    sha256: dict[str, str] = Field(default={})
     seed: Whole = 0
     num_envs: Annotated[Count, Field(le=65_536)] = 32
     group_size: Count = 8

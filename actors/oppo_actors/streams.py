@@ -20,6 +20,8 @@ class Purpose(IntEnum):
     BONUS_TRAIN = 9
     LEARN = 10
     EVALUATE = 11
+    USER_ACT = 12  # These two seed the global generators, from which a user's network may draw.
+    USER_LEARN = 13
 
 
 def stream(seed: int, purpose: Purpose, group: int = 0, round_: int = 0) -> np.random.Generator:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
+from oppo_actors.sources import Source
+from oppo_learners.encoders.registry import NETWORKS
 from oppo_learners.settings import E
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class Algorithm(ABC, Generic[E]):
     experiment_type: type[E]
     uses: ClassVar[tuple[str, ...]]
     """It reads these keys and sections (`ppo.`). Those that only other learners list here are refused."""
-    networks: ClassVar[tuple[str, ...]] = ("rnd", "nature", "dopamine", "mlp")
+    networks: ClassVar[tuple[str, ...]] = tuple(NETWORKS)  # The built-in ones that it takes.
     default_bonus: ClassVar[str] = "none"
     extra_networks: ClassVar[int] = 0  # Further copies of the network in a checkpoint, such as a target.
     smoke_test: ClassVar[Flat] = {}  # Settings with which the doctor's round of 16 steps makes two updates.
@@ -67,7 +69,8 @@ class Algorithm(ABC, Generic[E]):
         """Return the number of transitions in one update, which the run's learners share."""
 
     @abstractmethod
-    def build_policy(self, experiment: E, env: EnvInfo, bf16: bool) -> "Policy": ...
+    def build_policy(self, experiment: E, env: EnvInfo, bf16: bool, source: Source | None) -> "Policy":
+        """`source` is the file of a user's network, for `build_encoder`."""
 
     @abstractmethod
     def build_learner(self, parts: "LearnerParts[E]") -> "Learner[E]": ...

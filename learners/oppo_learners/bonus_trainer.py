@@ -36,7 +36,9 @@ class BonusTrainer:
         self._settings, self._device, self._world = settings, device, world
         # What a user's bonus learns may depend on which rows it sees together. So its batches are the same on every
         # device and, if it keeps statistics of them, on every learner.
-        self._chunks = partial(chunks, device=device, images=env.has_images, as_on_cpu=is_user_defined(type(bonus)))
+        self._chunks = partial(
+            chunks, device=device, images=env.modality == "images", as_on_cpu=is_user_defined(type(bonus))
+        )
         norms = [layer for layer in bonus.modules() if isinstance(layer, _NormBase)]
         self._sharding, self._copies = (SINGLE_LEARNER, world.size) if norms else (world, 1)
         self._fewest_rows = 2 if any(isinstance(layer, torch.nn.BatchNorm1d) for layer in norms) else 1

@@ -6,16 +6,21 @@ from oppo_actors.determinism import seeded, threads
 from oppo_actors.devices import CPU, Hardware, place
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.rollout.actor import Policy
+from oppo_actors.sources import NO_SOURCES, Sources, names_file, split
 from oppo_actors.streams import Purpose, stream
 from oppo_learners.learner import Learner, LearnerParts
 from oppo_learners.registry import ALGORITHMS
 from oppo_learners.settings import Experiment
 
 
-def build_policy(experiment: Experiment, env: EnvInfo, hardware: Hardware = CPU) -> Policy:
+def build_policy(
+    experiment: Experiment, env: EnvInfo, hardware: Hardware = CPU, sources: Sources = NO_SOURCES
+) -> Policy:
+    """Return a policy to act with. Its network is in eval mode."""
+    source = sources[split(experiment.network)[0]] if names_file(experiment.network) else None
     with threads(1), seeded(stream(experiment.seed, Purpose.NETWORK_INIT)):
-        policy = ALGORITHMS[experiment.algo].build_policy(experiment, env, hardware.bf16)
-    place(policy.network, hardware)
+        policy = ALGORITHMS[experiment.algo].build_policy(experiment, env, hardware.bf16, source)
+    place(policy.network.eval(), hardware)
     return policy
 
 

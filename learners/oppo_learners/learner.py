@@ -13,14 +13,19 @@ from torch import Tensor, nn
 from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_actors.bonuses.base import LearnedBonus
 from oppo_actors.bonuses.registry import spec_of
-from oppo_actors.determinism import load_module, threads, to_arrays, without_tf32
+from oppo_actors.bonuses.state import StateGuard
+from oppo_actors.determinism import load_module, seeded, threads, to_arrays, without_tf32
 from oppo_actors.devices import Hardware, place
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.rollout.segment import Segment
 from oppo_actors.rollout.transitions import Transitions
+from oppo_actors.sources import Source
+from oppo_actors.streams import Purpose, stream
 from oppo_learners.bonus_reward import BonusReward, count_visits
 from oppo_learners.bonus_trainer import BonusTrainer
+from oppo_learners.encoders.normalizer import Normalizer
 from oppo_learners.optim.adam import Adam
+from oppo_learners.optim.batching import chunks
 from oppo_learners.process_group import SINGLE_LEARNER, ProcessGroup
 from oppo_learners.settings import E
 
@@ -36,6 +41,7 @@ class LearnerParts(Generic[E]):
     bonus: LearnedBonus | None
     hardware: Hardware
     world: ProcessGroup = SINGLE_LEARNER
+    network_source: Source | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Learner(ABC, Generic[E]):
         self._experiment, self._env, self._hardware, self._device = experiment, env, hardware, hardware.device
         place(network, hardware)
         self._network, self._world = network, parts.world
+        self._is_own_network = parts.network_source is not None
+        self._guard = StateGuard(network) if self._is_own_network else None
         self._optimizer = Adam(network, experiment.lr, experiment.adam_epsilon, experiment.max_grad_norm, self._world)
         self._bonus_reward = BonusReward(experiment.bonus, experiment.num_envs)
         self._trainer = None if bonus is None else BonusTrainer(experiment, env, bonus, hardware.device, self._world)
@@ -86,7 +94,10 @@ class Learner(ABC, Generic[E]):
                 if self._visits.size:
                     metrics |= self._compare_with_counts(segment, novelty, bonus)
             self._optimizer.begin_round(metrics["lr"])
-            result = self._update(segment, reward.clamp(-1, 1) if experiment.clip_rewards else reward, bonus, round_)
+            reward = reward.clamp(-1, 1) if experiment.clip_rewards else reward
+            with seeded(stream(experiment.seed, Purpose.USER_LEARN, self._world.rank, round_), self._device):
+                result = self._update(segment, reward, bonus, round_)
+            self._update_statistics(segment)
             if self._trainer is not None:
                 metrics["bonus_loss"] = self._trainer.train(self._transitions(segment), round_)
             self._check_finite(round_)
@@ -134,6 +145,21 @@ class Learner(ABC, Generic[E]):
         if self._uploaded is None or self._uploaded[0] is not segment:
             self._uploaded = segment, Transitions.of(segment, self._device, self._experiment.bonus.scored)
         return self._uploaded[1]
+
+    @torch.no_grad()
+    def _update_statistics(self, segment: Segment) -> None:
+        """Show the round to any normaliser. That comes last, so that the update saw its inputs as the actors did."""
+        for module in self._network.modules():
+            if isinstance(module, Normalizer):
+                for rows in chunks(
+                    np.arange(segment.actions.size), self._device, images=self._env.modality == "images"
+                ):
+                    module.moments.update(self._transitions(segment)[rows].state)
+        for buffer in self._network.buffers() if self._world.size > 1 else ():  # BatchNorm's differ by their shards.
+            if buffer.dtype != torch.bool:
+                buffer.copy_(self._world.from_first(buffer.clone(memory_format=torch.contiguous_format)))
+        if self._guard is not None:
+            self._guard.check()
 
     def _compare_with_counts(self, segment: Segment, novelty: Tensor, bonus: Tensor) -> Metrics:
         counts = count_visits(self._transitions(segment).frame.cpu().numpy().argmax(1), self._visits)

@@ -31,9 +31,11 @@ class ProcessGroup:
 
     def broadcast(self, tensor: Tensor) -> Tensor:
         """Overwrite a tensor that each learner computed for itself with rank 0's, if they may have rounded apart."""
-        if self.rounding_may_differ:
-            self.sum(tensor.zero_() if self.rank else tensor)
-        return tensor
+        return self.from_first(tensor) if self.rounding_may_differ else tensor
+
+    def from_first(self, tensor: Tensor) -> Tensor:
+        """Overwrite a tensor with rank 0's."""
+        return self.sum(tensor.zero_() if self.rank else tensor)
 
     def gather(self, own: Tensor, rows: int) -> Tensor:
         """Return all `rows` rows of a tensor, given this learner's shard of them."""

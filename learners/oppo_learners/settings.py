@@ -1,10 +1,10 @@
 """An experiment is everything that decides what a run computes. `docs/settings.md` explains each key."""
 
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from oppo_actors.fields import AnyCase, Count, Positive, Share
+from oppo_actors.fields import Count, Positive, Share
 from oppo_actors.settings import ActingSettings
 
 
@@ -12,7 +12,9 @@ class Experiment(ActingSettings):
     """All learners share these settings. Each learner's folder has a subclass that adds its own sections."""
 
     algo: str = "oppo"  # `registry.FullExperiment` narrows it to the registered names.
-    network: Annotated[Literal["nature", "rnd", "dopamine", "mlp"], AnyCase] = "nature"
+    network: str = "nature"
+    network_kwargs: dict[str, Any] = Field(default={})
+    normalize_observations: bool = False
     mlp_width: Annotated[Count, Field(le=8192)] = 64
     gamma: Share = 0.99
     lr: Positive = 1e-4

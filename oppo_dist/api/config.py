@@ -9,6 +9,7 @@ from oppo_actors.fields import Flat
 from oppo_dist.config.keys import FIELDS, describe_unknown, flatten, nest
 from oppo_dist.config.parsing import anchored
 from oppo_dist.config.placement import RAY_ONLY
+from oppo_dist.config.references import KEYS, checksum_keys_of
 from oppo_dist.config.resolve import resolve
 from oppo_dist.config.user_files import read_yaml
 from oppo_dist.user_code import exit_is_failure
@@ -28,7 +29,7 @@ class Config:
 
     def __init__(self, /, **settings: Any) -> None:
         given = anchored(flatten(settings), Path.cwd())
-        with exit_is_failure():  # Resolving runs the user's bonus file, and builds an environment.
+        with exit_is_failure():  # Resolving runs the user's files, and builds an environment.
             self.resolved = resolve(given)
         self._given = copy.deepcopy(given)
 
@@ -69,6 +70,7 @@ def _overridden(settings: Flat, overrides: Flat) -> Flat:
     dropped: tuple[str, ...] = ()
     if str(overrides.get("runtime")).strip().lower() == "inline":  # So that a Ray run's config can be tried inline.
         dropped += RAY_ONLY
-    if "bonus.name" in overrides:  # The checksum was of the file that is being replaced.
-        dropped += ("bonus.sha256",)
-    return {key: value for key, value in settings.items() if key not in dropped} | overrides
+    stale = tuple(checksum_keys_of(key) for key in KEYS if key in overrides)  # Those files are being replaced.
+    return {
+        key: value for key, value in settings.items() if key not in dropped and not key.startswith(stale)
+    } | overrides

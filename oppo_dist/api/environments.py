@@ -1,22 +1,37 @@
 """The product's environments, for use outside training."""
 
+from pathlib import Path
+from typing import Any
+
 import gymnasium
 
 from oppo_actors.envs.as_gymnasium import AsGymnasium
 from oppo_actors.envs.atari import AtariFactory, AtariSettings
 from oppo_actors.envs.registry import canonical_name, open_envs
-from oppo_dist.config.keys import refusals
+from oppo_dist.config.keys import flatten, nest, refusals
+from oppo_dist.config.parsing import anchored, parse
+from oppo_dist.config.references import with_stored_names
 from oppo_dist.errors import InputError
 
 
-def make_env(name: str, sticky: float = 0.25) -> gymnasium.Env:
+def make_env(
+    name: Any, sticky: float = 0.25, *, env_kwargs: Any = None, env_wrappers: Any = None, pictures: str | None = None
+) -> gymnasium.Env:
     """Return one Gymnasium environment as an agent sees it in training, with raw rewards.
 
+    `name` and the keywords are as the settings `env`, `env_kwargs`, `env_wrappers` and `pictures` of a `Config`.
     A game follows Dopamine's protocol and gives uint8 observations [4, 84, 84]. `sticky` concerns games only.
     """
+    options = {"env_kwargs": env_kwargs, "env_wrappers": env_wrappers, "pictures": pictures}
+    given = flatten({"env": name} | {key: value for key, value in options.items() if value})
+    stored, sources = with_stored_names(anchored(given, Path.cwd()))
     with refusals():
-        atari = AtariSettings(sticky=sticky)
-        factory = open_envs({"env": canonical_name(name), AtariFactory.kind: atari.model_dump()})
+        atari, settings = AtariSettings(sticky=sticky), nest(parse(stored))
+        named = {"env": canonical_name(settings["env"]), AtariFactory.kind: atari.model_dump()}
+        factory = open_envs(settings | named, sources)
     if not isinstance(factory, AtariFactory) and atari.sticky not in (0, AtariSettings().sticky):
-        raise InputError(f"sticky would be ignored, because {name} is not an Atari game")
+        raise InputError(f"sticky would be ignored, because {factory.label} is not an Atari game")
+    for key, reason in factory.unused_settings().items():
+        if options.get(key.rstrip(".")):
+            raise InputError(f"{key.rstrip('.')} would be ignored, because {reason}")
     return AsGymnasium(factory)

@@ -9,6 +9,8 @@ from oppo_actors.determinism import load_module, threads
 from oppo_actors.devices import CPU, PLAIN_CPU, Hardware
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.fields import Flat
+from oppo_actors.rollout.actor import Policy
+from oppo_actors.sources import Sources
 from oppo_actors.streams import Purpose, stream
 from oppo_dist.errors import InputError
 from oppo_learners.building import build_policy
@@ -16,20 +18,53 @@ from oppo_learners.settings import Experiment
 
 
 class TrainedPolicy:
-    """PPO and OPPO sample their actions. Rainbow is greedy but for Dopamine's evaluation ε of 0.001. Public: `act`."""
+    """PPO and OPPO sample their actions. Rainbow is greedy but for Dopamine's evaluation ε of 0.001.
 
-    def __init__(self, experiment: Experiment, env: EnvInfo, weights: Arrays, seed: int, hardware: Hardware) -> None:
-        self._env, self._policy = env, build_policy(experiment, env, hardware)
-        self._rng = stream(seed, Purpose.EVALUATE)
-        load_module(self._policy.network, under("network", weights))
+    Public: `act` and `reset`.
+    """
+
+    def __init__(self, policy: Policy, env: EnvInfo, seed: int) -> None:
+        self._env, self._policy, self._rng = env, policy, stream(seed, Purpose.EVALUATE)
+        self._hidden: np.ndarray | None = None
+        self._was_reset = False
+
+    def reset(self, which: ArrayLike | None = None) -> None:
+        """Tell a recurrent policy that an episode begins. In a batch, `which` has a boolean for each environment."""
+        if which is None or self._hidden is None:
+            self._hidden, self._was_reset = None, True
+        elif np.shape(which) != (len(self._hidden),) or np.asarray(which).dtype != bool:
+            raise InputError(f"reset takes a boolean for each of the {len(self._hidden)} environments, or nothing")
+        else:
+            self._hidden[np.asarray(which)] = 0
 
     def act(self, observations: np.ndarray) -> int | np.ndarray:
         """Return an action for one observation of `make_env`, or an array of actions for a batch of them."""
         is_one = np.shape(observations) == self._env.observation_shape
         batch = checked_batch(np.asarray(observations)[None] if is_one else observations, self._env)
         with threads(1), torch.no_grad():
-            actions = self._policy.act(batch, None, self._rng).actions
+            actions = self._policy.act(batch, None, self._rng, self._memory(len(batch))).actions
         return int(actions[0]) if is_one else actions
+
+    def _memory(self, size: int) -> np.ndarray | None:
+        if not self._policy.hidden_size:
+            return None
+        if not self._was_reset:
+            raise InputError("this policy is recurrent: call its reset() at the start of every episode, the first too")
+        if self._hidden is None:
+            self._hidden = np.zeros((size, self._policy.hidden_size), np.float32)
+        if len(self._hidden) != size:
+            raise InputError(
+                f"the policy remembers {len(self._hidden)} environments, and got {size}; call reset() first"
+            )
+        return self._hidden
+
+
+def loaded_policy(
+    experiment: Experiment, env: EnvInfo, weights: Arrays, hardware: Hardware, sources: Sources
+) -> Policy:
+    policy = build_policy(experiment, env, hardware, sources)
+    load_module(policy.network, under("network", weights))
+    return policy
 
 
 def checked_batch(observations: ArrayLike, env: EnvInfo) -> np.ndarray:
@@ -37,9 +72,9 @@ def checked_batch(observations: ArrayLike, env: EnvInfo) -> np.ndarray:
     batch, shape = np.asarray(observations), env.observation_shape
     if batch.shape[1:] != shape:
         raise InputError(f"expected observations of shape {shape}, as `make_env` gives, and got an array {batch.shape}")
-    if env.has_images and batch.dtype != np.uint8:
+    if env.has_images and env.dtype == "uint8" and batch.dtype != np.uint8:
         raise InputError(f"expected uint8 pixels from 0 to 255, and got {batch.dtype}")
-    if not env.has_images and not np.isfinite(batch).all():
+    if batch.dtype != np.uint8 and not np.isfinite(batch).all():
         raise InputError("the observations hold NaN or infinity")
     return batch.astype(env.dtype, order="C")
 

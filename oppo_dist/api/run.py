@@ -1,7 +1,6 @@
-"""Reading a run folder. Nothing here starts Ray or executes a run's bonus file."""
+"""Reading a run folder. Nothing here starts Ray or executes a run's own code unasked."""
 
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -9,14 +8,12 @@ import pyarrow as pa
 
 from oppo_actors.envs.as_gymnasium import AsGymnasium
 from oppo_actors.envs.factory import EnvFactory
-from oppo_actors.envs.registry import open_envs
+from oppo_actors.sources import Sources
+from oppo_dist.api.stored_code import open_environments
 from oppo_dist.config.experiment import experiment_settings
-from oppo_dist.config.keys import refusals
-from oppo_dist.errors import InputError
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, read_run
 from oppo_dist.store.run_files import as_shown
-from oppo_learners.settings import Experiment
 
 if TYPE_CHECKING:
     from oppo_dist.api.policy import TrainedPolicy
@@ -25,7 +22,8 @@ if TYPE_CHECKING:
 class Run:
     """A run, finished or not. Public: `path`, `config`, `summary`, `episodes`, `metrics`, `policy` and `make_env`."""
 
-    def __init__(self, stored: StoredRun) -> None:
+    def __init__(self, stored: StoredRun, trust: bool = False) -> None:
+        self._stored, self._trust = stored, trust
         self.folder, self.path, self._experiment = stored.folder, str(stored.folder), stored.experiment
         self.summary: dict[str, Any] = stored.summary
         self.settings = stored.settings | (stored.file_settings or {}) | experiment_settings(stored.settings)
@@ -38,33 +36,30 @@ class Run:
 
     def policy(self, seed: int = 0) -> "TrainedPolicy":
         """Return the agent of the newest checkpoint, on the CPU. `seed` is for its random choices."""
-        from oppo_dist.api.policy import TrainedPolicy, cpu_of
+        from oppo_dist.api.policy import TrainedPolicy, cpu_of, loaded_policy
         from oppo_dist.engine.resuming import fitting
 
-        env = environments_of(self._experiment).info
+        envs, sources = self._environments()
+        env = envs.info
         weights = read_run(self.folder, lambda run: fitting(run.checkpoints.weights(run.newest_checkpoint()), run, env))
-        return TrainedPolicy(self._experiment, env, weights, seed, cpu_of(self.settings))
+        return TrainedPolicy(loaded_policy(self._experiment, env, weights, cpu_of(self.settings), sources), env, seed)
 
     def make_env(self) -> gymnasium.Env:
         """Return one environment with the run's own settings, such as its protocol or its map."""
-        return AsGymnasium(environments_of(self._experiment))
+        return AsGymnasium(self._environments()[0])
+
+    def _environments(self) -> tuple[EnvFactory, Sources]:
+        return open_environments(self._stored, self._trust, "use load_run(..., trust=True) if you trust it")
 
 
-def environments_of(experiment: Experiment) -> EnvFactory:
-    module = experiment.env.rpartition(":")[0]
-    if module and module not in sys.modules:  # A stored run must not choose what code is imported.
-        raise InputError(f"the run's environment is {experiment.env}; import {module} first, if you trust it")
-    with refusals():
-        return open_envs(experiment.model_dump())
+def open_run(folder: Folder, trust: bool = False) -> Run:
+    return read_run(folder, lambda stored: Run(stored, trust))
 
 
-def open_run(folder: Folder) -> Run:
-    return read_run(folder, Run)
-
-
-def load_run(path: str | os.PathLike[str]) -> Run:
+def load_run(path: str | os.PathLike[str], *, trust: bool = False) -> Run:
     """Open a run folder: its settings, its summary, its tables as Arrow, and its policy.
 
-    If one of those files is missing, or is not as the run wrote it, an `InputError` names it.
+    If one of those files is missing, or is not as the run wrote it, an `InputError` names it. `trust` lets `policy` and
+    `make_env` execute an environment, a wrapper or a network that the run holds.
     """
-    return open_run(Folder(path))
+    return open_run(Folder(path), trust)

@@ -36,7 +36,7 @@ def train(
         run_to_end(training, on_round=asks_to_stop)
         if not training.finished:
             log.warning("the callback returned True, so the run stopped at %s frames", f"{training.saved_frames:,}")
-    return open_run(training.plan.folder)
+    return open_run(training.plan.folder, trust=True)
 
 
 def run_to_end(

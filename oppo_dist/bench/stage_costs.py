@@ -10,7 +10,7 @@ import torch
 from oppo_actors.arrays import decode, encode
 from oppo_actors.bonuses.base import Bonus, LearnedBonus, OnlineBonus
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES, spec_of
-from oppo_actors.bonuses.scorers import IMAGE_BATCH
+from oppo_actors.bonuses.scorers import BATCH_SIZES
 from oppo_actors.determinism import threads
 from oppo_actors.devices import keep_freed_memory
 from oppo_actors.nn.inference import acting
@@ -21,7 +21,6 @@ from oppo_dist.api.config import Config
 from oppo_dist.engine.placing import resolve_placement_here
 from oppo_dist.engine.workers import Job
 from oppo_dist.resources.placement import ResolvedPlacement
-from oppo_learners.building import build_policy
 
 MIN_SECONDS = 0.5
 
@@ -52,12 +51,12 @@ def stage_costs(config: Config) -> StageCosts:
     experiment, cpu = job.experiment, job.hardware("cpu")
     segment, emulation = recorded_segment(config)
     steps = segment.actions.size
-    policy, bonus = build_policy(experiment, job.envs.info, cpu), job.bonus(cpu) if experiment.bonus.on_actors else None
+    policy, bonus = job.policy(cpu), job.bonus(cpu) if experiment.bonus.on_actors else None
     observations = segment.final_observations()
     with acting():
         inference = _milliseconds(lambda: policy.act(observations, None, rng)) / len(observations)
         heads = policy.act(observations, None, rng).values.shape[1]
-        scoring = 0.0 if bonus is None else _scoring(bonus, Transitions.of(segment)[:IMAGE_BATCH])
+        scoring = 0.0 if bonus is None else _scoring(bonus, Transitions.of(segment)[: BATCH_SIZES["images"]])
     transport = _milliseconds(lambda: decode(encode(segment.arrays()))) / steps
 
     with_values = replace(segment, values=np.zeros((*segment.actions.shape, heads), np.float32))
@@ -87,7 +86,7 @@ def bonus_cost(config: Config, segment: Segment) -> float:
     job = _job(config)
     settings = job.experiment.bonus
     where = job.placement.bonus_device if settings.online else "cpu"
-    batch = Transitions.of(segment, where)[: IMAGE_BATCH if spec_of(settings.name).is_neural else None]
+    batch = Transitions.of(segment, where)[: BATCH_SIZES["images"] if spec_of(settings.name).is_neural else None]
     with threads(1), torch.no_grad():
         return _scoring(job.bonus(job.hardware(where)), batch)
 

@@ -37,8 +37,7 @@ def end_to_end(config: Config, rounds: int) -> EndToEnd:
     """Train in a temporary folder, and take the median rate of `rounds` rounds, after one that is not timed."""
     began = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder, Training(config.resolved, folder) as training:
-        for _ in training.start():
-            pass
+        training.start_quietly()
         start_seconds = time.perf_counter() - began
         rates = [training.step().metrics["frames_per_second"] for _ in range(1 + rounds)]
     return EndToEnd(median(rates[1:]), start_seconds)

@@ -1,12 +1,12 @@
 """`oppo-dist eval` plays a stored agent's episodes, prints their scores and may film the first."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
 
-from oppo_dist.api.policy import cpu_of
 from oppo_dist.config.keys import read_value
 from oppo_dist.errors import InputError, many
 from oppo_dist.evaluation.agent import open_agent
@@ -23,10 +23,12 @@ def print_evaluation(
 ) -> None:
     agent = open_agent(Folder(run), None if at is None else _budget(at), trust)
     video = None if video_path is None else Video(video_path, agent, trust)
+    for warning in agent.run.last_summary.get("warnings", ()):
+        logging.getLogger(__name__).warning("%s", warning)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("playing", total=episodes)
-        given = agent.experiment, agent.envs, agent.weights, episodes, seed, cpu_of(agent.run.settings)
+        given = agent.policy(), agent.envs, agent.experiment.num_envs, episodes, seed
         played = play_episodes(*given, lambda _: bar.advance(task))
     record = evaluation_record(agent, played, seed)
     print(to_json(record) if as_json else "\n".join(_describe(record)), flush=True)

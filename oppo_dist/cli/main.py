@@ -74,7 +74,9 @@ def train(
     file: Annotated[Path | None, typer.Argument(metavar="[FILE.yaml]", help="Settings; flags override them.")] = None,
     preset: Annotated[str | None, option("NAME", "Start from a paper's settings, such as oppo-atari.")] = None,
     algo: Annotated[str | None, option("oppo|ppo|rainbow", "The learner. Default: oppo.")] = None,
-    env: Annotated[str | None, option("NAME", "An Atari game, bandit_tile or a Gymnasium id.")] = None,
+    env: Annotated[
+        str | None, option("NAME", "An Atari game, bandit_tile, deep_sea, a Gymnasium id or FILE.py:Name.")
+    ] = None,
     bonus: Annotated[str | None, option("NAME", "none, count, rnd, icm, cts, pixelcnn or FILE.py:Class.")] = None,
     frames: Annotated[str | None, option("N", "The budget in emulator frames, such as 10M.")] = None,
     seed: Annotated[str | None, option("N", "Default: 0.")] = None,
@@ -109,7 +111,8 @@ def evaluate(
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Whatever it is, no training run shares it.")] = 0,
     video: Annotated[Path | None, option("FILE", "Film the first episode as .gif or .mp4.")] = None,
     trust: Annotated[
-        bool, typer.Option("--trust", help="Run code that the run names: its bonus file, its environment's module.")
+        bool,
+        typer.Option("--trust", help="Run the code that the run holds or names: its environment, network or bonus."),
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every episode.")] = False,
 ) -> None:

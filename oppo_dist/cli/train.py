@@ -22,6 +22,7 @@ from oppo_dist.status.display import describe_score, number
 from oppo_dist.status.progress import progress_of
 from oppo_dist.store.reader import read_run
 from oppo_dist.store.run_files import settings_yaml
+from oppo_learners.encoders.registry import network_spec
 
 LINE_SECONDS = 10
 RATE_SMOOTHING = 0.2
@@ -36,6 +37,7 @@ def print_dry_run(config: Config, out: str | None) -> None:
     where = "on the driver's node" if placement.cluster else "in all"
     for line in [
         *_describe(plan),
+        *(f"warning: {each}" for each in plan.warnings),
         *placement.warnings,
         *(["its devices are chosen again when the cluster has said what it has"] if placement.cluster else []),
         f"asks for {many(placement.actors, 'core')} for acting and {many(gpus, 'GPU')}",
@@ -67,16 +69,19 @@ def train_with_progress(config: Config, out: str | None, doctor: bool) -> None:
 
 def _describe(plan: Plan) -> list[str]:
     experiment, placement = plan.config.experiment, plan.placement
-    bonus = f" with {plan.config.bonus_label}" if experiment.bonus.is_on else ""
+    bonus = f" with {plan.config.label('bonus.name')}" if experiment.bonus.is_on else ""
     where = "one process" if placement.runtime == "inline" else f"{many(placement.actors, 'env actor')} on Ray"
     width = f" of width {experiment.mlp_width}" if "mlp_width" in plan.config.settings else ""
+    settings = plan.config.settings
+    memory = f", then a {settings['rnn']} of width {settings['rnn_width']}" if "rnn_width" in settings else ""
     device = f"cuda ({placement.gpu})" if placement.device == "cuda" and placement.gpu else placement.device
     precision = "bf16 if the card has it" if placement.precision == "auto" else placement.precision
     threads = many(placement.learner_threads, "thread")
     lines = [
-        f"{experiment.algo}{bonus} on {experiment.env}, seed {experiment.seed}: "
+        f"{experiment.algo}{bonus} on {plan.config.label('env')}, seed {experiment.seed}: "
         f"{plan.rounds * plan.frames_per_round:,} frames in {many(plan.rounds, 'round')}, into {plan.folder}",
-        f"network {experiment.network}{width}",
+        f"observations: {plan.config.envs.reading}{', normalised' * experiment.normalize_observations}",
+        f"network {plan.config.label('network')}{width} ({network_spec(experiment.network).summary}){memory}",
         f"{where}; {many(placement.learners, 'learner')} on {device}, {precision}, {threads}",
     ]
     if replay_bytes := replay_size(plan.config).bytes:

@@ -1,8 +1,6 @@
 """The bonus that a config names: its class, and the settings that its constructor takes."""
 
-import hashlib
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
 
@@ -11,12 +9,10 @@ from pydantic.fields import FieldInfo
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES, BonusSpec, spec_of
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
+from oppo_actors.sources import Source, split
 from oppo_dist.config.keys import FIELDS, adapter, describe_unknown, fields_of, guess_type, read_value, refusals
 from oppo_dist.config.redis_url import quoted
-from oppo_dist.config.user_files import read_text
 from oppo_dist.errors import InputError, suggestion
-
-BONUS_FILE = "bonus.py"  # A run calls a user's file this, so that its own path is no part of the experiment.
 
 
 class IgnoredSetting(InputError):
@@ -32,31 +28,27 @@ class ChosenBonus:
     """This is what the config needs to know of the bonus. The defaults stand for no bonus."""
 
     name: str = "none"  # As the run stores it.
-    source: str | None = None  # The text of a user's file.
+    source: Source | None = None
     spec: BonusSpec = field(default_factory=BonusSpec)
     is_learned: bool = False
     is_count: bool = False
     observes: bool = False  # Whether it keeps statistics of its inputs, and so needs a warm-up.
+    needs_images: bool = False
     fields: dict[str, FieldInfo] = field(default_factory=dict)  # Its constructor's arguments, by their keys.
 
     @property
     def label(self) -> str:
-        return self.name.rpartition(":")[2]
+        return split(self.name)[1]
 
 
-def choose_bonus(name: str, envs: EnvFactory, sha256: str | None) -> ChosenBonus:
-    """Load the class that `name` stands for. For a user's bonus this executes the file, which must match `sha256`."""
-    file, _, label = name.rpartition(":")
-    source = read_text(Path(file)) if ":" in name else None
-    if source is not None:
-        if sha256 not in (None, _checksum(source)):
-            raise InputError(f"{file} was edited: it does not match bonus.sha256. Remove that key to use it as it is")
-    elif name.endswith(".py"):
+def choose_bonus(name: str, source: Source | None) -> ChosenBonus:
+    """Load the class that `name` stands for. For a user's bonus this executes the file."""
+    if source is None and name.endswith(".py"):
         raise InputError(f"unknown bonus {quoted(name)}; name its class too, as FILE.py:Class")
-    elif name not in (choices := ["none", *BUILT_IN_BONUSES]):
+    if source is None and name not in (choices := ["none", *BUILT_IN_BONUSES]):
         hint = suggestion(name, choices, f"choose {', '.join(choices)} or FILE.py:Class")
         raise InputError(f"unknown bonus {quoted(name)}{hint}")
-    elif name == "none":
+    if name == "none":
         return ChosenBonus()
     from oppo_actors.bonuses.base import LearnedBonus  # These load torch, which the checks so far did without.
     from oppo_actors.bonuses.building import bonus_class, own_settings
@@ -64,19 +56,24 @@ def choose_bonus(name: str, envs: EnvFactory, sha256: str | None) -> ChosenBonus
     with refusals():
         cls = bonus_class(name, source)
         fields = fields_of(own_settings(cls), "bonus.")
-    if cls.needs_images and not envs.info.has_images:
-        raise InputError(f"the {label} bonus needs images, which {envs.name} does not give; count, rnd and icm work")
+    is_learned = issubclass(cls, LearnedBonus)
     observes = issubclass(cls, LearnedBonus) and cls.observe is not LearnedBonus.observe
-    stored = name if source is None else f"{BONUS_FILE}:{label}"
-    return ChosenBonus(stored, source, spec_of(name), issubclass(cls, LearnedBonus), cls.is_count, observes, fields)
+    return ChosenBonus(name, source, spec_of(name), is_learned, cls.is_count, observes, cls.needs_images, fields)
+
+
+def check_observations(bonus: ChosenBonus, envs: EnvFactory) -> None:
+    if bonus.needs_images and not envs.info.has_images:
+        raise InputError(
+            f"the {bonus.label} bonus needs images, which {envs.label} does not give; count, rnd and icm work"
+        )
 
 
 def bonus_settings(bonus: ChosenBonus, given: Flat, tuned: Flat) -> Flat:
     """Return the bonus's stored name and its own settings: as given, else as tuned, else as its class has them."""
     for key in given:
-        if key not in FIELDS and key not in bonus.fields:
+        if key.startswith("bonus.") and key not in FIELDS and key not in bonus.fields:
             raise IgnoredSetting(_describe_unknown(key, bonus), key)
-    own = {"bonus.name": bonus.name} | ({} if bonus.source is None else {"bonus.sha256": _checksum(bonus.source)})
+    own: Flat = {"bonus.name": bonus.name}
     for key, info in bonus.fields.items():
         if key not in FIELDS and key not in given and info.is_required():
             raise InputError(f"{bonus.label} needs a value for {key}; add --set {key}=VALUE")
@@ -84,10 +81,6 @@ def bonus_settings(bonus: ChosenBonus, given: Flat, tuned: Flat) -> Flat:
         if key not in FIELDS and (key in given or not is_unreadable):
             own[key] = _read_own(key, given.get(key, tuned.get(key, info.default)), info)
     return own
-
-
-def _checksum(source: str) -> str:
-    return hashlib.sha256(source.encode()).hexdigest()
 
 
 def _describe_unknown(key: str, bonus: ChosenBonus) -> str:

@@ -1,13 +1,15 @@
-"""The experiment within a run's settings, and how two differ. Nothing here executes a bonus file."""
+"""The experiment within a run's settings, and how two differ. Nothing here executes a user's file."""
 
 import reprlib
 from typing import Any
 
 from oppo_actors.fields import Flat
-from oppo_dist.config.keys import flatten, guess_type, nest, refusals
+from oppo_dist.config.keys import flatten, guess_type, is_open, nest, refusals
 from oppo_dist.config.placement import Placement
 from oppo_learners.registry import FullExperiment
 from oppo_learners.settings import Experiment
+
+_ABSENT = "(not given)"
 
 
 def experiment_settings(settings: Flat) -> Flat:
@@ -29,8 +31,13 @@ def differences(first: Flat, second: Flat) -> dict[str, tuple[Any, Any]]:
         return {}
     ours, theirs = (flatten(experiment_of(each).model_dump(mode="json")) for each in (first, second))
     pairs = {key: (ours.get(key), theirs.get(key)) for key in ours | theirs}
-    pairs = {key: (one, other) for key, (one, other) in pairs.items() if guess_type(one) != guess_type(other)}
-    return {key: pair for key, pair in pairs.items() if key in first and key in second} or pairs
+    pairs |= {key: (ours.get(key, _ABSENT), theirs.get(key, _ABSENT)) for key in pairs if is_open(key)}
+    pairs = {key: pair for key, pair in pairs.items() if _comparable(key, pair[0]) != _comparable(key, pair[1])}
+    return {key: pair for key, pair in pairs.items() if is_open(key) or (key in first and key in second)} or pairs
+
+
+def _comparable(key: str, value: Any) -> Any:
+    return value if is_open(key) else guess_type(value)
 
 
 def difference_lines(pairs: dict[str, tuple[Any, Any]], first_is: str, second_is: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -30,7 +30,12 @@ def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
 
 
 FIELDS = fields_of(FullExperiment) | fields_of(Budget) | fields_of(Placement)
+OPEN_SECTIONS = {name for name, field in FIELDS.items() if get_origin(field.annotation) is dict}
+"""The keys in these sections, such as `env_kwargs.size`, are the user's own, and keep their letter case."""
+FIELDS = {key: field for key, field in FIELDS.items() if key not in OPEN_SECTIONS}
 SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
+SINCE_FORMAT_1 = {"cpu_kernels", "env_wrappers", "pictures", "normalize_observations", "rnn", "rnn_width", "ppo.popart"}
+"""A run of format 1 lacks these keys, and behaves as their fields' defaults say."""
 FILE_TEXTS = {key: mark for key, field in FIELDS.items() for mark in field.metadata if isinstance(mark, FileText)}
 
 # What other libraries call a setting, where the nearest spelling would point to the wrong one.
@@ -55,7 +60,10 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Flat:
     flat: Flat = {}
     for name, value in settings.items():
         key = prefix + str(name).strip().lower().replace("-", "_")
-        if key == "bonus" and not isinstance(value, Mapping):
+        section, dot, own_name = str(name).strip().partition(".")
+        if not prefix and (section := section.lower().replace("-", "_")) in OPEN_SECTIONS:
+            entries = _open_entries(section, {own_name: value} if dot else value)
+        elif key == "bonus" and not isinstance(value, Mapping):
             entries = {"bonus.name": "none" if value is None else value}
         elif key in SECTIONS and (value is None or isinstance(value, Mapping)):
             entries = flatten(value or {}, f"{key}.")
@@ -65,6 +73,21 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Flat:
             raise InputError(f"{quoted(min(twice))} is given twice")
         flat |= entries
     return flat
+
+
+def is_open(key: str) -> bool:
+    return key.partition(".")[0] in OPEN_SECTIONS
+
+
+def _open_entries(section: str, value: Any) -> Flat:
+    if not isinstance(value, Mapping | None):
+        raise InputError(f"{section} is a section, and takes no value of its own; set a key in it, as {section}.NAME")
+    for name in value or {}:
+        if not str(name).strip().isidentifier():
+            raise InputError(
+                f"{section}.{name!s:.60} is no argument's name. To nest values, give a mapping, as {{a: 1}}"
+            )
+    return {f"{section}.{str(name).strip()}": each for name, each in (value or {}).items()}
 
 
 def nest(flat: Flat) -> dict[str, Any]:
@@ -79,6 +102,8 @@ def nest(flat: Flat) -> dict[str, Any]:
 
 
 def read_value(key: str, value: Any, fields: Mapping[str, FieldInfo] = FIELDS) -> Any:
+    if is_open(key):  # Only the code that takes it knows its type.
+        return str(value) if key.startswith("sha256.") else value
     if key not in fields:
         raise InputError(describe_unknown(key, fields))
     reader = adapter(fields[key])
@@ -123,7 +148,7 @@ def describe_unknown(key: str, known: Collection[str]) -> str:
         match = near_match(name, [each.removeprefix(section + dot) for each in known if each.startswith(section + dot)])
         match = match and section + dot + match
     else:
-        match = near_match(key, [*known, "preset", *SECTIONS])
+        match = near_match(key, [*known, "preset", *SECTIONS, *OPEN_SECTIONS])
     hint = " or ".join(hints) or match
     return f"unknown setting {quoted(key)}" + (f"; the nearest is {hint}" if hint else "")
 

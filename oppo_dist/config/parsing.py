@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from oppo_actors.fields import Flat
+from oppo_actors.sources import names_file, split
 from oppo_dist.config.keys import FIELDS, FILE_TEXTS, read_value
+from oppo_dist.config.objects import as_reference
+from oppo_dist.config.references import Inline, is_file, mapped
 from oppo_dist.config.user_files import read_text
 from oppo_dist.errors import InputError
 
@@ -15,21 +18,21 @@ def parse(user: Flat) -> Flat:
     user = {
         key: _file_text(key, value) if key in FILE_TEXTS else value for key, value in user.items() if key != "preset"
     }
-    if isinstance(cls := user.get("bonus.name"), type):
-        raise InputError(f"a bonus is given by its file, which is stored with the run: bonus='FILE.py:{cls.__name__}'")
     user |= {key: read_value(key, value) for key, value in user.items() if key in FIELDS or key[:6] != "bonus."}
-    if "bonus.name" in user and ":" not in user["bonus.name"]:
-        user["bonus.name"] = user["bonus.name"].lower()
-    return user
+    return user | {key: user[key].lower() for key in ("bonus.name", "network") if not names_file(user.get(key, ".py:"))}
 
 
 def anchored(settings: Flat, folder: Path) -> Flat:
-    """Make the paths among the settings absolute, taking them as relative to `folder`."""
+    """Make the paths among the settings absolute, as relative to `folder`, and write a file for each Python object."""
+
+    def located(stored_as: str, name: Any) -> Any:
+        if isinstance(name, Inline) or not is_file(stored_as, name):
+            return as_reference(name)
+        file, attribute = split(name.strip())
+        return f"{_absolute(file, folder)}:{attribute}"
+
     paths = {key: _absolute(str(value).strip(), folder) for key, value in settings.items() if _is_path(key, value)}
-    if isinstance(name := settings.get("bonus.name"), str) and ":" in name:
-        file, _, class_name = name.strip().rpartition(":")
-        paths["bonus.name"] = f"{_absolute(file, folder)}:{class_name}"
-    return settings | paths
+    return mapped(settings | paths, located)
 
 
 def _file_text(key: str, value: Any) -> Any:

@@ -1,23 +1,27 @@
 """The one path from the settings that a user gave to a run's: parsed, defaulted, validated and resolved."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
 from typing import Any
 
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.registry import canonical_name, family_of, open_envs
 from oppo_actors.fields import Flat
-from oppo_dist.config.bonus_choice import bonus_settings, choose_bonus
+from oppo_actors.sources import Source, Sources
+from oppo_dist.config.bonus_choice import ChosenBonus, bonus_settings, check_observations, choose_bonus
 from oppo_dist.config.defaults import with_defaults
 from oppo_dist.config.experiment import experiment_of
 from oppo_dist.config.keys import FIELDS, nest, refusals
+from oppo_dist.config.network_choice import network_settings
 from oppo_dist.config.parsing import parse
 from oppo_dist.config.placement import NOT_STORED, Placement
 from oppo_dist.config.presets import check_suits, find_preset, inherited
 from oppo_dist.config.redis_url import without_password
+from oppo_dist.config.references import BONUS_FILE, NETWORK_FILE, label, with_origins, with_stored_names
 from oppo_dist.config.validation import check_can_learn, check_combination, effective
 from oppo_dist.errors import InputError
 from oppo_learners.algorithm import Algorithm
+from oppo_learners.encoders.registry import network_spec
 from oppo_learners.registry import ALGORITHMS
 from oppo_learners.settings import Experiment
 
@@ -31,47 +35,61 @@ class Resolved:
     placement: Placement = field(repr=False)
     frames: int
     envs: EnvFactory = field(compare=False)
-    bonus_source: str | None
-    bonus_origin: str = field(compare=False)  # `bonus.name` as given, with a user's own path and not the run's copy.
-    former_defaults: Flat = field(compare=False)  # Format 1's values of the defaults in use that have changed since.
+    sources: Sources = field(repr=False)
+    former: "Resolved | None" = field(default=None, compare=False, repr=False)
+    """This is what the same input meant to the release of format 1, if a default in use has changed since."""
+    former_defaults: Flat = field(default_factory=dict, compare=False)  # That release's values of those defaults.
 
     @property
     def algorithm(self) -> Algorithm[Any]:
         return ALGORITHMS[self.experiment.algo]
 
     @property
-    def bonus_label(self) -> str:
-        """Messages call the bonus this. For a user's bonus it is `FILE.py:Class`, with the file's own name."""
-        return PurePath(self.bonus_origin).name
+    def bonus_source(self) -> Source | None:
+        return self.sources.get(BONUS_FILE)
 
-    def as_in_format_1(self) -> "Resolved":
-        """Return what the same input meant to the release of format 1. A run that began then goes on in that way."""
-        settings = self.settings | self.former_defaults
-        return replace(self, settings=settings, experiment=experiment_of(settings), envs=self.envs.unnumbered())
+    def label(self, key: str) -> str:
+        """Return a setting such as `bonus.name` as messages show it, with the name of a user's own file."""
+        return label(self.settings[key], self.sources)
 
     def portable(self, settings: Flat) -> Flat:
         """Return `settings` in a form that gives this experiment from any folder, and that is safe to show."""
-        kept = {key: value for key, value in settings.items() if key not in NOT_STORED}
-        return kept | {"bonus.name": self.bonus_origin}
+        return with_origins({key: value for key, value in settings.items() if key not in NOT_STORED}, self.sources)
 
 
 def resolve(user: Flat) -> Resolved:
-    # 1. Parse the values, and find the preset, the learner, the environment and the bonus that they name.
+    stored, sources = with_stored_names(user)
+    config = _resolve(stored, sources)
+    if config.former_defaults:
+        with suppress(InputError):  # That release refused this input, so no run of it began so.
+            return replace(config, former=_resolve(stored | config.former_defaults, sources))
+    return replace(config, former_defaults={})
+
+
+def _resolve(user: Flat, sources: Sources) -> Resolved:
+    # 1. Parse the values, and find the preset, the learner, the bonus, the environment and the network that they name.
     typed = parse(user)
     preset = None if user.get("preset") is None else find_preset(str(user["preset"]))
     given = (inherited(preset, typed) if preset else {}) | typed
-    algorithm, envs = ALGORITHMS[given.get("algo", FIELDS["algo"].default)], _environment(given)
+    algorithm = ALGORITHMS[given.get("algo", FIELDS["algo"].default)]
+    name = _env_name(given)
+    bonus = choose_bonus(given.get("bonus.name", algorithm.default_bonus), sources.get(BONUS_FILE))
+    envs = _environment(name, given, sources, bonus)
     if preset:
         check_suits(preset, envs)
-    origin = given.get("bonus.name", algorithm.default_bonus)
-    bonus = choose_bonus(origin, envs, given.get("bonus.sha256"))
-    own = bonus_settings(bonus, given, bonus.spec.tuned.get(algorithm.name, {}))
+    check_observations(bonus, envs)
+    tuned = bonus.spec.tuned.get(algorithm.name, {})
+    own = (
+        bonus_settings(bonus, given, tuned)
+        | envs.stored_settings()
+        | network_settings(given, sources.get(NETWORK_FILE))
+    )
 
     # 2. Fill in the defaults.
     values = with_defaults(given | own | {"env": envs.name}, algorithm, envs, bonus)
 
     # 3. Validate them.
-    values = effective(values, typed, algorithm, envs, bonus)
+    values = effective(values, typed, algorithm, envs, bonus, sources)
     check_combination(values, algorithm, envs, bonus)
     experiment = experiment_of(values)
     check_can_learn(experiment, values["frames"], envs.info)
@@ -79,13 +97,30 @@ def resolve(user: Flat) -> Resolved:
     # 4. Resolve them into the records that the rest of the product uses.
     placement = Placement(**{key: value for key, value in values.items() if key in Placement.model_fields})
     shown = values | {"redis": values["redis"] and without_password(values["redis"])}
-    former = {key: value for key, value in bonus.spec.format_1.get(algorithm.name, {}).items() if key not in given}
-    return Resolved(shown, experiment, placement, values["frames"], envs, bonus.source, origin, former)
+    former = dict(bonus.spec.format_1.get(algorithm.name, {}))
+    former |= {"pictures": None} if "pictures" in values and sources.keys() <= {BONUS_FILE} else {}
+    former = {key: value for key, value in former.items() if key not in given}
+    return Resolved(shown, experiment, placement, values["frames"], envs, sources, former_defaults=former)
 
 
-def _environment(given: Flat) -> EnvFactory:
+def _env_name(given: Flat) -> str:
     if "env" not in given:
         raise InputError("no environment is given; add --env, such as --env MontezumaRevenge or --env bandit_tile")
     with refusals():
-        name = canonical_name(given["env"])
-        return open_envs(nest(family_of(name).defaults(given) | given | {"env": name}))
+        return canonical_name(given["env"])
+
+
+def _environment(name: str, given: Flat, sources: Sources, bonus: ChosenBonus) -> EnvFactory:
+    """Open the environment. Settings and bonuses that were made for vectors or for grey frames still get those."""
+
+    def opened(defaults: Flat) -> EnvFactory:
+        with refusals():
+            return open_envs(nest(family_of(name).defaults(given) | defaults | given | {"env": name}), sources)
+
+    envs = opened({})
+    if "pictures" in given or "pictures" in envs.unused_settings():
+        return envs
+    reads_vectors = network_spec(given["network"]).reads == ("vectors",) if "network" in given else "mlp_width" in given
+    if reads_vectors or ("bonus.bin_width" in given and envs.info.dtype == "uint8"):
+        return opened({"pictures": "flat"})
+    return opened({"pictures": "grey"}) if bonus.source and bonus.needs_images and envs.info.is_stacked else envs

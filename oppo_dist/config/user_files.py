@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from oppo_actors.arguments import Untyped
 from oppo_dist.config.redis_url import cut_at_url, quoted
 from oppo_dist.errors import InputError
 
@@ -82,7 +83,7 @@ def _value(node: yaml.Node) -> Any:
         return _mapping(node)
     if isinstance(node, yaml.SequenceNode):
         return [_value(item) for item in node.value]
-    return None if node.tag == _TAG + "null" else node.value
+    return None if node.tag == _TAG + "null" else node.value if getattr(node, "style", None) else Untyped(node.value)
 
 
 def _mapping(node: yaml.MappingNode) -> dict[str, Any]:

@@ -7,20 +7,27 @@ from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.registry import FAMILIES
 from oppo_actors.fields import Flat
+from oppo_actors.sources import Sources
 from oppo_dist.config.bonus_choice import ChosenBonus, IgnoredSetting
 from oppo_dist.config.keys import refusals
 from oppo_dist.config.placement import RAY_ONLY
+from oppo_dist.config.references import checksum_key
 from oppo_dist.errors import InputError
 from oppo_learners.algorithm import Algorithm
+from oppo_learners.encoders.registry import NETWORKS, network_spec
 from oppo_learners.registry import ALGORITHMS
 from oppo_learners.settings import Experiment
 
 
-def effective(values: Flat, user: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus) -> Flat:
+def effective(
+    values: Flat, user: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus, sources: Sources
+) -> Flat:
     """Return the values that have an effect, which are the ones that a run stores. The user may give no others."""
     kept = dict(values)
     reasons: dict[str, str] = {}
-    for pattern, reason in _unused(values, algorithm, envs, bonus):
+    fileless = values.keys() - map(checksum_key, sources)
+    unused = [(key, "no such file is named") for key in sorted(fileless) if key.startswith("sha256.")]
+    for pattern, reason in (*unused, *_unused(values, algorithm, envs, bonus)):
         for key in [key for key in kept if key == pattern or (pattern.endswith(".") and key.startswith(pattern))]:
             if key != "bonus.name":
                 reasons[key] = reason
@@ -34,6 +41,7 @@ def effective(values: Flat, user: Flat, algorithm: Algorithm[Any], envs: EnvFact
 def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus) -> Iterator[tuple[str, str]]:
     """Yield the keys and the sections (`ppo.`) that have no effect, each with a reason. The first reason is shown."""
     in_batches, by_bonus = bonus.is_learned and not values["bonus.online"], f"the bonus is {bonus.label}"
+    has_vectors = not all(part.is_picture for part in envs.info.layout)
     rules = [  # The keys, when they count, and why they do not.
         ("bonus. bonus_device", bonus != ChosenBonus(), "there is no bonus; choose one with --bonus"),
         ("bonus.sha256", bonus.source is not None, by_bonus),
@@ -41,9 +49,11 @@ def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: Ch
         ("bonus.lr", bonus.is_learned or "bonus.lr" in bonus.fields, by_bonus),
         ("bonus.epochs bonus.minibatches bonus.train_fraction", in_batches, "the bonus learns online"),
         ("bonus_device", values["bonus.online"], "the bonus is scored on the env actors"),
-        ("mlp_width", values["network"] == "mlp", f"network is {values['network']}"),
+        ("mlp_width", network_spec(values["network"]).has_width, f"network is {values['network']}"),
+        ("network_kwargs.", values["network"] not in NETWORKS, f"network is {values['network']}, which takes none"),
+        ("normalize_observations", has_vectors, "the observations are pictures, which the networks scale themselves"),
         (" ".join(RAY_ONLY), values["runtime"] == "ray", "runtime is inline, which is one process"),
-        *((f"{each.kind}.", each.kind == envs.kind, f"{envs.name} is not {each.title}") for each in FAMILIES),
+        *((f"{each.kind}.", each.kind == envs.kind, f"{envs.label} is not {each.title}") for each in FAMILIES),
     ]
     yield from ((key, reason) for keys, counts, reason in rules if not counts for key in keys.split())
     own = envs.unused_settings() | algorithm.unused_settings(values) | bonus.spec.unused_settings(envs.info)
@@ -53,13 +63,15 @@ def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: Ch
 
 
 def check_combination(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus) -> None:
-    network, has_images = values["network"], envs.info.has_images
-    if (network == "mlp") == has_images:
-        *others, last = (each for each in algorithm.networks if (each == "mlp") != has_images)
+    network, modality = values["network"], envs.info.modality
+    if modality not in network_spec(network).reads:
+        *others, last = (each for each in algorithm.networks if modality in NETWORKS[each].reads)
         fits = f"{', '.join(others)} or {last}" if others else last
-        raise InputError(f"network {network} does not fit the observations of {envs.name}; use {fits}")
-    if network == "mlp" and values["precision"] == "bf16":
-        raise InputError("precision bf16 would be ignored, because network mlp always computes in fp32; use auto")
+        raise InputError(f"network {network} does not fit the observations of {envs.label}; use {fits}")
+    if not network_spec(network).allows_bf16 and values["precision"] == "bf16":
+        raise InputError(
+            f"precision bf16 would be ignored, because network {network} always computes in fp32; use auto"
+        )
     if not bonus.spec.is_neural and values.get("bonus_device") == "cuda":
         raise InputError(f"bonus_device cuda would be ignored, because {bonus.name} always runs on the CPU; use auto")
     if not bonus.is_learned and values.get("bonus.online") is False:

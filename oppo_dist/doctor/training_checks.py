@@ -38,7 +38,9 @@ def check_bf16(device: str) -> str:
     frames = torch.from_numpy(np.random.default_rng(0).integers(256, size=(8, 4, 84, 84), dtype=np.uint8))
 
     def gradient(bf16: bool) -> np.ndarray:
-        network = build_policy(config.experiment, config.envs.info, Hardware(torch.device(device), bf16=bf16)).network
+        network = build_policy(
+            config.experiment, config.envs.info, Hardware(torch.device(device), bf16=bf16)
+        ).network.train()
         with threads(1), without_tf32():
             logits, values = network(frames.to(device))
             (logits[:, 0].sum() + values.sum()).backward()
@@ -118,8 +120,7 @@ def _tiny(agent: Agent, device: str) -> Config:
 @contextmanager
 def _started(config: Config, folder: str) -> Iterator[Training]:
     with Training(config.resolved, folder) as training:
-        for _ in training.start():
-            pass
+        training.start_quietly()
         yield training
 
 

@@ -17,6 +17,7 @@ class FinishedRound:
     updates: int
     metrics: dict[str, float]
     processors: set[str]  # The types on which the env actors played it.
+    warnings: set[str]
 
 
 def summarise(round_: Assignment, update: UpdateResult, timings: dict[str, Timing]) -> FinishedRound:
@@ -30,4 +31,5 @@ def summarise(round_: Assignment, update: UpdateResult, timings: dict[str, Timin
     positions = {position for each in results for position in each.position_ids}
     rewarded = min((step for each in results for step in each.rewarded_steps), default=None)
     processors = {each.processor for each in results}
-    return FinishedRound(episodes, rooms, positions, rewarded, update.updates, metrics, processors)
+    warnings = {warning for each in results for warning in each.warnings}
+    return FinishedRound(episodes, rooms, positions, rewarded, update.updates, metrics, processors, warnings)

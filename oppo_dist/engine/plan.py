@@ -10,13 +10,16 @@ from typing import Any
 from oppo_actors.bonuses.building import build_bonus
 from oppo_actors.bonuses.state import StateGuard
 from oppo_actors.devices import PLAIN_CPU
+from oppo_actors.errors import BrokenRule
 from oppo_actors.fields import Flat
-from oppo_dist.config.bonus_choice import BONUS_FILE
+from oppo_actors.sources import split
 from oppo_dist.config.keys import refusals
 from oppo_dist.config.placement import NOT_STORED
+from oppo_dist.config.references import ENV_FILE, NETWORK_FILE, stored_files
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.engine.placing import resolve_placement
 from oppo_dist.engine.resuming import as_stored, check_unused, checked_checkpoint, refusal_of_other_experiment
+from oppo_dist.errors import InputError
 from oppo_dist.resources import machine
 from oppo_dist.resources.placement import ResolvedPlacement
 from oppo_dist.store.checkpoints import KEPT, PACKS, ROOT, Checkpoint
@@ -26,6 +29,7 @@ from oppo_dist.store.record import FORMAT
 from oppo_dist.store.run_files import CONFIG, library_versions, read_settings
 from oppo_dist.store.tables import SCHEMAS
 from oppo_dist.user_code import exit_is_failure
+from oppo_learners.building import build_policy
 
 CHANGE_WARNING = "%(what)s was %(from)s and is now %(to)s, so rounding may differ from here on"
 _ROUNDING = ("precision", "learner_threads", "learners", "cpu_kernels")
@@ -47,6 +51,7 @@ class Plan:
     file_settings: Flat | None = None  # The settings that are in `config.yaml` now.
     first_format: int = FORMAT
     outdated_files: tuple[str, ...] = ()  # Files to delete, of another experiment that never finished a round.
+    warnings: tuple[str, ...] = ()  # What the check of the environment found.
 
     @property
     def frames_per_round(self) -> int:
@@ -120,15 +125,39 @@ def run_folder(config: Resolved, out: str | os.PathLike[str] | Folder | None) ->
     """Return `out`, or else a folder named for the experiment, so that the same command resumes the same run."""
     if out is not None:
         return out if isinstance(out, Folder) else Folder(out)
-    if config.former_defaults:
-        former = _default_folder(config.as_in_format_1())
+    if config.former:
+        former = _default_folder(config.former)
         if holds_run(former) and read_run(former, lambda run: run.first_format) == 1:
             return former
     return _default_folder(config)
 
 
 def make_plan(config: Resolved, folder: Folder) -> Plan:
-    _try_bonus(config)
+    plan = _plan(config, folder)
+    return replace(plan, warnings=try_users_code(plan.config, is_begun=plan.checkpoint is not None))
+
+
+def try_users_code(config: Resolved, is_begun: bool = False) -> tuple[str, ...]:
+    """Try the user's code once here, so that it is refused before any process starts. Return any warnings.
+
+    A run that has begun goes on even if its environment would no longer pass the check, which has become stricter.
+    """
+    experiment, env, warning = config.experiment, config.envs.info, None
+    with exit_is_failure():
+        with refusals():
+            if config.bonus_source is not None:
+                StateGuard(build_bonus(experiment, config.bonus_source, env, PLAIN_CPU))
+            if NETWORK_FILE in config.sources:
+                StateGuard(build_policy(experiment, env, PLAIN_CPU, config.sources).network)
+        try:
+            warning = config.envs.check()
+        except BrokenRule as error:
+            if not is_begun:
+                raise InputError(str(error)) from None
+    return (warning,) if warning else ()
+
+
+def _plan(config: Resolved, folder: Folder) -> Plan:
     if not holds_run(folder):
         plan = Plan(config, folder, resolve_placement(config))
         check_unused(folder, plan.stored_settings)
@@ -143,7 +172,7 @@ def _plan_from(stored: StoredRun, asked: Resolved) -> Plan:
     if (config := as_stored(asked, stored)) is None:
         if refusal := refusal_of_other_experiment(asked, stored):
             raise refusal
-        outdated = (CONFIG, BONUS_FILE) if ":" in settings["bonus.name"] else (CONFIG,)
+        outdated = CONFIG, *stored_files(settings)
         return Plan(asked, stored.folder, resolve_placement(asked), summary=summary, outdated_files=outdated)
 
     resolved = {key: settings[key] for key in _ROUNDING if settings.get(key) not in (None, "auto")}
@@ -157,13 +186,7 @@ def _plan_from(stored: StoredRun, asked: Resolved) -> Plan:
 def _default_folder(config: Resolved) -> Folder:
     experiment = config.experiment
     changed = json.dumps(experiment.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-    words = experiment.algo, experiment.bonus.name.rpartition(":")[2], experiment.env, f"seed{experiment.seed}"
+    env = split(experiment.env)[1] if ENV_FILE in config.sources else experiment.env
+    words = experiment.algo, split(experiment.bonus.name)[1], env, f"seed{experiment.seed}"
     name = re.sub(r"[^\w-]+", "_", "-".join(words))
     return Folder(f"runs/{name}-{hashlib.sha256(changed.encode()).hexdigest()[:6]}")
-
-
-def _try_bonus(config: Resolved) -> None:
-    """Build a user's bonus once here, so that what its constructor refuses is refused before any process starts."""
-    if config.bonus_source is not None:
-        with exit_is_failure(), refusals():
-            StateGuard(build_bonus(config.experiment, config.bonus_source, config.envs.info, PLAIN_CPU))

@@ -5,7 +5,6 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from oppo_dist.config.bonus_choice import BONUS_FILE
 from oppo_dist.engine.finished_round import FinishedRound
 from oppo_dist.engine.plan import CHANGE_WARNING, Plan
 from oppo_dist.errors import RunFailed
@@ -37,6 +36,8 @@ class Recorder:
         self._versions, self._settings = library_versions(), plan.stored_settings
         self._recoveries, self._failures = plan.summary.get("recoveries", 0), list(plan.summary.get("failures", []))
         self._changes, self._processors = plan.changes, list(plan.summary.get("actor_processors", []))
+        earlier = plan.summary.get("warnings", []) if plan.checkpoint else []
+        self._warnings = list(dict.fromkeys([*earlier, *plan.warnings]))
         # A start that trains nothing has tried no card, and computes nothing with its own hardware.
         now = {"device": plan.placement.device, "processor": machine.processor(), "gpu": plan.placement.gpu}
         self._hardware = now | {key: plan.summary[key] for key in now if key in plan.summary and not plan.has_work}
@@ -44,8 +45,8 @@ class Recorder:
         for name in plan.outdated_files:
             self._folder.delete(name)
         self._go_to_checkpoint()
-        if plan.config.bonus_source is not None:
-            self._folder.write(BONUS_FILE, plan.config.bonus_source.encode())
+        for file, source in plan.config.sources.items():
+            self._folder.write(file, source.text.encode())
         if plan.file_settings != self._settings:  # Otherwise the user's comments stay.
             write_settings(self._folder, self._settings)
 
@@ -66,6 +67,9 @@ class Recorder:
         """Add a round, and return its row of metrics and its rows of episodes."""
         totals, experiment, env = self.totals, self._plan.config.experiment, self._plan.config.envs.info
         self._note_processors(round_.processors)
+        for warning in sorted(round_.warnings.difference(self._warnings)):
+            log.warning("%s", warning)
+            self._warnings.append(warning)
         step_frames = experiment.num_envs * env.frames_per_step
         if totals.first_reward_frames is None and round_.first_rewarded_step is not None:
             totals.first_reward_frames = totals.frames + (round_.first_rewarded_step + 1) * step_frames
@@ -74,6 +78,7 @@ class Recorder:
             | {
                 "frames": totals.frames + (episode.step + 1) * step_frames,
                 "rooms": None if episode.room_ids is None else len(episode.room_ids),
+                "cells": None if episode.cell_ids is None else len(episode.cell_ids),
             }
             for episode in round_.episodes
         ]
@@ -185,6 +190,7 @@ class Recorder:
             "changes": self._changes,
             "recoveries": self._recoveries,
             "failures": self._failures,
+            "warnings": self._warnings,
         }
 
     def _check_lease(self) -> None:

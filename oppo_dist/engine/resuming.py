@@ -1,5 +1,6 @@
 """Whether a config can start in a folder, or go on with the run there. Nothing here writes."""
 
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,8 +8,9 @@ from oppo_actors.arrays import Arrays, under
 from oppo_actors.devices import PLAIN_CPU
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.fields import Flat
-from oppo_dist.config.bonus_choice import BONUS_FILE
 from oppo_dist.config.experiment import difference_lines, differences
+from oppo_dist.config.keys import SINCE_FORMAT_1
+from oppo_dist.config.references import checksum_key, stored_files
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import Damaged, InputError
 from oppo_dist.store.checkpoints import KEPT, Checkpoint, kept_name
@@ -32,7 +34,7 @@ def as_stored(config: Resolved, stored: StoredRun) -> Resolved | None:
     """Return the config as the release that began the run read it, or None if the run is another experiment."""
     readings = [config]
     if stored.first_format == 1:  # The run may have been given today's default by name.
-        readings = [config.as_in_format_1(), replace(config, former_defaults={}).as_in_format_1()]
+        readings = [replace(each, envs=each.envs.unnumbered()) for each in (config.former, config) if each]
     return next((each for each in readings if not differences(stored.settings, each.settings)), None)
 
 
@@ -42,11 +44,9 @@ def refusal_of_other_experiment(config: Resolved, stored: StoredRun) -> InputErr
     if not stored.has_work:
         _check_files_unedited(config, stored)
         return None
-    if "bonus.sha256" in found:
-        lines = f"\n  the bonus file was edited; the run's own copy is {BONUS_FILE}"
-        lines += difference_lines({key: found[key] for key in found.keys() - {"bonus.sha256"}}, "there", "now")
-    else:
-        lines = difference_lines(found, "there", "now")
+    edited = [file for file in stored_files(stored.settings) if file in config.sources and checksum_key(file) in found]
+    lines = "".join(f"\n  the {file[:-3]} file was edited; the run's own copy is {file}" for file in edited)
+    lines += difference_lines({k: v for k, v in found.items() if k not in map(checksum_key, edited)}, "there", "now")
     return InputError(f"{folder} holds a different experiment; choose another --out, or match its {CONFIG}:{lines}")
 
 
@@ -78,19 +78,15 @@ def fitting(weights: Arrays, stored: StoredRun, env: EnvInfo) -> Arrays:
 
 
 def _check_files_unedited(config: Resolved, stored: StoredRun) -> None:
-    """Refuse if the user edited `config.yaml` or the bonus's copy, and this start would overwrite the edit."""
+    """Refuse if the user edited `config.yaml` or a copy of their code, and this start would overwrite the edit."""
     folder, given = stored.folder, stored.file_settings
     if given is not None and differences(given, stored.settings) and differences(given, config.settings):
         raise Damaged(f"{CONFIG} in {folder} was edited, and would be overwritten; train from it, or delete it")
-    source = folder.read_if_there(BONUS_FILE)
-    is_used = config.bonus_source is not None or ":" in stored.settings["bonus.name"]
-    if is_used and source not in (None, (config.bonus_source or "").encode()):
-        try:
-            is_the_runs = stored.bonus_source() is not None
-        except Damaged:
-            is_the_runs = False
-        if not is_the_runs:
-            raise Damaged(f"{BONUS_FILE} in {folder} is not the run's own copy, and would be overwritten; move it away")
+    own = stored_files(stored.settings)
+    for file in sorted(own.keys() | config.sources.keys()):
+        known = own.get(file), config.sources[file].checksum if file in config.sources else None
+        if (data := folder.read_if_there(file)) is not None and hashlib.sha256(data).hexdigest() not in known:
+            raise Damaged(f"{file} in {folder} is not the run's own copy, and would be overwritten; move it away")
 
 
 def _is_config_of(folder: Folder, settings: Flat) -> bool:
@@ -98,5 +94,4 @@ def _is_config_of(folder: Folder, settings: Flat) -> bool:
         given = read_settings(folder) or {}
     except Damaged:
         return False
-    # Format 1 did not have that one key.
-    return given.keys() | {"cpu_kernels"} == settings.keys() and not differences(given, settings)
+    return given.keys() | SINCE_FORMAT_1 == settings.keys() | SINCE_FORMAT_1 and not differences(given, settings)

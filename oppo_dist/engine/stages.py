@@ -18,15 +18,13 @@ PING_SECONDS = 5
 def gpu_holders(placement: ResolvedPlacement) -> list[tuple[str, WorkerNeeds, type]]:
     """Return the name, the needs and the class of each worker that reserves a GPU."""
     if placement.device == "cuda":
-        return _learners(placement)
+        return [_learner(placement, rank) for rank in range(placement.learners)]
     return [("bonus actor", WorkerNeeds(gpus=BONUS_GPU_SHARE), BonusWorker)] if placement.bonus_device == "cuda" else []
 
 
-def _learners(placement: ResolvedPlacement) -> list[tuple[str, WorkerNeeds, type]]:
-    names = ["learner"] if placement.learners == 1 else [f"learner {rank}" for rank in range(placement.learners)]
-    gpus = int(placement.device == "cuda")
-    needs = [WorkerNeeds(gpus=gpus, second_thread=placement.overlap and rank == 0) for rank in range(len(names))]
-    return [(name, each, LearnerWorker) for name, each in zip(names, needs, strict=True)]
+def _learner(placement: ResolvedPlacement, rank: int) -> tuple[str, WorkerNeeds, type]:
+    needs = WorkerNeeds(gpus=int(placement.device == "cuda"), second_thread=placement.overlap and rank == 0)
+    return "learner" if placement.learners == 1 else f"learner {rank}", needs, LearnerWorker
 
 
 class Stages:
@@ -35,7 +33,7 @@ class Stages:
     def __init__(self, job: Job, runtime: Runtime, service: RolloutService) -> None:
         self._job, self.runtime, self._service, self._placement = job, runtime, service, job.placement
         self.learners: list[Worker[LearnerWorker]] = [
-            runtime.spawn(*learner, job, service, rank) for rank, learner in enumerate(_learners(job.placement))
+            runtime.spawn(*_learner(job.placement, rank), job, service, rank) for rank in range(job.placement.learners)
         ]
         self.bonus: Worker[BonusWorker] | None = None
         self._shares_gpu = job.placement.device == job.placement.bonus_device == "cuda"

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
@@ -112,6 +113,10 @@ class Training:
             except Lost as loss:
                 self._roll_back(loss)
 
+    def start_quietly(self) -> None:
+        """Start the workers, and see the warm-up through."""
+        deque(self.start(), maxlen=0)
+
     def step(self, *, may_save_next: bool = False) -> RoundResult:
         """Run one round, and save a checkpoint if one is due. `may_save_next` makes sure that `can_save` afterwards."""
         return self._with_recovery(lambda: self._round(may_save_next))
@@ -210,8 +215,12 @@ class Training:
 
 def _warnings(plan: Plan, asked: Resolved) -> Iterator[str]:
     """Yield a warning for each thing that the user asked for, or would expect, and will not get."""
-    for key in asked.former_defaults:
-        if (value := plan.config.settings[key]) != asked.settings[key]:
-            yield f"{key} stays {value}, the default when this run began; a new run gets {asked.settings[key]}"
+    yield from plan.warnings
+    if plan.config.envs.info != asked.envs.info:
+        yield f"the observations stay as they were read when this run began; a new run gets {asked.envs.reading}"
+    else:
+        for key in sorted(asked.settings.keys() - {"pictures"}):
+            if (value := plan.config.settings[key]) != asked.settings[key]:
+                yield f"{key} stays {value}, the default when this run began; a new run gets {asked.settings[key]}"
     for budget in plan.budgets_missed:
         yield f"keep_at names {budget:,} frames, which the run has already passed, so those weights cannot be kept"

@@ -14,8 +14,10 @@ from oppo_actors.bonuses.building import build_bonus
 from oppo_actors.bonuses.scorers import LearnedScorer, OnlineScorer
 from oppo_actors.devices import Hardware, keep_freed_memory
 from oppo_actors.envs.factory import EnvFactory
-from oppo_actors.rollout.actor import Actor
+from oppo_actors.rollout.actor import Actor, Policy
 from oppo_actors.rollout.group import Episode
+from oppo_actors.sources import Sources
+from oppo_dist.config.references import BONUS_FILE, NETWORK_FILE
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.engine import rendezvous
 from oppo_dist.errors import RunFailed
@@ -37,13 +39,12 @@ class Job:
 
     experiment: Experiment
     envs: EnvFactory
-    bonus_source: str | None
-    bonus_label: str
+    sources: Sources
     placement: ResolvedPlacement
 
     @classmethod
     def of(cls, config: Resolved, placement: ResolvedPlacement) -> Self:
-        return cls(config.experiment, config.envs, config.bonus_source, config.bonus_label, placement)
+        return cls(config.experiment, config.envs, config.sources, placement)
 
     def hardware(self, device: str, threads: int = 1) -> Hardware:
         """Return a worker's hardware. Only the learner's device uses bf16: a GPU's says nothing of the actors' CPUs."""
@@ -51,12 +52,16 @@ class Job:
         return Hardware(torch.device(device), threads, bf16, self.placement.cpu_kernels != "off")
 
     def bonus(self, hardware: Hardware) -> Any:
-        return build_bonus(self.experiment, self.bonus_source, self.envs.info, hardware, self.bonus_label)
+        return build_bonus(self.experiment, self.sources.get(BONUS_FILE), self.envs.info, hardware)
 
     def learner(self, world: ProcessGroup = SINGLE_LEARNER) -> Learner[Any]:
         hardware = self.hardware(self.placement.device, self.placement.learner_threads)
         bonus = self.bonus(hardware) if self.experiment.bonus.on_actors else None
-        return build_learner(LearnerParts(self.experiment, self.envs.info, bonus, hardware, world))
+        network = self.sources.get(NETWORK_FILE)
+        return build_learner(LearnerParts(self.experiment, self.envs.info, bonus, hardware, world, network))
+
+    def policy(self, hardware: Hardware) -> Policy:
+        return build_policy(self.experiment, self.envs.info, hardware, self.sources)
 
 
 @dataclass
@@ -77,6 +82,7 @@ class RolloutResult:
     position_ids: list[int]
     rewarded_steps: list[int]  # The first step, if there is one, at which an environment got a positive reward.
     timing: Timing
+    warnings: tuple[str, ...] = ()
     processor: str = field(default_factory=machine.processor)
 
 
@@ -100,7 +106,7 @@ class ActorWorker(_Worker):
         super().__init__(service)
         experiment, env, hardware = job.experiment, job.envs.info, job.hardware("cpu")
         scorer = LearnedScorer(experiment, env, job.bonus(hardware)) if experiment.bonus.on_actors else None
-        self._actor = Actor(experiment, job.envs, build_policy(experiment, env, hardware), scorer)
+        self._actor = Actor(experiment, job.envs, job.policy(hardware), scorer)
         self._version: int | None = None
 
     def adopt(self, group: int, state: Arrays | None, for_warm_up: bool) -> None:
@@ -122,7 +128,8 @@ class ActorWorker(_Worker):
             rollout, end_state = self._actor.play(group, key.round)
             self._service.put(key, group, rollout.segment)
         rewarded = (rollout.segment.rewards > 0).nonzero()[0][:1].tolist()
-        return RolloutResult(end_state, rollout.episodes, rollout.room_ids, rollout.position_ids, rewarded, timing)
+        found = rollout.episodes, rollout.room_ids, rollout.position_ids
+        return RolloutResult(end_state, *found, rewarded, timing, rollout.warnings)
 
 
 class BonusWorker(_Worker):

@@ -14,6 +14,7 @@ from oppo_actors.rollout.group import Group, PolicyOutput
 from oppo_actors.rollout.segment import Segment
 from oppo_dist.api.policy import cpu_of
 from oppo_dist.config.keys import refusals
+from oppo_dist.config.references import BONUS_FILE, stored_files
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.evaluation.play import env_stream
 
@@ -33,14 +34,14 @@ def open_scorer(agent: StoredAgent, trust: bool) -> Scorer | None:
     experiment = agent.experiment
     if not experiment.bonus.is_on:
         return None
-    if ":" in experiment.bonus.name and not trust:
+    if BONUS_FILE in stored_files(agent.run.settings) and not trust:
         log.warning("the video will show no novelty: the run's bonus is its own Python file, which only --trust runs")
         return None
     if experiment.bonus.online and agent.checkpoint is None:
         log.warning("the video will show no novelty: an online bonus is saved only with the last weights")
         return None
     with refusals():
-        bonus = build_bonus(experiment, agent.run.bonus_source(), agent.envs.info, cpu_of(agent.run.settings))
+        bonus = build_bonus(experiment, agent.run.source(BONUS_FILE), agent.envs.info, cpu_of(agent.run.settings))
     if isinstance(bonus, OnlineBonus):
         assert agent.checkpoint is not None
         online = OnlineScorer(experiment, bonus, CPU.device)

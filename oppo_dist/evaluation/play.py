@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
-from oppo_actors.arrays import Arrays
-from oppo_actors.devices import CPU, Hardware
+from oppo_actors.determinism import seeded, threads
 from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.rollout.actor import Policy
 from oppo_actors.streams import Purpose, stream
-from oppo_dist.api.policy import TrainedPolicy
-from oppo_learners.settings import Experiment
 
 MAX_ENVS = 8
 
@@ -32,39 +31,42 @@ def env_stream(seed: int, env: int) -> np.random.Generator:
 
 
 def play_episodes(
-    experiment: Experiment,
+    policy: Policy,
     envs: EnvFactory,
-    weights: Arrays,
+    num_envs: int,
     episodes: int,
     seed: int,
-    hardware: Hardware = CPU,
     on_episode: Callable[[PlayedEpisode], None] = lambda _: None,
 ) -> list[PlayedEpisode]:
     """Play the episodes, and return them sorted by environment and then in the order played.
 
     Each environment's number of episodes is fixed beforehand. Taking the first to finish would favour the short ones.
     """
-    policy, count = TrainedPolicy(experiment, envs.info, weights, seed, hardware), min(episodes, MAX_ENVS)
-    shards = [[episode % experiment.num_envs for episode in range(index, episodes, count)] for index in range(count)]
-    players = [_Player(envs, index, shard, seed) for index, shard in enumerate(shards)]
-    while playing := [player for player in players if len(player.episodes) < len(player.shard)]:
-        stacks = np.stack([player.stack for player in playing])
-        actions = np.asarray(policy.act(stacks.reshape(len(playing), *envs.info.observation_shape)))
-        for player, action in zip(playing, actions.tolist(), strict=True):
-            if finished := player.step(action):
-                on_episode(finished)
+    rng, count = stream(seed, Purpose.EVALUATE), min(episodes, MAX_ENVS)
+    shards = [[episode % num_envs for episode in range(index, episodes, count)] for index in range(count)]
+    players = [_Player(envs, index, shard, seed, policy.hidden_size) for index, shard in enumerate(shards)]
+    with threads(1), torch.no_grad(), seeded(stream(seed, Purpose.EVALUATE, round_=2)):
+        while playing := [player for player in players if len(player.episodes) < len(player.shard)]:
+            stacks = np.stack([player.stack for player in playing]).reshape(-1, *envs.info.observation_shape)
+            hidden = np.stack([player.hidden for player in playing])
+            actions = policy.act(stacks, None, rng, hidden).actions
+            for player, action, state in zip(playing, actions.tolist(), hidden, strict=True):
+                player.hidden = state
+                if finished := player.step(action):
+                    on_episode(finished)
     return [episode for player in players for episode in player.episodes]
 
 
 class _Player:
-    """A player steps one environment through its shard of the episodes, and keeps its stack of frames."""
+    """A player steps one environment through its shard of the episodes, and keeps its frames and the policy's state."""
 
-    def __init__(self, envs: EnvFactory, index: int, shard: list[int], seed: int) -> None:
+    def __init__(self, envs: EnvFactory, index: int, shard: list[int], seed: int, hidden_size: int) -> None:
         """`shard` gives, for each episode, the index of the run's environment to play it in, where those differ."""
         self._envs, self._info, self._index, self._rng = envs, envs.info, index, env_stream(seed, index)
         self._env = envs.make(shard[0])
         self.shard, self.episodes = shard, list[PlayedEpisode]()
         self.stack = np.zeros((envs.info.stack, *envs.info.frame_shape), envs.info.dtype)
+        self.hidden = np.zeros(hidden_size, np.float32)
         self._begin()
 
     def step(self, action: int) -> PlayedEpisode | None:
@@ -87,7 +89,7 @@ class _Player:
 
     def _begin(self) -> None:
         self._episode = PlayedEpisode(self._index)
-        self.stack[:] = 0
+        self.stack[:], self.hidden[:] = 0, 0
         self._see(self._env.reset(self._rng))
 
     def _see(self, frame: np.ndarray) -> None:

@@ -37,7 +37,7 @@ class Video:
         if self.path.is_dir() or not os.access(self.path.parent, os.W_OK):
             raise InputError(f"cannot write {path}: it should be a file in a folder that exists and can be written to")
         if not agent.envs.has_pictures:
-            raise InputError(f"{agent.experiment.env} gives vectors, and a video needs pictures; leave out --video")
+            raise InputError(f"{agent.envs.label} gives vectors, and a video needs pictures; leave out --video")
         self._scorer = open_scorer(agent, trust)
 
     def write(self, actions: Sequence[int], seed: int) -> None:

@@ -10,6 +10,7 @@ from oppo_dist.report.drawing import undrawable
 from oppo_dist.report.results import Results
 from oppo_dist.report.wording import game_title, listing, short
 
+_ENV_KEYS = "env_kwargs.", "env_wrappers", "sha256.env", "sha256.wrapper"
 ENOUGH_SEEDS = 5
 """Imagawa et al. and Taïga et al. both use this many seeds on Atari."""
 ENOUGH_EPISODES = 5
@@ -84,6 +85,14 @@ def _oddities(results: Results) -> Iterator[str]:
             "The game's score counter rolled over in some episodes. They count with the score that the emulator gave, "
             f"which is too low: {listing(wrapped)}."
         )
+    if warned := [str(digest.run) for digest in results.digests if digest.run.summary.get("warnings")]:
+        yield f"The environment could not be reproduced from its seed, as the summary says, in: {listing(warned, 4)}."
+    variants: dict[str, set[str]] = {}
+    for run in (digest.run for digest in results.digests):
+        own = {key: value for key, value in run.method_settings.items() if key.startswith(_ENV_KEYS)}
+        variants.setdefault(run.env, set()).add(repr(sorted(own.items())))
+    if varied := [game_title(env) for env, each in variants.items() if len(each) > 1]:
+        yield f"The runs differ in the environment's file, arguments or wrappers, so in the task: {listing(varied)}."
     for library in ("oppo-dist", "ale-py"):
         versions = {digest.run.summary.get("versions", {}).get(library) for digest in results.digests} - {None}
         if len(versions) > 1:

@@ -10,7 +10,9 @@ from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.registry import family_of
 from oppo_actors.fields import Flat
+from oppo_actors.sources import split
 from oppo_dist.config.experiment import experiment_settings
+from oppo_dist.config.keys import FIELDS, SINCE_FORMAT_1
 from oppo_dist.errors import Damaged
 from oppo_dist.report.wording import assignments
 from oppo_dist.store.folder import Folder
@@ -76,7 +78,12 @@ class FoundRun:
     @cached_property
     def method_settings(self) -> Flat:
         """These are the experiment's settings without the game and the seed, which all runs of a method share."""
-        return {key: value for key, value in experiment_settings(self.settings).items() if key not in ("env", "seed")}
+        settings = {
+            key: value for key, value in experiment_settings(self.settings).items() if key not in ("env", "seed")
+        }
+        return {
+            key: value for key, value in settings.items() if key not in SINCE_FORMAT_1 or value != FIELDS[key].default
+        }
 
     @cached_property
     def signature(self) -> str:
@@ -89,7 +96,7 @@ class FoundRun:
 def exploration(settings: Flat) -> list[str]:
     """Return a label for each way in which a run explores, such as noisy nets or its bonus."""
     bonus = settings["bonus.name"]
-    bonuses = [] if bonus == "none" else [BUILT_IN_BONUSES.get(bonus) or bonus.rpartition(":")[2]]
+    bonuses = [] if bonus == "none" else [BUILT_IN_BONUSES.get(bonus) or split(bonus)[1]]
     return ALGORITHMS[settings["algo"]].exploration(settings) + bonuses
 
 

@@ -72,4 +72,4 @@ def _telling_keys(methods: list[Flat]) -> list[str]:
 
 
 def _brief(key: str, value: object) -> object:
-    return setting(value)[:8] if key == "bonus.sha256" else value
+    return setting(value)[:8] if "sha256" in key.split(".") else value

@@ -6,6 +6,7 @@ from importlib.resources import files
 
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
 from oppo_actors.fields import Flat
+from oppo_dist.config.references import stored_files
 from oppo_dist.report.found_run import method_label
 
 AGENTS = {
@@ -43,7 +44,7 @@ def random_and_human() -> dict[str, tuple[float, float]]:
 
 def published_agent(settings: Flat) -> str | None:
     """Return the published agent with the same learner and exploration as these settings, or None."""
-    return _BY_LABEL.get(method_label(settings)) if ":" not in settings["bonus.name"] else None
+    return _BY_LABEL.get(method_label(settings)) if not stored_files(settings) else None
 
 
 def _rows(name: str) -> list[dict[str, str]]:

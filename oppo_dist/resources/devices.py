@@ -57,7 +57,7 @@ def choose_devices(
     what, now = ("gpu", names) if learner == "cuda" else ("processor", machine.processor())
     if stored == "bf16" and not is_fast and last_start.get(what) not in (None, now):
         stored = None
-    automatic = "bf16" if is_fast and config.envs.info.has_images else "fp32"
+    automatic = "bf16" if is_fast and config.envs.info.modality == "images" else "fp32"
     if automatic == "bf16" and learner == "cuda" and not cards:
         automatic = "auto"
     precision = _unless_auto(placement.precision, stored or automatic)

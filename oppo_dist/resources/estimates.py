@@ -42,14 +42,15 @@ def check_replay_fits(replay: ReplaySize, memory_bytes: int) -> None:
 def disk_bytes(config: Resolved, rounds: int) -> int:
     """Return a run folder's largest size. An online bonus's own growth, such as CTS's few MB of nodes, is left out."""
     experiment, placement, env = config.experiment, config.placement, config.envs.info
-    capacity, network = replay_size(config).capacity, _fp32_bytes(build_policy(experiment, env, PLAIN_CPU).network)
+    capacity = replay_size(config).capacity
+    network = _fp32_bytes(build_policy(experiment, env, PLAIN_CPU, config.sources).network)
     bonus = _fp32_bytes(build_bonus(experiment, config.bonus_source, env, PLAIN_CPU)) if experiment.bonus.is_on else 0
     copies = experiment.policy_lag + 3  # The versions, and Adam's two moments.
     checkpoint = copies * (network + bonus) + GROUP_BYTES_PER_ENV * experiment.num_envs
     checkpoint += config.algorithm.extra_networks * network + 4 * capacity  # A priority for each transition.
     between = placement.keep_checkpoints * placement.checkpoint_every // env.frames_per_step
     held = min(capacity + between, rounds * experiment.steps_per_round) if capacity else 0
-    replay = held * (STORED_BYTES_PER_IMAGE if env.has_images else min(env.frame_bytes, 100))
+    replay = held * (STORED_BYTES_PER_IMAGE if env.modality == "images" else min(env.frame_bytes, 100))
     tables = rounds * (TABLE_BYTES_PER_ROUND + experiment.steps_per_round * config.envs.table_bytes_per_step)
     kept = len(placement.keep_at) * (network + bonus)
     return int((placement.keep_checkpoints + 1) * checkpoint + replay + tables + kept)

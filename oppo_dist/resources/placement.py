@@ -1,7 +1,7 @@
 """Resolving a placement on this machine, and refusing one that the machine cannot hold."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from oppo_dist.config.placement import TIMEOUTS
@@ -47,7 +47,7 @@ def fit_placement(
     actors = _actors(config, cores, device, ray) if on_ray else 1
     may_fall_back = device == "cuda" and placement.device == "auto" and not cards
     _check_learners(config, device, None if cluster or may_fall_back else gpu_count(ray) if device == "cuda" else cores)
-    is_light = not config.envs.info.has_images
+    is_light = config.envs.info.modality != "images"
     learner_threads = last_start.get("learner_threads") if is_same_device(device, last_start) else None
 
     # Threads that wait for each other crawl when one of them loses its core. So a CPU learner either has cores
@@ -67,9 +67,15 @@ def fit_placement(
     processes = experiment.bonus.online + learners + 1 + (0 if cluster else min(actors, cores)) if on_ray else 1
     may_find_gpu = ray is not None and not ray.is_joined and placement.device == "auto"
     memory = _check_memory(config, "cuda" if may_find_gpu else device, processes, cards)
-    chosen = device, devices.bonus_device, devices.precision, devices.gpu, warnings
-    as_asked = placement.model_dump(include={"runtime", "learners", "cpu_kernels", *TIMEOUTS})
-    return ResolvedPlacement(*chosen, cluster, actors, threads, overlap, memory, **as_asked)
+    return ResolvedPlacement(
+        **asdict(replace(devices, warnings=warnings)),
+        **placement.model_dump(include={"runtime", "learners", "cpu_kernels", *TIMEOUTS}),
+        cluster=cluster,
+        actors=actors,
+        learner_threads=threads,
+        overlap=overlap,
+        memory_bytes=memory,
+    )
 
 
 def _actors(config: Resolved, cores: int, device: str, ray: FoundRay | None) -> int:

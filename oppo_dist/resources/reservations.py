@@ -34,7 +34,7 @@ def needs_of(run: Resolved, has_gpus: bool, runs_per_gpu: int | None = None, nod
     nodes = nodes or GpuNodes()
     experiment, placement, env = run.experiment, run.placement, run.envs.info
     # A small network is quicker on the core that steps its environments. A run with actors resolves `auto` itself.
-    gains = env.has_images or placement.runtime == "ray"
+    gains = env.modality == "images" or placement.runtime == "ray"
     learns_on_gpu = placement.device == "cuda" or (placement.device == "auto" and has_gpus and gains)
     replay = replay_size(run)
     filled = 0 if learns_on_gpu else min(replay.bytes, run.frames // env.frames_per_step * replay.bytes_each)

@@ -25,7 +25,7 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.tune import Checkpoint, PlacementGroupFactory
 
 from oppo_actors.arrays import Arrays
-from oppo_dist.api.policy import cpu_of
+from oppo_dist.api.policy import cpu_of, loaded_policy
 from oppo_dist.engine.training import RoundResult
 from oppo_dist.errors import InputError
 from oppo_dist.evaluation.play import play_episodes
@@ -114,8 +114,8 @@ class EngineAlgorithm(WithoutRLlibParts):
         """Play the episodes that `oppo-dist eval` plays with its default seed, using the current weights."""
         self._call("on_evaluate_start", metrics_logger=self.metrics)
         config, weights = self._run.training.plan.config, self._run.weights()
-        count, hardware = self.config.evaluation_duration, cpu_of(config.settings)
-        episodes = play_episodes(config.experiment, config.envs, weights, count, 0, hardware)
+        policy = loaded_policy(config.experiment, config.envs.info, weights, cpu_of(config.settings), config.sources)
+        episodes = play_episodes(policy, config.envs, config.experiment.num_envs, self.config.evaluation_duration, 0)
         result = results.evaluation_result([vars(episode) for episode in episodes])
         self._call("on_evaluate_end", metrics_logger=self.metrics, evaluation_metrics=result)
         return result

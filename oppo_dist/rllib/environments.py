@@ -13,9 +13,10 @@ from gymnasium.envs.registration import EnvSpec
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
-from oppo_actors.envs.gymnasium_env import INDEX_ARGUMENT
+from oppo_actors.envs.gymnasium_factory import INDEX_ARGUMENT
 from oppo_actors.envs.registry import canonical_name, family_of
 from oppo_actors.fields import Flat, Settings
+from oppo_actors.sources import names_file, split
 from oppo_dist.config.keys import refusals
 from oppo_dist.errors import InputError
 
@@ -26,8 +27,10 @@ def environment_settings(env: Any, env_config: Mapping[str, Any]) -> dict[str, F
     """Return the engine's settings, grouped by which of `env` and `env_config` gave them."""
     if isinstance(env, type):
         return {"env": {"env": _registered(env.__name__, env, env_config)}}
-    if not isinstance(env, str):
+    if not isinstance(env, str) and not callable(env):
         raise InputError(f'env should be a name or a class, as in .environment("ALE/Frostbite-v5"), and is {env!r}')
+    if not isinstance(env, str) or names_file(env):
+        return {"env": {"env": env}, "env_config": {"env_kwargs": dict(env_config)}}
     if _global_registry.contains(ENV_CREATOR, env):
         return {"env": {"env": _registered(env, _global_registry.get(ENV_CREATOR, env), env_config)}}
     with refusals():
@@ -38,8 +41,10 @@ def environment_settings(env: Any, env_config: Mapping[str, Any]) -> dict[str, F
         if len(options) < len(env_config):
             raise InputError("env_config gives one setting under two names")
         return {"env": {"env": name}, "env_config": {family.kind: options}}
+    if name in family.names():
+        return {"env": {"env": name}, "env_config": {"env_kwargs": dict(env_config)}}
     if env_config:
-        name = _registered(name, partial(_from_spec, gymnasium.spec(name.rpartition(":")[2])), env_config)
+        name = _registered(name, partial(_from_spec, gymnasium.spec(split(name)[1])), env_config)
     return {"env": {"env": name}}
 
 

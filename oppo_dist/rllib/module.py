@@ -11,14 +11,19 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from oppo_actors.arrays import Arrays, under
 from oppo_actors.determinism import load_module
-from oppo_actors.envs.base import EnvInfo
+from oppo_actors.envs.base import EnvInfo, Part
+from oppo_actors.sources import Source
 from oppo_actors.streams import Purpose, stream
 from oppo_dist.api.policy import checked_batch, cpu_of
+from oppo_dist.config.references import NETWORK_FILE
 from oppo_dist.config.resolve import Resolved
+from oppo_dist.errors import InputError
 from oppo_learners.building import build_policy
 from oppo_learners.rainbow.loss import expected_values
 from oppo_learners.rainbow.policy import GreedyPolicy
 from oppo_learners.registry import FullExperiment
+
+HIDDEN = "hidden"
 
 
 class AgentModule(TorchRLModule):
@@ -28,18 +33,27 @@ class AgentModule(TorchRLModule):
 
     def setup(self) -> None:
         config: Any = self.model_config
-        experiment, self._env = FullExperiment.model_validate(config["experiment"]), EnvInfo(**config["env"])
+        experiment = FullExperiment.model_validate(config["experiment"])
+        self._env = EnvInfo(**config["env"] | {"parts": tuple(Part(*each) for each in config["env"].get("parts", ()))})
+        sources = {file: Source(text, file) for file, text in config.get("sources", {}).items()}
         self._noise = stream(experiment.seed, Purpose.EVALUATE)
         self._action_rng = stream(experiment.seed, Purpose.EVALUATE)
-        self._policy = build_policy(experiment, self._env, cpu_of(config))
+        self._policy = build_policy(experiment, self._env, cpu_of(config), sources)
         self.network = self._policy.network.requires_grad_(False)
 
+    def get_initial_state(self) -> dict[str, np.ndarray]:
+        return {HIDDEN: np.zeros(self._policy.hidden_size, np.float32)} if self._policy.hidden_size else {}
+
     def choose_actions(self, observations: list[Any], sample: bool) -> list[int]:
+        if self._policy.hidden_size:
+            raise InputError("the policy is recurrent; use get_module(), and pass each state_out back as state_in")
         logits = self.forward_inference({Columns.OBS: np.stack(observations)})[Columns.ACTION_DIST_INPUTS]
         noise = self._action_rng.gumbel(size=logits.shape) if sample else 0  # The Gumbel-max trick.
         return (logits.numpy() + noise).argmax(1).tolist()
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        if self._policy.hidden_size:
+            return self._forward_sequences(batch)
         observations = torch.from_numpy(checked_batch(batch[Columns.OBS], self._env))
         if not isinstance(self._policy, GreedyPolicy):
             logits, values = self.network(observations)
@@ -49,15 +63,34 @@ class AgentModule(TorchRLModule):
         probabilities = (1 - epsilon) * torch.nn.functional.one_hot(greedy, count) + epsilon / count
         return {Columns.ACTION_DIST_INPUTS: probabilities.log(), Columns.ACTIONS: greedy, "qf_preds": values}
 
+    def _forward_sequences(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Take observations [B, T, ...] and `state_in`, as RLlib's stateful modules do."""
+        network: Any = self.network
+        if Columns.STATE_IN not in batch:
+            raise InputError("the policy is recurrent, so the batch needs state_in; start from get_initial_state()")
+        hidden, steps = torch.as_tensor(batch[Columns.STATE_IN][HIDDEN]), []
+        for observations in np.asarray(batch[Columns.OBS]).swapaxes(0, 1):
+            logits, values, hidden = network.step(torch.from_numpy(checked_batch(observations, self._env)), hidden)
+            steps.append((logits, values[:, 0]))
+        logits, values = (torch.stack(each, 1) for each in zip(*steps, strict=True))
+        return {Columns.ACTION_DIST_INPUTS: logits, Columns.VF_PREDS: values, Columns.STATE_OUT: {HIDDEN: hidden}}
+
 
 def agent_module(config: Resolved, weights: Arrays) -> AgentModule:
     env, experiment = config.envs.info, config.experiment.model_dump(mode="json")
     low, high = (0, 255) if env.dtype == "uint8" else (-np.inf, np.inf)
+    described = asdict(env) | {"parts": [tuple(part) for part in env.parts]}  # A checkpoint holds only plain data.
+    sources = {file: source.text for file, source in config.sources.items() if file == NETWORK_FILE}
     module = AgentModule(
         observation_space=spaces.Box(low, high, env.observation_shape, np.dtype(env.dtype).type),
         action_space=spaces.Discrete(env.num_actions),
         inference_only=True,
-        model_config={"experiment": experiment, "env": asdict(env), "cpu_kernels": config.placement.cpu_kernels},
+        model_config={
+            "experiment": experiment,
+            "env": described,
+            "sources": sources,
+            "cpu_kernels": config.placement.cpu_kernels,
+        },
     )
     load_module(module.network, under("network", weights))
     return module

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyarrow import fs
 
-from oppo_dist.config.bonus_choice import BONUS_FILE
+from oppo_dist.config.references import FILE_NAMES
 from oppo_dist.errors import InputError
 from oppo_dist.store import checkpoints, tables
 from oppo_dist.store.documents import sealed, unsealed
@@ -17,7 +17,8 @@ from oppo_dist.store.run_files import CONFIG, SUMMARY, settings_from, settings_y
 RUN = "run"
 
 _RUN_FILE_PATTERNS = [
-    *map(re.escape, (CONFIG, SUMMARY, BONUS_FILE)),
+    *map(re.escape, (CONFIG, SUMMARY)),
+    FILE_NAMES,
     *(f"{name}/{tables.PART_NAME.pattern}" for name in tables.SCHEMAS),
     f"{checkpoints.ROOT}/{checkpoints.CHECKPOINT_NAME.pattern}/({checkpoints.FILE_NAME.pattern})",
     f"{checkpoints.PACKS}/{checkpoints.PACK_NAME.pattern}",

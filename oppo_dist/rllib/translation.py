@@ -28,6 +28,7 @@ _SHARED_NAMES = {
     "num_cpus_per_learner": "learner_threads",
     "preset": "preset",
 }
+_DECIDE_DEFAULTS = "env", "env_kwargs", "env_wrappers", "pictures", "preset", "algo"
 _SET_ELSEWHERE = {
     "env": ".environment(...)",
     "seed": ".debugging(seed=...)",
@@ -92,9 +93,9 @@ def translate(chosen: Mapping[str, Any], dialect: Dialect, home: Path, in_trial:
     try:
         _add_plain(draft, dialect)
         _add_placement(draft, in_trial)
-        with located(draft.settings, chosen.get("_saved_files", {}), home):
-            _add_derived(draft, dialect)
-            return Config(**{"keep_checkpoints": 1} | draft.settings)
+        draft.settings = located(draft.settings, chosen.get("_saved_files", {}), home)
+        _add_derived(draft, dialect)
+        return Config(**{"keep_checkpoints": 1} | draft.settings)
     except InputError as error:
         words = set(re.findall(r"[\w.]*\w", str(error)))
         glosses = [f"{key} comes from {name}" for key, name in draft.origins.items() if key in words - {name}]
@@ -138,7 +139,7 @@ def _add_derived(draft: Draft, dialect: Dialect) -> None:
     chosen, settings = draft.chosen, draft.settings
     if settings.get("preset") is None:
         settings.setdefault("algo", dialect.algos[0])
-    defaults = Config(**{key: settings[key] for key in ("env", "preset", "algo") if key in settings})
+    defaults = Config(**{key: value for key, value in settings.items() if key.partition(".")[0] in _DECIDE_DEFAULTS})
     if (algo := defaults["algo"]) not in dialect.algos:
         other = "RainbowBonusConfig" if algo == "rainbow" else "OPPOConfig"
         raise InputError(f"this config trains {' or '.join(dialect.algos)}; for {algo}, use {other}")

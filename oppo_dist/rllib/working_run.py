@@ -53,8 +53,7 @@ class WorkingRun:
         try:
             if not self._started:
                 self._started = True
-                for _ in self.training.start():
-                    pass
+                self.training.start_quietly()
             result = self.training.step(may_save_next=may_save_next)
         except BaseException as error:  # The workers may now be in different rounds, so the run cannot go on.
             self._ended = f"a round broke off ({error!r}); restore a checkpoint to go on"
@@ -70,7 +69,7 @@ class WorkingRun:
             return self.training.weights()
         if plan.checkpoint:
             return Checkpoints(plan.folder).weights(plan.checkpoint)
-        first = build_policy(plan.config.experiment, plan.config.envs.info).network
+        first = build_policy(plan.config.experiment, plan.config.envs.info, sources=plan.config.sources).network
         return prefixed("network", to_arrays(first.state_dict()))
 
     def files(self) -> dict[str, bytes]:

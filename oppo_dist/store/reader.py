@@ -15,8 +15,9 @@ from pydantic import TypeAdapter
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.fields import Flat
-from oppo_dist.config.bonus_choice import BONUS_FILE
+from oppo_actors.sources import Source
 from oppo_dist.config.experiment import difference_lines, differences, experiment_of, experiment_settings
+from oppo_dist.config.references import stored_files
 from oppo_dist.errors import Damaged, InputError
 from oppo_dist.store import format_1, tables
 from oppo_dist.store.checkpoints import KEPT, MANIFEST, ROOT, Checkpoint, Checkpoints, checkpoint_path, kept_budgets
@@ -145,14 +146,14 @@ class StoredRun:
             raise InputError(f"{self.folder} has no weights at {budget:,} frames in {KEPT}: {choices} (keep_at)")
         return self.checkpoints.kept_weights(kept, budget)
 
-    def bonus_source(self) -> str | None:
-        """Return the text of the user's bonus file, if any. The caller may execute it only if asked to."""
-        if ":" not in self.experiment.bonus.name:
+    def source(self, file: str) -> Source | None:
+        """Return a user's file, such as `bonus.py`, if the run has it. The caller may execute it only if asked to."""
+        if (checksum := stored_files(self.settings).get(file)) is None:
             return None
-        source = self.folder.read_if_there(BONUS_FILE) or b""
-        if hashlib.sha256(source).hexdigest() != self.experiment.bonus.sha256:
-            raise Damaged(f"{BONUS_FILE} in {self.folder} is missing, or is not the file that the run trained with")
-        return source.decode()
+        data = self.folder.read_if_there(file) or b""
+        if hashlib.sha256(data).hexdigest() != checksum:
+            raise Damaged(f"{file} in {self.folder} is missing, or is not the file that the run trained with")
+        return Source(data.decode(), file)
 
     def resume_point(self) -> Checkpoint | None:
         """Return the checkpoint to resume from, after checking all that resuming would read, overwrite or delete.

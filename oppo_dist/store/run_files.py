@@ -9,9 +9,10 @@ from typing import Any, Literal
 import yaml
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
+from oppo_actors.arguments import Untyped, typed
 from oppo_actors.fields import Flat
 from oppo_dist.config.experiment import experiment_of
-from oppo_dist.config.keys import FIELDS, flatten, nest, read_value
+from oppo_dist.config.keys import FIELDS, flatten, is_open, nest, read_value
 from oppo_dist.config.user_files import MAX_BYTES, parse_settings
 from oppo_dist.errors import Damaged
 from oppo_dist.store.documents import reading, sealed
@@ -53,9 +54,10 @@ def settings_from(data: bytes) -> Flat:
     text = data.decode("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     given = flatten(parse_settings(text, "its text"))
     own = {key for key in given if key.startswith("bonus.") and key not in FIELDS}
-    typed = flatten(yaml.load(text, yaml.CSafeLoader)) if own else {}
+    by_yaml = flatten(yaml.load(text, yaml.CSafeLoader)) if own else {}
     settings = {
-        key: _with_exponents(typed[key]) if key in own else read_value(key, value) for key, value in given.items()
+        key: _with_exponents(by_yaml[key]) if key in own else typed(read_value(key, value))
+        for key, value in given.items()
     }
     if missing := [key for key in (*_FIRST_KEYS, "bonus.name") if key not in settings]:
         raise ValueError(f"it has no {missing[0]}")
@@ -79,7 +81,8 @@ def as_shown(settings: Flat) -> dict[str, Any]:
 
 
 def settings_yaml(settings: Flat) -> str:
-    return yaml.dump(as_shown(settings), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    arguments = {key: _quoted(value) for key, value in settings.items() if is_open(key) or key == "env_wrappers"}
+    return yaml.dump(as_shown(settings | arguments), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def read_summary(folder: Folder) -> dict[str, Any]:
@@ -104,6 +107,18 @@ def _with_exponents(value: Any) -> Any:
     return value
 
 
+class _Quoted(str):
+    """This text of a user's argument would be read back as a number, a boolean or null if it had no quotes."""
+
+
+def _quoted(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return (
+            {key: _quoted(each) for key, each in value.items()} if isinstance(value, dict) else [*map(_quoted, value)]
+        )
+    return _Quoted(value) if isinstance(value, str) and typed(Untyped(value)) != value else value
+
+
 class _Summary(BaseModel):
     """The types of the summary's fields that readers rely on. In format 1 no checksum protects them."""
 
@@ -125,12 +140,17 @@ class _Summary(BaseModel):
     actor_processors: list[str] = []
     changes: list[dict[str, Any]] = []
     failures: list[dict[str, Any]] = []
+    warnings: list[str] = []
 
 
 class _Dumper(yaml.SafeDumper):
     """A YAML dumper that writes text of several lines, such as a tile map, as a block with one row to a line."""
 
 
-_Dumper.add_representer(
-    str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
-)
+def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
+    style = "'" if isinstance(text, _Quoted) else "|" if "\n" in text else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style)
+
+
+_Dumper.add_representer(str, _represent_text)
+_Dumper.add_multi_representer(str, _represent_text)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from oppo_dist.config.references import stored_env_name
 from oppo_dist.errors import Damaged
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
@@ -42,7 +43,7 @@ class StoredStudy:
             return None
 
         def checked(run: StoredRun) -> T:
-            if (run.settings["env"], run.settings["seed"]) != (entry.env, entry.seed):
+            if (run.settings["env"], run.settings["seed"]) != (stored_env_name(entry.env), entry.seed):
                 holds = f"seed {run.settings['seed']} of {run.settings['env']}"
                 raise Damaged(f"{folder} is another run: its {CONFIG} gives {holds}. Move it away")
             if run.summary["frames"] < known:

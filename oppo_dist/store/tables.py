@@ -27,6 +27,8 @@ EPISODES = pa.schema(
         "rooms": pa.int32(),
         "room_ids": pa.list_(pa.int16()),
         "goal": pa.float64(),
+        "cells": pa.int32(),
+        "cell_ids": pa.list_(pa.int32()),
     }
 )
 SCHEMAS = {"episodes": EPISODES, "metrics": None}

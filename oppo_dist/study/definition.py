@@ -5,11 +5,12 @@ import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from oppo_actors.envs.registry import canonical_name
 from oppo_actors.fields import Flat
+from oppo_actors.sources import names_file
 from oppo_actors.spelling import near_match
 from oppo_dist.config.keys import flatten, read_value, refusals
 from oppo_dist.config.parsing import anchored
@@ -38,6 +39,8 @@ class Definition:
     seeds: list[int]
     baseline: str | None
     tuned_on: list[str]
+    references: dict[str, str]
+    """A study calls a user's environment `FILE.py:Name`, without the folder. This gives each one's whole path."""
 
 
 def preset_names() -> list[str]:
@@ -55,6 +58,7 @@ def read_definition(source: str, top: Flat | None = None, settings: Flat | None 
         for label, method in _methods(document["methods"], path.parent).items()
     }
     envs, tuned_on = (_envs(document.get(key) or [], key) for key in ("envs", "tuned_on"))
+    references = _references(document["envs"], Path.cwd() if "envs" in (top or {}) else path.parent)
     if not envs:
         raise InputError("envs names no environment")
     with within("seeds"):
@@ -62,7 +66,7 @@ def read_definition(source: str, top: Flat | None = None, settings: Flat | None 
     budgets = _budgets(document["frames"], envs)
     name = _label(document.get("name") or path.stem, "name")
     baseline = _baseline(document.get("baseline"), methods)
-    return Definition(name, budgets, base, grid, methods, seeds, baseline, tuned_on)
+    return Definition(name, budgets, base, grid, methods, seeds, baseline, tuned_on, references)
 
 
 @contextmanager
@@ -170,6 +174,15 @@ def _envs(value: Any, place: str) -> list[str]:
         return list(dict.fromkeys(env for name in _listed(value) for env in _envs_named(name)))
 
 
+def _references(envs: Any, folder: Path) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name in filter(names_file, _listed(envs)):
+        reference = anchored({"env": name}, folder)["env"]
+        if found.setdefault(_envs_named(name)[0], reference) != reference:
+            raise InputError(f"envs names two files that are called the same, as in {name}; rename one")
+    return found
+
+
 def _seeds(value: Any) -> list[int]:
     if isinstance(value, list) or "," in str(value):
         if isinstance(value, str) and re.search(r"\d,\d{3}(\D|$)", value):
@@ -208,6 +221,8 @@ def _normalized(name: Any) -> str:
 def _envs_named(name: Any) -> tuple[str, ...]:
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"expected the name of an environment or of a set, and got {reprlib.repr(name)}")
+    if names_file(name):
+        return (PurePath(name.strip()).name,)
     if _normalized(name) in GAME_SETS:
         return GAME_SETS[_normalized(name)]
     try:

@@ -15,10 +15,13 @@ from pydantic_core import to_jsonable_python
 
 from oppo_actors.envs.registry import family_of
 from oppo_actors.fields import Flat
+from oppo_actors.sources import names_file
 from oppo_dist.api.config import Config
 from oppo_dist.config.bonus_choice import IgnoredSetting
 from oppo_dist.config.keys import FILE_TEXTS, read_value
+from oppo_dist.config.references import KEYS, mapped, with_origins
 from oppo_dist.config.resolve import Resolved
+from oppo_dist.engine.plan import try_users_code
 from oppo_dist.errors import InputError
 from oppo_dist.store.study_index import Method, StudyIndex, StudyRun
 from oppo_dist.study.definition import MAX_RUNS, Definition, within, without
@@ -111,7 +114,10 @@ def _plan_method(
             # Resolving a game loads its emulator, and what holds for one game's settings holds for all.
             if (kind := (family_of(env).kind if env in family_of(env).names() else env, frames)) not in resolved:
                 given = definition.base | method.settings | point
-                settings, like, refusals = _effective(given | {"env": env, "frames": frames})
+                settings, like, refusals = _effective(
+                    given | {"env": definition.references.get(env, env), "frames": frames}
+                )
+                try_users_code(like)
                 for key in given:
                     use = own if key in method.settings or key in method.grid else shared
                     use.note(key, refusals.get(key))
@@ -120,7 +126,8 @@ def _plan_method(
             typed = {key: _typed(key, value, like) for key, value in point.items() if key in settings}
             for seed in definition.seeds:
                 entry = StudyRun(_run_path(env, label, typed, seed), env, label, seed, typed, frames)
-                runs.setdefault(entry.path, PlannedRun(entry, settings | {"env": env, "seed": seed}, like))
+                own_settings = settings | {"env": definition.references.get(env, env), "seed": seed}
+                runs.setdefault(entry.path, PlannedRun(entry, own_settings, like))
     own.refuse_unused()
     _check_grid(grid, list(runs.values()), len(definition.budgets) * len(definition.seeds))
     return list(runs.values())
@@ -166,7 +173,13 @@ def _typed(key: str, value: Any, like: Resolved) -> Any:
     """Return a grid value as its setting's type. A file stays a path, by which a study file can name it again."""
     if key == "preset":
         return str(value).strip().lower().replace("_", "-")
+    if key == "env_wrappers":
+        return mapped({key: with_origins(like.settings, like.sources)[key]}, lambda _, name: _short(name))[key]
     return value if _is_file(key, value) else to_jsonable_python(like.settings[key])
+
+
+def _short(name: str) -> str:
+    return PurePath(name).name if names_file(name) else name
 
 
 def _distinct(values: list[Any]) -> list[Any]:
@@ -185,7 +198,7 @@ def _run_path(env: str, label: str, point: dict[str, Any], seed: int) -> str:
 
 
 def _is_file(key: str, value: Any) -> bool:
-    return key in (*FILE_TEXTS, "bonus.name") and isinstance(value, str) and PurePath(value).is_absolute()
+    return key in (*FILE_TEXTS, *KEYS) and isinstance(value, str) and PurePath(value).is_absolute()
 
 
 def _folder_name(text: str) -> str:

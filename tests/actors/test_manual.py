@@ -7,12 +7,14 @@ from pathlib import Path
 import pytest
 
 from oppo_actors.envs.tile_map import DEFAULT_MAP
+from oppo_dist import Config, train
 from tests.command_line import invoke
 from tests.learners.building import Agent
 
 ROOT = Path(__file__).parents[2]
-PAGES = {name: (ROOT / f"docs/{name}.md").read_text() for name in ("oppo", "ppo", "rainbow", "bonuses", "environments")}
-EXAMPLES = {name: (ROOT / f"examples/{name}.py").read_text() for name in ("simhash", "forward_model")}
+NAMES = "oppo", "ppo", "rainbow", "bonuses", "environments", "own-environment", "networks"
+PAGES = {name: (ROOT / f"docs/{name}.md").read_text() for name in NAMES}
+EXAMPLES = {path.stem: path.read_text() for path in sorted(ROOT.glob("examples/*.py"))}
 COMMANDS = sorted(
     {
         command
@@ -24,7 +26,21 @@ COMMANDS = sorted(
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_page_shows_that_very_file(name):
-    assert f"`examples/{name}.py`:\n\n```python\n{EXAMPLES[name]}```" in PAGES["bonuses"]
+    assert f"`examples/{name}.py`:\n\n```python\n{EXAMPLES[name]}```" in "".join(PAGES.values())
+    assert EXAMPLES[name].count("\n") < 40
+
+
+def test_the_example_network_learns_the_example_environment(tmp_path):
+    parts = {"env": f"{ROOT}/examples/key_room.py:KeyRoom", "network": f"{ROOT}/examples/residual_mlp.py:ResidualMLP"}
+    sizes = {"env_kwargs.size": 3, "rollout_steps": 16, "frames": "12k", "runtime": "inline"}
+    run = train(Config(algo="ppo", **parts, **sizes), tmp_path)
+    assert run.summary["score"] > 0.95 and run.summary["warnings"] == []
+
+
+def test_the_example_of_arguments_and_wrappers_is_accepted(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "run.yaml").write_text(re.search(r"```yaml\n(.*?)```", PAGES["own-environment"], re.DOTALL)[1])
+    assert Config.from_file(tmp_path / "run.yaml").resolved.envs.info.observation_shape == (4, 7, 7)
 
 
 def test_the_page_shows_the_default_map():

@@ -26,11 +26,13 @@ class Agent:
             config.envs,
             Hardware(CPU, bf16=bf16),
         )
-        self.learner = build_learner(LearnerParts(self.experiment, self.info, self._bonus(), self._hardware))
+        self._sources, network = config.sources, config.sources.get("network.py")
+        parts = LearnerParts(self.experiment, self.info, self._bonus(), self._hardware, network_source=network)
+        self.learner = build_learner(parts)
         self._actor = None
 
     def policy(self):
-        return build_policy(self.experiment, self.info, self._hardware)
+        return build_policy(self.experiment, self.info, self._hardware, self._sources)
 
     def play(self, round_):
         groups = range(self.experiment.num_groups)
@@ -48,7 +50,7 @@ class Agent:
     def _bonus(self):
         if not self.experiment.bonus.on_actors:
             return None
-        return build_bonus(self.experiment, None, self.info, self._hardware)
+        return build_bonus(self.experiment, self._sources.get("bonus.py"), self.info, self._hardware)
 
 
 def segment_of(frames, *, last_frames=(), **columns):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from oppo_actors.bonuses.base import OnlineBonus
 from oppo_actors.bonuses.cts_trees import NODE, ContextTrees
+from oppo_actors.bonuses.inputs import grey_frames
 from oppo_actors.bonuses.pseudo_count import LEVELS, SIDE, inverse_pseudo_count
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.base import EnvInfo
@@ -24,12 +25,14 @@ class CTS(OnlineBonus):
 
     def __init__(self, env: EnvInfo) -> None:
         super().__init__(env)
+        self._env = env
         places = np.arange((SIDE + 2) ** 2).reshape(SIDE + 2, SIDE + 2)  # In a frame with a border of zeros.
         shifted = [places[1 + down :, 1 + right :][:SIDE, :SIDE].ravel() for down, right in ((0, 0), *NEIGHBOURS)]
         self._trees = ContextTrees(shifted[0], np.stack(shifted[1:], axis=1))
 
     def update(self, batch: Transitions) -> Tensor:
-        return inverse_pseudo_count(torch.from_numpy(self.prediction_gains(batch.frame.cpu().numpy())))
+        frames = grey_frames(batch.frame, self._env).cpu().numpy()
+        return inverse_pseudo_count(torch.from_numpy(self.prediction_gains(frames)))
 
     def prediction_gains(self, frames: np.ndarray) -> np.ndarray:
         """Learn frames [N, 84, 84] in turn, and return the rise in each one's log-probability."""

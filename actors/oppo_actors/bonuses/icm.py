@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.bonuses.inputs import Trunk
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
 from oppo_actors.fields import Share
@@ -29,9 +30,9 @@ class ICM(LearnedBonus):
 
     def __init__(self, env: EnvInfo, alpha: Share = 0.2) -> None:
         super().__init__(env)
-        self._alpha, self._images, self._num_actions = alpha, env.has_images, env.num_actions
+        self._alpha, self._images, self._num_actions = alpha, env.has_grey_frames, env.num_actions
         self.encoder: nn.Module
-        if env.has_images:
+        if env.has_grey_frames:
             convs = ConvStack(
                 env.stack,
                 FRAME_SIZE // 2,
@@ -43,8 +44,10 @@ class ICM(LearnedBonus):
             )
             self.encoder, size = convs, convs.features
         else:
-            size = VECTOR_FEATURES
-            self.encoder = nn.Sequential(nn.Linear(env.frame_shape[0], size), nn.ELU(), nn.Linear(size, size), nn.ELU())
+            size, trunk = VECTOR_FEATURES, Trunk(env.layout, nn.ELU)
+            first = trunk if env.modality != "vectors" else nn.Linear(trunk.features, size)
+            inputs = trunk.features if first is trunk else size
+            self.encoder = nn.Sequential(first, nn.ELU(), nn.Linear(inputs, size), nn.ELU())
         self.inverse_model = _head(2 * size, env.num_actions)
         self.forward_model = _head(size + env.num_actions, size)
 

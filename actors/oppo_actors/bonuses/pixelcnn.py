@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oppo_actors.bonuses.base import OnlineBonus
+from oppo_actors.bonuses.inputs import grey_frames
 from oppo_actors.bonuses.pseudo_count import LEVELS, SIDE, inverse_pseudo_count
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.base import EnvInfo
@@ -27,13 +28,13 @@ class PixelCNN(OnlineBonus):
 
     def __init__(self, env: EnvInfo, c: Positive = 1.0, lr: float = 1e-4) -> None:
         super().__init__(env)
-        self._c = c
+        self._c, self._env = c, env
         self.model = DensityModel()
         self.optimizer = TensorFlowRMSProp(sum(parameter.numel() for parameter in self.model.parameters()), lr)
         self.register_buffer("frames_seen", torch.tensor(0))
 
     def update(self, batch: Transitions) -> Tensor:
-        frames = batch.frame[:, ::2, ::2].long() // (256 // LEVELS)  # TensorFlow 1's bilinear halving.
+        frames = grey_frames(batch.frame, self._env)[:, ::2, ::2].long() // (256 // LEVELS)  # As TensorFlow 1 halves.
         gains = torch.stack([self.prediction_gain(frame) for frame in frames])
         seen = self.frames_seen + torch.arange(1, len(frames) + 1, device=frames.device)
         self.frames_seen += len(frames)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.bonuses.inputs import Trunk, frame_layout
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
 from oppo_actors.nn.conv_stack import ConvStack
@@ -17,7 +18,7 @@ from oppo_actors.rollout.transitions import Transitions
 
 INPUT_CLIP = 5.0
 LEAKY_SLOPE = 0.2  # TensorFlow's, which the original used. Torch's is 0.01.
-IMAGE_FEATURES = 512
+IMAGE_FEATURES, GRID_FEATURES = 512, 128
 VECTOR_WIDTH, VECTOR_FEATURES = 64, 16
 """The output is narrow, as 64 ReLUs cannot match 64 outputs: the error would level off, and known states stay novel."""
 SPEC = BonusSpec(released={"rainbow": {"bonus.online": True, "bonus.warmup_steps": 0, "bonus.beta": 5e-5}})
@@ -32,8 +33,9 @@ class RND(LearnedBonus):
 
     def __init__(self, env: EnvInfo, scaling: str = "return") -> None:
         super().__init__(env)
-        self._released, self._images = scaling == "released", env.has_images
+        self._released, self._images = scaling == "released", env.has_grey_frames
         self.inputs = (ReleasedMoments if self._released else RunningMoments)(env.frame_shape)
+        self._has_symbols = any(part.symbols for part in env.layout)
         self.target = _Embedding(env, hidden_layers=0, same=self._released).requires_grad_(False)
         self.predictor = _Embedding(env, hidden_layers=2, same=self._released)
 
@@ -41,7 +43,7 @@ class RND(LearnedBonus):
         return once_per_state(self._error, batch.frame)
 
     def _error(self, frames: Tensor) -> Tensor:
-        inputs = self._whiten(frames)
+        inputs = frames if self._has_symbols else self._whiten(frames)
         inputs = inputs[:, None] if self._images else inputs
         return (self.predictor(inputs, self.bf16) - self.target(inputs, self.bf16)).square().mean(1)
 
@@ -57,11 +59,15 @@ class _Embedding(nn.Module):
     def __init__(self, env: EnvInfo, hidden_layers: int, same: bool) -> None:
         super().__init__()
         layers: list[nn.Module]
-        if env.has_images:
+        if env.has_grey_frames:
             activation = partial(functional.leaky_relu, negative_slope=LEAKY_SLOPE, inplace=True)
             convs = ConvStack(1, FRAME_SIZE, same=same, activation=activation)
             layers, size = [convs], convs.features
             width = features = IMAGE_FEATURES
+        elif env.modality != "vectors":
+            trunk = Trunk([part._replace(scale=1.0) for part in frame_layout(env)], nn.LeakyReLU)
+            layers, size = [trunk], trunk.features
+            width = features = IMAGE_FEATURES if env.modality == "images" else GRID_FEATURES
         else:
             size, width, features = VECTOR_WIDTH, VECTOR_WIDTH, VECTOR_FEATURES
             layers = [orthogonal(nn.Linear(env.frame_shape[0], width)), nn.LeakyReLU(LEAKY_SLOPE)]

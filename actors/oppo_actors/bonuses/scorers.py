@@ -13,7 +13,7 @@ from oppo_actors.rollout.transitions import Transitions
 from oppo_actors.settings import ActingSettings
 from oppo_actors.streams import Purpose, stream
 
-IMAGE_BATCH, VECTOR_BATCH = 128, 2048
+BATCH_SIZES = {"images": 128, "grids": 512, "vectors": 2048}
 """Images are scored few at a time, so that their activations stay in cache."""
 
 
@@ -21,7 +21,7 @@ class LearnedScorer:
     """This scores segments with a copy of a learned bonus, whose weights come from the learner."""
 
     def __init__(self, settings: ActingSettings, env: EnvInfo, bonus: LearnedBonus) -> None:
-        self._settings, self._bonus, self._batch = settings, bonus, IMAGE_BATCH if env.has_images else VECTOR_BATCH
+        self._settings, self._bonus, self._batch = settings, bonus, BATCH_SIZES[env.modality]
         bonus.eval()
 
     def load(self, weights: Arrays) -> None:

@@ -48,9 +48,9 @@ def restore_bonus(bonus: Bonus, arrays: Arrays) -> None:
 
 
 class StateGuard:
-    """This notices a bonus that changes state which no checkpoint or broadcast of weights would carry."""
+    """This notices a bonus or a network that changes state which no checkpoint or broadcast of weights would carry."""
 
-    def __init__(self, bonus: Bonus) -> None:
+    def __init__(self, bonus: nn.Module) -> None:
         self._bonus = bonus
         for name, value in bonus.state_dict().items():
             if not isinstance(value, Tensor):
@@ -66,8 +66,9 @@ class StateGuard:
             )
         if changed := _layout(self._bonus).items() ^ self._layout.items():
             raise BrokenRule(
-                f"the bonus changes the shape or type of {min(name for name, _ in changed)}, so a checkpoint could not "
-                "be loaded. Keep what grows in a plain attribute, and define get_extra_state and set_extra_state."
+                f"{type(self._bonus).__name__} changes the shape or type of {min(name for name, _ in changed)}, so a "
+                "checkpoint could not be loaded. Keep what grows in a plain attribute, and define get_extra_state and "
+                "set_extra_state."
             )
 
     def _unsaved(self) -> dict[tuple[str, str, str], bytes]:
@@ -118,7 +119,7 @@ def _digest(value: Any, saved: set[int]) -> bytes:
     return digest.digest()
 
 
-def _saved_tensors(bonus: Bonus) -> dict[str, Tensor]:
+def _saved_tensors(bonus: nn.Module) -> dict[str, Tensor]:
     """Return the tensors of the `state_dict` without the extra state, which can be slow to gather."""
     return {
         f"{path}.{name}".removeprefix("."): tensor
@@ -128,15 +129,15 @@ def _saved_tensors(bonus: Bonus) -> dict[str, Tensor]:
     }
 
 
-def _layout(bonus: Bonus) -> dict[str, tuple[torch.Size, torch.dtype]]:
+def _layout(bonus: nn.Module) -> dict[str, tuple[torch.Size, torch.dtype]]:
     return {name: (tensor.shape, tensor.dtype) for name, tensor in _saved_tensors(bonus).items()}
 
 
 def is_user_defined(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] not in ("torch", "oppo_actors", "abc", "builtins")
+    return cls.__module__.partition(".")[0] not in ("torch", "oppo_actors", "oppo_learners", "abc", "builtins")
 
 
-def _optimizers(bonus: Bonus) -> dict[str, torch.optim.Optimizer]:
+def _optimizers(bonus: nn.Module) -> dict[str, torch.optim.Optimizer]:
     return {
         f"{prefix}.{name}": value
         for prefix, module in bonus.named_modules(prefix="bonus")

@@ -17,6 +17,7 @@ from oppo_actors.envs.base import FRAME_SIZE, Env, EnvInfo, Step, shrink
 from oppo_actors.envs.emulator import Emulator
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import AnyCase, Count, Flat, Real, Settings
+from oppo_actors.sources import NO_SOURCES, Sources
 
 FRAME_SKIP = 4
 PROTOCOL_CAPS = {"dopamine": 108_000, "rnd": 18_000}
@@ -48,9 +49,10 @@ class AtariFactory(EnvFactory):
     bytes_per_env = 1_000_000
     table_bytes_per_step = 0.05
     resets_fully = False
+    reading = "grey frames; the last 4 are stacked as [4, 84, 84]"
 
-    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
-        super().__init__(name, options)
+    def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:
+        super().__init__(name, settings, sources)
         actions = len(Action.__members__) if self.settings.full_action_space else _minimal_action_count(name)
         shape, has_rooms = (FRAME_SIZE, FRAME_SIZE), name in ROOM_BYTE
         self.info = EnvInfo(self.kind, shape, "uint8", actions, FRAME_SKIP, has_rooms, wrap_reward=WRAP_REWARD)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -11,15 +12,37 @@ from oppo_actors.errors import BrokenRule
 
 FRAME_SIZE = 84
 IMAGE_STACK = 4
+MIN_IMAGE_SIDE = 36  # The Nature convolutions need this much. A smaller picture is a grid.
 MAX_REWARD = float(np.finfo(np.float32).max)
 
 Step = tuple[np.ndarray, float, bool, bool]
 """A step gives the frame, the raw reward, terminated and truncated. The next call may overwrite the frame."""
 
 
+class Part(NamedTuple):
+    """An observation is made of these: vectors [size], and pictures [channels, height, width]."""
+
+    name: str
+    shape: tuple[int, ...]
+    scale: float = 1.0  # This brings a picture's values into [-1, 1].
+    symbols: tuple[int, ...] = ()  # If the picture holds codes and not pixels, this is their number in each channel.
+
+    @property
+    def is_picture(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def is_image(self) -> bool:
+        """An image is a large picture of pixels. Any other picture is a grid."""
+        return self.is_picture and min(self.shape[1:]) >= MIN_IMAGE_SIDE and not self.symbols
+
+
 @dataclass(frozen=True)
 class EnvInfo:
-    """This describes an environment. `observation_shape`, `frame_shape`, `num_actions` and `has_images` are public."""
+    """This describes an environment to a network or a bonus.
+
+    Public: `observation_shape`, `frame_shape`, `num_actions`, `has_images`, `pixel_scale`, `symbols` and `split`.
+    """
 
     kind: str
     frame_shape: tuple[int, ...]
@@ -31,18 +54,62 @@ class EnvInfo:
     """It is true if each observation is a state's one-hot code, so that states are few and can be counted exactly."""
     wrap_reward: float = -math.inf
     """A reward this low means that the game's score counter rolled over."""
+    parts: tuple[Part, ...] = ()
+    """These are what a Gymnasium observation holds. Several lie end to end in one vector."""
+    is_stacked: bool = False
+    """It is true if frames that have channels are stacked. Grey frames, which have none, always are."""
 
     @property
     def has_images(self) -> bool:
+        """An observation is then one picture of pixels, [channels, height, width]."""
+        return len(self.frame_shape) > 1 and not self.symbols
+
+    @property
+    def pixel_scale(self) -> float:
+        """This factor brings an image's values into [-1, 1]. It is 1 for any other observation."""
+        return self.layout[0].scale if self.has_images else 1.0
+
+    @property
+    def has_grey_frames(self) -> bool:
+        """Frames are then as on Atari, for which the papers' networks and the CPU kernels are made."""
         return len(self.frame_shape) == 2
 
     @property
+    def symbols(self) -> tuple[int, ...]:
+        """If an observation is one grid of codes, as MiniGrid's is, this is their number in each channel."""
+        return self.parts[0].symbols if len(self.parts) == 1 else ()
+
+    @property
+    def modality(self) -> Literal["images", "grids", "vectors"]:
+        """Most defaults follow from this. Grids are symbols, or small pictures."""
+        if self.stack > 1 or any(part.is_image for part in self.layout):
+            return "images"
+        return "grids" if any(part.is_picture for part in self.layout) else "vectors"
+
+    @property
     def stack(self) -> int:
-        return IMAGE_STACK if self.has_images else 1
+        return IMAGE_STACK if self.has_grey_frames or self.is_stacked else 1
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
-        return (self.stack, *self.frame_shape) if self.has_images else self.frame_shape
+        if self.has_grey_frames:
+            return (self.stack, *self.frame_shape)
+        return (self.stack * self.frame_shape[0], *self.frame_shape[1:])
+
+    @property
+    def layout(self) -> tuple[Part, ...]:
+        """These are the parts of an observation, once its frames are stacked."""
+        if len(self.parts) > 1:
+            return self.parts
+        part = self.parts[0] if self.parts else Part("observation", (), 1 / 255 if self.has_images else 1.0)
+        return (part._replace(shape=self.observation_shape),)
+
+    def split(self, observations: Any) -> dict[str, Any]:
+        """Return the entries of a batch of `Dict` or `Tuple` observations, by their keys. Pictures are [N, C, H, W]."""
+        flat, parts, start = observations.reshape(len(observations), -1), {}, 0
+        for part in self.layout:
+            parts[part.name] = flat[:, start : (start := start + math.prod(part.shape))].reshape(-1, *part.shape)
+        return parts
 
     @property
     def frame_bytes(self) -> int:
@@ -77,15 +144,27 @@ class Env(ABC):
         """Return the mean reward of the cell that the agent stands on in the bandit tile, and None elsewhere."""
         return None
 
+    def cells(self) -> list[int] | None:
+        """Return the numbers of the cells that this episode has visited in MiniGrid, and None elsewhere."""
+        return None
+
     def picture(self, frame: np.ndarray) -> np.ndarray:
         """Return an RGB picture with square pixels for a video, given the frame that the agent has just seen."""
-        return cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB)
+        planes = frame.reshape(-1, *frame.shape[-2:])
+        planes = planes[-3:] if len(planes) % 3 == 0 else planes[[-1] * 3]
+        if frame.dtype != np.uint8 or frame.max() <= 1:
+            planes = (255 * (planes - planes.min()) / (np.ptp(planes) or 1)).astype(np.uint8)
+        return np.ascontiguousarray(planes.transpose(1, 2, 0))
 
     def close(self) -> None:  # noqa: B027
         """Release the environment's resources. Only a Gymnasium environment has any."""
 
 
-def checked_reward(reward: float, env: str) -> float:
+def checked_reward(reward: Any, env: str) -> float:
+    try:
+        reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise BrokenRule(f"{env} gave a reward of {reward!r:.40}; a reward must be one number") from None
     if not abs(reward) <= MAX_REWARD:
         raise BrokenRule(f"{env} gave a reward of {reward}; a reward must be finite, and fit in a float32")
     return reward

@@ -10,6 +10,7 @@ import cv2
 
 from oppo_actors.envs.base import Env, EnvInfo
 from oppo_actors.fields import Flat, Settings
+from oppo_actors.sources import NO_SOURCES, Sources
 
 
 class EnvFactory(ABC):
@@ -22,16 +23,19 @@ class EnvFactory(ABC):
     bytes_per_env: ClassVar[int] = 0
     table_bytes_per_step: ClassVar[float] = 0.5
     max_evaluation_steps: ClassVar[float] = math.inf
-    has_small_rewards: ClassVar[bool] = True  # Whether they are at most about 1, after any default clipping.
     has_goals: ClassVar[bool] = False  # Whether `Env.goal` fills the episode table's column of that name.
     resets_fully: ClassVar[bool] = True  # Whether an episode is independent of the one before it.
 
     info: EnvInfo
+    reading: str  # How the observations are read, for the start-up lines.
+    has_pictures = True  # Whether `Env.picture` can draw it.
+    has_small_rewards = True  # Whether they are at most about 1, after any default clipping.
     is_numbered = False  # Whether the run's environments may differ by their index.
 
-    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
-        self.name = name
-        self.settings: Any = self.settings_type(**options)
+    def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:
+        """`settings` are the run's, nested. `sources` are the user's files that they name."""
+        self.name = self.label = name  # Messages use the label, which has the name of the user's own file.
+        self.settings: Any = self.settings_type(**settings.get(self.kind, {}))
 
     @classmethod
     def names(cls) -> Sequence[str]:
@@ -43,13 +47,18 @@ class EnvFactory(ABC):
         """Return the defaults that follow from the family, and from the settings that the user gave."""
         return {"frames": 1_000_000, "clip_rewards": False}
 
-    def unused_settings(self) -> dict[str, str]:
-        """Return the keys of the family's section that have no effect on this environment, each with the reason."""
+    def stored_settings(self) -> Flat:
+        """Return the settings that only the environment itself could read or fill in, as a run stores them."""
         return {}
 
-    @property
-    def has_pictures(self) -> bool:
-        return self.info.has_images
+    def unused_settings(self) -> dict[str, str]:
+        """Return the keys and the sections that have no effect on this environment, each with the reason."""
+        reason = f"{self.name} is not a Gymnasium environment, and has its settings under {self.kind}"
+        return dict.fromkeys(("env_kwargs.", "env_wrappers", "pictures"), reason)
+
+    def check(self) -> str | None:
+        """Try the environment. Raise `BrokenRule` if it cannot be trained on, and return a warning if one is due."""
+        return None
 
     def make(self, index: int = 0) -> Env:
         cv2.setNumThreads(0)  # Actors already take a core each.

@@ -6,13 +6,16 @@ from typing import Any
 
 import gymnasium
 
+from oppo_actors.envs import minigrid
 from oppo_actors.envs.atari import MULTIPLAYER_ONLY, AtariFactory
+from oppo_actors.envs.deep_sea import DeepSeaFactory
 from oppo_actors.envs.factory import EnvFactory
-from oppo_actors.envs.gymnasium_env import GymnasiumFactory, find_spec
+from oppo_actors.envs.gymnasium_factory import GymnasiumFactory, find_spec
 from oppo_actors.envs.tile import TileFactory
+from oppo_actors.sources import NO_SOURCES, Sources, names_file
 from oppo_actors.spelling import letters, near_match
 
-FAMILIES: tuple[type[EnvFactory], ...] = (AtariFactory, TileFactory, GymnasiumFactory)
+FAMILIES: tuple[type[EnvFactory], ...] = (AtariFactory, TileFactory, DeepSeaFactory, GymnasiumFactory)
 """The last one takes every name that the others do not list."""
 
 _ALE_ID = re.compile(r"(?:ale_py:)?(?:ale/)?(.*?)(?:(?:noframeskip|deterministic)?-v[045])?", re.IGNORECASE | re.DOTALL)
@@ -22,15 +25,19 @@ def family_of(name: str) -> type[EnvFactory]:
     return next((family for family in FAMILIES if name in family.names()), FAMILIES[-1])
 
 
-def open_envs(settings: Mapping[str, Any]) -> EnvFactory:
+def open_envs(settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> EnvFactory:
     """Return the factory for nested settings, whose `env` is a canonical name."""
-    family = family_of(settings["env"])
-    return family(settings["env"], settings.get(family.kind, {}))
+    return family_of(settings["env"])(settings["env"], settings, sources)
 
 
 def canonical_name(name: str) -> str:
     """Return the name as a run stores it. An id such as `ALE/Pong-v5` names only the game, and never a protocol."""
     name = name.strip()
+    if names_file(name):
+        return name
+    if name.lower().endswith(".py"):
+        raise ValueError(f"unknown environment {name!r}; name its class or its function too, as FILE.py:Name")
+    minigrid.register_for(name)
     own = {letters(game): game for family in FAMILIES for game in family.names()}
     own |= {"montezumasrevenge": "montezuma_revenge"}
     ale_id = _ALE_ID.fullmatch(name)
@@ -48,6 +55,6 @@ def canonical_name(name: str) -> str:
     if match := near_match(name, others.values()) or near_match(typed, own.values()):
         raise ValueError(f"unknown environment {name!r}; the nearest is {match}")
     raise ValueError(
-        f"unknown environment {name!r}; give {', '.join(family.title for family in FAMILIES[:-1])} or a Gymnasium id. "
-        "If a package registers the id, name its module too, as MODULE:ID"
+        f"unknown environment {name!r}; give {', '.join(family.title for family in FAMILIES[:-1])}, a Gymnasium id or "
+        "FILE.py:Name. If a package registers the id, name its module too, as MODULE:ID"
     )

@@ -12,6 +12,7 @@ from oppo_actors.envs.base import Env, EnvInfo, Step, checked_reward
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.tile_map import DEFAULT_MAP, MOVES, TileMap
 from oppo_actors.fields import Count, FileText, NonNegative, Real, Settings
+from oppo_actors.sources import NO_SOURCES, Sources
 
 _COLOURS = {".": (232, 232, 232), "#": (60, 60, 60), "S": (190, 205, 230), "G": (0, 140, 90), "g": (150, 215, 170)}
 _AGENT_COLOUR = (213, 94, 0)
@@ -28,10 +29,10 @@ class TileSettings(Settings):
 class TileFactory(EnvFactory):
     kind, title, settings_type = "tile", "bandit_tile", TileSettings
     table_bytes_per_step = 1.0
-    has_goals = has_pictures = True
+    has_goals, reading = True, "one-hot over the map's cells"
 
-    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
-        super().__init__(name, options)
+    def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:
+        super().__init__(name, settings, sources)
         self.info = EnvInfo(self.kind, (len(TileMap(self.settings.map).cells),), "uint8", len(MOVES), is_one_hot=True)
 
     @classmethod
@@ -40,7 +41,8 @@ class TileFactory(EnvFactory):
 
     def unused_settings(self) -> dict[str, str]:
         goals = {"tile.high_mean": "G", "tile.low_mean": "g"}
-        return {key: f"the map has no {mark}" for key, mark in goals.items() if mark not in self.settings.map}
+        absent = {key: f"the map has no {mark}" for key, mark in goals.items() if mark not in self.settings.map}
+        return super().unused_settings() | absent
 
     def _make(self, index: int) -> Env:
         return Tile(self.settings)

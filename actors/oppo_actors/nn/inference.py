@@ -25,6 +25,16 @@ def acting() -> Iterator[None]:
         _cache.reset(token)
 
 
+@contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Put a learner's network in eval mode for a block, so that it computes what the actors' copies do."""
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train()
+
+
 def is_acting() -> bool:
     return _cache.get() is not None
 

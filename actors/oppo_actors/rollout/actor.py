@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from oppo_actors.arrays import Arrays, under
-from oppo_actors.determinism import load_module, threads
+from oppo_actors.determinism import load_module, seeded, threads
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.nn.inference import acting
 from oppo_actors.rollout.group import Group, PolicyOutput, Rollout
@@ -21,10 +21,17 @@ class Policy(ABC):
     """A policy chooses actions with a network, into which the actor loads the learner's weights."""
 
     network: nn.Module
+    hidden_size = 0
+    """A recurrent policy keeps this many numbers for each environment."""
 
     @abstractmethod
-    def act(self, observations: np.ndarray, step: int | None, rng: np.random.Generator) -> PolicyOutput:
-        """Choose actions for a batch when the whole run has taken `step` steps. A `step` of None means evaluation."""
+    def act(
+        self, observations: np.ndarray, step: int | None, rng: np.random.Generator, hidden: np.ndarray | None = None
+    ) -> PolicyOutput:
+        """Choose actions for a batch when the whole run has taken `step` steps. A `step` of None means evaluation.
+
+        A recurrent policy updates `hidden`, [N, hidden_size], in place. None stands for episodes' first steps.
+        """
 
 
 class Scorer(Protocol):
@@ -41,6 +48,7 @@ class Actor:
     ) -> None:
         self._settings, self._envs, self._policy, self._scorer = settings, envs, policy, scorer
         self._groups: dict[int, Group] = {}
+        self._warnings: set[str] = set()  # The next rollout takes these to the driver.
 
     def load(self, weights: Arrays) -> None:
         with threads(1):
@@ -52,12 +60,14 @@ class Actor:
         """Take over a group where another actor left it or, given no state, at the run's or the warm-up's start."""
         size = self._settings.group_size
         envs = [self._envs.make(group * size + offset) for offset in range(size)]
-        self._groups[group] = Group(envs, self._envs.info, first_env=group * size)
+        self._groups[group] = Group(envs, self._envs.info, group * size, self._policy.hidden_size)
         if state is None:
             purpose = Purpose.WARMUP_RESET if for_warm_up else Purpose.FIRST_RESET
             self._groups[group].reset(stream(self._settings.seed, purpose, group))
         else:
-            self._groups[group].restore(state)
+            self._warnings.update(
+                f"{why}, so it began a new one" for why in self._groups[group].restore(state).values()
+            )
 
     def release(self, group: int) -> None:
         del self._groups[group]
@@ -67,16 +77,18 @@ class Actor:
         settings = self._settings
         first_step = round_ * settings.steps_per_round
         rng = stream(settings.seed, Purpose.ACT, group, round_)
-        with acting():
-            rollout = self._groups[group].play(
-                lambda observations, step: self._policy.act(observations, first_step + step * settings.num_envs, rng),
-                settings.rollout_steps,
-                stream(settings.seed, Purpose.ENV, group, round_),
-            )
+        hosted = self._groups[group]
+
+        def act(observations: np.ndarray, step: int) -> PolicyOutput:
+            return self._policy.act(observations, first_step + step * settings.num_envs, rng, hosted.hidden)
+
+        with acting(), seeded(stream(settings.seed, Purpose.USER_ACT, group, round_)):
+            rollout = hosted.play(act, settings.rollout_steps, stream(settings.seed, Purpose.ENV, group, round_))
             if self._scorer is not None:
                 novelty = self._scorer.score(rollout.segment, round_, group)
                 rollout = replace(rollout, segment=replace(rollout.segment, novelty=novelty))
-        return rollout, self._groups[group].state()
+        warnings, self._warnings = tuple(sorted(self._warnings)), set()
+        return replace(rollout, warnings=warnings), hosted.state()
 
     def warm_up(self, group: int, part: int, steps: int) -> tuple[Rollout, Arrays]:
         """Play a warm-up group at random, which gives a bonus its first input statistics."""

@@ -1,5 +1,6 @@
 """A group is a few environments that are scheduled together, and share random numbers and batched inference."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ import numpy as np
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.envs.base import Env, EnvInfo
+from oppo_actors.errors import Irreproducible
 from oppo_actors.rollout.segment import Segment
 
 MAX_ROOMS = 256
@@ -38,6 +40,7 @@ class Episode(NamedTuple):
     wrapped: bool
     room_ids: list[int] | None
     goal: float | None
+    cell_ids: list[int] | None
 
 
 @dataclass(frozen=True)
@@ -46,12 +49,13 @@ class Rollout:
     episodes: list[Episode]
     room_ids: list[int]  # Every room entered, in unfinished episodes too.
     position_ids: list[int]
+    warnings: tuple[str, ...] = ()
 
 
 class Group:
     """These environments step together. Call `reset` or `restore` before `play`."""
 
-    def __init__(self, envs: Sequence[Env], info: EnvInfo, first_env: int = 0) -> None:
+    def __init__(self, envs: Sequence[Env], info: EnvInfo, first_env: int = 0, hidden_size: int = 0) -> None:
         self._envs, self._info, self._first_env = envs, info, first_env
         self._current = SimpleNamespace(  # Each array has a row for each environment, about its current episode.
             stack=np.zeros((len(envs), info.stack, *info.frame_shape), info.dtype),
@@ -60,6 +64,10 @@ class Group:
             wrapped=np.zeros(len(envs), bool),
             rooms=np.zeros((len(envs), MAX_ROOMS if info.has_rooms else 0), bool),
         )
+        self.hidden = np.zeros((len(envs), hidden_size), np.float32)
+        """This is a recurrent policy's state. The policy updates it in place, and each episode starts from zeros."""
+        if hidden_size:
+            self._current.hidden = self.hidden
 
     def reset(self, rng: np.random.Generator) -> None:
         for index in range(len(self._envs)):
@@ -73,6 +81,7 @@ class Group:
         rewards = np.zeros((steps, size))
         terminated, truncated = np.zeros((2, steps, size), bool)
         outputs, last_frames, episodes, positions = [], [], [], set()
+        first_hidden = self.hidden[None].copy()
 
         for step in range(steps):
             outputs.append(act(current.stack.reshape(size, *info.observation_shape), step))
@@ -105,6 +114,7 @@ class Group:
             log_probs=log_probs,
             novelty=np.zeros((steps, size), np.float32),
             values=values,
+            hidden=first_hidden,
         )
         rooms = set(np.nonzero(current.rooms)[1].tolist()).union(*(episode.room_ids or () for episode in episodes))
         return Rollout(segment, episodes, sorted(rooms), sorted(positions))
@@ -116,11 +126,18 @@ class Group:
             "snapshot_ends": np.cumsum([len(snapshot) for snapshot in snapshots]),
         }
 
-    def restore(self, state: Arrays) -> None:
+    def restore(self, state: Arrays) -> dict[int, str]:
+        """Go on from `state`. An environment that cannot gets a new episode: return the index of each, and why."""
         for name, array in vars(self._current).items():
             array[...] = state[name]
-        for env, snapshot in zip(self._envs, np.split(state["snapshots"], state["snapshot_ends"][:-1]), strict=True):
-            env.restore(snapshot.tobytes())
+        restarted = {}
+        for index, snapshot in enumerate(np.split(state["snapshots"], state["snapshot_ends"][:-1])):
+            try:
+                self._envs[index].restore(snapshot.tobytes())
+            except Irreproducible as error:
+                restarted[index] = str(error)
+                self._begin_episode(index, np.random.default_rng(zlib.crc32(snapshot.tobytes())))
+        return restarted
 
     def _begin_episode(self, index: int, rng: np.random.Generator) -> None:
         for array in vars(self._current).values():
@@ -139,4 +156,5 @@ class Group:
             wrapped=bool(self._current.wrapped[index]),
             room_ids=np.flatnonzero(self._current.rooms[index]).tolist() if self._info.has_rooms else None,
             goal=self._envs[index].goal(),
+            cell_ids=self._envs[index].cells(),
         )

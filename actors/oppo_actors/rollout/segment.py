@@ -1,7 +1,7 @@
 """A segment is the experience that one group collects in one round."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class Segment:
     log_probs: np.ndarray
     novelty: np.ndarray
     values: np.ndarray  # [T, B, value heads], under the weights that acted
+    hidden: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0), np.float32))
+    """This is [1, B, size]: a recurrent policy's state before the first step. It is empty for any other policy."""
 
     @property
     def ended(self) -> np.ndarray:
@@ -40,18 +42,19 @@ class Segment:
         frames = self.frames[-self.stack :].copy()
         for back, ended in enumerate(self.ended[::-1][: self.stack - 1], 1):
             frames[:-back, ended] = 0
-        return frames[0] if self.stack == 1 else np.ascontiguousarray(frames.swapaxes(0, 1))
+        stacks = np.ascontiguousarray(frames.swapaxes(0, 1))
+        return frames[0] if self.stack == 1 else stacks.reshape(len(stacks), -1, *stacks.shape[-2:])
 
     def arrays(self) -> Arrays:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
 def join(segments: Sequence[Segment]) -> Segment:
     """Join the segments of several groups into one, with their environments side by side in the order given."""
     joined = {
-        field.name: np.concatenate([getattr(segment, field.name) for segment in segments], axis=1)
-        for field in fields(Segment)
-        if field.name != "last_frames"
+        each.name: np.concatenate([getattr(segment, each.name) for segment in segments], axis=1)
+        for each in fields(Segment)
+        if each.name != "last_frames"
     }
     steps = np.concatenate([np.nonzero(segment.ended)[0] for segment in segments])
     last_frames = np.concatenate([segment.last_frames for segment in segments])

@@ -50,7 +50,7 @@ class Transitions:
 
     @cached_property
     def state(self) -> Tensor:
-        """The states are [N, 4, 84, 84] for images, with the newest frame last, and otherwise [N, size]."""
+        """The states are [N, *observation_shape]. Where frames are stacked, the newest comes last."""
         return self._observations(self._state)
 
     @cached_property
@@ -60,9 +60,9 @@ class Transitions:
 
     @cached_property
     def frame(self) -> Tensor:
-        """This is the newest frame, [N, 84, 84] or [N, size], of the state that `bonus.scored` names."""
+        """This is the newest frame, [N, *frame_shape], of the state that `bonus.scored` names."""
         return self._pool.index_select(0, (self._next_state if self._score_next else self._state)[:, -1])
 
     def _observations(self, indices: Tensor) -> Tensor:
         frames = self._pool.index_select(0, indices.reshape(-1))
-        return frames if indices.shape[1] == 1 else frames.unflatten(0, indices.shape)
+        return frames if indices.shape[1] == 1 else frames.unflatten(0, indices.shape).flatten(1, -3)

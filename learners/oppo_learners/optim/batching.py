@@ -16,9 +16,13 @@ def env_minibatches(rows: int, num_envs: int, count: int) -> list[np.ndarray]:
     return [part.ravel() for part in np.split(np.arange(rows).reshape(-1, num_envs), count, axis=1)]
 
 
+def chunk_size(device: torch.device, *, images: bool, as_on_cpu: bool = False) -> int:
+    """Return the rows of one forward pass. A CPU is fastest on few images, whose activations stay in cache."""
+    return CPU_CHUNK if images and (as_on_cpu or device.type == "cpu") else GPU_CHUNK
+
+
 def chunks(rows: np.ndarray, device: torch.device, *, images: bool, as_on_cpu: bool = False) -> Iterator[Tensor]:
-    """Yield the rows in chunks of one forward pass. A CPU is fastest on few images, whose activations stay in cache."""
-    size = CPU_CHUNK if images and (as_on_cpu or device.type == "cpu") else GPU_CHUNK
+    size = chunk_size(device, images=images, as_on_cpu=as_on_cpu)
     on_device = upload(rows, device)
     for start in range(0, len(rows), size):
         yield on_device[start : start + size]

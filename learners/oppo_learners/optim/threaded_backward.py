@@ -24,7 +24,7 @@ Losses = Callable[[np.ndarray], Iterable[tuple[Tensor, Tensor]]]
 
 def backward(losses: Losses, rows: np.ndarray, parameters: list[Tensor], num_threads: int) -> Tensor:
     """Add the losses' gradients to the parameters', in a fixed order, and return the sum of the statistics."""
-    if num_threads == 1 or len(rows) < num_threads * MIN_ROWS:
+    if num_threads == 1 or rows.size < num_threads * MIN_ROWS or len(rows) < num_threads:
         statistics = []
         for loss, each in losses(rows):
             loss.backward()

@@ -1,12 +1,13 @@
 """This module describes PPO and OPPO to the rest of the product: their defaults, checks and builders."""
 
 import math
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
 from oppo_actors.settings import check_divides
+from oppo_actors.sources import Source
 from oppo_learners.algorithm import Algorithm
 from oppo_learners.ppo.settings import PPOExperiment
 
@@ -14,16 +15,31 @@ if TYPE_CHECKING:
     from oppo_actors.rollout.actor import Policy
     from oppo_learners.learner import Learner, LearnerParts
 
+_DEFAULTS: dict[str, Flat] = {
+    "images": {"network": "rnd", "ppo.reward_weight": 2.0},
+    "grids": {
+        "network": "grid",
+        "group_size": 16,
+        "rollout_steps": 64,
+        "lr": 1e-3,
+        "max_grad_norm": 0.5,
+        "ppo.minibatches": 8,
+        "ppo.shuffle": True,
+        "ppo.clip": 0.2,
+        "ppo.entropy": 0.01,
+        "ppo.normalize_advantages": True,
+    },
+    "vectors": {"network": "mlp", "group_size": 16, "rollout_steps": 64, "lr": 1e-3},
+}
+
 
 class PPODescription(Algorithm[PPOExperiment]):
     name, title, experiment_type = "ppo", "PPO", PPOExperiment
-    uses: ClassVar[tuple[str, ...]] = "ppo.", "bonus.episodic", "bonus.beta", "bonus.root"
+    uses: ClassVar[tuple[str, ...]] = "ppo.", "rnn", "rnn_width", "bonus.episodic", "bonus.beta", "bonus.root"
     smoke_test: ClassVar[Flat] = {"ppo.epochs": 1, "ppo.minibatches": 2}
 
     def defaults(self, envs: EnvFactory) -> Flat:
-        if envs.info.has_images:
-            return {"network": "rnd", "ppo.reward_weight": 2.0}
-        return {"network": "mlp", "group_size": 16, "rollout_steps": 64, "lr": 1e-3}
+        return _DEFAULTS[envs.info.modality]
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
         return {
@@ -32,12 +48,15 @@ class PPODescription(Algorithm[PPOExperiment]):
             "bonus.scaling": "return",
             "bonus.epochs": values["ppo.epochs"],
             "bonus.minibatches": math.gcd(values["ppo.minibatches"], values["num_envs"]),
-            "bonus.train_fraction": 0.25 if env.has_images else 1.0,
-            "bonus.lr": 1e-4 if env.has_images else 1e-3,
+            "bonus.train_fraction": 0.25 if env.modality == "images" else 1.0,
+            "bonus.lr": 1e-4 if env.modality == "images" else 1e-3,
         } | tuned
 
+    def unused_settings(self, values: Flat) -> dict[str, str]:
+        return {"rnn_width": "rnn is none"} if values["rnn"] == "none" else {}
+
     def check(self, experiment: PPOExperiment) -> None:
-        if experiment.ppo.shuffle:
+        if experiment.ppo.shuffle and experiment.rnn == "none":
             whole = "num_envs × rollout_steps", experiment.steps_per_round
         else:
             whole = "num_envs", experiment.num_envs
@@ -53,20 +72,24 @@ class PPODescription(Algorithm[PPOExperiment]):
     def batch_size(self, experiment: PPOExperiment) -> int:
         return experiment.steps_per_round // experiment.ppo.minibatches
 
-    def build_policy(self, experiment: PPOExperiment, env: EnvInfo, bf16: bool) -> "Policy":
-        from oppo_learners.ppo.policy import SampledPolicy, actor_critic
+    def build_policy(self, experiment: PPOExperiment, env: EnvInfo, bf16: bool, source: Source | None) -> "Policy":
+        from oppo_learners.ppo.networks import actor_critic
+        from oppo_learners.ppo.policy import SampledPolicy
 
-        return SampledPolicy(actor_critic(experiment, env, bf16))
+        return SampledPolicy(actor_critic(experiment, env, bf16, source))
+
+    def _network(self, parts: "LearnerParts[PPOExperiment]") -> Any:
+        return self.build_policy(parts.experiment, parts.env, parts.hardware.bf16, parts.network_source).network
 
     def build_learner(self, parts: "LearnerParts[PPOExperiment]") -> "Learner[PPOExperiment]":
         from oppo_learners.ppo.learner import PPOLearner
 
-        return PPOLearner(parts, self.build_policy(parts.experiment, parts.env, parts.hardware.bf16).network)
+        return PPOLearner(parts, self._network(parts))
 
 
 class OPPODescription(PPODescription):
     name, title, default_bonus = "oppo", "OPPO", "rnd"
-    uses = "ppo.", "oppo.", "bonus.episodic"
+    uses = "ppo.", "oppo.", "rnn", "rnn_width", "bonus.episodic"
 
     def defaults(self, envs: EnvFactory) -> Flat:
         """Return PPO's defaults, with a lower c where states are few: η₂ becomes small, and a c of 1 would hide it."""
@@ -77,7 +100,8 @@ class OPPODescription(PPODescription):
         return super().bonus_defaults(values, env, is_count, own | tuned)
 
     def unused_settings(self, values: Flat) -> dict[str, str]:
-        return dict.fromkeys(("bonus.beta", "bonus.root"), "algo is oppo; use oppo.beta to weigh the bonus")
+        own = dict.fromkeys(("bonus.beta", "bonus.root"), "algo is oppo; use oppo.beta to weigh the bonus")
+        return super().unused_settings(values) | own
 
     def check_can_learn(self, experiment: PPOExperiment) -> None:
         if not experiment.bonus.is_on:
@@ -87,7 +111,7 @@ class OPPODescription(PPODescription):
     def build_learner(self, parts: "LearnerParts[PPOExperiment]") -> "Learner[PPOExperiment]":
         from oppo_learners.ppo.oppo import OPPOLearner
 
-        return OPPOLearner(parts, self.build_policy(parts.experiment, parts.env, parts.hardware.bf16).network)
+        return OPPOLearner(parts, self._network(parts))
 
 
 DESCRIPTIONS = OPPODescription(), PPODescription()

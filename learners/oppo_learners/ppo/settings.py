@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+from pydantic import BeforeValidator, Field
+
 from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Settings, Share
 from oppo_learners.settings import Experiment
 
@@ -15,6 +17,7 @@ class PPOSettings(Settings):
     entropy: NonNegative = 0.001
     value_weight: NonNegative = 0.5
     reward_weight: NonNegative = 1.0
+    popart: bool = False
     normalize_advantages: bool = False
 
 
@@ -25,5 +28,7 @@ class OPPOSettings(Settings):
 
 
 class PPOExperiment(Experiment):
+    rnn: Annotated[Literal["none", "gru", "lstm"], AnyCase, BeforeValidator(lambda kind: kind or "none")] = "none"
+    rnn_width: Annotated[Count, Field(le=8192)] = 128
     ppo: PPOSettings = PPOSettings()
     oppo: OPPOSettings = OPPOSettings()

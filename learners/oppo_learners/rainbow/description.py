@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, ClassVar
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
+from oppo_actors.sources import Source
 from oppo_learners.algorithm import Algorithm, ReplaySize
+from oppo_learners.encoders.registry import NETWORKS
 from oppo_learners.rainbow.settings import RainbowExperiment
 
 if TYPE_CHECKING:
@@ -26,18 +28,23 @@ _FOR_VECTORS = {
     "rainbow.replay_capacity": 100_000,
     "rainbow.epsilon_decay_steps": 10_000,
 }
+_FOR_GRIDS = _FOR_VECTORS | {"network": "grid", "lr": 2.5e-4, "rainbow.batch_size": 32}
+_DEFAULTS: dict[str, Flat] = {"images": _FOR_IMAGES, "grids": _FOR_GRIDS, "vectors": _FOR_VECTORS}
+ATARI_REPLAY_BYTES = 1_000_000 * 84 * 84
 
 
 class RainbowDescription(Algorithm[RainbowExperiment]):
     name, title, experiment_type = "rainbow", "Rainbow", RainbowExperiment
     uses = "rainbow.", "bonus.beta", "bonus.root", "bonus.clip_total"
-    networks = "dopamine", "nature", "mlp"
+    networks = "dopamine", "nature", "impala", "grid", "mlp"
     extra_networks = 1
     smoke_test: ClassVar[Flat] = {"rainbow": {"batch_size": 8, "min_replay_steps": 8, "replay_capacity": 128}}
 
     def defaults(self, envs: EnvFactory) -> Flat:
         values: Flat = {"num_envs": 8, "group_size": 4, "policy_lag": 1, "adam_epsilon": 1.5e-4}
-        values |= _FOR_IMAGES if envs.info.has_images else _FOR_VECTORS
+        values |= _DEFAULTS[envs.info.modality]
+        if envs.info.modality == "images" and not envs.info.has_grey_frames:  # It may take what Atari's does.
+            values["rainbow.replay_capacity"] = min(ATARI_REPLAY_BYTES // envs.info.frame_bytes // 1000, 1000) * 1000
         return values | ({} if envs.has_small_rewards else {"rainbow.v_min": -100.0, "rainbow.v_max": 100.0})
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
@@ -57,8 +64,10 @@ class RainbowDescription(Algorithm[RainbowExperiment]):
 
     def check(self, experiment: RainbowExperiment) -> None:
         rainbow = experiment.rainbow
-        if experiment.network not in self.networks:
-            raise ValueError(f"network {experiment.network} is an actor-critic; Rainbow takes dopamine, nature or mlp")
+        if experiment.network in NETWORKS.keys() - self.networks:
+            raise ValueError(
+                f"network {experiment.network} is an actor-critic; Rainbow takes {', '.join(self.networks)}"
+            )
         if rainbow.v_min >= rainbow.v_max:
             raise ValueError(f"rainbow.v_min ({rainbow.v_min}) must be below rainbow.v_max ({rainbow.v_max})")
         # The replay must hold a round in which every step adds a last frame, and the open windows before it.
@@ -78,10 +87,10 @@ class RainbowDescription(Algorithm[RainbowExperiment]):
     def batch_size(self, experiment: RainbowExperiment) -> int:
         return experiment.rainbow.batch_size
 
-    def build_policy(self, experiment: RainbowExperiment, env: EnvInfo, bf16: bool) -> "Policy":
+    def build_policy(self, experiment: RainbowExperiment, env: EnvInfo, bf16: bool, source: Source | None) -> "Policy":
         from oppo_learners.rainbow.policy import GreedyPolicy, QNetwork
 
-        return GreedyPolicy(QNetwork(experiment, env, bf16), experiment.rainbow)
+        return GreedyPolicy(QNetwork(experiment, env, bf16, source), experiment.rainbow)
 
     def build_learner(self, parts: "LearnerParts[RainbowExperiment]") -> "Learner[RainbowExperiment]":
         from oppo_learners.rainbow.learner import RainbowLearner

@@ -37,14 +37,14 @@ class RainbowLearner(Learner[RainbowExperiment]):
 
     def __init__(self, parts: LearnerParts[RainbowExperiment]) -> None:
         experiment, env, hardware = parts.experiment, parts.env, parts.hardware
-        network = QNetwork(experiment, env, hardware.bf16)
+        network = QNetwork(experiment, env, hardware.bf16, parts.network_source)
         super().__init__(parts, network)
         with seeded(stream(experiment.seed, Purpose.TARGET_INIT)):  # Dopamine's target starts out different.
-            self._target = target = QNetwork(experiment, env, hardware.bf16).requires_grad_(False)
-        place(target, hardware)
+            self._target = target = QNetwork(experiment, env, hardware.bf16, parts.network_source)
+        place(target.requires_grad_(False).eval(), hardware)
         if hardware.bf16:  # The target is rounded to bf16 once at each copy, and not at every update.
             target.hidden.bfloat16()
-        if hardware.bf16 and hardware.cpu_kernels and hardware.device.type == "cpu" and env.has_images:
+        if hardware.bf16 and hardware.cpu_kernels and hardware.device.type == "cpu" and env.has_grey_frames:
             self._optimizer.keep_bf16_copies([each for each in network.hidden.parameters() if each.ndim == 2])
         self.replay = Replay(experiment, env, hardware.device)
         self._log = ReplayLog(self.replay)
@@ -52,7 +52,9 @@ class RainbowLearner(Learner[RainbowExperiment]):
         self._uniform = torch.zeros(experiment.rainbow.batch_size, dtype=torch.float64, device=self._device)
         self._noise = torch.zeros(2, network.noise_size, device=self._device)
         self._step: Step = self._eager_step
-        self.capture = cuda_graph if self._device.type == "cuda" and self._world.size == 1 else None
+        # A graph would freeze whatever a user's network decides in Python.
+        is_captured = self._device.type == "cuda" and self._world.size == 1 and not self._is_own_network
+        self.capture = cuda_graph if is_captured else None
 
     def _update(self, segment: Segment, reward: Tensor, bonus: Tensor | None, round_: int) -> UpdateResult:
         experiment, rainbow = self._experiment, self._experiment.rainbow
@@ -120,7 +122,7 @@ class RainbowLearner(Learner[RainbowExperiment]):
     def state(self) -> Arrays:
         """Return the state without the replay's contents, which the replay log keeps."""
         replay = {"priorities": self.replay.priorities.values, "max_priority": self.replay.max_priority}
-        target = {name: tensor.float() for name, tensor in self._target.state_dict().items()}
+        target = {name: t.float() if t.dtype == torch.bfloat16 else t for name, t in self._target.state_dict().items()}
         return super().state() | prefixed("target", to_arrays(target)) | to_arrays(replay)
 
     def restore(self, weights: Arrays, state: Arrays) -> None:

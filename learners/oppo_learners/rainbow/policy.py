@@ -7,10 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.nn.layers import Dense, NoisyDense, fan_in_uniform, mixed_precision
+from oppo_actors.nn.layers import Dense, NoisyDense, compute_type, fan_in_uniform, mixed_precision
 from oppo_actors.rollout.actor import Policy
 from oppo_actors.rollout.group import PolicyOutput
+from oppo_actors.sources import Source
+from oppo_learners.encoders.building import build_encoder
 from oppo_learners.encoders.conv import conv_trunk
+from oppo_learners.encoders.normalizer import Normalizer
 from oppo_learners.rainbow.loss import expected_values
 from oppo_learners.rainbow.settings import RainbowExperiment, RainbowSettings
 
@@ -23,20 +26,24 @@ class QNetwork(nn.Module):
 
     support: Tensor
 
-    def __init__(self, experiment: RainbowExperiment, env: EnvInfo, bf16: bool) -> None:
+    def __init__(self, experiment: RainbowExperiment, env: EnvInfo, bf16: bool, source: Source | None = None) -> None:
         super().__init__()
         rainbow = experiment.rainbow
-        self._bf16, self._images, self._noisy = bf16, env.has_images, rainbow.noisy
+        self._bf16, self._images, self._noisy = bf16, len(env.frame_shape) > 1, rainbow.noisy
         self.num_actions = env.num_actions
         self.register_buffer("support", torch.linspace(rainbow.v_min, rainbow.v_max, rainbow.atoms), persistent=False)
 
         self.trunk: nn.Module
-        if env.has_images:
+        if experiment.network in ("dopamine", "nature") and env.has_grey_frames:
             convs = conv_trunk(experiment.network, _dopamine_init)
             self.trunk, features, width = convs, convs.features, 512
-        else:
+        elif experiment.network == "mlp":
             features = width = experiment.mlp_width
             self.trunk = nn.Sequential(_dopamine_init(nn.Linear(env.frame_shape[0], width)), nn.ReLU())
+        else:
+            self.trunk, features = build_encoder(experiment, env, source)
+            width = 512 if env.modality == "images" else 128
+        self.normalizer = Normalizer(env) if experiment.normalize_observations else None
         shapes = (features, width), (width, env.num_actions * rainbow.atoms)
         self.hidden, self.output = (
             NoisyDense(*shape, rainbow.noisy_sigma) if rainbow.noisy else _dopamine_init(Dense(*shape))
@@ -56,9 +63,10 @@ class QNetwork(nn.Module):
 
     def with_noise(self, observations: Tensor, noise: Tensor) -> Tensor:
         first, second = ([part] if self._noisy else [] for part in noise.split(self._noise_sizes))
+        observations = observations if self.normalizer is None else self.normalizer(observations)
         with mixed_precision(observations, self._bf16):
             features = self.trunk(observations if self._images else observations.float())
-            hidden = self.hidden(features, *first).relu_()
+            hidden = self.hidden(features.to(compute_type(features)), *first).relu_()
         return self.output(hidden.float(), *second).unflatten(1, (self.num_actions, -1))
 
 
@@ -77,7 +85,9 @@ class GreedyPolicy(Policy):
         self.network, self._settings = network, settings
         self.evaluation_epsilon = 0.0 if settings.noisy else EVALUATION_EPSILON
 
-    def act(self, observations: np.ndarray, step: int | None, rng: np.random.Generator) -> PolicyOutput:
+    def act(
+        self, observations: np.ndarray, step: int | None, rng: np.random.Generator, hidden: np.ndarray | None = None
+    ) -> PolicyOutput:
         size = len(observations)
         rate = self.evaluation_epsilon if step is None else epsilon(step, self._settings)
         actions = rng.integers(self.network.num_actions, size=size)

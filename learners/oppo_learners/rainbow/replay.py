@@ -107,7 +107,8 @@ class Replay:
             return self._frames.index_select(0, slot)
         places = (slot[:, None] - self._back * len(self.cursor)) % len(self._frames)
         frames = self._frames.index_select(0, places.flatten()).unflatten(0, places.shape)
-        return frames.mul_((self._back <= self._age[slot][:, None]).to(frames.dtype)[:, :, None, None])
+        frames.flatten(2).mul_((self._back <= self._age[slot][:, None]).to(frames.dtype)[:, :, None])
+        return frames.view(len(slot), *self._env.observation_shape)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self._device)

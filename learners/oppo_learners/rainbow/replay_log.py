@@ -36,7 +36,8 @@ class ReplayLog:
             self._feed(round_, entry)
 
     def _feed(self, round_: int, entry: Arrays) -> None:
-        self._replay.add(Segment(**{field.name: entry[field.name] for field in fields(Segment)}), entry["reward"])
+        segment = Segment(**{field.name: entry[field.name] for field in fields(Segment) if field.name in entry})
+        self._replay.add(segment, entry["reward"])
         self._covered.append((round_, self._replay.cursor))
         while not self._replay.covers(self._covered[0][1]):
             self._unsaved.pop(self._covered.popleft()[0], None)

@@ -81,7 +81,7 @@ def test_reading_a_run_never_executes_its_bonus(tmp_path, monkeypatch):
     name = written(tmp_path, f"{HEADER}open({str(marker)!r}, 'w').close()\nclass Mine(OnlineBonus):{UPDATE}")
     train(small(name, rounds=1), tmp_path / "run")
     marker.unlink()
-    for module in [module for module in sys.modules if module.startswith("oppo_user_bonus_")]:
+    for module in [module for module in sys.modules if module.startswith("oppo_user_")]:
         monkeypatch.delitem(sys.modules, module)
 
     run = load_run(tmp_path / "run")

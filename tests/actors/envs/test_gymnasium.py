@@ -58,7 +58,8 @@ def test_every_usual_spelling_names_one_environment(typed, name):
         ("CartPole", "the nearest is CartPole-v1"),
         ("Warlords", "needs two players"),
         ("no_such_module:Thing-v0", "cannot find no_such_module:Thing-v0"),
-        ("./my_env.py:Thing-v0", "give an importable module and not a file, as in my_env:Thing-v0"),
+        ("./my_env:Thing-v0", "give an importable module as MODULE:ID, or a file as FILE.py:Name"),
+        ("my_env.py", "name its class or its function too"),
         ("Pendulum-v1", "only discrete actions"),
     ],
 )
@@ -91,16 +92,6 @@ def test_structured_observations_are_flattened_and_actions_counted_from_their_st
     assert (envs.info.observation_shape, envs.info.num_actions) == ((5,), 3)
     assert env.reset(rng).tolist() == [0, 1, 0, 4, 5]
     assert [env.step(action, rng)[1] for action in range(3)] == [-1, 0, 1]
-
-
-@pytest.mark.parametrize(
-    ("shape", "pixel", "grey"), [((96, 64, 3), (255, 0, 0), 76), ((40, 40, 1), 9, 9), ((100, 100), 9, 9)]
-)
-def test_pictures_become_grey_frames_as_on_atari(echo, shape, pixel, grey):
-    envs = echo(spaces.Box(0, 255, shape, np.uint8), np.full(shape, pixel, np.uint8))
-    assert envs.info.observation_shape == (4, 84, 84)
-    frame = envs.make().reset(np.random.default_rng(0))
-    np.testing.assert_array_equal(frame, np.full((84, 84), grey, np.uint8), strict=True)
 
 
 def test_observations_of_no_fixed_size_are_refused(echo):

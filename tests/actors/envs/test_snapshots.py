@@ -125,5 +125,6 @@ def test_an_environment_that_ignores_its_seed_is_not_resumed_silently(monkeypatc
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     group = new_group(factory(spec.id))
     group.reset(np.random.default_rng(0))
-    with pytest.raises(RuntimeError, match="Unseeded-v0 cannot be resumed"):
-        new_group(factory(spec.id)).restore(group.state())
+    assert new_group(factory(spec.id)).restore(group.state()) == {
+        0: "Unseeded-v0 did not repeat an episode from its seed and its actions"
+    }

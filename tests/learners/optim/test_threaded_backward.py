@@ -3,7 +3,7 @@ import torch
 
 from oppo_actors.devices import CPU, place
 from oppo_learners.optim.threaded_backward import backward
-from oppo_learners.ppo.policy import NatureActorCritic
+from oppo_learners.ppo.networks import NatureActorCritic
 
 
 def test_num_threads_give_the_plain_gradient_and_the_same_bits_every_time():

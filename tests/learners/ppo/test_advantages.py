@@ -10,19 +10,20 @@ from oppo_actors.rollout.transitions import Transitions
 from oppo_learners.learner import LearnerParts
 from oppo_learners.ppo.learner import PPOLearner
 from oppo_learners.ppo.loss import gae
+from oppo_learners.ppo.networks import ActorCritic
 from oppo_learners.ppo.oppo import OPPOLearner, optimism_weight
 from oppo_learners.registry import FullExperiment
 from tests.learners.building import CPU, segment_of
 
 
-class ValuesInView(nn.Module):
+class ValuesInView(ActorCritic):
     """Each state's two values are its observation."""
 
     def __init__(self):
         super().__init__()
         self.logits = nn.Parameter(torch.zeros(2))
 
-    def forward(self, observations):
+    def _heads(self, observations):
         return self.logits.expand(len(observations), 2), observations.float()
 
 

@@ -18,6 +18,7 @@ RAINBOW |= {"rainbow.epsilon_decay_steps": 1, "frames": 256}
 RAINBOW |= {"lr": 0.05}  # So that the greedy action changes from round to round, without which a lag has no effect.
 ATARI = SMALL | {"env": "Pong", "frames": 64, "num_envs": 1, "group_size": 1, "rollout_steps": 16, "precision": "fp32"}
 ATARI |= {"network": "nature", "ppo.epochs": 1, "ppo.minibatches": 1}
+MINIGRID = {"env": "MiniGrid-Empty-5x5-v0", "frames": 32, "algo": "ppo", "rnn": "gru"}
 
 OTHER_VALUES = {
     "seed": 1,
@@ -31,6 +32,10 @@ OTHER_VALUES = {
     "adam_epsilon": 0.1,
     "max_grad_norm": 1e-3,
     "network": "dopamine",
+    "rnn": "lstm",
+    "rnn_width": 9,
+    "env_wrappers": [{"TimeLimit": {"max_episode_steps": 3}}],
+    "pictures": "flat",
     "atari.protocol": "rnd",
     "atari.sticky": 0.9,
     "atari.max_frames": 32,
@@ -76,7 +81,7 @@ OTHER_VALUES = {
     "rainbow.epsilon_decay_steps": 1000,
     "rainbow.noisy_sigma": 0.1,
 }
-DEFINING = {"env", "algo", "bonus.name", "bonus.sha256"}
+DEFINING = {"env", "algo", "bonus.name", "bonus.sha256", "sha256", "env_kwargs", "network_kwargs"}
 """These choose the kind of run."""
 
 EVERY_KEY = ""
@@ -88,6 +93,7 @@ RUNS = {
     "rainbow icm": (TILE | RAINBOW | {"bonus.name": "icm"}, ("bonus.alpha", "bonus.clip_total")),
     "noisy": (SMALL | {"env": "CartPole-v1", "frames": 32, "algo": "rainbow", "rainbow.noisy": True}, "rainbow.noisy_"),
     "cartpole count": (SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "bonus.name": "count"}, "bonus.bin_width"),
+    "minigrid gru": (SMALL | PPO | MINIGRID, ("rnn", "pictures", "env_wrappers")),
     "atari count": (ATARI | {"bonus.name": "count"}, ("atari.", "network", "bonus.side", "bonus.levels")),
     "atari pixelcnn": (ATARI | {"bonus.name": "pixelcnn", "bonus.max_novelty": None}, ("bonus.c", "bonus.lr")),
 }

@@ -1,5 +1,6 @@
 """docs/settings.md says what the code does."""
 
+import itertools
 import re
 import shlex
 from functools import cache
@@ -55,6 +56,7 @@ def test_each_fixed_default_is_the_codes():
         for algo in ("oppo", "ppo", "rainbow")
         for bonus in ("rnd", "count", "pixelcnn" if env == "Pong" else "icm")
     ] + [Config(env="Pong", algo="rainbow", rainbow={"noisy": True})]
+    assert Config(env="Pong", rnn="gru")["rnn_width"] == int(fixed.pop("rnn_width"))
     for key in fixed.keys() - {"algo", "rainbow.noisy"}:  # Those two are set above.
         value = read_value(key, {"[]": [], "default": DEFAULT_MAP}.get(fixed[key], fixed[key]), every_field())
         assert {config[key] == value for config in configs if key in config} == {True}, key
@@ -63,7 +65,7 @@ def test_each_fixed_default_is_the_codes():
 def test_the_defaults_that_vary_are_the_codes():
     by_agent = tables("### By algorithm and observations")[1]
     for column, (algos, env) in enumerate(
-        [("ppo oppo", "Pong"), ("ppo oppo", "CartPole-v1"), ("rainbow", "Pong"), ("rainbow", "CartPole-v1")], 1
+        itertools.product(["ppo oppo", "rainbow"], ["Pong", "MiniGrid-Empty-5x5-v0", "CartPole-v1"]), 1
     ):
         for config in (Config(algo=algo, env=env) for algo in algos.split()):
             assert [row[0] for row in by_agent if not holds(config, row[0], row[column])] == []

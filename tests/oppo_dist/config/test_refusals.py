@@ -71,7 +71,7 @@ REFUSALS = [
     (TILE + "--bonus cts", "cts bonus needs images", "count, rnd and icm"),
     ("--env CartPole-v1 --bonus pixelcnn", "pixelcnn bonus needs images", "CartPole-v1"),
     (TILE + "--set network=nature", "network nature", "use mlp"),
-    (RAINBOW + "--set network=mlp", "network mlp", "use dopamine or nature"),
+    (RAINBOW + "--set network=mlp", "network mlp", "use dopamine, nature or impala"),
     (RAINBOW + "--set network=rnd", "network rnd", "dopamine"),
     (RAINBOW + "--set rainbow.v_min=10", "rainbow.v_min", "rainbow.v_max"),
     (RAINBOW + "--set rainbow.replay_capacity=100", "rainbow.replay_capacity", "at least"),
@@ -150,7 +150,7 @@ def test_a_mistyped_setting_is_refused_without_loading_ray_or_torch():
 @pytest.mark.parametrize(
     "arguments",
     [
-        "--env MiniGrid-DoorKey-8x8-v0",
+        "--env MiniHack-Room-5x5-v0",
         *(TILE + f"--set {key}=1" for key in ("init_from", "wandb", "rainbow.dueling", "rnn")),
         *(TILE + flag for flag in ("--bonus noveld", "--algo sac", "--preset impala", "--device metal")),
     ],

@@ -35,6 +35,12 @@ class Picture(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 255, (64, 64, 3), np.uint8)
     action_space = gymnasium.spaces.Discrete(2)
 
+    def reset(self, *, seed=None, options=None):
+        return np.zeros((64, 64, 3), np.uint8), {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, True, False, {}
+
 
 @pytest.fixture(autouse=True)
 def picture(monkeypatch):

@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from oppo_dist import Config, InputError, OnlineBonus
+from oppo_dist import Config
 from tests.command_line import invoke
 
 SOURCE = """\
@@ -108,8 +108,3 @@ def test_a_stored_config_runs_the_runs_own_copy_and_an_edited_file_is_refused(wr
     assert "already trained" in invoke("train", "run/config.yaml", "--out", "run").stdout
     (tmp_path / "run/bonus.py").write_text("raise SystemExit")
     assert "does not match bonus.sha256" in refused("run/config.yaml")
-
-
-def test_a_class_in_place_of_a_file_is_refused_with_the_form_to_use():
-    with pytest.raises(InputError, match=r"FILE\.py:OnlineBonus"):
-        Config(env="bandit_tile", bonus=OnlineBonus)

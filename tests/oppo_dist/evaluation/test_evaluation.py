@@ -182,7 +182,7 @@ def test_a_video_shows_the_first_episode_with_the_novelty_under_the_game(game, t
     agent = open_agent(Folder(game), None, trust=False)
     env, rng = agent.envs.make(), env_stream(0, 0)
     env.reset(rng)
-    for action in play_episodes(agent.experiment, agent.envs, agent.weights, 1, seed=0)[0].actions:
+    for action in play_episodes(agent.policy(), agent.envs, agent.experiment.num_envs, 1, seed=0)[0].actions:
         env.step(action, rng)
     with Image.open(tmp_path / "film.GIF") as film:
         assert (film.n_frames, film.size) == (150, (320, 210 + 2 * LINE + PLOT))

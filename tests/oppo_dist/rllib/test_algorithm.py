@@ -94,7 +94,7 @@ def test_evaluation_plays_the_current_weights_and_leaves_training_unchanged(buil
     run = plain_run(tmp_path / "plain", 2, algo, env="CartPole-v1")
     agent = open_agent(run.folder, None, trust=False)
     experiment = algorithm.config.engine_config(Path.cwd()).resolved.experiment
-    episodes = play_episodes(experiment, agent.envs, agent.weights, 12, seed=0)
+    episodes = play_episodes(agent.policy(), agent.envs, experiment.num_envs, 12, seed=0)
     assert evaluated["episode_return_mean"] == pytest.approx(np.mean([episode.score for episode in episodes]))
     assert evaluated["num_env_steps_sampled"] == sum(episode.length for episode in episodes)
 

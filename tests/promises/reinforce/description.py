@@ -21,7 +21,7 @@ class Reinforce(Algorithm):
     def batch_size(self, experiment):
         return experiment.steps_per_round
 
-    def build_policy(self, experiment, env, bf16):
+    def build_policy(self, experiment, env, bf16, source):
         from oppo_learners.reinforce.learner import LinearPolicy
 
         return LinearPolicy(env)

@@ -12,7 +12,7 @@ class LinearPolicy(Policy):
     def __init__(self, env):
         self.network = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(env.observation_shape), env.num_actions))
 
-    def act(self, observations, step, rng):
+    def act(self, observations, step, rng, hidden=None):
         logits = self.network(torch.from_numpy(observations).float()).numpy()
         return PolicyOutput.only((logits + rng.gumbel(size=logits.shape)).argmax(1))
 

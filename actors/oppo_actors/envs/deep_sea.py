@@ -1,0 +1,56 @@
+"""Deep Sea (Osband et al. 2020) pays only the one path that goes right at every step, and each such step costs."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+
+from oppo_actors.envs.gymnasium_factory import GymnasiumFactory
+
+MAX_SIZE = 128
+TOTAL_COST = 0.01
+
+
+class DeepSea(gymnasium.Env):
+    """The diver descends a row of the square at each step. Observations are one-hot, and all zero after the last."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, size: int = 10, mapping_seed: int = 42) -> None:
+        if not (type(size) is int and 2 <= size <= MAX_SIZE):
+            raise ValueError(f"env_kwargs.size should be a whole number from 2 to {MAX_SIZE}, and is {size!r}")
+        self.observation_space = spaces.Box(0, 1, (size * size,), np.uint8)
+        # Which action goes right differs from cell to cell. It is part of the task, so no episode's seed changes it.
+        self._right = np.random.RandomState(mapping_seed).binomial(1, 0.5, (size, size))
+        self._size, self._row, self._column = size, 0, 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+        self._row = self._column = 0
+        return self._observation(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        last, goes_right = self._size - 1, action == self._right[self._row, self._column]
+        reward = (self._column == last) - TOTAL_COST / self._size if goes_right else 0.0
+        self._column = min(self._column + 1, last) if goes_right else max(self._column - 1, 0)
+        self._row += 1
+        return self._observation(), reward, self._row > last, False, {}
+
+    def _observation(self) -> np.ndarray:
+        observation = np.zeros(self._size**2, np.uint8)
+        if self._row < self._size:
+            observation[self._row * self._size + self._column] = 1
+        return observation
+
+
+class DeepSeaFactory(GymnasiumFactory):
+    kind, title = "deep_sea", "deep_sea"
+    is_one_hot = True
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return ["deep_sea"]
+
+    def _find_spec(self) -> EnvSpec:
+        return EnvSpec(self.kind, f"{__name__}:{DeepSea.__name__}")

@@ -1,0 +1,83 @@
+"""MiniGrid's tasks (Chevalier-Boisvert et al. 2023) are Gymnasium environments. This module has what else they need."""
+
+import importlib
+import math
+import sys
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from oppo_actors.envs.gymnasium_env import GymnasiumEnv
+from oppo_actors.envs.minigrid_view import speed_up
+from oppo_actors.envs.observations import Leaf, Reader
+
+CELL_STRIDE = 256
+"""The cell in column x and row y has the number x + 256 y."""
+_PREFIXES = "minigrid-", "babyai-"
+_ADDED_MULTI_ROOMS = (7, 4), (10, 4)  # Rooms, and their largest size, as in Raileanu and Rocktäschel 2020.
+_STATES = 4  # A door is open, closed or locked. In a view of the whole grid, the agent has one of four directions.
+
+
+def register_for(id_: str) -> None:
+    """Register MiniGrid's ids, and the MultiRoom tasks that papers add, if `id_` looks like one of them."""
+    if not id_.lower().startswith(_PREFIXES):
+        return
+    try:
+        importlib.import_module("minigrid")
+    except ImportError as error:
+        raise ValueError(f"{id_} needs MiniGrid: pip install 'oppo-dist[minigrid]' ({error})") from error
+    for rooms, size in _ADDED_MULTI_ROOMS:
+        if (added := f"MiniGrid-MultiRoom-N{rooms}-S{size}-v0") not in gymnasium.registry:
+            kwargs = {"minNumRooms": rooms, "maxNumRooms": rooms, "maxRoomSize": size}
+            gymnasium.register(added, "minigrid.envs:MultiRoomEnv", kwargs=kwargs)
+
+
+def is_minigrid(env: gymnasium.Env) -> bool:
+    """Return whether it is a MiniGrid task under any wrappers. A user's own subclass is one too."""
+    module = sys.modules.get("minigrid.minigrid_env")
+    return module is not None and isinstance(env.unwrapped, module.MiniGridEnv)
+
+
+def seen_leaves(env: gymnasium.Env, leaves: list[Leaf]) -> tuple[list[Leaf], list[str]]:
+    """Return what the agent sees, and the names of the rest. As in the papers, it gets no mission and no compass."""
+    from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
+
+    task: Any = env.unwrapped
+    grids = (task.agent_view_size, task.agent_view_size, 3), (task.width, task.height, 3)
+    symbols = len(OBJECT_TO_IDX), len(COLOR_TO_IDX), _STATES
+    seen, left_out = [], []
+    for leaf in leaves:
+        if type(leaf.space).__name__.endswith("MissionSpace") or leaf.path == ("direction",):
+            left_out.append(leaf.name)
+        elif (shape := leaf.space.shape or ())[-3:] in grids and len(shape) < 5 and leaf.space.dtype == np.uint8:
+            axes = (2, 0, 1) if len(shape) == 3 else (0, 3, 1, 2)
+            seen.append(replace(leaf, axes=axes, symbols=symbols * (math.prod(shape[:-3]))))
+        else:
+            seen.append(leaf)
+    return seen, left_out
+
+
+class MiniGridEnv(GymnasiumEnv):
+    """This notes the cells that an episode visits. Replaying the episode notes them again."""
+
+    def __init__(self, env: gymnasium.Env, name: str, reader: Reader) -> None:
+        super().__init__(env, name, reader)
+        speed_up(env.unwrapped)
+
+    def cells(self) -> list[int]:
+        return sorted(self._cells)
+
+    def picture(self, frame: np.ndarray) -> np.ndarray:
+        task: Any = self._env.unwrapped
+        return task.get_frame(tile_size=16)
+
+    def _begin(self, seed: int) -> np.ndarray:
+        self._cells: set[int] = set()
+        return super()._begin(seed)
+
+    def _observe(self, observation: Any) -> np.ndarray:
+        task: Any = self._env.unwrapped
+        self._cells.add(int(task.agent_pos[0]) + CELL_STRIDE * int(task.agent_pos[1]))
+        return super()._observe(observation)

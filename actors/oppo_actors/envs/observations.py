@@ -1,0 +1,223 @@
+"""This module turns the observations of any Gymnasium space into frames. `docs/environments.md` has the rules."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+from gymnasium import spaces
+
+from oppo_actors.envs.base import FRAME_SIZE, IMAGE_STACK, MIN_IMAGE_SIDE, EnvInfo, Part, shrink
+from oppo_actors.errors import BrokenRule
+
+Pictures = Literal["grey", "stacked", "native", "flat"]
+"""These are the values of the `pictures` setting."""
+
+MAX_STACKED_SIDE = 128
+RANGE_TOLERANCE = 1e-6  # A bound and a value may have been rounded to float32 differently.
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """This is a space that holds no others. `path` leads to it through the observation's dicts and tuples."""
+
+    path: tuple[Any, ...]
+    space: Any
+    axes: tuple[int, ...] | None = None  # If it is a picture, this order of its axes ends with the rows and columns.
+    symbols: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.path)) or "observation"
+
+    @property
+    def picture_shape(self) -> tuple[int, int, int]:
+        *channels, height, width = (self.space.shape[axis] for axis in self.axes or ())
+        return math.prod(channels), height, width
+
+    @property
+    def is_screen(self) -> bool:
+        """A screen is one large picture in grey or RGB, which shows no motion unless it is stacked."""
+        channels, *sides = self.picture_shape
+        is_single = channels in (1, 3) and len(self.space.shape) < 4 and not self.symbols
+        return is_single and self.space.dtype == np.uint8 and min(sides) >= MIN_IMAGE_SIDE
+
+    def part(self) -> Part:
+        if self.axes is None:
+            return Part(self.name, (int(spaces.flatdim(self.space)),))
+        bound = max(abs(float(self.space.low.min())), abs(float(self.space.high.max())))
+        return Part(self.name, self.picture_shape, 1 / bound if 0 < bound < 2**24 else 1.0, self.symbols)
+
+    def read(self, value: Any) -> np.ndarray:
+        if self.axes is None:
+            return np.asarray(spaces.flatten(self.space, value))
+        return np.asarray(value).transpose(self.axes).reshape(self.picture_shape)
+
+
+def leaves_of(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+    """Yield the leaves in the order in which Gymnasium flattens them."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from leaves_of(inner, (*path, key))
+    else:
+        yield Leaf(path, space, _picture_axes(space))
+
+
+def usual_pictures(leaves: list[Leaf]) -> Pictures:
+    """Return the default of `pictures`, which keeps the colours and lets the agent see motion."""
+    if not _is_one_screen(leaves):
+        return "native"
+    return "grey" if leaves[0].picture_shape[0] == 1 else "stacked"
+
+
+def format_1_pictures(leaves: list[Leaf]) -> Pictures:
+    """Return how the release of format 1 read these observations. It is what `pictures: null` means."""
+    is_known = _is_one_screen(leaves) and not leaves[0].path and leaves[0].space.shape[2:] in ((), (1,), (3,))
+    return "grey" if is_known else "flat"
+
+
+class Reader:
+    """Calling a reader checks one observation, and returns its frame."""
+
+    def __init__(self, env: str, leaves: list[Leaf], pictures: Pictures, info: EnvInfo) -> None:
+        """`info` describes the rest of the environment. `self.info` adds the observations to it."""
+        for leaf in leaves:
+            if not leaf.space.is_np_flattenable:
+                raise ValueError(f"{env} has observations {leaf.space}, which have no fixed size")
+        if pictures in ("grey", "stacked") and not _is_one_screen(leaves):
+            raise ValueError(
+                f"pictures cannot be {pictures}: that takes one uint8 picture in grey or RGB, with sides of at least "
+                f"{MIN_IMAGE_SIDE}, which {env} does not give; use native or flat"
+            )
+        self._env, self._pictures = env, pictures
+        self._leaves = [Leaf(leaf.path, leaf.space) for leaf in leaves] if pictures == "flat" else leaves
+        self._convert, self.info = self._plan(info)
+
+    def __call__(self, observation: Any, strict: bool = False) -> np.ndarray:
+        """`strict` also refuses what does no harm here but breaks the space's contract, and takes longer."""
+        values = [self._checked(leaf, observation, strict) for leaf in self._leaves]
+        frame = np.asarray(self._convert([*map(Leaf.read, self._leaves, values)]), self.info.dtype)
+        if frame.dtype != np.uint8 and not np.isfinite(frame).all():
+            raise BrokenRule(f"{self._env} gave an observation that holds NaN or infinity, as a float32")
+        return frame
+
+    def __str__(self) -> str:
+        """Say how the observations are read, for the start-up lines."""
+        shape = list(self.info.observation_shape)
+        if self._pictures == "grey":
+            return f"{_describe(self._leaves[0])}, made grey and resized; the last {IMAGE_STACK} are stacked as {shape}"
+        if self._pictures == "stacked":
+            return f"{_describe(self._leaves[0])}; the last {IMAGE_STACK} are stacked as {shape}"
+        joined = "read as" if len(shape) > 1 else "joined as" if self.info.parts[1:] else "flattened to"
+        return f"{', '.join(map(_describe, self._leaves))}, {joined} {self.info.dtype} {shape}"
+
+    def _plan(self, info: EnvInfo) -> tuple[Callable[[list[np.ndarray]], np.ndarray], EnvInfo]:
+        first, parts = self._leaves[0], tuple(leaf.part() for leaf in self._leaves)
+        if self._pictures == "grey":
+            return _grey, replace(info, frame_shape=(FRAME_SIZE, FRAME_SIZE), dtype="uint8", parts=parts)
+        if self._pictures == "stacked":
+            channels, *sides = first.picture_shape
+            height, width = (max(round(side * min(MAX_STACKED_SIDE / max(sides), 1)), 1) for side in sides)
+            info = replace(info, frame_shape=(channels, height, width), dtype="uint8", parts=parts, is_stacked=True)
+            return lambda pictures: _resized(pictures[0], height, width), info
+        if len(parts) == 1 and first.axes is not None:
+            dtype = "uint8" if first.space.dtype in (np.uint8, np.bool_) else "float32"
+            return lambda pictures: pictures[0], replace(info, frame_shape=parts[0].shape, dtype=dtype, parts=parts)
+        size, dtype = sum(math.prod(part.shape) for part in parts), "uint8" if info.is_one_hot else "float32"
+        return _joined, replace(info, frame_shape=(size,), dtype=dtype, parts=parts)
+
+    def _checked(self, leaf: Leaf, observation: Any, strict: bool) -> Any:
+        value, space = observation, leaf.space
+        try:
+            for key in leaf.path:
+                value = value[key]
+        except (LookupError, TypeError):
+            raise BrokenRule(f"{self._env} gave an observation that lacks {leaf.name}, which its space has") from None
+        problem = _problem(space, value, strict, leaf.axes is not None)
+        if problem is None and leaf.symbols and (np.asarray(value) >= leaf.symbols[:3]).any():
+            problem = "with codes that are not MiniGrid's; pictures=flat reads them as numbers"
+        if problem:
+            where = f" at {leaf.name}" if leaf.path else ""
+            raise BrokenRule(f"{self._env} gave an observation{where} {problem}")
+        return int(np.asarray(value).item()) if isinstance(space, spaces.Discrete) else value
+
+
+def _problem(space: Any, value: Any, strict: bool, is_picture: bool) -> str | None:
+    if space.shape is None:
+        return None if space.contains(value) else f"of {value!r:.60}, which is not in its space {space}"
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return "whose rows differ in length"
+    if array.dtype.kind not in "biuf":
+        return f"of type {type(value).__name__}, where its observation_space has numbers"
+    if array.shape != space.shape and (strict or is_picture or array.size != math.prod(space.shape)):
+        return f"of shape {array.shape}, where its observation_space has {space.shape}"
+    is_whole = space.dtype.kind != "f"
+    if is_whole and array.dtype.kind == "f" and (array != np.trunc(array)).any():
+        return f"of dtype {array.dtype}, with fractions, where its observation_space has {space.dtype}"
+    if isinstance(space, spaces.Box) and not strict and (not is_whole or array.dtype == space.dtype):
+        return None
+    low, high = (np.broadcast_to(bound, space.shape).ravel() for bound in _bounds(space))
+    values = array.ravel().astype(float)
+    slack = 0 if is_whole else RANGE_TOLERANCE * np.abs(np.nan_to_num(values, posinf=0, neginf=0))
+    for at in np.flatnonzero((values < low - slack) | (values > high + slack))[:1]:
+        return f"with the value {values[at]:g}, outside the range {low[at]:g} to {high[at]:g} of its observation_space"
+    return None
+
+
+def _bounds(space: Any) -> tuple[Any, Any]:
+    if isinstance(space, spaces.Box):
+        return space.low.astype(float), space.high.astype(float)
+    if isinstance(space, spaces.MultiBinary):
+        return 0, 1
+    return space.start, space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+
+
+def _picture_axes(space: spaces.Space) -> tuple[int, ...] | None:
+    if not isinstance(space, spaces.Box) or len(shape := space.shape) not in (2, 3, 4):
+        return None
+    axes = tuple(range(len(shape)))
+    if len(shape) == 2:  # It could also be a table of features, or a few stacked vectors.
+        least = 5 if space.dtype in (np.uint8, np.bool_) else 16 if space.is_bounded() else math.inf
+        return axes if min(shape) >= least else None
+    first, middle, last = shape[-3:]
+    if first == middle or (middle != last and last <= first):  # Sides are often equal, and the channels few.
+        axes = (*axes[:-3], axes[-1], *axes[-3:-1])
+    return axes if min(shape[axis] for axis in axes[-2:]) >= 4 else None
+
+
+def _is_one_screen(leaves: list[Leaf]) -> bool:
+    return len(leaves) == 1 and leaves[0].axes is not None and leaves[0].is_screen
+
+
+def _describe(leaf: Leaf) -> str:
+    space, name = leaf.space, f"{leaf.name}: " if leaf.path else ""
+    if leaf.axes is None and not isinstance(space, spaces.Box):
+        is_coded = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        return f"{name}{type(space).__name__}{' (one-hot)' * is_coded}"
+    order = "channel-first " if leaf.axes == tuple(range(len(space.shape))) else "channel-last "
+    kind = "grid of symbols" if leaf.symbols else f"{order * (len(space.shape) > 2)}picture" if leaf.axes else "vector"
+    return f"{name}a {kind} {list(space.shape)}"
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate([part.ravel() for part in parts])
+
+
+def _channel_last(picture: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(picture.transpose(1, 2, 0), np.uint8)
+
+
+def _grey(pictures: list[np.ndarray]) -> np.ndarray:
+    picture = _channel_last(pictures[0])
+    return shrink(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) if picture.shape[2] == 3 else picture)
+
+
+def _resized(picture: np.ndarray, height: int, width: int) -> np.ndarray:
+    if picture.shape[1:] == (height, width):
+        return picture
+    small = cv2.resize(_channel_last(picture), (width, height), interpolation=cv2.INTER_AREA)
+    return small.reshape(height, width, -1).transpose(2, 0, 1)

@@ -1,0 +1,27 @@
+"""The network that a config names, and the arguments that its constructor takes."""
+
+from oppo_actors.arguments import storable
+from oppo_actors.fields import Flat
+from oppo_actors.sources import Source
+from oppo_dist.config.keys import nest, refusals
+from oppo_dist.config.redis_url import quoted
+from oppo_dist.errors import InputError, suggestion
+from oppo_learners.encoders.registry import NETWORKS
+
+
+def network_settings(given: Flat, source: Source | None) -> Flat:
+    """Check `network`, and return the `network_kwargs.*` as a run stores them. This executes a user's file."""
+    name = given.get("network")
+    if source is None:
+        if name is not None and name.endswith(".py"):
+            raise InputError(f"unknown network {quoted(name)}; name its class too, as FILE.py:Class")
+        if name is not None and name not in NETWORKS:
+            hint = suggestion(name, NETWORKS, f"choose {', '.join(NETWORKS)} or FILE.py:Class")
+            raise InputError(f"unknown network {quoted(name)}{hint}")
+        return {}
+    from oppo_learners.encoders.building import encoder_class  # It loads torch.
+
+    with refusals():
+        cls = encoder_class(given["network"], source)
+        arguments = storable(cls, nest(given).get("network_kwargs", {}), "network_kwargs", skip=1)
+    return {f"network_kwargs.{name}": value for name, value in arguments.items()}
