@@ -1,7 +1,7 @@
 """Exploration research on sticky-action Atari: OPPO, PPO and Rainbow, with bonuses. `docs/python.md` is the manual.
 
 The names in `__all__` are the public interface, and stay compatible from release to release. Every submodule but
-`oppo_dist.rllib` is internal. Importing this package loads neither Ray nor torch.
+`oppo_dist.rllib` and `oppo_dist.bonuses` is internal. Importing this package loads neither Ray nor torch.
 """
 
 import importlib
@@ -11,6 +11,7 @@ __all__ = [
     "Config",
     "Encoder",
     "EnvInfo",
+    "EpisodicBonus",
     "InputError",
     "LearnedBonus",
     "OnlineBonus",
@@ -25,7 +26,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from oppo_actors.bonuses.base import LearnedBonus, OnlineBonus
+    from oppo_actors.bonuses.base import EpisodicBonus, LearnedBonus, OnlineBonus
     from oppo_actors.envs.base import EnvInfo
     from oppo_actors.rollout.transitions import Transitions
     from oppo_dist.api.config import Config
@@ -41,6 +42,7 @@ else:  # Hidden from type checkers, which would take any misspelt name for valid
         "Config": "oppo_dist.api.config",
         "Encoder": "oppo_learners.encoders.base",
         "EnvInfo": "oppo_actors.envs.base",
+        "EpisodicBonus": "oppo_actors.bonuses.base",
         "InputError": "oppo_dist.errors",
         "LearnedBonus": "oppo_actors.bonuses.base",
         "OnlineBonus": "oppo_actors.bonuses.base",
@@ -55,6 +57,8 @@ else:  # Hidden from type checkers, which would take any misspelt name for valid
     }
 
     def __getattr__(name: str) -> object:
+        if name == "bonuses":
+            return importlib.import_module(f"{__name__}.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(_HOMES[name]), name)

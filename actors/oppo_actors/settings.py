@@ -38,7 +38,7 @@ class BonusSettings(Settings):
 
     @property
     def on_actors(self) -> bool:
-        """Return whether the env actors score this bonus and the learner trains it."""
+        """Return whether the env actors score this bonus, with the learner's weights."""
         return self.is_on and not self.online
 
 
@@ -69,6 +69,9 @@ class ActingSettings(Settings):
     rollout_steps: Annotated[Count, Field(le=65_536)] = 128
     policy_lag: Annotated[Whole, Field(le=1)] = 0
     bonus: BonusSettings = BonusSettings()
+    # These are not in `bonus`, whose other names belong to users' constructors.
+    bonus_anneal_frames: Count | None = None
+    bonus_half_life_frames: Count | None = None
 
     @model_validator(mode="after")
     def _whole_groups(self) -> Self:

@@ -22,6 +22,7 @@ class Purpose(IntEnum):
     EVALUATE = 11
     USER_ACT = 12  # These two seed the global generators, from which a user's network may draw.
     USER_LEARN = 13
+    BONUS_ROWS = 14
 
 
 def stream(seed: int, purpose: Purpose, group: int = 0, round_: int = 0) -> np.random.Generator:

@@ -1,14 +1,18 @@
-"""The learner trains a learned bonus on each round's fresh transitions, with the trainer defined here."""
+"""The learner shows each round to a learned or an episodic bonus, and trains it, with the trainer defined here."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 import torch
 from torch.nn.modules.batchnorm import _NormBase
 
-from oppo_actors.bonuses.base import LearnedBonus
-from oppo_actors.bonuses.state import StateGuard, is_user_defined
+from oppo_actors.bonuses.base import ActorBonus, EpisodicBonus, is_trained
+from oppo_actors.bonuses.logs import collecting, means
+from oppo_actors.bonuses.results import checked_loss
+from oppo_actors.bonuses.state import StateGuard, is_user_defined, learner_only_modules
 from oppo_actors.determinism import seeded
+from oppo_actors.devices import upload
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.rollout.transitions import Transitions
 from oppo_actors.settings import ActingSettings
@@ -27,12 +31,12 @@ class BonusTrainer:
         self,
         settings: ActingSettings,
         env: EnvInfo,
-        bonus: LearnedBonus,
+        bonus: ActorBonus,
         device: torch.device,
         world: ProcessGroup = SINGLE_LEARNER,
     ) -> None:
         self.bonus = bonus
-        self.optimizer = Adam(bonus, settings.bonus.lr, ADAM_EPSILON, world=world)
+        self.optimizer = Adam(bonus, settings.bonus.lr, ADAM_EPSILON, world=world) if is_trained(bonus) else None
         self._settings, self._device, self._world = settings, device, world
         # What a user's bonus learns may depend on which rows it sees together. So its batches are the same on every
         # device and, if it keeps statistics of them, on every learner.
@@ -42,40 +46,62 @@ class BonusTrainer:
         norms = [layer for layer in bonus.modules() if isinstance(layer, _NormBase)]
         self._sharding, self._copies = (SINGLE_LEARNER, world.size) if norms else (world, 1)
         self._fewest_rows = 2 if any(isinstance(layer, torch.nn.BatchNorm1d) for layer in norms) else 1
-        self._guard = StateGuard(bonus)
+        self._guard, self._warm_ups = StateGuard(bonus), 0
 
-    def observe(self, transitions: Transitions) -> None:
+    def warm_up(self, transitions: Transitions) -> None:
+        self._warm_ups += 1
+        with seeded(stream(self._settings.seed, Purpose.BONUS_TRAIN, self._warm_ups), self._device):
+            self._observe(transitions)
+
+    def train(self, transitions: Transitions, round_: int, logged: Mapping[str, float]) -> dict[str, float]:
+        """Train on one round, given the means of what its scoring logged. Return those of what training logs.
+
+        Among them is the `loss`, which is NaN if `bonus.train_fraction` happened to keep no row.
+        """
+        rng = stream(self._settings.seed, Purpose.BONUS_TRAIN, round_=round_)
+        with seeded(rng, self._device), collecting() as own:
+            with torch.no_grad():
+                self.bonus.observe_logged(logged)
+            self._observe(transitions)
+            loss = {} if self.optimizer is None else {"loss": self._optimise(self.optimizer, transitions, round_, rng)}
+        self._broadcast_buffers()
+        self._guard.check()
+        return loss | means([own])
+
+    def _observe(self, transitions: Transitions) -> None:
         with torch.no_grad():
             for rows in self._chunks(np.arange(len(transitions))):
                 self.bonus.observe(transitions[rows])
         self._broadcast_buffers()
 
-    def train(self, transitions: Transitions, round_: int) -> float:
-        """Train on one round. Return the mean loss, or NaN if `bonus.train_fraction` happened to keep no row."""
+    def _optimise(self, optimizer: Adam, transitions: Transitions, round_: int, rng: np.random.Generator) -> float:
         settings, bonus = self._settings, self._settings.bonus
-        rng = stream(settings.seed, Purpose.BONUS_TRAIN, round_=round_)
         total, samples = torch.zeros((), device=self._device), 0
-        self.optimizer.begin_round(bonus.lr)
-        with seeded(rng, self._device):
-            self.observe(transitions)
-            for minibatch in bonus.epochs * env_minibatches(len(transitions), settings.num_envs, bonus.minibatches):
+        for_rows = stream(settings.seed, Purpose.BONUS_ROWS, round_=round_)
+        optimizer.begin_round(bonus.lr)
+        for _ in range(bonus.epochs):
+            transitions = transitions.with_uniform(upload(for_rows.random(len(transitions)), self._device))
+            for minibatch in env_minibatches(len(transitions), settings.num_envs, bonus.minibatches):
                 kept = minibatch[rng.random(len(minibatch)) < bonus.train_fraction]
                 for rows in self._chunks(kept[self._sharding.shard(len(kept))]):
-                    if len(rows) < self._fewest_rows:  # One row has no variance.
-                        continue
-                    loss = self.bonus.loss(transitions[rows]).sum() / self._copies
-                    (loss / len(kept)).backward()
-                    total += loss.detach()
+                    if len(rows) >= self._fewest_rows:  # One row has no variance.
+                        loss = self._loss(transitions[rows]).sum() / self._copies
+                        (loss / len(kept)).backward()
+                        total += loss.detach()
                 if len(kept):
-                    self.optimizer.step()
+                    optimizer.step()
                     samples += len(kept)
-        self._broadcast_buffers()
-        self._guard.check()
         return (self._world.sum(total) / samples).item()
+
+    def _loss(self, batch: Transitions) -> torch.Tensor:
+        """Only an episodic bonus's is checked: a learned one has always been allowed to return a single number."""
+        loss = self.bonus.loss(batch)
+        return checked_loss(self.bonus, loss, len(batch)) if isinstance(self.bonus, EpisodicBonus) else loss
 
     @torch.no_grad()
     def _broadcast_buffers(self) -> None:
         """Give all learners the first one's buffers, such as RND's moments, which each updates from the whole round."""
+        own = set(map(id, learner_only_modules(self.bonus).buffers()))  # A replay is large, and cannot round.
         for buffer in self.bonus.buffers() if self._world.rounding_may_differ else ():
-            if buffer.is_floating_point():
+            if buffer.is_floating_point() and id(buffer) not in own:
                 buffer.copy_(self._world.broadcast(buffer.contiguous()))

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic
 
@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from oppo_actors.arrays import Arrays, prefixed, under
-from oppo_actors.bonuses.base import LearnedBonus
+from oppo_actors.bonuses.base import ActorBonus
 from oppo_actors.bonuses.registry import spec_of
-from oppo_actors.bonuses.state import StateGuard
+from oppo_actors.bonuses.state import StateGuard, learner_only_modules, load_shared_state, shared_state
 from oppo_actors.determinism import load_module, seeded, threads, to_arrays, without_tf32
 from oppo_actors.devices import Hardware, place
 from oppo_actors.envs.base import EnvInfo
@@ -34,11 +34,11 @@ Metrics = dict[str, float]
 
 @dataclass(frozen=True)
 class LearnerParts(Generic[E]):
-    """A learner is built from these parts. `bonus` is a learned bonus for it to train, if the run has one."""
+    """A learner is built from these parts. `bonus` is the run's learned or episodic bonus, if it has one."""
 
     experiment: E
     env: EnvInfo
-    bonus: LearnedBonus | None
+    bonus: ActorBonus | None
     hardware: Hardware
     world: ProcessGroup = SINGLE_LEARNER
     network_source: Source | None = None
@@ -64,23 +64,28 @@ class Learner(ABC, Generic[E]):
         self._bonus_reward = BonusReward(experiment.bonus, experiment.num_envs)
         self._trainer = None if bonus is None else BonusTrainer(experiment, env, bonus, hardware.device, self._world)
         self._modules = {"network": network} | ({} if bonus is None else {"bonus": bonus})
+        self._learner_only = nn.ModuleList() if bonus is None else learner_only_modules(bonus)
+        self._bonus_decay = 1.0  # This round's factor on the bonus's weight.
         self._uploaded: tuple[Segment, Transitions] | None = None
         is_compared = env.is_one_hot and experiment.bonus.is_on and not spec_of(experiment.bonus.name).is_exact
         self._visits = np.zeros(env.frame_shape if is_compared else 0, np.int64)
 
     @abstractmethod
     def _update(self, segment: Segment, reward: Tensor, bonus: Tensor | None, round_: int) -> UpdateResult:
-        """Train the network on a whole round. `reward` is clipped, `bonus` scaled; both are [T, N] on the CPU."""
+        """Train the network on a whole round. `reward` is clipped, `bonus` scaled; both are [T, N] on the CPU.
+
+        The bonus's weight is to be multiplied by `self._bonus_decay`.
+        """
 
     def warm_up(self, segment: Segment) -> None:
         assert self._trainer is not None
         with threads(self._hardware.threads), without_tf32():
-            self._trainer.observe(self._transitions(segment))
+            self._trainer.warm_up(self._transitions(segment))
 
-    def learn(self, segment: Segment, round_: int) -> UpdateResult:
-        """Train the network and any learned bonus on one whole round."""
+    def learn(self, segment: Segment, round_: int, logged: Mapping[str, float] | None = None) -> UpdateResult:
+        """Train the network and any bonus on one whole round. `logged` has the means of what its scoring logged."""
         experiment = self._experiment
-        metrics = {"lr": self._learning_rate(round_)}
+        metrics, logged = {"lr": self._learning_rate(round_)}, dict(logged or {})
         with threads(self._hardware.threads), without_tf32(), torch.enable_grad():
             reward, bonus = torch.tensor(segment.rewards), None
             if experiment.bonus.is_on:
@@ -91,6 +96,8 @@ class Learner(ABC, Generic[E]):
                     "novelty_max": novelty.max().item(),
                     "bonus_mean": bonus.mean().item(),
                 }
+                if experiment.bonus_anneal_frames or experiment.bonus_half_life_frames:
+                    metrics["bonus_decay"] = self._bonus_decay = self._decay(round_)
                 if self._visits.size:
                     metrics |= self._compare_with_counts(segment, novelty, bonus)
             self._optimizer.begin_round(metrics["lr"])
@@ -99,7 +106,8 @@ class Learner(ABC, Generic[E]):
                 result = self._update(segment, reward, bonus, round_)
             self._update_statistics(segment)
             if self._trainer is not None:
-                metrics["bonus_loss"] = self._trainer.train(self._transitions(segment), round_)
+                logged = self._trainer.train(self._transitions(segment), round_, logged) | logged
+            metrics |= {f"bonus_{name}": mean for name, mean in logged.items()}
             self._check_finite(round_)
         self._uploaded = None
         return UpdateResult(result.updates, metrics | result.metrics)
@@ -107,22 +115,25 @@ class Learner(ABC, Generic[E]):
     def weights(self) -> Arrays:
         """Return what the actors need, which is the network and any learned bonus with its input statistics."""
         with threads(self._hardware.threads):
-            states = (module.state_dict(prefix=f"{name}/") for name, module in self._modules.items())
-            return to_arrays({key: tensor for state in states for key, tensor in state.items()})
+            states = {name: shared_state(module) for name, module in self._modules.items()}
+            return to_arrays({f"{name}/{key}": each for name, state in states.items() for key, each in state.items()})
 
     def state(self) -> Arrays:
         """Return what a checkpoint needs besides `weights`, such as the optimisers' moments."""
         state = prefixed("optimizer", self._optimizer.state()) | {"visits": self._visits.copy()}
         state |= prefixed("bonus_reward", to_arrays(self._bonus_reward.state_dict()))
-        return state | (prefixed("bonus_optimizer", self._trainer.optimizer.state()) if self._trainer else {})
+        state |= prefixed("bonus_own", to_arrays(self._learner_only.state_dict()))
+        optimizer = self._trainer and self._trainer.optimizer
+        return state | (prefixed("bonus_optimizer", optimizer.state()) if optimizer else {})
 
     def restore(self, weights: Arrays, state: Arrays) -> None:
         for name, module in self._modules.items():
-            load_module(module, under(name, weights))
+            load_shared_state(module, under(name, weights))
+        load_module(self._learner_only, under("bonus_own", state))
         self._optimizer.restore(under("optimizer", state))
         self._visits = state["visits"].copy()
         load_module(self._bonus_reward, under("bonus_reward", state))
-        if self._trainer is not None:
+        if self._trainer is not None and self._trainer.optimizer is not None:
             self._trainer.optimizer.restore(under("bonus_optimizer", state))
 
     def replicated_state(self) -> Arrays:
@@ -167,9 +178,17 @@ class Learner(ABC, Generic[E]):
         return dict(zip(("novelty_count_ratio", "bonus_count_ratio"), ratios, strict=True))
 
     def _learning_rate(self, round_: int) -> float:
-        experiment = self._experiment
-        frames = round_ * experiment.steps_per_round * self._env.frames_per_step
-        return experiment.lr * max(0.0, 1 - frames / (experiment.anneal_frames or math.inf))
+        return self._experiment.lr * max(
+            0.0, 1 - self._frames_before(round_) / (self._experiment.anneal_frames or math.inf)
+        )
+
+    def _decay(self, round_: int) -> float:
+        experiment, frames = self._experiment, self._frames_before(round_)
+        linear = max(0.0, 1 - frames / (experiment.bonus_anneal_frames or math.inf))
+        return linear * 0.5 ** (frames / (experiment.bonus_half_life_frames or math.inf))
+
+    def _frames_before(self, round_: int) -> int:
+        return round_ * self._experiment.steps_per_round * self._env.frames_per_step
 
     def _check_finite(self, round_: int) -> None:
         sums = [weight.detach().sum() for module in self._modules.values() for weight in module.parameters()]

@@ -7,7 +7,6 @@ from pydantic import create_model, model_validator
 
 from oppo_actors.envs.registry import FAMILIES
 from oppo_actors.fields import AnyCase, Settings
-from oppo_actors.settings import check_divides
 from oppo_learners.algorithm import Algorithm
 from oppo_learners.settings import Experiment
 
@@ -26,8 +25,6 @@ ALGORITHMS: dict[str, Algorithm[Any]] = {
 
 def _consistent(experiment: Experiment) -> Experiment:
     ALGORITHMS[experiment.algo].check(experiment)
-    if experiment.bonus.on_actors:
-        check_divides("bonus.minibatches", experiment.bonus.minibatches, "num_envs", experiment.num_envs)
     return experiment
 
 

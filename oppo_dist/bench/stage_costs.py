@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from oppo_actors.arrays import decode, encode
-from oppo_actors.bonuses.base import Bonus, LearnedBonus, OnlineBonus
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES, spec_of
-from oppo_actors.bonuses.scorers import BATCH_SIZES
+from oppo_actors.bonuses.scorers import BATCH_SIZES, ActorScorer
 from oppo_actors.determinism import threads
 from oppo_actors.devices import keep_freed_memory
 from oppo_actors.nn.inference import acting
@@ -51,12 +50,12 @@ def stage_costs(config: Config) -> StageCosts:
     experiment, cpu = job.experiment, job.hardware("cpu")
     segment, emulation = recorded_segment(config)
     steps = segment.actions.size
-    policy, bonus = job.policy(cpu), job.bonus(cpu) if experiment.bonus.on_actors else None
+    policy = job.policy(cpu)
     observations = segment.final_observations()
     with acting():
         inference = _milliseconds(lambda: policy.act(observations, None, rng)) / len(observations)
         heads = policy.act(observations, None, rng).values.shape[1]
-        scoring = 0.0 if bonus is None else _scoring(bonus, Transitions.of(segment)[: BATCH_SIZES["images"]])
+    scoring = _scoring(job, segment) if experiment.bonus.on_actors else 0.0
     transport = _milliseconds(lambda: decode(encode(segment.arrays()))) / steps
 
     with_values = replace(segment, values=np.zeros((*segment.actions.shape, heads), np.float32))
@@ -83,12 +82,7 @@ def bonus_costs(device: str) -> dict[str, float]:
 
 def bonus_cost(config: Config, segment: Segment) -> float:
     """Return the milliseconds to score a frame on one core or the bonus's GPU. An online bonus also learns in them."""
-    job = _job(config)
-    settings = job.experiment.bonus
-    where = job.placement.bonus_device if settings.online else "cpu"
-    batch = Transitions.of(segment, where)[: BATCH_SIZES["images"] if spec_of(settings.name).is_neural else None]
-    with threads(1), torch.no_grad():
-        return _scoring(job.bonus(job.hardware(where)), batch)
+    return _scoring(_job(config), segment)
 
 
 def recorded_segment(config: Config) -> tuple[Segment, float]:
@@ -111,10 +105,20 @@ def _job(config: Config) -> Job:
     return Job.of(config.resolved, resolve_placement_here(config.resolved))
 
 
-def _scoring(bonus: Bonus, batch: Transitions) -> float:
-    assert isinstance(bonus, LearnedBonus | OnlineBonus)
-    score = bonus.novelty if isinstance(bonus, LearnedBonus) else bonus.update
-    return _milliseconds(lambda: score(batch[:]).cpu()) / len(batch)
+def _scoring(job: Job, segment: Segment) -> float:
+    """Return the milliseconds for each step that the bonus takes to score a segment, as a run has it do."""
+    experiment = job.experiment
+    if experiment.bonus.online:
+        where = job.hardware(job.placement.bonus_device)
+        bonus = job.bonus(where)
+        size = BATCH_SIZES["images"] if spec_of(experiment.bonus.name).is_neural else None
+        batch = Transitions.of(segment, where.device)[:size]
+        with threads(1), torch.no_grad():
+            return _milliseconds(lambda: bonus.update(batch[:]).cpu()) / len(batch)
+    scorer = ActorScorer(experiment, job.envs.info, job.bonus(job.hardware("cpu")))
+    scorer.adopt(0, segment.actions.shape[1])
+    with acting():
+        return _milliseconds(lambda: scorer.score(segment, 0)) / segment.actions.size
 
 
 def _milliseconds(action: Callable[[], object]) -> float:

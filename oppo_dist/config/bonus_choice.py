@@ -1,16 +1,18 @@
 """The bonus that a config names: its class, and the settings that its constructor takes."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from types import NoneType
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from pydantic.fields import FieldInfo
 
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES, BonusSpec, spec_of
+from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
 from oppo_actors.sources import Source, split
-from oppo_dist.config.keys import FIELDS, adapter, describe_unknown, fields_of, guess_type, read_value, refusals
+from oppo_dist.config.keys import FIELDS, adapter, describe_unknown, fields_of, guess_type, nest, read_value, refusals
 from oppo_dist.config.redis_url import quoted
 from oppo_dist.errors import InputError, suggestion
 
@@ -30,7 +32,8 @@ class ChosenBonus:
     name: str = "none"  # As the run stores it.
     source: Source | None = None
     spec: BonusSpec = field(default_factory=BonusSpec)
-    is_learned: bool = False
+    kind: Literal["learned", "episodic", "online"] = "online"
+    is_trained: bool = False  # Whether Adam trains it for the run.
     is_count: bool = False
     observes: bool = False  # Whether it keeps statistics of its inputs, and so needs a warm-up.
     needs_images: bool = False
@@ -50,21 +53,43 @@ def choose_bonus(name: str, source: Source | None) -> ChosenBonus:
         raise InputError(f"unknown bonus {quoted(name)}{hint}")
     if name == "none":
         return ChosenBonus()
-    from oppo_actors.bonuses.base import LearnedBonus  # These load torch, which the checks so far did without.
+    from oppo_actors.bonuses.base import (  # These load torch, which the checks so far did without.
+        ActorBonus,
+        EpisodicBonus,
+        LearnedBonus,
+    )
     from oppo_actors.bonuses.building import bonus_class, own_settings
 
     with refusals():
         cls = bonus_class(name, source)
         fields = fields_of(own_settings(cls), "bonus.")
-    is_learned = issubclass(cls, LearnedBonus)
-    observes = issubclass(cls, LearnedBonus) and cls.observe is not LearnedBonus.observe
-    return ChosenBonus(name, source, spec_of(name), is_learned, cls.is_count, observes, cls.needs_images, fields)
+    chosen = ChosenBonus(
+        name, source, spec_of(name), is_count=cls.is_count, needs_images=cls.needs_images, fields=fields
+    )
+    if not issubclass(cls, ActorBonus):
+        return chosen
+    kind: Any = "learned" if issubclass(cls, LearnedBonus) else "episodic"
+    observes = cls.observe is not ActorBonus.observe or issubclass(cls, EpisodicBonus)
+    return replace(chosen, kind=kind, is_trained=chosen.spec.is_trained, observes=observes)
+
+
+def with_held_bonuses(bonus: ChosenBonus, own: Flat, env: EnvInfo) -> ChosenBonus:
+    """Build a user's bonus, since only then is it known what it holds, and so whether it trains and observes."""
+    if bonus.source is None or bonus.kind == "online":
+        return bonus
+    from oppo_actors.bonuses.base import is_trained, observes
+    from oppo_actors.bonuses.building import bonus_class, construct
+
+    with suppress(Exception):  # The run's start builds it again, and reports any error.
+        built: Any = construct(bonus_class(bonus.name, bonus.source), nest(own)["bonus"], env, seed=0)
+        return replace(bonus, is_trained=is_trained(built), observes=observes(built))
+    return bonus
 
 
 def check_observations(bonus: ChosenBonus, envs: EnvFactory) -> None:
     if bonus.needs_images and not envs.info.has_images:
         raise InputError(
-            f"the {bonus.label} bonus needs images, which {envs.label} does not give; count, rnd and icm work"
+            f"the {bonus.label} bonus needs images, which {envs.label} does not give; count, rnd and most others work"
         )
 
 

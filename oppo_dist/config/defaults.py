@@ -20,8 +20,9 @@ def with_defaults(given: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonu
     values["frames"] = values["anneal_frames"] or values["frames"]
     values["group_size"] = largest_divisor(values["num_envs"], at_most=values["group_size"])
     if bonus != ChosenBonus():
-        tuned = bonus.spec.tuned.get(algorithm.name, {})
-        values |= {"bonus.online": not bonus.is_learned, "bonus.root": bonus.is_count, "bonus.warmup_steps": 128}
+        tuned = bonus.spec.defaults_for(algorithm.name, envs.info)
+        values |= {"bonus.online": bonus.kind == "online", "bonus.root": bonus.is_count, "bonus.warmup_steps": 128}
+        values["bonus.episodic"] = bonus.kind == "episodic"  # Or else a fresh memory would pay for ending an episode.
         values["bonus.minibatches"] = math.gcd(values["bonus.minibatches"], values["num_envs"])
         values |= algorithm.bonus_defaults(values, envs.info, bonus.is_count, tuned)
         if "bonus.lr" in bonus.fields and isinstance(own_lr := bonus.fields["bonus.lr"].default, float):

@@ -35,6 +35,7 @@ OPEN_SECTIONS = {name for name, field in FIELDS.items() if get_origin(field.anno
 FIELDS = {key: field for key, field in FIELDS.items() if key not in OPEN_SECTIONS}
 SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
 SINCE_FORMAT_1 = {"cpu_kernels", "env_wrappers", "pictures", "normalize_observations", "rnn", "rnn_width", "ppo.popart"}
+SINCE_FORMAT_1 |= {"bonus_anneal_frames", "bonus_half_life_frames"}
 """A run of format 1 lacks these keys, and behaves as their fields' defaults say."""
 FILE_TEXTS = {key: mark for key, field in FIELDS.items() for mark in field.metadata if isinstance(mark, FileText)}
 

@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
 from oppo_actors.fields import Flat
 from oppo_actors.sources import names_file, split
 from oppo_dist.config.keys import FIELDS, FILE_TEXTS, read_value
 from oppo_dist.config.objects import as_reference
-from oppo_dist.config.references import Inline, is_file, mapped
+from oppo_dist.config.references import BONUS_FILE, Inline, is_file, mapped
 from oppo_dist.config.user_files import read_text
 from oppo_dist.errors import InputError
 
@@ -26,6 +27,10 @@ def anchored(settings: Flat, folder: Path) -> Flat:
     """Make the paths among the settings absolute, as relative to `folder`, and write a file for each Python object."""
 
     def located(stored_as: str, name: Any) -> Any:
+        if getattr(name, "__module__", "").startswith("oppo_actors.bonuses.") and stored_as == BONUS_FILE:
+            return next((key for key, cls in BUILT_IN_BONUSES.items() if cls == name.__name__), None) or as_reference(
+                name
+            )
         if isinstance(name, Inline) or not is_file(stored_as, name):
             return as_reference(name)
         file, attribute = split(name.strip())

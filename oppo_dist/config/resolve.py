@@ -8,7 +8,13 @@ from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.registry import canonical_name, family_of, open_envs
 from oppo_actors.fields import Flat
 from oppo_actors.sources import Source, Sources
-from oppo_dist.config.bonus_choice import ChosenBonus, bonus_settings, check_observations, choose_bonus
+from oppo_dist.config.bonus_choice import (
+    ChosenBonus,
+    bonus_settings,
+    check_observations,
+    choose_bonus,
+    with_held_bonuses,
+)
 from oppo_dist.config.defaults import with_defaults
 from oppo_dist.config.experiment import experiment_of
 from oppo_dist.config.keys import FIELDS, nest, refusals
@@ -78,12 +84,13 @@ def _resolve(user: Flat, sources: Sources) -> Resolved:
     if preset:
         check_suits(preset, envs)
     check_observations(bonus, envs)
-    tuned = bonus.spec.tuned.get(algorithm.name, {})
+    tuned = bonus.spec.defaults_for(algorithm.name, envs.info)
     own = (
         bonus_settings(bonus, given, tuned)
         | envs.stored_settings()
         | network_settings(given, sources.get(NETWORK_FILE))
     )
+    bonus = with_held_bonuses(bonus, given | own, envs.info)
 
     # 2. Fill in the defaults.
     values = with_defaults(given | own | {"env": envs.name}, algorithm, envs, bonus)

@@ -7,6 +7,7 @@ from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.registry import FAMILIES
 from oppo_actors.fields import Flat
+from oppo_actors.settings import check_divides
 from oppo_actors.sources import Sources
 from oppo_dist.config.bonus_choice import ChosenBonus, IgnoredSetting
 from oppo_dist.config.keys import refusals
@@ -40,14 +41,19 @@ def effective(
 
 def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus) -> Iterator[tuple[str, str]]:
     """Yield the keys and the sections (`ppo.`) that have no effect, each with a reason. The first reason is shown."""
-    in_batches, by_bonus = bonus.is_learned and not values["bonus.online"], f"the bonus is {bonus.label}"
+    in_batches, by_bonus = bonus.kind != "online" and not values["bonus.online"], f"the bonus is {bonus.label}"
     has_vectors = not all(part.is_picture for part in envs.info.layout)
     rules = [  # The keys, when they count, and why they do not.
-        ("bonus. bonus_device", bonus != ChosenBonus(), "there is no bonus; choose one with --bonus"),
+        (
+            "bonus. bonus_device bonus_anneal_frames bonus_half_life_frames",
+            bonus != ChosenBonus(),
+            "there is no bonus; choose one with --bonus",
+        ),
         ("bonus.sha256", bonus.source is not None, by_bonus),
         ("bonus.warmup_steps", bonus.observes, f"{bonus.label} keeps no input statistics"),
-        ("bonus.lr", bonus.is_learned or "bonus.lr" in bonus.fields, by_bonus),
+        ("bonus.lr", bonus.is_trained or "bonus.lr" in bonus.fields, by_bonus),
         ("bonus.epochs bonus.minibatches bonus.train_fraction", in_batches, "the bonus learns online"),
+        ("bonus.epochs bonus.minibatches bonus.train_fraction", bonus.is_trained, f"{bonus.label} has no loss"),
         ("bonus_device", values["bonus.online"], "the bonus is scored on the env actors"),
         ("mlp_width", network_spec(values["network"]).has_width, f"network is {values['network']}"),
         ("network_kwargs.", values["network"] not in NETWORKS, f"network is {values['network']}, which takes none"),
@@ -56,7 +62,8 @@ def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: Ch
         *((f"{each.kind}.", each.kind == envs.kind, f"{envs.label} is not {each.title}") for each in FAMILIES),
     ]
     yield from ((key, reason) for keys, counts, reason in rules if not counts for key in keys.split())
-    own = envs.unused_settings() | algorithm.unused_settings(values) | bonus.spec.unused_settings(envs.info)
+    own = envs.unused_settings() | algorithm.unused_settings(values)
+    own |= bonus.spec.unused_settings(envs.info) | bonus.spec.unused_values(values)
     yield from own.items()
     for other in ALGORITHMS.values():
         yield from ((key, f"algo is {algorithm.name}") for key in other.uses if key not in algorithm.uses)
@@ -74,8 +81,16 @@ def check_combination(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory,
         )
     if not bonus.spec.is_neural and values.get("bonus_device") == "cuda":
         raise InputError(f"bonus_device cuda would be ignored, because {bonus.name} always runs on the CPU; use auto")
-    if not bonus.is_learned and values.get("bonus.online") is False:
+    if bonus.kind == "online" and values.get("bonus.online") is False:
         raise InputError(f"bonus.online cannot be off: {bonus.name} is one model for the whole run")
+    if values.get("bonus.online") and bonus.kind != "online" and not (bonus.kind == "learned" and bonus.is_trained):
+        cause = (
+            "keeps a memory of each episode on the actors" if bonus.kind == "episodic" else "has no parameters to train"
+        )
+        raise InputError(f"bonus.online cannot be on: {bonus.label} {cause}")
+    if "bonus.minibatches" in values:
+        with refusals():
+            check_divides("bonus.minibatches", values["bonus.minibatches"], "num_envs", values["num_envs"])
     if values.get("bonus.scaling") == "released" and not (
         algorithm.name in bonus.spec.released and values["bonus.online"]
     ):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.bonuses.logs import Logged
 from oppo_dist.engine.workers import ActorWorker, Job, RolloutResult, Timing
 from oppo_dist.errors import RunFailed, WorkerLost
 from oppo_dist.interrupts import POLL_SECONDS, Reminder
@@ -31,7 +32,7 @@ class Assignment:
     results: dict[int, RolloutResult] = field(default_factory=dict)
     played_by: dict[int, str] = field(default_factory=dict)
     losses: Counter[int] = field(default_factory=Counter)
-    scoring: Future[Timing] | None = None  # The bonus actor's work on them, once it has been asked for.
+    scoring: Future[tuple[Logged, Timing]] | None = None  # The bonus actor's work on them, once it has been asked for.
 
 
 @dataclass

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from oppo_actors.bonuses.building import build_bonus
+from oppo_actors.bonuses.scorers import initial_memory
 from oppo_actors.bonuses.state import StateGuard
 from oppo_actors.devices import PLAIN_CPU
 from oppo_actors.errors import BrokenRule
@@ -146,7 +147,8 @@ def try_users_code(config: Resolved, is_begun: bool = False) -> tuple[str, ...]:
     with exit_is_failure():
         with refusals():
             if config.bonus_source is not None:
-                StateGuard(build_bonus(experiment, config.bonus_source, env, PLAIN_CPU))
+                StateGuard(bonus := build_bonus(experiment, config.bonus_source, env, PLAIN_CPU))
+                initial_memory(experiment, bonus)
             if NETWORK_FILE in config.sources:
                 StateGuard(build_policy(experiment, env, PLAIN_CPU, config.sources).network)
         try:

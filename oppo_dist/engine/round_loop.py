@@ -14,6 +14,7 @@
 from collections.abc import Iterator
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.bonuses.logs import means
 from oppo_dist.engine.actor_pool import ActorPool, Assignment
 from oppo_dist.engine.finished_round import FinishedRound, summarise
 from oppo_dist.engine.stages import Stages
@@ -48,10 +49,12 @@ class RoundLoop:
         self._score(current)
         if self._overlap and play_ahead:
             self.ahead = self._play(self.rounds + 1)
-        timings = {} if current.scoring is None else {"bonus": stages.result(current.scoring)}
+        logged, timings = [result.logged for _, result in sorted(current.results.items())], {}
+        if current.scoring is not None:
+            logged[0], timings["bonus"] = stages.result(current.scoring)
 
         # 3. The learners read the round from the service, and train on it.
-        learning = stages.to_learners(LearnerWorker.learn, current.key)
+        learning = stages.to_learners(LearnerWorker.learn, current.key, means(logged))
         if self._overlap:
             self._await_weights()
         if self.ahead and stages.bonus and score_ahead and self.actors.finish(unless=learning[0]):

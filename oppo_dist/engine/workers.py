@@ -11,7 +11,8 @@ import torch
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.bonuses.building import build_bonus
-from oppo_actors.bonuses.scorers import LearnedScorer, OnlineScorer
+from oppo_actors.bonuses.logs import Logged
+from oppo_actors.bonuses.scorers import ActorScorer, OnlineScorer
 from oppo_actors.devices import Hardware, keep_freed_memory
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.rollout.actor import Actor, Policy
@@ -83,6 +84,7 @@ class RolloutResult:
     rewarded_steps: list[int]  # The first step, if there is one, at which an environment got a positive reward.
     timing: Timing
     warnings: tuple[str, ...] = ()
+    logged: Logged = field(default_factory=dict)
     processor: str = field(default_factory=machine.processor)
 
 
@@ -105,7 +107,7 @@ class ActorWorker(_Worker):
     def __init__(self, job: Job, service: RolloutService) -> None:
         super().__init__(service)
         experiment, env, hardware = job.experiment, job.envs.info, job.hardware("cpu")
-        scorer = LearnedScorer(experiment, env, job.bonus(hardware)) if experiment.bonus.on_actors else None
+        scorer = ActorScorer(experiment, env, job.bonus(hardware)) if experiment.bonus.on_actors else None
         self._actor = Actor(experiment, job.envs, job.policy(hardware), scorer)
         self._version: int | None = None
 
@@ -129,7 +131,7 @@ class ActorWorker(_Worker):
             self._service.put(key, group, rollout.segment)
         rewarded = (rollout.segment.rewards > 0).nonzero()[0][:1].tolist()
         found = rollout.episodes, rollout.room_ids, rollout.position_ids
-        return RolloutResult(end_state, *found, rewarded, timing, rollout.warnings)
+        return RolloutResult(end_state, *found, rewarded, timing, rollout.warnings, rollout.logged)
 
 
 class BonusWorker(_Worker):
@@ -141,10 +143,11 @@ class BonusWorker(_Worker):
     def warm_up(self, key: RoundKey) -> None:
         self._actor.warm_up(self._service.read(key))
 
-    def score(self, key: RoundKey) -> Timing:
+    def score(self, key: RoundKey) -> tuple[Logged, Timing]:
         with self._timed() as timing:
-            self._service.put_novelty(key, self._actor.score(self._service.read(key), key.round))
-        return timing
+            novelty, logged = self._actor.score(self._service.read(key), key.round)
+            self._service.put_novelty(key, novelty)
+        return logged, timing
 
     def state(self) -> Arrays:
         return self._actor.state()
@@ -179,10 +182,10 @@ class LearnerWorker(_Worker):
     def warm_up(self, key: RoundKey) -> None:
         self._learner.warm_up(self._service.read(key))
 
-    def learn(self, key: RoundKey) -> tuple[UpdateResult, Timing]:
+    def learn(self, key: RoundKey, logged: dict[str, float]) -> tuple[UpdateResult, Timing]:
         with self._timed() as timing:
             segment = self._service.read(key, scored=self._job.experiment.bonus.online)
-            update = self._learner.learn(segment, key.round)
+            update = self._learner.learn(segment, key.round, logged)
             if self._job.placement.overlap and self._rank == 0:
                 self._departing[key.round + 1] = self.weights()
         return update, timing

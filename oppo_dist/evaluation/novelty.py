@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from oppo_actors.bonuses.base import LearnedBonus, OnlineBonus
+from oppo_actors.bonuses.base import ActorBonus, OnlineBonus
 from oppo_actors.bonuses.building import build_bonus
-from oppo_actors.bonuses.scorers import LearnedScorer, OnlineScorer
+from oppo_actors.bonuses.scorers import ActorScorer, OnlineScorer
 from oppo_actors.devices import CPU
 from oppo_actors.nn.inference import acting
+from oppo_actors.rollout.actor import Scored
 from oppo_actors.rollout.group import Group, PolicyOutput
 from oppo_actors.rollout.segment import Segment
 from oppo_dist.api.policy import cpu_of
@@ -22,7 +23,7 @@ STEPS_AT_ONCE = 128
 
 log = logging.getLogger(__name__)
 
-Scorer = Callable[[Segment, int], np.ndarray]
+Scorer = Callable[[Segment, int], Scored]
 """A scorer takes a segment of the episode and that segment's number, and returns the novelty of each step."""
 
 
@@ -47,9 +48,10 @@ def open_scorer(agent: StoredAgent, trust: bool) -> Scorer | None:
         online = OnlineScorer(experiment, bonus, CPU.device)
         online.restore(agent.run.checkpoints.bonus(agent.checkpoint))
         return online.score
-    assert isinstance(bonus, LearnedBonus)
-    learned = LearnedScorer(experiment, agent.envs.info, bonus)
+    assert isinstance(bonus, ActorBonus)
+    learned = ActorScorer(experiment, agent.envs.info, bonus)
     learned.load(agent.weights)
+    learned.adopt(0, size=1)
     return acting()(learned.score)
 
 
@@ -62,4 +64,6 @@ def novelty_trace(agent: StoredAgent, scorer: Scorer, actions: Sequence[int], se
         return PolicyOutput.only(np.array([next(upcoming)]))
 
     lengths = [min(STEPS_AT_ONCE, len(actions) - start) for start in range(0, len(actions), STEPS_AT_ONCE)]
-    return np.concatenate([scorer(group.play(act, steps, rng).segment, n).ravel() for n, steps in enumerate(lengths)])
+    return np.concatenate(
+        [scorer(group.play(act, steps, rng).segment, n).novelty.ravel() for n, steps in enumerate(lengths)]
+    )

@@ -44,9 +44,11 @@ def read_table(folder: Folder, name: str, extent: Extent) -> pa.Table:
 
 
 def joined(name: str, parts: list[pa.Table]) -> pa.Table:
-    if parts:
-        return pa.concat_tables(parts, promote_options="permissive")
-    return (SCHEMAS[name] or pa.schema({"frames": pa.int64()})).empty_table()
+    """Return the parts as one table. A column that a part lacks, as those of an earlier format may, is null there."""
+    first = [schema.empty_table()] if (schema := SCHEMAS[name]) else []
+    return pa.concat_tables(
+        [*first, *parts] or [pa.schema({"frames": pa.int64()}).empty_table()], promote_options="permissive"
+    )
 
 
 def part_names(folder: Folder, name: str) -> list[str]:
@@ -111,7 +113,8 @@ class TableWriter:
 
     def flush(self) -> None:
         if self._rows:
-            new = pa.Table.from_pylist(self._rows, SCHEMAS[self._name])
+            names = dict.fromkeys(name for row in self._rows for name in row)  # A bonus may log in some rounds only.
+            new = pa.Table.from_pylist([names | self._rows[0], *self._rows[1:]], SCHEMAS[self._name])
             self._write(new if self._part is None else joined(self._name, [self._part, new]))
 
     def _write(self, part: pa.Table) -> None:

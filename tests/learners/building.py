@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from oppo_actors.bonuses.building import build_bonus
-from oppo_actors.bonuses.scorers import LearnedScorer
+from oppo_actors.bonuses.scorers import ActorScorer
 from oppo_actors.devices import Hardware
 from oppo_actors.rollout.actor import Actor
 from oppo_actors.rollout.segment import Segment, join
@@ -37,7 +37,7 @@ class Agent:
     def play(self, round_):
         groups = range(self.experiment.num_groups)
         if self._actor is None:
-            scorer = LearnedScorer(self.experiment, self.info, bonus) if (bonus := self._bonus()) else None
+            scorer = ActorScorer(self.experiment, self.info, bonus) if (bonus := self._bonus()) else None
             self._actor = Actor(self.experiment, self._envs, self.policy(), scorer)
             for group in groups:
                 self._actor.adopt(group, None)

@@ -1,17 +1,19 @@
-"""A bonus is learned or online, and `AsOnline` turns the first into the second. `docs/bonuses.md` has examples."""
+"""A bonus is learned, episodic or online. `docs/bonuses.md` has examples."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from oppo_actors.bonuses import logs
 from oppo_actors.envs.base import EnvInfo
-from oppo_actors.errors import BrokenRule
 from oppo_actors.rollout.transitions import Transitions
 
 ADAM_EPSILON = 1e-5  # `AsOnline` uses the value of the released RND code.
+
+Memory = dict[str, Tensor]
 
 
 class Bonus(nn.Module, ABC):
@@ -27,20 +29,55 @@ class Bonus(nn.Module, ABC):
     def __init__(self, env: EnvInfo) -> None:
         super().__init__()
 
+    def log(self, name: str, value: Any) -> None:
+        """Add a number, or each of a tensor's, to the round's metric `bonus_NAME`, which is their mean."""
+        logs.add(name, value)
 
-class LearnedBonus(Bonus):
-    """This kind is scored on the env actors, and trained with Adam by the learner on each round's transitions."""
+
+class ActorBonus(Bonus):
+    """This is the base of the two kinds that the env actors score, each with a copy of the learner's weights."""
+
+    def loss(self, batch: Transitions) -> Tensor:
+        """Return the losses [N], whose mean is minimised. By default it is the sum of those of the bonuses held."""
+        losses = (each.loss(batch) for each in held_by(self) if is_trained(each))
+        return sum(losses, torch.zeros(len(batch), device=batch.action.device))
+
+    def observe(self, batch: Transitions) -> None:
+        """Update any input statistics. This sees each transition once, the warm-up's too, after it is scored."""
+        for each in held_by(self):
+            each.observe(batch)
+
+    def observe_logged(self, means: Mapping[str, float]) -> None:
+        """Update any statistics of what scoring has logged. This gets each name's mean, once for each round."""
+        for each in held_by(self):
+            each.observe_logged(means)
+
+
+class LearnedBonus(ActorBonus):
+    """This kind is a function of its weights, which the learner trains with Adam on each round's transitions."""
 
     @abstractmethod
     def novelty(self, batch: Transitions) -> Tensor:
         """Return the novelties [N], at least 0. This must not change the module: each actor holds only a copy."""
 
     def loss(self, batch: Transitions) -> Tensor:
-        """Return the losses [N], whose mean is minimised."""
-        return self.novelty(batch)
+        """By default this is the novelty, unless all that can be trained belongs to built-in bonuses that it holds."""
+        return super().loss(batch) if _only_combines(self) else self.novelty(batch)
 
-    def observe(self, batch: Transitions) -> None:
-        """Update any input statistics. This sees each transition once, the warm-up's too, after it is scored."""
+
+class EpisodicBonus(ActorBonus):
+    """This kind also has a memory for each environment, which the run clears at each episode's start."""
+
+    @abstractmethod
+    def initial_memory(self) -> Memory:
+        """Return one environment's memory at an episode's start. Each tensor keeps its shape and its dtype."""
+
+    @abstractmethod
+    def step(self, memory: Memory, batch: Transitions) -> tuple[Tensor, Memory]:
+        """Return the novelties [B] of one step of B environments, and the memory after it, whose tensors are [B, ...].
+
+        This may change the memory in place, and must not change the module.
+        """
 
 
 class OnlineBonus(Bonus):
@@ -51,12 +88,17 @@ class OnlineBonus(Bonus):
         """Score and learn each transition in turn. Return the novelties [N], at least 0."""
 
 
+class LearnerOnly(nn.Module):
+    """The state of such a module in a bonus is checkpointed, but not sent to the actors. A replay is one."""
+
+
 class AsOnline(OnlineBonus):
     """This scores each transition with a learned bonus, then takes an Adam step on it alone, as Taïga et al. did."""
 
     def __init__(self, env: EnvInfo, learned: LearnedBonus, lr: float) -> None:
         super().__init__(env)
         self.learned = learned
+        self._loss_is_novelty = type(learned).loss is LearnedBonus.loss and not _only_combines(learned)
         trained = [parameter for parameter in learned.parameters() if parameter.requires_grad]
         self.optimizer = torch.optim.Adam(trained, lr, eps=ADAM_EPSILON, fused=True)
 
@@ -67,7 +109,7 @@ class AsOnline(OnlineBonus):
         with torch.enable_grad():
             loss = self.learned.loss(one)
         with torch.no_grad():
-            novelty = loss.detach() if type(self.learned).loss is LearnedBonus.loss else self.learned.novelty(one)
+            novelty = loss.detach() if self._loss_is_novelty else self.learned.novelty(one)
             self.optimizer.zero_grad()
             loss.backward(torch.ones_like(loss))
             self.optimizer.step()
@@ -75,10 +117,29 @@ class AsOnline(OnlineBonus):
         return novelty
 
 
-def checked_novelty(bonus: Bonus, novelty: Any, size: int) -> np.ndarray:
-    values = torch.as_tensor(novelty).detach().float().cpu().numpy()
-    if values.shape != (size,):
-        raise BrokenRule(f"{type(bonus).__name__} gave novelty of shape {values.shape} for {size} transitions")
-    if (bad := values[~(np.isfinite(values) & (values >= 0))]).size:
-        raise BrokenRule(f"{type(bonus).__name__} gave a novelty of {bad[0]}; it must be finite and at least 0")
-    return values
+def held_by(module: nn.Module) -> Iterator[ActorBonus]:
+    """Yield the bonuses in a module's attributes, also through containers, but not those that they hold in turn."""
+    for child in module.children():
+        yield from (child,) if isinstance(child, ActorBonus) else held_by(child)
+
+
+def is_trained(bonus: ActorBonus) -> bool:
+    if isinstance(bonus, EpisodicBonus) and type(bonus).loss is ActorBonus.loss:
+        return any(map(is_trained, held_by(bonus)))
+    return any(parameter.requires_grad for parameter in bonus.parameters())
+
+
+def observes(bonus: ActorBonus) -> bool:
+    """Return whether it keeps statistics of its inputs, and so needs a warm-up."""
+    return type(bonus).observe is not ActorBonus.observe or any(map(observes, held_by(bonus)))
+
+
+def _only_combines(bonus: LearnedBonus) -> bool:
+    held = list(held_by(bonus))
+    theirs = {id(parameter) for each in held for parameter in each.parameters()}
+    are_built_in = all(any(cls.__module__.startswith(__package__) for cls in _concrete(each)) for each in held)
+    return bool(held) and are_built_in and all(id(each) in theirs for each in bonus.parameters() if each.requires_grad)
+
+
+def _concrete(bonus: Bonus) -> list[type]:
+    return [cls for cls in type(bonus).__mro__ if cls.__module__ != __name__]

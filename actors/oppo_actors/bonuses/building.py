@@ -2,13 +2,23 @@
 
 import importlib
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import create_model
 from torch import nn
 
 from oppo_actors.arguments import annotation_of, is_plain
-from oppo_actors.bonuses.base import AsOnline, Bonus, LearnedBonus, OnlineBonus
+from oppo_actors.bonuses.base import (
+    ActorBonus,
+    AsOnline,
+    Bonus,
+    EpisodicBonus,
+    LearnedBonus,
+    OnlineBonus,
+    is_trained,
+    observes,
+)
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
 from oppo_actors.determinism import seeded, threads
 from oppo_actors.devices import CPU, Hardware, place
@@ -26,14 +36,14 @@ def bonus_class(name: str, source: Source | None = None) -> type[Bonus]:
     """Return a built-in class by its name, or `FILE.py:Class` from the file's `source`, which this executes."""
     if source is None:
         return getattr(importlib.import_module(f"oppo_actors.bonuses.{name}"), BUILT_IN_BONUSES[name])
-    cls = source.find(split(name)[1], _is_bonus, "LearnedBonus or OnlineBonus")
+    cls = source.find(split(name)[1], _is_bonus, "LearnedBonus, EpisodicBonus or OnlineBonus")
     if missing := ", ".join(sorted(cls.__abstractmethods__)):
         raise ValueError(f"{cls.__name__} must define {missing}")
     return cls
 
 
 def _is_bonus(value: Any) -> bool:
-    return isinstance(value, type) and issubclass(value, LearnedBonus | OnlineBonus)
+    return isinstance(value, type) and issubclass(value, LearnedBonus | EpisodicBonus | OnlineBonus)
 
 
 def own_settings(cls: type[Bonus]) -> type[Settings]:
@@ -62,23 +72,34 @@ def own_settings(cls: type[Bonus]) -> type[Settings]:
 def build_bonus(settings: ActingSettings, source: Source | None, env: EnvInfo, hardware: Hardware = CPU) -> Bonus:
     """Build the bonus, with the same initial weights in every process."""
     cls = bonus_class(settings.bonus.name, source)
-    model = own_settings(cls)
-    arguments = model.model_validate({name: value for name, value in settings.bonus if name in model.model_fields})
-    with threads(1), seeded(stream(settings.seed, Purpose.BONUS_INIT)):
-        bonus = cls(env, **dict(arguments))
+    bonus = construct(cls, dict(settings.bonus), env, settings.seed)
     place(bonus, hardware)
-    if isinstance(bonus, LearnedBonus):
-        if not any(parameter.requires_grad for parameter in bonus.parameters()):
-            raise ValueError(f"{cls.__name__} has no parameters to train; make it an OnlineBonus")
-        if settings.bonus.online:
-            if any(isinstance(layer, nn.BatchNorm1d) for layer in bonus.modules()):
-                raise ValueError(
-                    f"{cls.__name__} has BatchNorm1d, which cannot learn from one transition at a time as bonus.online "
-                    "asks; turn that off, or use LayerNorm"
-                )
-            return AsOnline(env, bonus, settings.bonus.lr)  # It stays in fp32, as bf16 is slower on one sample.
-    bonus.bf16 = hardware.bf16
+    if isinstance(bonus, LearnedBonus) and not (is_trained(bonus) or (observes(bonus) and not settings.bonus.online)):
+        raise ValueError(f"{cls.__name__} has no parameters to train; make it an OnlineBonus")
+    if isinstance(bonus, LearnedBonus) and settings.bonus.online:
+        if any(isinstance(layer, nn.BatchNorm1d) for layer in bonus.modules()):
+            raise ValueError(
+                f"{cls.__name__} has BatchNorm1d, which cannot learn from one transition at a time as bonus.online "
+                "asks; turn that off, or use LayerNorm"
+            )
+        return AsOnline(env, bonus, settings.bonus.lr)  # It stays in fp32, as bf16 is slower on one sample.
+    for held in bonus.modules():
+        if isinstance(bonus, ActorBonus) and isinstance(held, OnlineBonus):
+            raise ValueError(
+                f"{cls.__name__} holds {type(held).__name__}, which is one model for the whole run, but each actor "
+                "would have a copy. Hold a learned bonus such as CFN or RND, or make yours an OnlineBonus"
+            )
+        if isinstance(held, Bonus):
+            held.bf16 = hardware.bf16
     return bonus
+
+
+def construct(cls: type[Bonus], settings: Mapping[str, Any], env: EnvInfo, seed: int) -> Bonus:
+    """Call the constructor with those of the `bonus.*` settings that it takes."""
+    model = own_settings(cls)
+    arguments = model.model_validate({name: value for name, value in settings.items() if name in model.model_fields})
+    with threads(1), seeded(stream(seed, Purpose.BONUS_INIT)):
+        return cls(env, **dict(arguments))
 
 
 def _setting_type(cls: type[Bonus], argument: inspect.Parameter) -> Any:

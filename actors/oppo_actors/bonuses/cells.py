@@ -23,6 +23,10 @@ def unused_cell_settings(env: EnvInfo) -> dict[str, str]:
     return unused | ({} if is_rounded else {"bonus.bin_width": "the observations are not real vectors"})
 
 
+def hashes(rows: np.ndarray) -> list[int]:
+    return [int.from_bytes(blake2b(row.tobytes(), digest_size=8).digest(), "little", signed=True) for row in rows]
+
+
 @dataclass(frozen=True)
 class Cells:
     """An image's cell is the frame shrunk to `side` x `side`, with `levels` values in each channel.
@@ -36,8 +40,7 @@ class Cells:
     bin_width: float = 0.1
 
     def keys_of(self, frames: Tensor) -> list[int]:
-        digests = (blake2b(cell.tobytes(), digest_size=8).digest() for cell in self._cells(frames.cpu().numpy()))
-        return [int.from_bytes(digest, "little", signed=True) for digest in digests]
+        return hashes(self._cells(frames.cpu().numpy()))
 
     def _cells(self, frames: np.ndarray) -> np.ndarray:
         if self.env.has_grey_frames:

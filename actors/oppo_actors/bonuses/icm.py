@@ -45,9 +45,10 @@ class ICM(LearnedBonus):
             self.encoder, size = convs, convs.features
         else:
             size, trunk = VECTOR_FEATURES, Trunk(env.layout, nn.ELU)
-            first = trunk if env.modality != "vectors" else nn.Linear(trunk.features, size)
-            inputs = trunk.features if first is trunk else size
-            self.encoder = nn.Sequential(first, nn.ELU(), nn.Linear(inputs, size), nn.ELU())
+            first = [] if env.modality == "vectors" else [trunk]
+            self.encoder = nn.Sequential(
+                *first, nn.Linear(trunk.features, size), nn.ELU(), nn.Linear(size, size), nn.ELU()
+            )
         self.inverse_model = _head(2 * size, env.num_actions)
         self.forward_model = _head(size + env.num_actions, size)
 

@@ -7,7 +7,23 @@ from dataclasses import dataclass, field
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.fields import Flat
 
-BUILT_IN_BONUSES = {"count": "Count", "rnd": "RND", "icm": "ICM", "cts": "CTS", "pixelcnn": "PixelCNN"}
+BUILT_IN_BONUSES = {
+    "count": "Count",
+    "rnd": "RND",
+    "icm": "ICM",
+    "cts": "CTS",
+    "pixelcnn": "PixelCNN",
+    "episodic_count": "EpisodicCount",
+    "noveld": "NovelD",
+    "e3b": "E3B",
+    "e3b_rnd": "E3BxRND",
+    "ngu": "NGU",
+    "ride": "RIDE",
+    "cfn": "CFN",
+    "drnd": "DRND",
+    "disagreement": "Disagreement",
+    "re3": "RE3",
+}
 """Each name is a module of this package, which defines the class named here and a `SPEC`."""
 
 
@@ -16,11 +32,17 @@ class BonusSpec:
     """These are a bonus's traits. A user's bonus gets the defaults. Each mapping goes from a learner to settings."""
 
     is_neural: bool = True  # If not, it runs on the CPU and has no weights.
+    is_trained: bool = True  # Whether a learned or an episodic bonus has a loss.
     is_exact: bool = False  # Whether it is the true 1/n, with which other bonuses are compared on the tile.
     tuned: Mapping[str, Flat] = field(default_factory=dict)  # Defaults that a paper chose for that learner.
+    defaults: Callable[[str, EnvInfo], Flat] = lambda _algo, _env: {}  # Ours, for a learner and an environment.
     format_1: Mapping[str, Flat] = field(default_factory=dict)  # The former values of defaults that have changed.
     released: Mapping[str, Flat] = field(default_factory=dict)  # Allows `bonus.scaling=released`, with its defaults.
     unused_settings: Callable[[EnvInfo], dict[str, str]] = lambda _: {}  # Keys without effect, and the reasons.
+    unused_values: Callable[[Flat], dict[str, str]] = lambda _: {}  # The same, given the other settings.
+
+    def defaults_for(self, algo: str, env: EnvInfo) -> Flat:
+        return self.defaults(algo, env) | self.tuned.get(algo, {})
 
 
 def spec_of(name: str) -> BonusSpec:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oppo_actors.bonuses.base import LearnedBonus
-from oppo_actors.bonuses.inputs import Trunk, frame_layout
+from oppo_actors.bonuses.inputs import INPUT_CLIP, Trunk, frame_layout
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
 from oppo_actors.nn.conv_stack import ConvStack
@@ -16,9 +16,9 @@ from oppo_actors.nn.moments import ReleasedMoments, RunningMoments
 from oppo_actors.nn.one_hot import once_per_state
 from oppo_actors.rollout.transitions import Transitions
 
-INPUT_CLIP = 5.0
 LEAKY_SLOPE = 0.2  # TensorFlow's, which the original used. Torch's is 0.01.
-IMAGE_FEATURES, GRID_FEATURES = 512, 128
+IMAGE_FEATURES = 512
+GRID_WIDTH, GRID_FEATURES = 128, 32
 VECTOR_WIDTH, VECTOR_FEATURES = 64, 16
 """The output is narrow, as 64 ReLUs cannot match 64 outputs: the error would level off, and known states stay novel."""
 SPEC = BonusSpec(released={"rainbow": {"bonus.online": True, "bonus.warmup_steps": 0, "bonus.beta": 5e-5}})
@@ -66,8 +66,9 @@ class _Embedding(nn.Module):
             width = features = IMAGE_FEATURES
         elif env.modality != "vectors":
             trunk = Trunk([part._replace(scale=1.0) for part in frame_layout(env)], nn.LeakyReLU)
-            layers, size = [trunk], trunk.features
-            width = features = IMAGE_FEATURES if env.modality == "images" else GRID_FEATURES
+            size = width = IMAGE_FEATURES if env.modality == "images" else GRID_WIDTH
+            features = IMAGE_FEATURES if env.modality == "images" else GRID_FEATURES
+            layers = [trunk, orthogonal(Dense(trunk.features, width)), nn.LeakyReLU(LEAKY_SLOPE)]
         else:
             size, width, features = VECTOR_WIDTH, VECTOR_WIDTH, VECTOR_FEATURES
             layers = [orthogonal(nn.Linear(env.frame_shape[0], width)), nn.LeakyReLU(LEAKY_SLOPE)]

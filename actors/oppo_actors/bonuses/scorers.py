@@ -1,13 +1,19 @@
-"""A scorer runs a bonus over segments: a learned bonus on each env actor, or an online one in the bonus actor."""
+"""A scorer runs a bonus over segments: on each env actor or, if it is an online one, in the bonus actor."""
+
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
 
 from oppo_actors.arrays import Arrays, under
-from oppo_actors.bonuses.base import AsOnline, LearnedBonus, OnlineBonus, checked_novelty
-from oppo_actors.bonuses.state import StateGuard, bonus_state, read_only, restore_bonus
-from oppo_actors.determinism import load_module, seeded, threads, without_tf32
+from oppo_actors.bonuses.base import ActorBonus, AsOnline, Bonus, EpisodicBonus, LearnedBonus, Memory, OnlineBonus
+from oppo_actors.bonuses.logs import collecting, means
+from oppo_actors.bonuses.memories import GroupMemory
+from oppo_actors.bonuses.results import checked_initial_memory, checked_novelty, checked_step
+from oppo_actors.bonuses.state import StateGuard, bonus_state, load_shared_state, read_only, restore_bonus
+from oppo_actors.determinism import seeded, threads, without_tf32
 from oppo_actors.envs.base import EnvInfo
+from oppo_actors.rollout.actor import Scored
 from oppo_actors.rollout.segment import Segment
 from oppo_actors.rollout.transitions import Transitions
 from oppo_actors.settings import ActingSettings
@@ -17,24 +23,63 @@ BATCH_SIZES = {"images": 128, "grids": 512, "vectors": 2048}
 """Images are scored few at a time, so that their activations stay in cache."""
 
 
-class LearnedScorer:
-    """This scores segments with a copy of a learned bonus, whose weights come from the learner."""
+class ActorScorer:
+    """This scores segments with a copy of a learned or an episodic bonus, whose weights come from the learner."""
 
-    def __init__(self, settings: ActingSettings, env: EnvInfo, bonus: LearnedBonus) -> None:
-        self._settings, self._bonus, self._batch = settings, bonus, BATCH_SIZES[env.modality]
-        bonus.eval()
+    def __init__(self, settings: ActingSettings, env: EnvInfo, bonus: ActorBonus) -> None:
+        self._settings, self._bonus, self._batch = settings, bonus.eval(), BATCH_SIZES[env.modality]
+        self._memories: dict[int, GroupMemory] = {}
+        self._initial = initial_memory(settings, bonus)
+        self._guard = StateGuard(bonus) if isinstance(bonus, EpisodicBonus) else None
 
     def load(self, weights: Arrays) -> None:
-        load_module(self._bonus, under("bonus", weights))
+        load_shared_state(self._bonus, under("bonus", weights))
 
-    def score(self, segment: Segment, round_: int, group: int = 0) -> np.ndarray:
-        """Return the novelty [T, B] of one group's segment. Call it inside `acting`."""
-        bonus, size = self._bonus, self._batch
-        transitions = Transitions.of(segment, scored=self._settings.bonus.scored)
-        batches = (transitions[start : start + size] for start in range(0, len(transitions), size))
-        with seeded(stream(self._settings.seed, Purpose.BONUS_SCORE, group, round_)), read_only(bonus):
-            novelty = [checked_novelty(bonus, bonus.novelty(batch), len(batch)) for batch in batches]
-        return np.concatenate(novelty).reshape(segment.actions.shape)
+    def adopt(self, group: int, size: int, state: Arrays | None = None, restarted: Iterable[int] = ()) -> None:
+        """Take over a group's memory. The environments in `restarted` have begun new episodes since `state`."""
+        self._memories[group] = GroupMemory(self._initial, size, state)
+        self._memories[group].clear(restarted)
+
+    def release(self, group: int) -> None:
+        del self._memories[group]
+
+    def state(self, group: int) -> Arrays:
+        return self._memories[group].state()
+
+    def score(self, segment: Segment, round_: int, group: int = 0) -> Scored:
+        """Score the next segment of an adopted group. Call it inside `acting`."""
+        bonus, (steps, size) = self._bonus, segment.actions.shape
+        transitions = Transitions.of(segment, scored=self._settings.bonus.scored, first_env=group * size)
+        rng = stream(self._settings.seed, Purpose.BONUS_SCORE, group, round_)
+        with seeded(rng), read_only(bonus), collecting() as logged:
+            if isinstance(bonus, EpisodicBonus):
+                novelty = list(self._steps(bonus, self._memories[group], transitions, segment.ended))
+            else:
+                assert isinstance(bonus, LearnedBonus)
+                batches = (transitions[start : start + self._batch] for start in range(0, steps * size, self._batch))
+                novelty = [checked_novelty(bonus, "novelty", bonus.novelty(batch), len(batch)) for batch in batches]
+        if self._guard is not None:
+            self._guard.check("Keep it in the memory, which initial_memory describes.")
+        return Scored(np.concatenate(novelty).reshape(steps, size), logged)
+
+    def _steps(
+        self, bonus: EpisodicBonus, memory: GroupMemory, transitions: Transitions, ended: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        size = ended.shape[1]
+        for step, ends in enumerate(ended):
+            result = bonus.step(dict(memory.tensors), transitions[step * size : (step + 1) * size])
+            novelty, tensors = checked_step(bonus, result, memory.initial, size)
+            memory.replace(tensors)
+            memory.clear(np.flatnonzero(ends).tolist())
+            yield novelty
+
+
+def initial_memory(settings: ActingSettings, bonus: Bonus) -> Memory:
+    """Return the memory with which every episode starts. It is made before any training, alike everywhere."""
+    if not isinstance(bonus, EpisodicBonus):
+        return {}
+    with threads(1), seeded(stream(settings.seed, Purpose.BONUS_INIT, round_=1)):
+        return checked_initial_memory(bonus, bonus.initial_memory())
 
 
 class OnlineScorer:
@@ -49,13 +94,21 @@ class OnlineScorer:
         with threads(1), without_tf32(), torch.no_grad():
             self._bonus.learned.observe(self._transitions(segment))
 
-    def score(self, segment: Segment, round_: int) -> np.ndarray:
-        """Return the novelty [T, N] of a whole round, which the model sees by step and then by environment."""
+    def score(self, segment: Segment, round_: int) -> Scored:
+        """Score a whole round, which the model sees by step and then by environment."""
         rng = stream(self._settings.seed, Purpose.BONUS_SCORE, round_=round_)
         with threads(1), without_tf32(), seeded(rng, self._device):
-            novelty = self._bonus.update(self._transitions(segment))
+            with collecting() as logged:
+                novelty = self._bonus.update(self._transitions(segment))
+            if isinstance(self._bonus, AsOnline):
+                with torch.no_grad():
+                    self._bonus.learned.observe_logged(means([logged]))
         self._guard.check()
-        return checked_novelty(self._bonus, novelty, segment.actions.size).reshape(segment.actions.shape)
+        bonus: Bonus = self._bonus.learned if isinstance(self._bonus, AsOnline) else self._bonus
+        method = "update" if bonus is self._bonus else "novelty"
+        return Scored(
+            checked_novelty(bonus, method, novelty, segment.actions.size).reshape(segment.actions.shape), logged
+        )
 
     def state(self) -> Arrays:
         return bonus_state(self._bonus)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from oppo_actors.arrays import Arrays, prefixed, under
-from oppo_actors.bonuses.base import Bonus
+from oppo_actors.bonuses.base import Bonus, EpisodicBonus, LearnerOnly
 from oppo_actors.determinism import load_module, load_optimizer, optimizer_state, to_arrays
 from oppo_actors.errors import BrokenRule
 
@@ -32,6 +32,35 @@ def bonus_state(bonus: Bonus) -> Arrays:
         gradients = {name: each.grad for name, each in bonus.named_parameters() if each.grad is not None}
         arrays |= prefixed("gradients", to_arrays(gradients))
     return arrays
+
+
+def shared_state(bonus: nn.Module) -> dict[str, Tensor]:
+    """Return the `state_dict` that the actors get, which leaves out each `LearnerOnly` module."""
+    with _without_learner_only(bonus):
+        return bonus.state_dict()
+
+
+def load_shared_state(bonus: nn.Module, arrays: Arrays) -> None:
+    with _without_learner_only(bonus):
+        load_module(bonus, arrays)
+
+
+def learner_only_modules(bonus: nn.Module) -> nn.ModuleList:
+    return nn.ModuleList(module for module in bonus.modules() if isinstance(module, LearnerOnly))
+
+
+@contextmanager
+def _without_learner_only(bonus: nn.Module) -> Iterator[None]:
+    """Detach those modules for a block, since even gathering their state can take long."""
+    found = [(parent, *child) for parent in bonus.modules() for child in parent.named_children()]
+    found = [each for each in found if isinstance(each[2], LearnerOnly)]
+    for parent, name, _ in found:
+        parent._modules[name] = None
+    try:
+        yield
+    finally:
+        for parent, name, module in found:
+            parent._modules[name] = module
 
 
 def restore_bonus(bonus: Bonus, arrays: Arrays) -> None:
@@ -57,13 +86,10 @@ class StateGuard:
                 raise BrokenRule(f"{type(bonus).__name__}.get_extra_state must return one tensor (at {name})")
         self._start, self._layout = self._unsaved(), _layout(bonus)
 
-    def check(self) -> None:
+    def check(self, advice: str = "Register it as a buffer, or define get_extra_state and set_extra_state.") -> None:
         if altered := self._unsaved().items() - self._start.items():
             (_, owner, name), _ = min(altered)
-            raise BrokenRule(
-                f"{owner} changes self.{name}, which a checkpoint would not hold. "
-                "Register it as a buffer, or define get_extra_state and set_extra_state."
-            )
+            raise BrokenRule(f"{owner} changes self.{name}, which a checkpoint would not hold. {advice}")
         if changed := _layout(self._bonus).items() ^ self._layout.items():
             raise BrokenRule(
                 f"{type(self._bonus).__name__} changes the shape or type of {min(name for name, _ in changed)}, so a "
@@ -98,9 +124,10 @@ def read_only(bonus: Bonus) -> Iterator[None]:
     after = _saved_tensors(bonus)
     for name, tensor, version in before:
         if after.get(name) is not tensor or tensor._version != version:
+            method = "step" if isinstance(bonus, EpisodicBonus) else "novelty"
             raise BrokenRule(
-                f"{type(bonus).__name__}.novelty changes self.{name}, but each actor holds only a copy. "
-                "Change it in observe, or make the bonus an OnlineBonus."
+                f"{type(bonus).__name__}.{method} changes self.{name}, but each actor holds only a copy. Change it in "
+                "observe, or keep it in an EpisodicBonus's memory, or make the bonus an OnlineBonus."
             )
 
 

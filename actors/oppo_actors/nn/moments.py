@@ -1,5 +1,7 @@
 """These modules keep running means and variances, in float64."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
@@ -41,3 +43,21 @@ class ReleasedMoments(RunningMoments):
             t, delta = self.count, sample - self.mean
             self.mean += delta / t
             self.var.copy_((t * self.var + delta.square() * t / (t + 1)) / (t + 1))
+
+
+class RoundMeans(nn.Module):
+    """This averages named values over all rounds so far, such as the means of what a bonus has logged."""
+
+    means: Tensor
+    rounds: Tensor
+
+    def __init__(self, *names: str) -> None:
+        super().__init__()
+        self._names = names
+        self.register_buffer("means", torch.zeros(len(names), dtype=torch.float64))
+        self.register_buffer("rounds", torch.tensor(0))
+
+    def update(self, values: Mapping[str, float]) -> None:
+        if all(name in values for name in self._names):
+            self.rounds += 1
+            self.means += (self.means.new_tensor([values[name] for name in self._names]) - self.means) / self.rounds

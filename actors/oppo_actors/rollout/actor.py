@@ -1,13 +1,14 @@
-"""An env actor hosts any groups, plays them with the weights that it is handed, and scores a learned bonus."""
+"""An env actor hosts any groups, plays them with the weights that it is handed, and scores any bonus."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from torch import nn
 
-from oppo_actors.arrays import Arrays, under
+from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_actors.determinism import load_module, seeded, threads
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.nn.inference import acting
@@ -34,12 +35,23 @@ class Policy(ABC):
         """
 
 
+class Scored(NamedTuple):
+    novelty: np.ndarray  # [T, B]
+    logged: dict[str, tuple[float, int]]  # The sum and the number of the values that the bonus logged, by name.
+
+
 class Scorer(Protocol):
-    """This is what an actor needs of a learned bonus. `LearnedScorer` implements it."""
+    """This is what an actor needs of a learned or an episodic bonus. `ActorScorer` implements it."""
 
     def load(self, weights: Arrays) -> None: ...
 
-    def score(self, segment: Segment, round_: int, group: int) -> np.ndarray: ...
+    def adopt(self, group: int, size: int, state: Arrays | None, restarted: Iterable[int]) -> None: ...
+
+    def release(self, group: int) -> None: ...
+
+    def state(self, group: int) -> Arrays: ...
+
+    def score(self, segment: Segment, round_: int, group: int) -> Scored: ...
 
 
 class Actor:
@@ -61,16 +73,20 @@ class Actor:
         size = self._settings.group_size
         envs = [self._envs.make(group * size + offset) for offset in range(size)]
         self._groups[group] = Group(envs, self._envs.info, group * size, self._policy.hidden_size)
+        restarted: dict[int, str] = {}
         if state is None:
             purpose = Purpose.WARMUP_RESET if for_warm_up else Purpose.FIRST_RESET
             self._groups[group].reset(stream(self._settings.seed, purpose, group))
         else:
-            self._warnings.update(
-                f"{why}, so it began a new one" for why in self._groups[group].restore(state).values()
-            )
+            restarted = self._groups[group].restore(state)
+            self._warnings.update(f"{why}, so it began a new one" for why in restarted.values())
+        if self._scorer is not None:
+            self._scorer.adopt(group, size, under("memory", state or {}), restarted)
 
     def release(self, group: int) -> None:
         del self._groups[group]
+        if self._scorer is not None:
+            self._scorer.release(group)
 
     def play(self, group: int, round_: int) -> tuple[Rollout, Arrays]:
         """Play one round of a group, and return its rollout and the group's end state."""
@@ -84,11 +100,13 @@ class Actor:
 
         with acting(), seeded(stream(settings.seed, Purpose.USER_ACT, group, round_)):
             rollout = hosted.play(act, settings.rollout_steps, stream(settings.seed, Purpose.ENV, group, round_))
+            state = hosted.state()
             if self._scorer is not None:
-                novelty = self._scorer.score(rollout.segment, round_, group)
-                rollout = replace(rollout, segment=replace(rollout.segment, novelty=novelty))
+                novelty, logged = self._scorer.score(rollout.segment, round_, group)
+                rollout = replace(rollout, segment=replace(rollout.segment, novelty=novelty), logged=logged)
+                state |= prefixed("memory", self._scorer.state(group))
         warnings, self._warnings = tuple(sorted(self._warnings)), set()
-        return replace(rollout, warnings=warnings), hosted.state()
+        return replace(rollout, warnings=warnings), state
 
     def warm_up(self, group: int, part: int, steps: int) -> tuple[Rollout, Arrays]:
         """Play a warm-up group at random, which gives a bonus its first input statistics."""

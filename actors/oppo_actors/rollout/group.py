@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import NamedTuple, Self
 
@@ -50,6 +50,7 @@ class Rollout:
     room_ids: list[int]  # Every room entered, in unfinished episodes too.
     position_ids: list[int]
     warnings: tuple[str, ...] = ()
+    logged: dict[str, tuple[float, int]] = field(default_factory=dict)  # As in `Scored`.
 
 
 class Group:

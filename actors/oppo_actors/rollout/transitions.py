@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -10,22 +11,30 @@ from torch import Tensor
 from oppo_actors.devices import upload
 from oppo_actors.rollout.segment import Segment
 
+_COLUMNS = "_state", "_next_state", "action", "reward", "done", "env", "_uniform"
+
 
 @dataclass(frozen=True)
 class Transitions:
     """This is a batch of N transitions, by step and then by environment. Index it like a tensor to get fewer.
 
-    `state`, `action`, `next_state`, `frame`, `len` and indexing are public. Images are uint8.
+    Public: `state`, `action`, `next_state`, `frame`, `reward`, `done`, `env`, `uniform`, `scoring`, `len` and indexing.
     """
 
     _pool: Tensor  # This holds every frame once. Entry 0 is the blank that precedes an episode.
     _state: Tensor  # [N, S] indices in the pool
     _next_state: Tensor
     action: Tensor  # [N], int64
+    reward: Tensor  # [N], raw
+    done: Tensor  # [N]; whether the step ended its episode, by termination or by truncation
+    env: Tensor  # [N], int64; the environment's index in the run
     _score_next: bool
+    _uniform: Tensor | None = None
 
     @classmethod
-    def of(cls, segment: Segment, device: torch.device | str = "cpu", scored: str = "next_state") -> "Transitions":
+    def of(
+        cls, segment: Segment, device: torch.device | str = "cpu", scored: str = "next_state", first_env: int = 0
+    ) -> "Transitions":
         (steps, envs), stack, ended = segment.actions.shape, segment.stack, segment.ended
         frames = segment.frames.reshape(-1, *segment.frames.shape[2:])
         pool = np.concatenate([np.zeros_like(frames[:1]), frames, segment.last_frames])
@@ -38,15 +47,33 @@ class Transitions:
         newest[ended] = 1 + len(frames) + np.arange(len(segment.last_frames))
         next_state = np.concatenate([state[..., 1:], newest[..., None]], axis=-1)
 
-        arrays = pool, state.reshape(-1, stack), next_state.reshape(-1, stack), segment.actions.astype(np.int64).ravel()
-        frames_, state_, next_state_, action = (upload(array, device) for array in arrays)
-        return cls(frames_, state_, next_state_, action, scored == "next_state")
+        indices = state.reshape(-1, stack), next_state.reshape(-1, stack)
+        columns = segment.actions.astype(np.int64), segment.rewards, ended, np.tile(first_env + np.arange(envs), steps)
+        tensors: Any = (upload(array, device) for array in (pool, *indices, *(each.flatten() for each in columns)))
+        return cls(*tensors, _score_next=scored == "next_state")  # type: ignore[misc]
 
     def __len__(self) -> int:
         return len(self.action)
 
     def __getitem__(self, rows: slice | Tensor | np.ndarray) -> "Transitions":
-        return replace(self, _state=self._state[rows], _next_state=self._next_state[rows], action=self.action[rows])
+        columns = {name: column[rows] for name in _COLUMNS if (column := getattr(self, name)) is not None}
+        return replace(self, **columns)
+
+    def scoring(self, which: Literal["state", "next_state"]) -> "Transitions":
+        """Return the same batch with a `frame` of that state, to ask a bonus that is held about the other one."""
+        return replace(self, _score_next={"state": False, "next_state": True}[which])
+
+    def with_uniform(self, uniform: Tensor) -> "Transitions":
+        return replace(self, _uniform=uniform)
+
+    @cached_property
+    def uniform(self) -> Tensor:
+        """These are fresh float64 numbers in [0, 1), [N]. In `loss`, no learner's share of the rows changes them."""
+        return (
+            torch.rand(len(self), dtype=torch.float64).to(self.action.device)
+            if self._uniform is None
+            else self._uniform
+        )
 
     @cached_property
     def state(self) -> Tensor:

@@ -31,6 +31,7 @@ _DEFAULTS: dict[str, Flat] = {
     },
     "vectors": {"network": "mlp", "group_size": 16, "rollout_steps": 64, "lr": 1e-3},
 }
+_BONUS_ON_GRIDS: Flat = {"bonus.beta": 0.1, "oppo.beta": 0.1, "bonus.epochs": 1}
 
 
 class PPODescription(Algorithm[PPOExperiment]):
@@ -42,15 +43,19 @@ class PPODescription(Algorithm[PPOExperiment]):
         return _DEFAULTS[envs.info.modality]
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
-        return {
-            # A density model's first frames have pseudo-counts far below 1, which would swamp the value head.
-            "bonus.max_novelty": 1.0 if is_count else None,
-            "bonus.scaling": "return",
-            "bonus.epochs": values["ppo.epochs"],
-            "bonus.minibatches": math.gcd(values["ppo.minibatches"], values["num_envs"]),
-            "bonus.train_fraction": 0.25 if env.modality == "images" else 1.0,
-            "bonus.lr": 1e-4 if env.modality == "images" else 1e-3,
-        } | tuned
+        return (
+            {
+                # A density model's first frames have pseudo-counts far below 1, which would swamp the value head.
+                "bonus.max_novelty": 1.0 if is_count else None,
+                "bonus.scaling": "return",
+                "bonus.epochs": values["ppo.epochs"],
+                "bonus.minibatches": math.gcd(values["ppo.minibatches"], values["num_envs"]),
+                "bonus.train_fraction": 0.25 if env.modality == "images" else 1.0,
+                "bonus.lr": 1e-4 if env.modality == "images" else 1e-3,
+            }
+            | (_BONUS_ON_GRIDS if env.modality == "grids" else {})
+            | tuned
+        )
 
     def unused_settings(self, values: Flat) -> dict[str, str]:
         return {"rnn_width": "rnn is none"} if values["rnn"] == "none" else {}

@@ -50,6 +50,7 @@ class PPOLearner(Learner[PPOExperiment]):
             after, ends = (episodic, ended) if experiment.bonus.episodic else (non_episodic, ended & False)
             bonus_advantage = gae(bonus, value[..., 1], after[..., 1], ended=ends, gamma=bonus_gamma, lam=lam)
             weight, metrics = self._bonus_weight(value[..., 1], bonus_advantage)
+            weight *= self._bonus_decay
             advantage = advantage + weight * bonus_advantage  # For OPPO, this is eq. 17.
             advantages.append(bonus_advantage)
             weights.append(weight)

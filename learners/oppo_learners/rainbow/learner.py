@@ -59,7 +59,7 @@ class RainbowLearner(Learner[RainbowExperiment]):
     def _update(self, segment: Segment, reward: Tensor, bonus: Tensor | None, round_: int) -> UpdateResult:
         experiment, rainbow = self._experiment, self._experiment.rainbow
         if bonus is not None:
-            reward = reward + experiment.bonus.beta * bonus
+            reward = reward + experiment.bonus.beta * self._bonus_decay * bonus
             reward = reward.clamp(-1, 1) if experiment.bonus.clip_total else reward
         if self._world.rank == 0:
             self._log.add(round_, segment, reward.numpy())

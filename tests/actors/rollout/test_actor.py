@@ -4,7 +4,7 @@ import torch
 
 from oppo_actors.arrays import under
 from oppo_actors.bonuses.building import build_bonus
-from oppo_actors.bonuses.scorers import LearnedScorer
+from oppo_actors.bonuses.scorers import ActorScorer
 from oppo_actors.determinism import load_module
 from oppo_actors.rollout.actor import Actor
 from oppo_actors.rollout.transitions import Transitions
@@ -19,7 +19,7 @@ def actor_of(agent, groups):
         agent.experiment,
         factory(agent.experiment.env),
         agent.policy(),
-        LearnedScorer(agent.experiment, agent.info, bonus),
+        ActorScorer(agent.experiment, agent.info, bonus),
     )
     actor.load(agent.learner.weights())
     for group, state in groups.items():

@@ -185,7 +185,7 @@ def test_a_run_holds_its_code_and_executes_it_only_if_trusted(write, tmp_path, m
     assert config == pickle.loads(pickle.dumps(config)) == Config(**config.to_dict())
     assert sorted(path.name for path in Path("run").glob("*.py")) == ["env.py", "network.py", "wrapper1.py"]
     write("edited=1")
-    with pytest.raises(InputError, match="the env file was edited; the run's own copy is env.py"):
+    with pytest.raises(InputError, match=r"the env file was edited; the run's own copy is env\.py"):
         train(Config(**parts, **TINY, frames=16), "run")
     (tmp_path / "code/mine.py").unlink()
     for module in [module for module in sys.modules if module.startswith("oppo_user_")]:

@@ -86,7 +86,7 @@ def test_short_episodes_are_not_favoured(tmp_path, monkeypatch, episodes):
 
 def test_an_environment_with_no_end_is_cut_off(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "oppo_actors.envs.gymnasium_env.GymnasiumFactory.max_evaluation_steps", 5
+        "oppo_actors.envs.gymnasium_factory.GymnasiumFactory.max_evaluation_steps", 5
     )  # The goal is 13 moves away.
     run = trained(tmp_path, **SMALL, env="CliffWalking-v1", algo="ppo", frames=64)
     assert [(each["length"], each["truncated"]) for each in evaluate(run, "--episodes", 9)["episodes"]] == [

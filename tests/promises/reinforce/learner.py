@@ -20,7 +20,7 @@ class LinearPolicy(Policy):
 class ReinforceLearner(Learner):
     def _update(self, segment, reward, bonus, round_):
         experiment, goes_on = self._experiment, torch.tensor(~segment.ended)
-        returns = reward.clone() if bonus is None else reward + experiment.bonus.beta * bonus
+        returns = reward.clone() if bonus is None else reward + experiment.bonus.beta * self._bonus_decay * bonus
         for step in reversed(range(len(returns) - 1)):
             returns[step] += experiment.gamma * goes_on[step] * returns[step + 1]
 

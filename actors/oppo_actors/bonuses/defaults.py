@@ -1,0 +1,19 @@
+"""The defaults that the newer built-in bonuses share. `docs/bonuses.md` says where each was tried."""
+
+from collections.abc import Callable
+
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.fields import Flat
+
+WHOLE_TRANSITIONS = {"bonus.scored": "the bonus scores whole transitions"}
+REPLAYED: dict[str, Flat] = {"images": {"bonus.capacity": 30_000}}
+
+
+def tuned(**by_modality: Flat) -> Callable[[str, EnvInfo], Flat]:
+    """Return a `BonusSpec.defaults`. A key such as `ppo/bonus.beta` is for that learner alone."""
+
+    def defaults(algo: str, env: EnvInfo) -> Flat:
+        entries = by_modality.get("always", {}) | by_modality.get(env.modality, {})
+        return {key.rpartition("/")[2]: value for key, value in entries.items() if key.rpartition("/")[0] in ("", algo)}
+
+    return defaults

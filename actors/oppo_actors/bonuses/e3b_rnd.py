@@ -1,0 +1,33 @@
+"""This bonus multiplies E3B, which is episodic, by RND, which is lifelong (Henaff et al. 2023)."""
+
+from torch import Tensor
+
+from oppo_actors.bonuses.base import EpisodicBonus, Memory
+from oppo_actors.bonuses.defaults import WHOLE_TRANSITIONS, tuned
+from oppo_actors.bonuses.e3b import E3B, Features
+from oppo_actors.bonuses.noveld import rnd_rise
+from oppo_actors.bonuses.registry import BonusSpec
+from oppo_actors.bonuses.rnd import RND
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.fields import Positive, Share
+from oppo_actors.rollout.transitions import Transitions
+
+SPEC = BonusSpec(defaults=tuned(), unused_settings=lambda _: WHOLE_TRANSITIONS)
+
+
+class E3BxRND(EpisodicBonus):
+    """The novelty is E3B's times max(e(s′) − α e(s), 0), for RND's unsquared error e. α = 0.1 gives E3B × NovelD."""
+
+    def __init__(self, env: EnvInfo, alpha: Share = 0.0, features: Features = 128, ridge: Positive = 0.1) -> None:
+        super().__init__(env)
+        self._alpha, self.e3b, self.rnd = alpha, E3B(env, features, ridge), RND(env)
+
+    def initial_memory(self) -> Memory:
+        return self.e3b.initial_memory()
+
+    def step(self, memory: Memory, batch: Transitions) -> tuple[Tensor, Memory]:
+        episodic, memory = self.e3b.step(memory, batch)
+        lifelong = rnd_rise(self.rnd, batch, self._alpha)
+        self.log("episodic", episodic)
+        self.log("lifelong", lifelong)
+        return episodic * lifelong, memory

@@ -1,0 +1,47 @@
+"""This bonus counts visits within an episode. NovelD and RIDE hold one."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oppo_actors.bonuses.base import EpisodicBonus, Memory
+from oppo_actors.bonuses.cells import Cells, Levels, Side, unused_cell_settings
+from oppo_actors.bonuses.defaults import WHOLE_TRANSITIONS, tuned
+from oppo_actors.bonuses.registry import BonusSpec
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.fields import Positive
+from oppo_actors.rollout.transitions import Transitions
+
+CAPACITY = 32_768
+"""The memory holds this many of an episode's last states, which is more than Atari's longest episode has."""
+SPEC = BonusSpec(
+    is_neural=False,
+    is_trained=False,
+    defaults=tuned(),
+    unused_settings=lambda env: (
+        unused_cell_settings(env) | WHOLE_TRANSITIONS | {"bonus.warmup_steps": "it only counts"}
+    ),
+)
+
+
+class EpisodicCount(EpisodicBonus):
+    """The novelty is 1/n, where n counts the episode's visits to the next state's cell, this one included."""
+
+    is_count = True
+
+    def __init__(self, env: EnvInfo, side: Side = 11, levels: Levels = 8, bin_width: Positive = 0.1) -> None:
+        super().__init__(env)
+        self._cells = Cells(env, side, levels, bin_width)
+
+    def initial_memory(self) -> Memory:
+        return {"cells": torch.zeros(CAPACITY, dtype=torch.int64), "cells_seen": torch.tensor(0)}
+
+    def step(self, memory: Memory, batch: Transitions) -> tuple[Tensor, Memory]:
+        cells, seen = memory["cells"].numpy(), memory["cells_seen"].numpy()
+        if (starting := (seen == 0).nonzero()[0]).size:
+            cells[starting, 0], seen[starting] = self._cells.keys_of(batch.scoring("state").frame[starting]), 1
+        keys = self._cells.keys_of(batch.scoring("next_state").frame)
+        cells[range(len(batch)), seen % CAPACITY] = keys
+        seen += 1
+        visits = np.equal(cells[:, : seen.max()].T, keys).sum(0)
+        return torch.from_numpy(1 / visits).float(), memory

@@ -1,0 +1,63 @@
+"""This bonus is RIDE, rewarding impact-driven exploration (Raileanu and Rocktäschel 2020)."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from oppo_actors.bonuses.base import EpisodicBonus, Memory
+from oppo_actors.bonuses.cells import Levels, Side, unused_cell_settings
+from oppo_actors.bonuses.defaults import WHOLE_TRANSITIONS, tuned
+from oppo_actors.bonuses.e3b import Features
+from oppo_actors.bonuses.episodic_count import EpisodicCount
+from oppo_actors.bonuses.inputs import before_and_after, two_layers, unused_warm_up
+from oppo_actors.bonuses.inverse_dynamics import InverseDynamics
+from oppo_actors.bonuses.registry import BonusSpec
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.fields import Positive, Share
+from oppo_actors.rollout.transitions import Transitions
+
+SPEC = BonusSpec(
+    defaults=tuned(), unused_settings=lambda env: unused_cell_settings(env) | unused_warm_up(env) | WHOLE_TRANSITIONS
+)
+
+
+def impact(before: Tensor, after: Tensor, inverse_visits: Tensor) -> Tensor:
+    """Return ‖φ(s′) − φ(s)‖ / √n, given features [B, D] and 1/n [B]."""
+    return (after - before).norm(dim=1) * inverse_visits.sqrt()
+
+
+class RIDE(EpisodicBonus):
+    """The novelty is how far a step moves the features, divided by the root of the episode's visits to the next cell.
+
+    The loss is (1 - alpha) * inverse + alpha * forward, whose error is not squared. Both train the features.
+    """
+
+    def __init__(
+        self,
+        env: EnvInfo,
+        alpha: Share = 0.2,
+        features: Features = 128,
+        side: Side = 11,
+        levels: Levels = 8,
+        bin_width: Positive = 0.1,
+    ) -> None:
+        super().__init__(env)
+        self._alpha, self._num_actions = alpha, env.num_actions
+        self.encoder, self.counts = InverseDynamics(env, features), EpisodicCount(env, side, levels, bin_width)
+        self.forward_model = two_layers(features + env.num_actions, features)
+
+    def initial_memory(self) -> Memory:
+        return self.counts.initial_memory()
+
+    def step(self, memory: Memory, batch: Transitions) -> tuple[Tensor, Memory]:
+        inverse_visits, memory = self.counts.step(memory, batch)
+        return impact(*before_and_after(self.encoder, batch), inverse_visits), memory
+
+    def loss(self, batch: Transitions) -> Tensor:
+        before, after = before_and_after(self.encoder, batch)
+        predicted = self.forward_model(torch.cat([before, functional.one_hot(batch.action, self._num_actions)], 1))
+        inverse = self.encoder.cross_entropy(before, after, batch.action)
+        return (1 - self._alpha) * inverse + self._alpha * (predicted - after).norm(dim=1)
+
+    def observe(self, batch: Transitions) -> None:
+        self.encoder.observe(batch)
