@@ -41,11 +41,18 @@ class Level(Lottery):
 
 
 class Paying(Lottery):
-    def __init__(self, reward):
-        self.reward = reward
+    """It pays `reward` late in an episode, where the check at the start does not look."""
+
+    def __init__(self, reward, after=201):
+        self.reward, self.after = reward, after
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        return np.zeros(1, np.float32), self.reward, True, False, {}
+        self.steps += 1
+        return np.zeros(1, np.float32), self.reward if self.steps > self.after else 0.0, False, False, {}
 
 
 class Quitting(Lottery):

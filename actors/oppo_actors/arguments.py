@@ -5,7 +5,7 @@ import inspect
 import math
 import re
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -40,8 +40,13 @@ def typed(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else str(value) if isinstance(value, PurePath) else value
 
 
-def fitted(target: Callable[..., Any], given: Mapping[str, Any], section: str, skip: int = 0) -> dict[str, Any]:
-    """Return the arguments as the types that `target` declares. Its first `skip` parameters are not the user's."""
+def fitted(
+    target: Callable[..., Any], given: Mapping[str, Any], section: str, skip: int = 0, preset: Collection[str] = ()
+) -> dict[str, Any]:
+    """Return the arguments as the types that `target` declares.
+
+    Its first `skip` parameters are not the user's to give, and those in `preset` have a value already.
+    """
     parameters = list(inspect.signature(target).parameters.values())[skip:]
     named = {each.name: each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
     owner = getattr(target, "__name__", "it")
@@ -51,17 +56,19 @@ def fitted(target: Callable[..., Any], given: Mapping[str, Any], section: str, s
             hint = f"the nearest is {match}" if match else f"it takes {', '.join(named) or 'none'}"
             raise ValueError(f"{section}.{name} is no argument of {owner}; {hint}")
     for name, parameter in named.items():
-        if name not in given and parameter.default is parameter.empty:
+        if name not in (*given, *preset) and parameter.default is parameter.empty:
             raise ValueError(f"{owner} needs a value for {section}.{name}")
     hints = {name: _hint(target, named[name]) for name in given.keys() & named.keys()}
     return {name: _fit(f"{section}.{name}", copy.deepcopy(value), hints.get(name)) for name, value in given.items()}
 
 
-def storable(target: Callable[..., Any], given: Mapping[str, Any], section: str, skip: int = 0) -> dict[str, Any]:
+def storable(
+    target: Callable[..., Any], given: Mapping[str, Any], section: str, skip: int = 0, preset: Collection[str] = ()
+) -> dict[str, Any]:
     """Return the arguments as a run stores them. `fitted` must make the same values of those as of `given`."""
-    arguments = fitted(target, given, section, skip)
+    arguments = fitted(target, given, section, skip, preset)
     stored = {name: _as_stored(f"{section}.{name}", value) for name, value in sorted(arguments.items())}
-    for name, value in fitted(target, stored, section, skip).items():
+    for name, value in fitted(target, stored, section, skip, preset).items():
         if value != arguments[name]:
             raise ValueError(
                 f"{section}.{name} holds a tuple, which a run would store as a list; give a list, or annotate the "

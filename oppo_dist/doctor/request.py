@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from oppo_actors.bonuses.base import LearnedBonus
 from oppo_actors.bonuses.building import bonus_class
+from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
 from oppo_dist.api.config import Config
 from oppo_dist.resources import machine
 from oppo_dist.store.folder import Folder
@@ -37,6 +38,7 @@ AGENTS: tuple[Agent, ...] = (
 AGENTS += tuple(
     Agent(name, each.default_bonus) for name, each in ALGORITHMS.items() if name not in {a.algo for a in AGENTS}
 )
+AGENTS += tuple(Agent("ppo", name) for name in BUILT_IN_BONUSES if name not in {each.bonus for each in AGENTS})
 """These cover every learner, and every bonus in each way that it can learn."""
 
 

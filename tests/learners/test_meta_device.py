@@ -25,7 +25,10 @@ from tests.small_runs import small
 SHORT = {"num_envs": 2, "group_size": 2, "rollout_steps": 4, "bootstrap_truncated": True}
 ENDS = {"Pong": {"atari.max_frames": 12}, "bandit_tile": {"tile.max_steps": 3}}
 CASES = [
-    *((algo, "Pong", bonus, {}) for algo in ("ppo", "oppo", "rainbow") for bonus in BUILT_IN_BONUSES),
+    *((algo, "Pong", bonus, {}) for algo in ("ppo", "oppo", "rainbow") for bonus in list(BUILT_IN_BONUSES)[:5]),
+    *(("oppo", "Pong", bonus, {}) for bonus in list(BUILT_IN_BONUSES)[5:]),  # No learner has code of its own for them.
+    ("oppo", "Pong", "rnd", {"network": "impala", "rnn": "lstm", "ppo.popart": True}),
+    ("rainbow", "bandit_tile", "none", {"normalize_observations": True}),
     *((algo, env, "none", {}) for algo in ("ppo", "rainbow") for env in ENDS),
     *((algo, "bandit_tile", bonus, {}) for algo in ("oppo", "rainbow") for bonus in ("count", "rnd", "icm")),
     ("oppo", "Pong", "rnd", {"ppo.normalize_advantages": True, "max_grad_norm": 0.5, "policy_lag": 1}),
@@ -63,6 +66,7 @@ def test_no_operation_mixes_devices_and_no_update_waits_for_one(algo, env, bonus
         reads_by_update.append(watch.reads - before)
         return result
 
+    segment = replace(segment, hidden=np.zeros((1, 2, 256), np.float32)) if "rnn" in more else segment
     model = None if bonus == "none" else build_bonus(experiment, None, info, Hardware(META))
     with watched_meta_device() as watch, patch.object(owner, name, counted):
         if experiment.bonus.online:

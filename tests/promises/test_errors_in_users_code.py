@@ -56,7 +56,7 @@ def test_a_bonus_that_raises_is_shown_with_its_own_frames_and_name(run, tmp_path
 def test_a_broken_rule_needs_no_traceback(run, tmp_path):
     result = run(*bonus(tmp_path, "return [1.0]"))
     assert result.exit_code == 1 and len(result.stderr.splitlines()) == 1
-    assert "Simple gave novelty of shape (1,) for 64 transitions" in result.stderr
+    assert "Simple.update (simple.py, line 17) gave novelty of shape (1,); expected the shape (64,)" in result.stderr
 
 
 @RAY_IS_LONG
@@ -85,7 +85,10 @@ def test_an_environment_that_exits_does_not_end_the_callers_program(tmp_path):
 
 @pytest.mark.parametrize(("env", "reward"), [("Infinite-v0", "inf"), ("NaN-v0", "nan"), ("Huge-v0", "-1e+39")])
 def test_a_reward_that_is_not_finite_is_named_and_json_stays_valid(tmp_path, env, reward):
-    result = invoke("train", *SMALL, "--runtime", "inline", "--algo", "rainbow", "--env", env, "--out", tmp_path)
+    command = "train", *SMALL, "--runtime", "inline", "--algo", "rainbow", "--env", env, "--out", tmp_path
+    at_once = invoke(*command, "--set", "env_kwargs.after=0")
+    assert at_once.exit_code == 2 and f"{env} gave a reward of {reward}" in at_once.stderr
+    result = invoke(*[1024 if each == 64 else each for each in command])
     assert result.exit_code == 1 and f"{env} gave a reward of {reward}" in result.stderr
     for text in (tmp_path / "summary.json").read_text(), invoke("status", tmp_path, "--json").stdout:
         assert json.loads(text, parse_constant=pytest.fail)["score"] is None

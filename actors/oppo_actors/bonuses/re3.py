@@ -9,7 +9,7 @@ from torch import Tensor
 
 from oppo_actors.bonuses.base import LearnedBonus
 from oppo_actors.bonuses.defaults import tuned
-from oppo_actors.bonuses.inputs import Embedding, unused_warm_up
+from oppo_actors.bonuses.inputs import Embedding
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.fields import Count
@@ -17,7 +17,7 @@ from oppo_actors.nn.moments import RoundMeans
 from oppo_actors.rollout.transitions import Transitions
 
 FEATURES = 64
-SPEC = BonusSpec(is_trained=False, defaults=tuned(), unused_settings=unused_warm_up)
+SPEC = BonusSpec(is_trained=False, defaults=tuned())
 
 
 def neighbour_distance(queries: Tensor, stored: Tensor, neighbours: int) -> Tensor:

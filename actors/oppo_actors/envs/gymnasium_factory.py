@@ -42,8 +42,7 @@ class GymnasiumFactory(EnvFactory):
         self._registered = None if self._source else self._find_spec()
         self._wrappers = stored_wrappers(settings.get("env_wrappers", []), sources)
         spec, creator, given = self._split_arguments(settings.get("env_kwargs", {}))
-        self._kwargs = storable(creator, spec.kwargs | given, "env_kwargs") if given or self._source else {}
-        self._kwargs = {key: self._kwargs[key] for key in sorted(given)}
+        self._kwargs = storable(creator, given, "env_kwargs", preset=spec.kwargs) if given or self._source else {}
         if TIME_LIMIT in settings.get("env_kwargs", {}):
             self._kwargs.setdefault(TIME_LIMIT, spec.max_episode_steps)
         self.is_numbered = INDEX_ARGUMENT in spec.kwargs
@@ -81,8 +80,7 @@ class GymnasiumFactory(EnvFactory):
 
     def _gymnasium_env(self, index: int) -> gymnasium.Env:
         spec, creator, given = self._split_arguments(self._kwargs)
-        arguments = fitted(creator, spec.kwargs | given, "env_kwargs") if given else {}
-        kwargs = spec.kwargs | {key: arguments[key] for key in given}
+        kwargs = spec.kwargs | (fitted(creator, given, "env_kwargs", preset=spec.kwargs) if given else {})
         kwargs |= {INDEX_ARGUMENT: index} if self.is_numbered else {}
         env = gymnasium.make(replace(spec, kwargs=kwargs), disable_env_checker=True)
         return wrapped(env, self._wrappers, self._sources)

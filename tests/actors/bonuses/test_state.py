@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 from oppo_actors.arrays import decode, encode
-from oppo_actors.bonuses.base import AsOnline, checked_novelty
+from oppo_actors.bonuses.base import AsOnline
+from oppo_actors.bonuses.results import checked_novelty
 from oppo_actors.bonuses.state import StateGuard, bonus_state, read_only, restore_bonus
 from oppo_dist import LearnedBonus, OnlineBonus
 from tests.actors.playing import VECTORS
@@ -146,12 +147,12 @@ def test_scoring_on_an_actor_may_not_change_the_module(change):
 @pytest.mark.parametrize(
     ("novelty", "message"),
     [
-        (torch.ones(2, 1), r"shape \(2, 1\) for 2 transitions"),
+        (torch.ones(2, 1), r"shape \(2, 1\); expected the shape \(2,\)"),
         (torch.tensor([1, -0.5]), "novelty of -0.5"),
         (np.array([np.nan, 1]), "novelty of nan"),
         ([1, np.inf], "novelty of inf"),
     ],
 )
 def test_a_bad_novelty_is_an_error(novelty, message):
-    with pytest.raises(ValueError, match=f"Mine gave .*{message}"):
-        checked_novelty(Mine(), novelty, 2)
+    with pytest.raises(ValueError, match=f"Mine.update .* gave .*{message}"):
+        checked_novelty(Mine(), "update", novelty, 2)

@@ -197,7 +197,7 @@ def test_a_runs_own_bonus_file_is_executed_only_on_trust(tmp_path, monkeypatch):
     monkeypatch.setenv("MARK", str(mark))
     (tmp_path / "mine.py").write_text(BONUS)
     run = trained(tmp_path / "run", **TILE, bonus=f"{tmp_path}/mine.py:ByAction")
-    for name in [name for name in sys.modules if name.startswith("oppo_user_bonus")]:
+    for name in [name for name in sys.modules if name.startswith("oppo_user_")]:
         monkeypatch.delitem(sys.modules, name)
     mark.unlink()
 
