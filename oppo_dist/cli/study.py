@@ -31,8 +31,10 @@ def print_presets() -> None:
 def print_dry_run(study: Study, folder: Folder | None, runs_per_gpu: int | None) -> None:
     from oppo_dist.resources import gpus, machine
     from oppo_dist.resources.reservations import GpuNodes, needs_of
-    from oppo_dist.study.survey import survey
+    from oppo_dist.study.survey import survey, try_code_of
 
+    if folder is None:
+        try_code_of(study)
     progress = survey(study, folder).progress if folder else {}
     width, left = max(len(run.entry.path) for run in study.runs), Counter[str]()
     needs: dict[str, dict[str, None]] = {label: {} for label in study.index.methods}

@@ -40,7 +40,7 @@ def check_replay_fits(replay: ReplaySize, memory_bytes: int) -> None:
 
 
 def disk_bytes(config: Resolved, rounds: int) -> int:
-    """Return a run folder's largest size. An online bonus's own growth, such as CTS's few MB of nodes, is left out."""
+    """Return a run folder's largest size. A bonus's own growth, such as CTS's nodes or CFN's replay, is left out."""
     experiment, placement, env = config.experiment, config.placement, config.envs.info
     capacity = replay_size(config).capacity
     network = _fp32_bytes(build_policy(experiment, env, PLAIN_CPU, config.sources).network)

@@ -105,7 +105,7 @@ class EngineAlgorithm(WithoutRLlibParts):
         rounds = self._play_iteration()
         for round_ in rounds:
             self._recent.extend(round_.new_episodes)
-        result = results.iteration_result(rounds, self._recent, self._run.config.resolved.experiment)
+        result = results.iteration_result(rounds, self._recent, self._run.resolved.experiment)
         if (interval := self.config.evaluation_interval) and (self.iteration + 1) % interval == 0:
             result["evaluation"] = self.evaluate()
         return deep_update(self.metrics.compile(), result, True) | {"done": self._run.training.finished}
@@ -113,7 +113,7 @@ class EngineAlgorithm(WithoutRLlibParts):
     def evaluate(self, parallel_train_future: None = None) -> dict[str, Any]:  # type: ignore[override]
         """Play the episodes that `oppo-dist eval` plays with its default seed, using the current weights."""
         self._call("on_evaluate_start", metrics_logger=self.metrics)
-        config, weights = self._run.training.plan.config, self._run.weights()
+        config, weights = self._run.resolved, self._run.weights()
         policy = loaded_policy(config.experiment, config.envs.info, weights, cpu_of(config.settings), config.sources)
         episodes = play_episodes(policy, config.envs, config.experiment.num_envs, self.config.evaluation_duration, 0)
         result = results.evaluation_result([vars(episode) for episode in episodes])
@@ -122,7 +122,7 @@ class EngineAlgorithm(WithoutRLlibParts):
 
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> AgentModule | None:
         """Return a copy of the agent's network on the CPU, which later training does not change."""
-        return agent_module(self._run.config.resolved, self._run.weights()) if module_id == DEFAULT_MODULE_ID else None
+        return agent_module(self._run.resolved, self._run.weights()) if module_id == DEFAULT_MODULE_ID else None
 
     def compute_single_action(self, observation: Any, *, explore: bool | None = None) -> int:  # type: ignore[override]
         """Sample an action from the evaluation policy or, with `explore=False`, return its likeliest action."""
@@ -135,7 +135,7 @@ class EngineAlgorithm(WithoutRLlibParts):
         if not isinstance(observations, Mapping):
             raise InputError("compute_actions takes a dict of observations; for an array, use get_module()")
         if self._actor is None or self._actor[0] != self._run.frames:
-            self._actor = self._run.frames, agent_module(self._run.config.resolved, self._run.weights())
+            self._actor = self._run.frames, agent_module(self._run.resolved, self._run.weights())
         actions = self._actor[1].choose_actions(list(observations.values()), sample=explore is not False)
         return dict(zip(observations, actions, strict=True))
 
@@ -237,7 +237,7 @@ class EngineAlgorithm(WithoutRLlibParts):
     def _save_module(self, folder: RLlibCheckpoint, weights: Arrays) -> None:
         """Save the network as an RLModule, at the path where RLlib's guide to deployment looks for it."""
         modules = MultiRLModule(rl_module_specs={})
-        modules.add_module(DEFAULT_MODULE_ID, agent_module(self._run.config.resolved, weights))
+        modules.add_module(DEFAULT_MODULE_ID, agent_module(self._run.resolved, weights))
         modules.save_to_path(f"{folder.root}/{MODULES}", filesystem=folder.filesystem)
         for name, data in absent_components().items():
             folder.write(name, data)
@@ -248,14 +248,14 @@ class EngineAlgorithm(WithoutRLlibParts):
 
     def _play_iteration(self) -> list[RoundResult]:
         """Play one round, or as many as the `min_*_per_iteration` settings need. The run can be saved after them."""
-        config, run, experiment = self.config, self._run, self._run.config.resolved.experiment
+        config, run, experiment = self.config, self._run, self._run.resolved.experiment
         started, updates = time.monotonic(), run.updates
         rounds: list[RoundResult] = []
         while True:
             sampled = (len(rounds) + 1) * experiment.steps_per_round
             may_end = sampled >= config.min_sample_timesteps_per_iteration or self._interrupted.is_set()
             rounds.append(run.step(may_save_next=may_end))
-            trained = (run.updates - updates) * run.config.resolved.algorithm.batch_size(experiment)
+            trained = (run.updates - updates) * run.resolved.algorithm.batch_size(experiment)
             is_enough = trained >= config.min_train_timesteps_per_iteration
             is_enough &= time.monotonic() - started >= (config.min_time_s_per_iteration or 0)
             if run.training.finished or (may_end and (is_enough or self._interrupted.is_set())):

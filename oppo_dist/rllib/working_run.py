@@ -10,6 +10,7 @@ from oppo_actors.arrays import Arrays, prefixed
 from oppo_actors.determinism import to_arrays
 from oppo_dist.api.config import Config
 from oppo_dist.api.run import load_run
+from oppo_dist.config.resolve import Resolved
 from oppo_dist.engine.training import RoundResult, Training
 from oppo_dist.errors import InputError, RunFailed
 from oppo_dist.store.checkpoints import Checkpoints
@@ -41,6 +42,11 @@ class WorkingRun:
             raise
         checkpoint = self.training.plan.checkpoint
         self.updates = checkpoint.totals.updates if checkpoint else 0
+
+    @property
+    def resolved(self) -> Resolved:
+        """This differs from `config` where a restored run keeps the defaults of the release that began it."""
+        return self.training.plan.config
 
     @property
     def frames(self) -> int:

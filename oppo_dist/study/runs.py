@@ -21,7 +21,6 @@ from oppo_dist.config.bonus_choice import IgnoredSetting
 from oppo_dist.config.keys import FILE_TEXTS, read_value
 from oppo_dist.config.references import KEYS, mapped, with_origins
 from oppo_dist.config.resolve import Resolved
-from oppo_dist.engine.plan import try_users_code
 from oppo_dist.errors import InputError
 from oppo_dist.store.study_index import Method, StudyIndex, StudyRun
 from oppo_dist.study.definition import MAX_RUNS, Definition, within, without
@@ -117,7 +116,6 @@ def _plan_method(
                 settings, like, refusals = _effective(
                     given | {"env": definition.references.get(env, env), "frames": frames}
                 )
-                try_users_code(like)
                 for key in given:
                     use = own if key in method.settings or key in method.grid else shared
                     use.note(key, refusals.get(key))

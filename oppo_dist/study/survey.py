@@ -2,8 +2,10 @@
 
 import logging
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from oppo_dist.engine.plan import try_users_code
 from oppo_dist.engine.resuming import as_stored, checked_checkpoint, refusal_of_other_experiment
 from oppo_dist.errors import Damaged, InputError
 from oppo_dist.status.progress import Progress, progress_from
@@ -12,6 +14,7 @@ from oppo_dist.store.reader import StoredRun, holds_run, read_run
 from oppo_dist.store.study_index import INDEX, Method, Reached, is_study, read_failures, read_index, read_reached
 from oppo_dist.store.study_reader import damage_among_runs, for_each
 from oppo_dist.store.tables import SCHEMAS
+from oppo_dist.study.definition import within
 from oppo_dist.study.runs import PlannedRun, Study
 
 _RESOLVING = threading.Lock()
@@ -48,10 +51,21 @@ def survey(study: Study, folder: Folder) -> Survey:
     progress = dict(zip((run.entry.path for run in study.runs), for_each(look, study.runs), strict=True))
     if damage:
         raise damage_among_runs(damage, "; deleting a run's whole folder lets the study train it again")
+    try_code_of(study, begun={path for path, each in progress.items() if each.frames})
     for path, each in progress.items():
         if (known := reached.saved_frames.get(path, 0)) > each.frames:
             log.warning("%s had been trained to %s frames, and now has %s", path, f"{known:,}", f"{each.frames:,}")
     return Survey(_revised(_with_former_defaults(study, former), folder, reached), progress)
+
+
+def try_code_of(study: Study, begun: Collection[str] = ()) -> None:
+    """Refuse a user's broken environment, network or bonus before any run starts. `begun` are runs' paths."""
+    tried = {id(run.like) for run in study.runs if run.entry.path in begun}
+    for run in study.runs:
+        if id(run.like) not in tried:
+            tried.add(id(run.like))
+            with within(f"method {run.entry.method}"):
+                try_users_code(run.like)
 
 
 def _progress(run: PlannedRun, stored: StoredRun, former: set[str]) -> Progress:

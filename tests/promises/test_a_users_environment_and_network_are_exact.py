@@ -104,6 +104,10 @@ def test_a_study_takes_them_from_its_own_folder_and_can_move(tmp_path, local_ray
     study = {"envs": ["mine.py:Walk"], "seeds": [0], "frames": 64, "base": base, "methods": {"mine": {}}}
     text = yaml.safe_dump(study | {"grid": {"env_kwargs.size": [2, 3]}}).replace(f"{tmp_path}/code/", "")
     (tmp_path / "code/study.yaml").write_text(text)
+    (tmp_path / "code/mine.py").write_text(SOURCE.replace("self.place, {}", "self.place"))
+    refusal = invoke("study", tmp_path / "code/study.yaml", "--out", tmp_path / "study")
+    assert refusal.exit_code == 2 and "method mine: mine.py:Walk's reset must return" in refusal.stderr
+    (tmp_path / "code/mine.py").write_text(SOURCE)
     assert invoke("study", tmp_path / "code/study.yaml", "--out", tmp_path / "study").exit_code == 0
     (tmp_path / "code").rename(tmp_path / "moved")
     assert invoke("study", tmp_path / "moved/study.yaml", "--out", tmp_path / "study").exit_code == 0

@@ -39,7 +39,8 @@ def test_a_resume_in_mid_episode_changes_nothing(tmp_path, algo, bonus):
 
 @pytest.mark.parametrize("bonus", ["cfn", "drnd", "disagreement"])
 def test_the_trained_learned_ones_also_run_online(tmp_path, bonus):
-    config = small("oppo", "bandit_tile", bonus, 1, **TINY | {"frames": 64, "bonus.online": True})
+    sizes = {"num_envs": 4, "rollout_steps": 8, "frames": 64, "env_kwargs.max_episode_steps": 11, "runtime": "inline"}
+    config = Config(env="CartPole-v1", bonus={"name": bonus, "online": True, "warmup_steps": 4}, **sizes)
     train_until(config, tmp_path / "resumed", 1)
     assert_same_result(train(config, tmp_path / "resumed"), train(config, tmp_path / "whole"))
 

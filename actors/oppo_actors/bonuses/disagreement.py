@@ -18,7 +18,8 @@ from oppo_actors.rollout.transitions import Transitions
 IMAGE_FEATURES, OTHER_FEATURES = 512, 64
 DROPPED_ONE_IN = 5
 SPEC = BonusSpec(
-    defaults=tuned(), unused_settings=lambda env: unused_warm_up(env, whitens_images=True) | WHOLE_TRANSITIONS
+    defaults=tuned(vectors={"bonus.epochs": 1}),
+    unused_settings=lambda env: unused_warm_up(env, whitens_images=True) | WHOLE_TRANSITIONS,
 )
 
 

@@ -17,7 +17,8 @@ CAPACITY = 32_768
 SPEC = BonusSpec(
     is_neural=False,
     is_trained=False,
-    defaults=tuned(),
+    # With the root, a revisit pays so nearly as well as a first visit that staying beats ending the episode at a goal.
+    defaults=tuned(always={"bonus.root": False}, grids={"ppo/bonus.beta": 0.05}),
     unused_settings=lambda env: (
         unused_cell_settings(env) | WHOLE_TRANSITIONS | {"bonus.warmup_steps": "it only counts"}
     ),

@@ -20,7 +20,10 @@ from oppo_actors.nn.moments import RoundMeans
 from oppo_actors.rollout.transitions import Transitions
 
 CLUSTER_DISTANCE, KERNEL_EPSILON, PSEUDO_COUNT, MAX_SIMILARITY, MAX_MULTIPLIER = 0.008, 1e-4, 0.001, 8.0, 5.0
-SPEC = BonusSpec(defaults=tuned(images={"bonus.capacity": 30_000}), unused_settings=lambda _: WHOLE_TRANSITIONS)
+SPEC = BonusSpec(
+    defaults=tuned(images={"bonus.capacity": 30_000}, vectors={"ppo/bonus.beta": 0.1}),
+    unused_settings=lambda _: WHOLE_TRANSITIONS,
+)
 
 
 def episodic_novelty(distances: Tensor, mean: Tensor) -> Tensor:

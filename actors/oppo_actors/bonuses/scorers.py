@@ -87,11 +87,13 @@ class OnlineScorer:
 
     def __init__(self, settings: ActingSettings, bonus: OnlineBonus, device: torch.device) -> None:
         self._settings, self._bonus, self._device = settings, bonus, device
-        self._guard = StateGuard(bonus)
+        self._guard, self._warm_ups = StateGuard(bonus), 0
 
     def warm_up(self, segment: Segment) -> None:
         assert isinstance(self._bonus, AsOnline)
-        with threads(1), without_tf32(), torch.no_grad():
+        self._warm_ups += 1
+        rng = stream(self._settings.seed, Purpose.BONUS_TRAIN, self._warm_ups)
+        with threads(1), without_tf32(), torch.no_grad(), seeded(rng, self._device):
             self._bonus.learned.observe(self._transitions(segment))
 
     def score(self, segment: Segment, round_: int) -> Scored:
