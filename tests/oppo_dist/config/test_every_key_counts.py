@@ -58,6 +58,16 @@ OTHER_VALUES = {
     "bonus.levels": 256,
     "bonus.bin_width": 0.001,
     "bonus.c": 1e-3,
+    "bonus_anneal_frames": 100,
+    "bonus_half_life_frames": 100,
+    "bonus.features": 8,
+    "bonus.ridge": 1,
+    "bonus.neighbours": 2,
+    "bonus.capacity": 2,
+    "bonus.coins": 3,
+    "bonus.estimate": "paper",
+    "bonus.targets": 3,
+    "bonus.models": 2,
     "ppo.epochs": 1,
     "ppo.minibatches": 1,
     "ppo.gae_lambda": 0.5,
@@ -94,6 +104,17 @@ RUNS = {
     "noisy": (SMALL | {"env": "CartPole-v1", "frames": 32, "algo": "rainbow", "rainbow.noisy": True}, "rainbow.noisy_"),
     "cartpole count": (SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "bonus.name": "count"}, "bonus.bin_width"),
     "minigrid gru": (SMALL | PPO | MINIGRID, ("rnn", "pictures", "env_wrappers")),
+    **{
+        name: (TILE | PPO | {"bonus.name": name}, keys)
+        for name, keys in {
+            "e3b_rnd": ("bonus.alpha", "bonus.features", "bonus.ridge"),
+            "ngu": ("bonus.neighbours", "bonus.capacity"),
+            "cfn": ("bonus.coins", "bonus.capacity"),
+            "drnd": ("bonus.estimate", "bonus.targets", "bonus.capacity"),
+            "disagreement": "bonus.models",
+            "re3": ("bonus.neighbours", "bonus.capacity", "bonus.warmup_steps"),
+        }.items()
+    },
     "atari count": (ATARI | {"bonus.name": "count"}, ("atari.", "network", "bonus.side", "bonus.levels")),
     "atari pixelcnn": (ATARI | {"bonus.name": "pixelcnn", "bonus.max_novelty": None}, ("bonus.c", "bonus.lr")),
 }

@@ -19,6 +19,7 @@ from oppo_dist.config.placement import Placement
 from oppo_dist.config.presets import PRESETS
 
 PAGE = (Path(__file__).parents[3] / "docs/settings.md").read_text(encoding="utf-8")
+ENVS = "Pong", "MiniGrid-Empty-5x5-v0", "CartPole-v1"
 
 
 def tables(heading):
@@ -56,6 +57,7 @@ def test_each_fixed_default_is_the_codes():
         for algo in ("oppo", "ppo", "rainbow")
         for bonus in ("rnd", "count", "pixelcnn" if env == "Pong" else "icm")
     ] + [Config(env="Pong", algo="rainbow", rainbow={"noisy": True})]
+    configs += [Config(env="CartPole-v1", bonus=bonus) for bonus in BUILT_IN_BONUSES if bonus not in ("cts", "pixelcnn")]
     assert Config(env="Pong", rnn="gru")["rnn_width"] == int(fixed.pop("rnn_width"))
     for key in fixed.keys() - {"algo", "rainbow.noisy"}:  # Those two are set above.
         value = read_value(key, {"[]": [], "default": DEFAULT_MAP}.get(fixed[key], fixed[key]), every_field())
@@ -65,20 +67,25 @@ def test_each_fixed_default_is_the_codes():
 def test_the_defaults_that_vary_are_the_codes():
     by_agent = tables("### By algorithm and observations")[1]
     for column, (algos, env) in enumerate(
-        itertools.product(["ppo oppo", "rainbow"], ["Pong", "MiniGrid-Empty-5x5-v0", "CartPole-v1"]), 1
+        itertools.product(["ppo oppo", "rainbow"], ENVS), 1
     ):
         for config in (Config(algo=algo, env=env) for algo in algos.split()):
             assert [row[0] for row in by_agent if not holds(config, row[0], row[column])] == []
 
     (_, _, *columns), by_pair = tables("### By algorithm and bonus")
     pairs = {(algo, bonus): cells for algo, bonuses, *cells in by_pair for bonus in bonuses.split(", ")}
-    assert len(pairs) == 15
+    assert len(pairs) == 3 * len(BUILT_IN_BONUSES)
     for (algo, bonus), cells in pairs.items():
         config = Config(env="Pong", algo=algo, bonus=bonus)
         assert all(holds(config, key, text) for key, text in zip(columns, cells, strict=True)), (algo, bonus)
 
+    by_bonus = tables("### By bonus and observations")[1]
+    for bonuses, key, *cells in by_bonus:
+        for bonus, (env, text) in itertools.product(bonuses.split(", "), zip(ENVS, cells, strict=True)):
+            assert holds(Config(env=env, algo="ppo", bonus=bonus), key.strip("`"), text), (bonus, key, env)
+
     varying = {key for key, _, _, default in tables("## The experiment")[1] if default == "varies"}
-    assert varying == {row[0] for row in by_agent} | set(columns)
+    assert varying == {row[0] for row in by_agent} | set(columns) | {row[1].strip("`") for row in by_bonus}
 
 
 def test_the_presets_are_the_codes():
@@ -136,15 +143,18 @@ def test_the_defaults_given_in_words_are_the_codes():
         "bonus.epochs": [rainbow],
         "bonus.minibatches": [rainbow],
         "bonus.train_fraction": [{}, rainbow],
-        "bonus.alpha": [{"algo": "rainbow", "bonus": "icm"}, {"bonus": "icm"}],
+        "oppo.beta": [{"env": ENVS[1]}, gym],
     }
     with_ppo = [{"algo": "ppo", "bonus": name} for name in BUILT_IN_BONUSES]
-    counts = [name in ("count", "cts", "pixelcnn") for name in BUILT_IN_BONUSES]
+    online = [name in ("count", "cts", "pixelcnn") for name in BUILT_IN_BONUSES]
+    rooted = [name in ("count", "cts", "pixelcnn", "cfn") for name in BUILT_IN_BONUSES]
+    episodic = [issubclass(bonus_class(name), oppo_dist.EpisodicBonus) for name in BUILT_IN_BONUSES]
     worded = {
         "clip_rewards": ("on for Atari only", [{}, tile, gym], [True, False, False]),
         "bonus.name": ("rnd for OPPO, else none", [{}, {"algo": "ppo"}, {"algo": "rainbow"}], ["rnd", "none", "none"]),
-        "bonus.online": ("off for `rnd` and `icm`", with_ppo, counts),
-        "bonus.root": ("on for the counts", with_ppo, counts),
+        "bonus.online": ("on for `count`, `cts` and `pixelcnn`", with_ppo, online),
+        "bonus.episodic": ("on for episodic bonuses", with_ppo, episodic),
+        "bonus.root": ("on for the counts but `episodic_count`", with_ppo, rooted),
         "frames": ("`anneal_frames` if that is set", [{"anneal_frames": 4096}], [4096]),
         "bonus.gamma": ("`gamma` squared for OPPO", [{"gamma": 0.5}], [0.25]),
         "bonus.epochs": ("`ppo.epochs`", [{"ppo.epochs": 7}], [7]),
@@ -166,6 +176,9 @@ def test_the_defaults_in_the_notes_are_the_codes():
     assert [float(each) for each in note.groups()] == [default("bonus.beta", **case) for case in (returned, released)]
     assert default("bonus.beta", **returned | {"bonus": "cts"}) == float(note[1])
     assert (default("bonus.online", **released), default("bonus.warmup_steps", **released)) == (True, 0)
+
+    assert float(re.search(r"On grids, PPO's `bonus.beta` is (\S+)\. ", text)[1]) == default("bonus.beta", env=ENVS[1], algo="ppo", bonus="rnd")
+    assert "`icm`'s `bonus.alpha` is 0.005 for Rainbow" in text and default("bonus.alpha", algo="rainbow", bonus="icm") == 0.005
 
     unclipped = Config(env="Pong", algo="rainbow", bonus="count", clip_rewards=False)
     cap = re.search(r"does not clamp the total, and caps the counts' novelty at (\d+)", text)[1]
