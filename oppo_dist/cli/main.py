@@ -217,6 +217,21 @@ def doctor(
 
 @app.command()
 @exit_statuses()
+def probe(
+    bonus: Annotated[str, option("NAME", "A built-in bonus, such as rnd, or FILE.py:Class.")],
+    env: Annotated[str, option("NAME", "An Atari game, bandit_tile, deep_sea, a Gymnasium id or FILE.py:Name.")],
+    set_: Annotated[list[str] | None, option("KEY=VALUE", "A setting, as for train; repeatable.", "--set")] = None,
+    out: Annotated[str | None, option("DIR", "Where to write the page. Default: a folder under probes/.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and write a page only with --out.")] = False,
+) -> None:
+    """Measure a bonus on random play, in about a minute: counts, repetition, noise, scale, cost and exactness."""
+    from oppo_dist.cli.probe import print_probe
+
+    print_probe(bonus, env, set_ or [], out, as_json)
+
+
+@app.command()
+@exit_statuses()
 def bench(
     parts: Annotated[list[str] | None, typer.Argument(metavar="[ppo|oppo|rnd|rainbow|bonuses]...")] = None,
     rounds: Annotated[int, typer.Option(metavar="N", min=1, help="Rounds that are timed.")] = 2,

@@ -11,7 +11,7 @@ from oppo_dist.report.drawing import rendered
 from oppo_dist.report.estimators import DEFAULT, ESTIMATORS
 from oppo_dist.report.output import PAGE, earlier_files, write_files
 from oppo_dist.report.page import page
-from oppo_dist.report.parts import Plot, Section
+from oppo_dist.report.parts import Files, Plot, Section
 from oppo_dist.report.results import Results, read_results
 from oppo_dist.report.sections import aggregates, areas, exploration, inventory, learning, sweeps
 from oppo_dist.report.sources import find_runs
@@ -43,16 +43,23 @@ def write_report(
     sections = [section for section in sections if section.parts]
 
     files = sweeps.winner_files(results) | {"tables/curves.csv": inventory.curve_rows(results)}
-    for part in (part for section in sections for part in section.parts):
-        if isinstance(part, Plot):
-            files |= {f"figures/{part.name}.{suffix}": data for suffix, data in rendered(part).items()}
-        else:
-            files |= {f"tables/{part.name}.csv": as_csv(part), f"tables/{part.name}.tex": as_latex(part)}
+    files |= part_files(sections)
     facts = _facts(results)
     files[PAGE] = page(_title(results), facts, warnings, sections, files)
     with out.locked():
         write_files(out, files)
     return WrittenReport(facts["Runs"], sorted(files), warnings)
+
+
+def part_files(sections: Sequence[Section]) -> Files:
+    """Return each plot and each table in the formats that the page links to."""
+    files: Files = {}
+    for part in (part for section in sections for part in section.parts):
+        if isinstance(part, Plot):
+            files |= {f"figures/{part.name}.{suffix}": data for suffix, data in rendered(part).items()}
+        else:
+            files |= {f"tables/{part.name}.csv": as_csv(part), f"tables/{part.name}.tex": as_latex(part)}
+    return files
 
 
 def sections_of(results: Results) -> list[Section]:

@@ -1,0 +1,54 @@
+"""`oppo-dist probe` checks its input as `train` does, has the bonus measured, and prints and writes the results."""
+
+import json
+import logging
+import re
+import sys
+from contextlib import redirect_stdout
+
+from oppo_actors.sources import split
+from oppo_dist.api.config import Config
+from oppo_dist.cli.settings import parse_assignments
+from oppo_dist.config.resolve import Resolved
+from oppo_dist.errors import InputError, RunFailed
+from oppo_dist.store.folder import Folder
+
+logger = logging.getLogger(__name__)
+
+
+def print_probe(bonus: str, env: str, assignments: list[str], out: str | None, as_json: bool) -> None:
+    """Probe the bonus. Raise `RunFailed`, after all has been printed and written, if it is not exact."""
+    if bonus.strip().lower() == "none":
+        raise InputError("there is no bonus to probe; give --bonus a name, such as rnd, or FILE.py:Class")
+    with redirect_stdout(sys.stderr):  # What the user's code prints must not get into the JSON.
+        given = parse_assignments(assignments, {"bonus.name": bonus, "env": env})
+        config = Config(**given).resolved
+        if "cuda" in (config.placement.device, config.placement.bonus_device):
+            raise InputError("a probe runs on the CPU; leave out device and bonus_device")
+        from oppo_dist.engine.plan import try_users_code  # These load the plotting libraries, which takes a while.
+        from oppo_dist.probe.measuring import probe_bonus
+        from oppo_dist.probe.summary import summary, title
+        from oppo_dist.probe.writing import KIND, write_probe
+        from oppo_dist.report.output import PAGE, earlier_files
+
+        folder = Folder(out) if out else None if as_json else _default_folder(config)
+        if folder:
+            earlier_files(folder, KIND)  # An unsuitable folder is refused before any work is done.
+        for warning in try_users_code(config):
+            logger.warning("%s", warning)
+        probe = probe_bonus(config, given, lambda stage: print(stage, file=sys.stderr, flush=True))
+    if as_json:
+        print(json.dumps(probe.to_dict(), indent=2))
+    else:
+        print(title(probe), *(f"  {name:<17} {line}" for name, line in summary(probe).items()), sep="\n")
+    if folder:
+        write_probe(probe, folder)
+        print(f"Open {folder}/{PAGE}", file=sys.stderr if as_json else sys.stdout)
+    if not probe.ok:
+        fault = "does not restore exactly" if probe.exactness.deterministic.ok else "is not deterministic"
+        raise RunFailed(f"{probe.bonus} {fault}, so an interrupted run would not give the same result")
+
+
+def _default_folder(config: Resolved) -> Folder:
+    words = split(config.experiment.bonus.name)[1], split(config.experiment.env)[1], config.experiment.algo
+    return Folder("probes/" + re.sub(r"[^\w-]+", "_", "-".join(words)))

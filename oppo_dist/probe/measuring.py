@@ -1,0 +1,106 @@
+"""A probe's stages run here in turn, and their results are gathered in one record."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from oppo_actors.determinism import threads
+from oppo_actors.devices import keep_freed_memory
+from oppo_actors.fields import Flat
+from oppo_dist.config.resolve import Resolved
+from oppo_dist.probe.bonus_run import BonusRun
+from oppo_dist.probe.cost import Cost, measure_cost
+from oppo_dist.probe.counts import Counts, compare_with_counts
+from oppo_dist.probe.exactness import Exactness, check_exactness
+from oppo_dist.probe.noise import Noise, add_noise
+from oppo_dist.probe.recording import record, record_warm_up
+from oppo_dist.probe.repetition import Repetition, repeat
+from oppo_dist.probe.scale import Scale, measure_scale
+from oppo_dist.probe.visits import cells_of
+from oppo_dist.probe.workload import WORKLOADS, with_small_rounds
+from oppo_dist.user_code import exit_is_failure
+
+_SHAPE = "seed", "num_envs", "group_size", "rollout_steps", "policy_lag"
+
+
+@dataclass(frozen=True)
+class Probe:
+    """This is all that a probe found. A number that is undefined is NaN."""
+
+    ok: bool  # Whether both checks of `exactness` passed.
+    bonus: str
+    env: str
+    algo: str
+    settings: Flat  # Those of the rounds, the environment's arguments and the bonus, as the probe used them.
+    rounds: int
+    counts: Counts
+    repetition: Repetition
+    noise: Noise
+    scale: Scale
+    cost: Cost
+    exactness: Exactness
+    logged: dict[str, list[float]]  # Each metric's mean in each round.
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain data for JSON, with None for each number that is not finite."""
+        return _finite(asdict(self))
+
+
+def probe_bonus(asked: Resolved, given: Collection[str], announce: Callable[[str], None]) -> Probe:
+    """Measure the bonus. `given` are the keys that the user set, and `announce` is told of each stage as it begins."""
+    workload = WORKLOADS[asked.envs.info.modality]
+    config = with_small_rounds(asked, workload, given)
+    experiment = config.experiment
+    keep_freed_memory()
+    with exit_is_failure(), threads(1):
+        announce(f"recording {workload.rounds * experiment.steps_per_round:,} steps of random play")
+        warm_up, recording = record_warm_up(config), record(config, workload.rounds, experiment.rollout_steps)
+        rounds = recording.rounds
+
+        announce("exactness: two fresh copies, and one restored after every round")
+        exactness = check_exactness(config, warm_up, workload.exactness_steps)
+
+        announce(f"counts, scale and cost: {len(rounds)} rounds")
+        run = BonusRun.started(config, warm_up)
+        results = [run.step(round_) for round_ in rounds]
+        cost = measure_cost(recording, results, run.checkpoint(), online=experiment.bonus.online)
+        counts = compare_with_counts(config, warm_up, rounds, results)
+
+        announce(f"repetition: one round {workload.repeats} times")
+        run = BonusRun.started(config, warm_up)
+        repetition = repeat(run, rounds[-1], rounds[len(rounds) // 2], workload.repeats, cells_of(config))
+
+        announce(f"noise: that round {workload.noisy_rounds} times with fresh noise")
+        noise = add_noise(run, rounds[-1], workload.noisy_rounds, config.envs.info, experiment.seed)
+    names = sorted({name for result in results for name in result.logged})
+    return Probe(
+        ok=exactness.deterministic.ok and exactness.restores.ok,
+        bonus=config.label("bonus.name"),
+        env=config.envs.label,
+        algo=experiment.algo,
+        settings=_settings(config),
+        rounds=len(rounds),
+        counts=counts,
+        repetition=repetition,
+        noise=noise,
+        scale=measure_scale(config, results),
+        cost=cost,
+        exactness=exactness,
+        logged={name: [result.logged.get(name, math.nan) for result in results] for name in names},
+    )
+
+
+def _settings(config: Resolved) -> Flat:
+    used = config.experiment.model_dump(mode="json")
+    settings = {key: used[key] for key in _SHAPE} | {f"env_kwargs.{k}": v for k, v in used["env_kwargs"].items()}
+    bonus = {f"bonus.{key}": value for key, value in used["bonus"].items() if key not in ("name", "sha256")}
+    return settings | {key: value for key, value in bonus.items() if key in config.settings}
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

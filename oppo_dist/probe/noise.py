@@ -1,0 +1,35 @@
+"""This module is the noisy TV (Burda et al. 2018): it adds noise that cannot be learned to a familiar round."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oppo_actors.envs.base import EnvInfo
+from oppo_dist.probe.bonus_run import BonusRun
+from oppo_dist.probe.corruption import with_noise
+from oppo_dist.probe.recording import Round
+from oppo_dist.probe.repetition import learn_again, ratio
+
+
+@dataclass(frozen=True)
+class Noise:
+    noisy: list[float]  # The mean novelty of fresh noise, after learning from 0, 1, 2, ... noisy rounds.
+    clean_before: float
+    clean_after: float
+    ratio_before: float  # The noisy round's novelty divided by the clean one's, as is the next.
+    ratio_after: float
+    noisy_left: float  # The last of `noisy` divided by the first.
+
+
+def add_noise(run: BonusRun, familiar: Round, rounds: int, env: EnvInfo, seed: int) -> Noise:
+    """Have a bonus that knows `familiar` well learn from that many versions of it, each with fresh noise."""
+    rng = np.random.default_rng(seed)
+
+    def noisy_round() -> Round:
+        return [with_noise(segment, env, rng) for segment in familiar]
+
+    before = run.peek(familiar)
+    noisy = [learn_again(run, noisy_round()) for _ in range(rounds)]
+    noisy.append(run.peek(noisy_round()))
+    after = run.peek(familiar)
+    return Noise(noisy, before, after, ratio(noisy[0], before), ratio(noisy[-1], after), ratio(noisy[-1], noisy[0]))

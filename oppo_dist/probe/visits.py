@@ -1,0 +1,64 @@
+"""This module counts the true visits of recorded play, over the whole run and within each episode."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from oppo_actors.bonuses.cells import Cells
+from oppo_actors.rollout.segment import Segment
+from oppo_actors.rollout.transitions import Transitions
+from oppo_dist.config.resolve import Resolved
+
+
+def cells_of(config: Resolved) -> Cells:
+    """Return the cells of a built-in bonus that counts some, and otherwise the default ones."""
+    own = dict(config.experiment.bonus) if config.bonus_source is None else {}
+    return Cells(config.envs.info, **{key: own[key] for key in ("side", "levels", "bin_width") if key in own})
+
+
+def approximation(cells: Cells, segments: Sequence[Segment]) -> str | None:
+    """Say how the cells merge observations that differ, or return None if each observation has a cell of its own."""
+    if cells.env.modality == "images":
+        return f"images are shrunk to {cells.side} × {cells.side}, with {cells.levels} levels"
+    if cells.env.dtype == "uint8" or (cells.bin_width <= 1 and not any((each.frames % 1).any() for each in segments)):
+        return None
+    return f"real numbers are rounded to multiples of {cells.bin_width:g}"
+
+
+def keys_of(cells: Cells, segment: Segment, scored: str) -> list[int]:
+    """Return the cell of each transition's `state` or `next_state`, by step and then by environment."""
+    return cells.keys_of(Transitions.of(segment, scored=scored).frame)
+
+
+def lifelong_visits(rounds: Sequence[Sequence[int]], earlier: Sequence[int], lag: int | None) -> np.ndarray:
+    """Return, for each visit, 1 + the visits to its cell that the bonus has learned from by then.
+
+    An online bonus, whose `lag` is None, has learned from all of them. Any other has learned from whole rounds only,
+    and not from the last `lag`. `earlier` are the visits that it has learned from before the first round.
+    """
+    known, counts = Counter(earlier), []
+    for number, keys in enumerate(rounds):
+        if lag is not None and number > lag:
+            known.update(rounds[number - lag - 1])
+        for key in keys:
+            counts.append(known[key] + 1)
+            known[key] += lag is None
+    return np.array(counts)
+
+
+def episode_visits(cells: Cells, segments: Sequence[Segment], scored: str) -> np.ndarray:
+    """Return each visit's number among its episode's visits to the cell. An episode's first state is a visit too."""
+    episodes: list[Counter[int]] = [Counter() for _ in segments[0].actions[0]]
+    counts = []
+    for segment in segments:
+        steps = zip(keys_of(cells, segment, "state"), keys_of(cells, segment, "next_state"), strict=True)
+        for (step, env), (before, after) in zip(np.ndindex(segment.actions.shape), steps, strict=True):
+            seen = episodes[env]
+            counts.append(seen.setdefault(before, 1))
+            seen[after] += 1
+            if scored == "next_state":
+                counts[-1] = seen[after]
+            if segment.terminated[step, env] or segment.truncated[step, env]:
+                seen.clear()
+    return np.array(counts)

@@ -1,0 +1,38 @@
+"""The amount of a probe's work depends only on the settings and the kind of observations, so that results repeat."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from oppo_dist.config.defaults import largest_divisor
+from oppo_dist.config.resolve import Resolved
+
+
+@dataclass(frozen=True)
+class Workload:
+    max_envs: int
+    max_round_steps: int  # Over all environments.
+    rounds: int  # Of fresh play.
+    repeats: int  # A power of 2.
+    noisy_rounds: int
+    exactness_steps: int  # Of each environment in a round. It is prime, so that rounds end in mid-episode.
+
+
+WORKLOADS = {
+    "images": Workload(max_envs=8, max_round_steps=256, rounds=16, repeats=8, noisy_rounds=8, exactness_steps=13),
+    "grids": Workload(max_envs=32, max_round_steps=2048, rounds=16, repeats=16, noisy_rounds=16, exactness_steps=31),
+    "vectors": Workload(max_envs=32, max_round_steps=2048, rounds=32, repeats=32, noisy_rounds=16, exactness_steps=31),
+}
+
+
+def with_small_rounds(config: Resolved, workload: Workload, given: Collection[str]) -> Resolved:
+    """Return the config with rounds no larger than the workload's, except in the keys that the user has `given`."""
+    experiment = config.experiment
+    envs, steps = experiment.num_envs, experiment.rollout_steps
+    if "num_envs" not in given:
+        envs = min(envs, workload.max_envs)
+    if "rollout_steps" not in given:
+        steps = min(steps, max(workload.max_round_steps // envs, 1))
+    bonus = experiment.bonus.model_copy(update={"minibatches": math.gcd(experiment.bonus.minibatches, envs)})
+    shape = {"num_envs": envs, "rollout_steps": steps, "group_size": largest_divisor(envs, experiment.group_size)}
+    return replace(config, experiment=experiment.model_copy(update=shape | {"bonus": bonus}))
