@@ -77,7 +77,7 @@ def train(
     env: Annotated[
         str | None, option("NAME", "An Atari game, bandit_tile, deep_sea, a Gymnasium id or FILE.py:Name.")
     ] = None,
-    bonus: Annotated[str | None, option("NAME", "none, count, rnd, icm, cts, pixelcnn or FILE.py:Class.")] = None,
+    bonus: Annotated[str | None, option("NAME", "none, a name such as rnd or noveld, or FILE.py:Class.")] = None,
     frames: Annotated[str | None, option("N", "The budget in emulator frames, such as 10M.")] = None,
     seed: Annotated[str | None, option("N", "Default: 0.")] = None,
     set_: Annotated[list[str] | None, option("KEY=VALUE", "Any setting; repeatable.", "--set")] = None,
@@ -213,6 +213,21 @@ def doctor(
     from oppo_dist.cli.doctor import print_findings, read_request
 
     print_findings(read_request(device, learners, out, redis, address), as_json)
+
+
+@app.command()
+@exit_statuses()
+def probe(
+    bonus: Annotated[str, option("NAME", "A built-in bonus, such as rnd, or FILE.py:Class.")],
+    env: Annotated[str, option("NAME", "An Atari game, bandit_tile, deep_sea, a Gymnasium id or FILE.py:Name.")],
+    set_: Annotated[list[str] | None, option("KEY=VALUE", "A setting, as for train; repeatable.", "--set")] = None,
+    out: Annotated[str | None, option("DIR", "Where to write the page. Default: a folder under probes/.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and write a page only with --out.")] = False,
+) -> None:
+    """Measure a bonus on random play, in about a minute: counts, repetition, noise, scale, cost and exactness."""
+    from oppo_dist.cli.probe import print_probe
+
+    print_probe(bonus, env, set_ or [], out, as_json)
 
 
 @app.command()
