@@ -88,6 +88,9 @@ def train(
     device: Annotated[str | None, option("auto|cpu|cuda", "Where the learner runs. Default: auto.")] = None,
     address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private Ray.")] = None,
     redis: Annotated[str | None, option("URL", "Carry segments through this Redis.")] = None,
+    from_: Annotated[
+        str | None, option("RUN[@BUDGET]", "Start from another run's last weights, or those kept at a budget.", "--from")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the settings and the needs, and stop.")] = False,
     doctor: Annotated[bool, DOCTOR_FLAG] = False,
 ) -> None:
@@ -96,7 +99,7 @@ def train(
 
     flags = {"preset": preset, "algo": algo, "env": env, "bonus.name": bonus, "frames": frames, "seed": seed}
     flags |= {"runtime": runtime, "actors": actors, "learners": learners, "device": device}
-    config = read_config(file, flags | {"address": address, "redis": redis}, set_ or [])
+    config = read_config(file, flags | {"address": address, "redis": redis, "from": from_}, set_ or [])
     from oppo_dist.cli.train import print_dry_run, train_with_progress  # This loads torch, so it follows the checks.
 
     return print_dry_run(config, out) if dry_run else train_with_progress(config, out, doctor)
@@ -120,6 +123,22 @@ def evaluate(
     from oppo_dist.cli.eval import print_evaluation
 
     print_evaluation(run, episodes, at, seed, video, trust, as_json)
+
+
+@app.command()
+@exit_statuses()
+def export(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="Its folder or URI.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="Where to write the policy.")],
+    at: Annotated[str | None, option("BUDGET", "Weights that keep_at kept, such as 10M. Default: the last.")] = None,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Run the code that the run holds or names: its environment or network.")
+    ] = False,
+) -> None:
+    """Write a run's policy as one ONNX file, which runs without oppo-dist or torch."""
+    from oppo_dist.cli.export import print_export
+
+    print_export(run, file, at, trust)
 
 
 @app.command()

@@ -1,0 +1,1 @@
+"""`oppo-dist export` writes a trained policy as an ONNX file."""
