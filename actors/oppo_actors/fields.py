@@ -1,6 +1,7 @@
 """Every group of settings is a pydantic model, built from the base class and the field types defined here."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any
@@ -27,6 +28,13 @@ def _refuse_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
+
+
+def listed_names(value: Any) -> Any:
+    """Accept one name, several with commas between them, or nothing, in place of a list."""
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip().lower() not in ("", "none", "null")]
+    return [] if value is None else [value] if isinstance(value, Mapping) else value
 
 
 def _lower(value: Any) -> Any:

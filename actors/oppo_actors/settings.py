@@ -1,11 +1,10 @@
 """These settings are the part of an experiment that actors need. `docs/settings.md` explains each key."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Real, Settings, Share, Whole
+from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Real, Settings, Share, Whole, listed_names
 
 
 class BonusSettings(Settings):
@@ -42,13 +41,6 @@ class BonusSettings(Settings):
         return self.is_on and not self.online
 
 
-def _listed(value: Any) -> Any:
-    """Accept one wrapper, several with commas between them, or nothing, in place of a list."""
-    if isinstance(value, str):
-        return [name.strip() for name in value.split(",") if name.strip().lower() not in ("", "none", "null")]
-    return [] if value is None else [value] if isinstance(value, Mapping) else value
-
-
 def _one_name_each(wrappers: list[Any]) -> list[Any]:
     for each in wrappers:
         is_pair = isinstance(each, dict) and len(each) == 1 and isinstance(next(iter(each.values())), dict)
@@ -60,7 +52,9 @@ def _one_name_each(wrappers: list[Any]) -> list[Any]:
 class ActingSettings(Settings):
     env: str
     env_kwargs: dict[str, Any] = Field(default={})
-    env_wrappers: Annotated[list[Any], BeforeValidator(_listed), AfterValidator(_one_name_each)] = Field(default=[])
+    env_wrappers: Annotated[list[Any], BeforeValidator(listed_names), AfterValidator(_one_name_each)] = Field(
+        default=[]
+    )
     pictures: Annotated[Literal["grey", "stacked", "native", "flat"] | None, AnyCase] = None
     sha256: dict[str, str] = Field(default={})
     seed: Whole = 0

@@ -88,6 +88,8 @@ class Learner(ABC, Generic[E]):
         metrics, logged = {"lr": self._learning_rate(round_)}, dict(logged or {})
         with threads(self._hardware.threads), without_tf32(), torch.enable_grad():
             reward, bonus = torch.tensor(segment.rewards), None
+            if experiment.reward_free:
+                reward.zero_()
             if experiment.bonus.is_on:
                 novelty = torch.tensor(segment.novelty)
                 bonus = self._bonus_reward(novelty)

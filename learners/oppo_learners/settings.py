@@ -1,10 +1,10 @@
 """An experiment is everything that decides what a run computes. `docs/settings.md` explains each key."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from oppo_actors.fields import Count, Positive, Share
+from oppo_actors.fields import AnyCase, Count, Positive, Share, listed_names
 from oppo_actors.settings import ActingSettings
 
 
@@ -22,7 +22,14 @@ class Experiment(ActingSettings):
     adam_epsilon: Positive = 1e-8
     max_grad_norm: Positive | None = None
     clip_rewards: bool = True
+    reward_free: bool = False
     bootstrap_truncated: bool = True
+    parent_sha256: str | None = None
+    start_fresh: Annotated[
+        list[Annotated[Literal["values", "bonus"], AnyCase]],
+        BeforeValidator(listed_names),
+        AfterValidator(lambda parts: sorted(set(parts))),
+    ] = Field(default=[])
 
 
 E = TypeVar("E", bound=Experiment)

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """A run, finished or not. Public: `path`, `config`, `summary`, `episodes`, `metrics`, `policy` and `make_env`."""
+    """A run, finished or not.
+
+    Public: `path`, `config`, `summary`, `episodes`, `metrics`, `evaluations`, `policy` and `make_env`.
+    """
 
     def __init__(self, stored: StoredRun, trust: bool = False) -> None:
         self._stored, self._trust = stored, trust
@@ -30,6 +33,7 @@ class Run:
         self.config: dict[str, Any] = as_shown(self.settings)
         self.episodes: pa.Table = stored.table("episodes")
         self.metrics: pa.Table = stored.table("metrics")
+        self.evaluations: pa.Table = stored.table("evaluations")
 
     def __repr__(self) -> str:
         return f"Run({self.path!r})"

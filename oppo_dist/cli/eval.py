@@ -7,10 +7,10 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
+from oppo_actors.rollout.evaluation import play_episodes
 from oppo_dist.config.keys import read_value
 from oppo_dist.errors import InputError, many
 from oppo_dist.evaluation.agent import open_agent
-from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.evaluation.scores import evaluation_record
 from oppo_dist.evaluation.video import Video
 from oppo_dist.status.display import number
@@ -19,7 +19,14 @@ from oppo_dist.store.folder import Folder
 
 
 def print_evaluation(
-    run: str, episodes: int, at: str | None, seed: int, video_path: Path | None, trust: bool, as_json: bool
+    run: str,
+    episodes: int,
+    at: str | None,
+    seed: int,
+    video_path: Path | None,
+    trust: bool,
+    as_json: bool,
+    greedy: bool,
 ) -> None:
     agent = open_agent(Folder(run), None if at is None else _budget(at), trust)
     video = None if video_path is None else Video(video_path, agent, trust)
@@ -28,9 +35,11 @@ def print_evaluation(
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("playing", total=episodes)
-        given = agent.policy(), agent.envs, agent.experiment.num_envs, episodes, seed
+        policy = agent.policy()
+        policy.is_greedy = greedy
+        given = policy, agent.envs, agent.experiment.num_envs, episodes, seed
         played = play_episodes(*given, lambda _: bar.advance(task))
-    record = evaluation_record(agent, played, seed)
+    record = evaluation_record(agent, played, seed) | {"greedy": greedy}
     print(to_json(record) if as_json else "\n".join(_describe(record)), flush=True)
     if video is not None:
         video.write(played[0].actions, seed)
@@ -48,7 +57,8 @@ def _budget(text: str) -> int:
 def _describe(record: dict[str, Any]) -> list[str]:
     episodes, atari = record["episodes"], record["atari"]
     protocol = f" (sticky {atari['sticky']}, cap {atari['max_frames']:,} frames)" if atari else ""
-    mean = f"mean raw score {number(record['mean'])} over {many(len(episodes), 'episode')}"
+    played = many(len(episodes), "greedy episode" if record["greedy"] else "episode")
+    mean = f"mean raw score {number(record['mean'])} over {played}"
     if record["interval"]:
         mean += f"; {record['confidence']:.0%} interval {' to '.join(map(number, record['interval']))}"
     truncated, wrapped = (sum(episode[name] for episode in episodes) for name in ("truncated", "wrapped"))

@@ -89,7 +89,8 @@ def train(
     address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private Ray.")] = None,
     redis: Annotated[str | None, option("URL", "Carry segments through this Redis.")] = None,
     from_: Annotated[
-        str | None, option("RUN[@BUDGET]", "Start from another run's last weights, or those kept at a budget.", "--from")
+        str | None,
+        option("RUN[@BUDGET]", "Start from a run's last weights, or those kept at a budget.", "--from"),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the settings and the needs, and stop.")] = False,
     doctor: Annotated[bool, DOCTOR_FLAG] = False,
@@ -99,7 +100,7 @@ def train(
 
     flags = {"preset": preset, "algo": algo, "env": env, "bonus.name": bonus, "frames": frames, "seed": seed}
     flags |= {"runtime": runtime, "actors": actors, "learners": learners, "device": device}
-    config = read_config(file, flags | {"address": address, "redis": redis, "from": from_}, set_ or [])
+    config = read_config(file, flags | {"address": address, "redis": redis, "start_from": from_}, set_ or [])
     from oppo_dist.cli.train import print_dry_run, train_with_progress  # This loads torch, so it follows the checks.
 
     return print_dry_run(config, out) if dry_run else train_with_progress(config, out, doctor)
@@ -112,6 +113,7 @@ def evaluate(
     episodes: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="How many to play.")] = 32,
     at: Annotated[str | None, option("BUDGET", "Weights that keep_at kept, such as 10M. Default: the last.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Whatever it is, no training run shares it.")] = 0,
+    greedy: Annotated[bool, typer.Option("--greedy", help="Always take the best action, as eval_every does.")] = False,
     video: Annotated[Path | None, option("FILE", "Film the first episode as .gif or .mp4.")] = None,
     trust: Annotated[
         bool,
@@ -122,7 +124,7 @@ def evaluate(
     """Score a run's agent on whole episodes, with raw rewards. It needs no Ray, and changes nothing in the run."""
     from oppo_dist.cli.eval import print_evaluation
 
-    print_evaluation(run, episodes, at, seed, video, trust, as_json)
+    print_evaluation(run, episodes, at, seed, video, trust, as_json, greedy)
 
 
 @app.command()

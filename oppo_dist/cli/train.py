@@ -100,6 +100,7 @@ class _RunDisplay:
         self._task = self.bar.add_task("starting the workers", total=None)
         self._printed = -math.inf
         self._round_seconds: float | None = None
+        self._evaluated: float | None = None
 
     def start(self, plan: Plan) -> None:
         print("\n".join(_describe(plan)), flush=True)
@@ -114,11 +115,12 @@ class _RunDisplay:
         if self._round_seconds is None:
             self._round_seconds, self._printed = seconds, -math.inf
         self._round_seconds += RATE_SMOOTHING * (seconds - self._round_seconds)
-        total = self._plan.rounds * per_round
+        total, self._evaluated = self._plan.rounds * per_round, metrics.get("eval_score", self._evaluated)
         parts = [
             f"{result.frames:,}/{total:,} frames",
             f"{per_round / self._round_seconds:,.0f} frames/s",
             f"score {number(result.score)}",
+            *([] if self._evaluated is None else [f"evaluation {number(self._evaluated)}"]),
             *([f"novelty {number(metrics['novelty_mean'])}"] if "novelty_mean" in metrics else []),
             *([f"rooms {metrics['rooms']}"] if "rooms" in metrics else []),
             f"{timedelta(seconds=round((total - result.frames) / per_round * self._round_seconds))} left",

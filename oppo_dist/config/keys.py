@@ -35,7 +35,8 @@ OPEN_SECTIONS = {name for name, field in FIELDS.items() if get_origin(field.anno
 FIELDS = {key: field for key, field in FIELDS.items() if key not in OPEN_SECTIONS}
 SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
 SINCE_FORMAT_1 = {"cpu_kernels", "env_wrappers", "pictures", "normalize_observations", "rnn", "rnn_width", "ppo.popart"}
-SINCE_FORMAT_1 |= {"bonus_anneal_frames", "bonus_half_life_frames"}
+SINCE_FORMAT_1 |= {"bonus_anneal_frames", "bonus_half_life_frames", "reward_free"}
+SINCE_FORMAT_1 |= {"eval_every", "log_info", "loggers", "start_from"}
 """A run of format 1 lacks these keys, and behaves as their fields' defaults say."""
 FILE_TEXTS = {key: mark for key, field in FIELDS.items() for mark in field.metadata if isinstance(mark, FileText)}
 
@@ -52,6 +53,8 @@ _OTHER_NAMES = {
     "ppo.value_weight": "vf_coef",
     "rainbow.replay_capacity": "buffer_size",
     "rainbow.min_replay_steps": "learning_starts min_replay_history",
+    "start_from": "from parent init_from pretrained",
+    "eval_every": "eval_freq evaluation_interval",
     "the flag --out": "out output out_dir",
 }
 

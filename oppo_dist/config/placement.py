@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
-from oppo_actors.fields import AnyCase, Count, Positive, Settings
+from oppo_actors.fields import AnyCase, Count, Positive, Settings, listed_names
 
 
 def _auto_is_none(value: Any) -> Any:
@@ -27,9 +27,18 @@ def _listed(value: Any) -> Any:
     return str(value).split(",")
 
 
+def _unique(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
 CountOrAuto = Annotated[Annotated[Count, Field(le=65_536)] | None, BeforeValidator(_auto_is_none)]
 Device = Annotated[Literal["auto", "cpu", "cuda"], AnyCase]
 Budgets = Annotated[list[Count], BeforeValidator(_listed), AfterValidator(lambda each: sorted(set(each)))]
+Key = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+Keys = Annotated[list[Key], Field(max_length=100), BeforeValidator(listed_names), AfterValidator(_unique)]
+Loggers = Annotated[
+    list[Annotated[Literal["wandb", "mlflow"], AnyCase]], BeforeValidator(listed_names), AfterValidator(_unique)
+]
 
 TIMEOUTS = ("actor_timeout_seconds", "learner_timeout_seconds")
 RAY_ONLY = ("actors", "learners", "address", *TIMEOUTS)
@@ -50,6 +59,13 @@ class Placement(Settings):
     checkpoint_every: Count = 250_000
     keep_checkpoints: Count = 2
     keep_at: Budgets = Field(default=[])
+    eval_every: Count | None = None
+    eval_episodes: Annotated[Count, Field(le=100_000)] = 16
+    eval_greedy: bool = True
+    log_info: Keys = Field(default=[])
+    loggers: Loggers = Field(default=[])
+    start_from: str | None = None
+    start_from_method: str | None = None
     actor_timeout_seconds: Positive = 120.0
     learner_timeout_seconds: Positive = 1800.0
 

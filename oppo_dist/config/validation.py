@@ -45,7 +45,7 @@ def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: Ch
     has_vectors = not all(part.is_picture for part in envs.info.layout)
     rules = [  # The keys, when they count, and why they do not.
         (
-            "bonus. bonus_device bonus_anneal_frames bonus_half_life_frames",
+            "bonus. bonus_device bonus_anneal_frames bonus_half_life_frames reward_free",
             bonus != ChosenBonus(),
             "there is no bonus; choose one with --bonus",
         ),
@@ -58,6 +58,8 @@ def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: Ch
         ("mlp_width", network_spec(values["network"]).has_width, f"network is {values['network']}"),
         ("network_kwargs.", values["network"] not in NETWORKS, f"network is {values['network']}, which takes none"),
         ("normalize_observations", has_vectors, "the observations are pictures, which the networks scale themselves"),
+        ("eval_episodes eval_greedy", values["eval_every"] is not None, "there is no eval_every"),
+        ("start_from_method start_fresh parent_sha256", values["start_from"] is not None, "there is no start_from"),
         (" ".join(RAY_ONLY), values["runtime"] == "ray", "runtime is inline, which is one process"),
         *((f"{each.kind}.", each.kind == envs.kind, f"{envs.label} is not {each.title}") for each in FAMILIES),
     ]

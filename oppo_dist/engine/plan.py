@@ -88,9 +88,15 @@ class Plan:
         return self.rounds_done >= self.rounds and is_recorded and self.file_settings is not None
 
     def checkpoint_follows(self, rounds: int) -> bool:
-        frames, every = rounds * self.frames_per_round, self.config.placement.checkpoint_every
-        is_due = frames // every > (frames - self.frames_per_round) // every
+        is_due = self._reaches_multiple(rounds, self.config.placement.checkpoint_every)
         return is_due or rounds >= self.rounds or bool(self.budgets_kept_by(rounds))
+
+    def evaluation_follows(self, rounds: int) -> bool:
+        every = self.config.placement.eval_every
+        return every is not None and self._reaches_multiple(rounds, every)
+
+    def _reaches_multiple(self, rounds: int, frames: int) -> bool:
+        return rounds * self.frames_per_round // frames > (rounds - 1) * self.frames_per_round // frames
 
     @property
     def restarts(self) -> int:

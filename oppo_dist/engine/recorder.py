@@ -5,7 +5,10 @@ import time
 from dataclasses import asdict
 from typing import Any
 
+from oppo_actors.rollout.group import Episode
+from oppo_dist.engine.evaluating import evaluation_metrics
 from oppo_dist.engine.finished_round import FinishedRound
+from oppo_dist.engine.info_columns import InfoColumns
 from oppo_dist.engine.plan import CHANGE_WARNING, Plan
 from oppo_dist.errors import RunFailed
 from oppo_dist.loggers.tensorboard import TensorBoardLogger
@@ -63,8 +66,10 @@ class Recorder:
         failure = {"frames": frames, "back_to": frames if back_to is None else back_to, "cause": cause}
         self._failures = [*self._failures, failure][-FAILURES_KEPT:]
 
-    def record(self, round_: FinishedRound, seconds: float) -> tuple[dict[str, float], list[dict[str, Any]]]:
-        """Add a round, and return its row of metrics and its rows of episodes."""
+    def record(
+        self, round_: FinishedRound, seconds: float, evaluation: list[dict[str, Any]]
+    ) -> tuple[dict[str, float], list[dict[str, Any]]]:
+        """Add a round, with any evaluation that followed it. Return its row of metrics and its rows of episodes."""
         totals, experiment, env = self.totals, self._plan.config.experiment, self._plan.config.envs.info
         self._note_processors(round_.processors)
         for warning in sorted(round_.warnings.difference(self._warnings)):
@@ -73,15 +78,7 @@ class Recorder:
         step_frames = experiment.num_envs * env.frames_per_step
         if totals.first_reward_frames is None and round_.first_rewarded_step is not None:
             totals.first_reward_frames = totals.frames + (round_.first_rewarded_step + 1) * step_frames
-        episodes = [
-            episode._asdict()
-            | {
-                "frames": totals.frames + (episode.step + 1) * step_frames,
-                "rooms": None if episode.room_ids is None else len(episode.room_ids),
-                "cells": None if episode.cell_ids is None else len(episode.cell_ids),
-            }
-            for episode in round_.episodes
-        ]
+        episodes = [self._row_of(each, totals.frames + (each.step + 1) * step_frames) for each in round_.episodes]
         totals.rounds += 1
         totals.steps += experiment.steps_per_round
         totals.frames += self._plan.frames_per_round
@@ -97,9 +94,10 @@ class Recorder:
         scalars["frames_per_second"] = self._plan.frames_per_round / seconds
         if env.has_rooms:
             scalars |= {"rooms": len(totals.room_ids), "positions": len(totals.position_ids)}
-        scalars |= round_.metrics
+        scalars |= round_.metrics | evaluation_metrics(evaluation)
         row = {"round": totals.rounds - 1} | self._counters() | scalars
-        self._tables["episodes"].append(episodes)
+        self._tables["episodes"].append([{key: each[key] for key in each if key != "step"} for each in episodes])
+        self._tables["evaluations"].append([{"frames": totals.frames} | each for each in evaluation])
         self._tables["metrics"].append([row])
         self._tensorboard.add(totals.frames, scalars)
         if self._lease is not None:
@@ -125,7 +123,17 @@ class Recorder:
         self._write_summary(self._extents(), status, error)
 
     def close(self) -> None:
+        self._info_columns.close()
         self._tensorboard.close()
+
+    def _row_of(self, episode: Episode, frames: int) -> dict[str, Any]:
+        row = episode._asdict() | {
+            "frames": frames,
+            "rooms": None if episode.room_ids is None else len(episode.room_ids),
+            "cells": None if episode.cell_ids is None else len(episode.cell_ids),
+        }
+        del row["info"]
+        return row | self._info_columns.row(episode.info)
 
     def _note_processors(self, processors: set[str]) -> None:
         for new in sorted(processors.difference(self._processors)):
@@ -140,8 +148,10 @@ class Recorder:
         checkpoint = self.checkpoint
         self.totals = Totals(**asdict(checkpoint.totals)) if checkpoint else Totals()
         record = checkpoint.record if checkpoint else None
-        extents, self._kept = (record.tables, dict(record.kept)) if record else ({name: {} for name in SCHEMAS}, {})
+        extents = {name: record.extent(name) if record else {} for name in SCHEMAS}
+        self._kept = dict(record.kept) if record else {}
         episodes = read_table(self._folder, "episodes", extents["episodes"])
+        self._info_columns = InfoColumns(self._plan.config.placement.log_info, episodes)
         self.scores = RecentScores(self._plan.config.experiment.num_envs)
         self.scores.add(zip(*(episodes[name].to_numpy().tolist() for name in ("env", "score")), strict=True))
 

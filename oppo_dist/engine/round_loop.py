@@ -88,6 +88,9 @@ class RoundLoop:
         self.actors.start_from({})
         self._publish_weights(overlap=False)
 
+    def newest_weights(self) -> Arrays:
+        return self.stages.result(self.weights[self.rounds])
+
     def _play(self, round_: int) -> Assignment:
         key, version = RoundKey(self._attempt, round_), max(round_ - self._experiment.policy_lag, 0)
         assignment = Assignment(key, self._experiment.rollout_steps, version, self.weights[version])

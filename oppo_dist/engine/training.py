@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from oppo_actors.arrays import Arrays
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.engine.checkpointing import can_snapshot, restore, take_snapshot
+from oppo_dist.engine.evaluating import evaluate
 from oppo_dist.engine.placing import open_runtime, resolve_placement_on
 from oppo_dist.engine.plan import CHANGE_WARNING, Plan, make_plan, run_folder
 from oppo_dist.engine.recorder import Recorder
@@ -131,7 +132,7 @@ class Training:
             self._with_recovery(self._save)
 
     def weights(self) -> Arrays:
-        return self._with_recovery(lambda: (loop := self._running()[0]).stages.result(loop.weights[loop.rounds]))
+        return self._with_recovery(lambda: self._running()[0].newest_weights())
 
     def close(self, error: BaseException | None = None) -> None:
         """Record how the run ended, and end its processes. It saves no checkpoint."""
@@ -177,7 +178,11 @@ class Training:
         for name, seconds in round_.metrics.items():
             if name.endswith("_waiting_seconds"):
                 round_.metrics[name] = max(seconds - away, 0.0)
-        row, episodes = recorder.record(round_, self._clock - started - away)
+        evaluation = []
+        if self.plan.evaluation_follows(loop.rounds):
+            evaluation = evaluate(self.plan.config, loop.newest_weights())
+            self._away = unpaused_seconds() - self._clock
+        row, episodes = recorder.record(round_, self._clock - started - away, evaluation)
         if is_due:
             self._save()
         totals, score = recorder.totals, recorder.scores.mean

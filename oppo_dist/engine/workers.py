@@ -42,10 +42,11 @@ class Job:
     envs: EnvFactory
     sources: Sources
     placement: ResolvedPlacement
+    info_keys: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, config: Resolved, placement: ResolvedPlacement) -> Self:
-        return cls(config.experiment, config.envs, config.sources, placement)
+        return cls(config.experiment, config.envs, config.sources, placement, tuple(config.placement.log_info))
 
     def hardware(self, device: str, threads: int = 1) -> Hardware:
         """Return a worker's hardware. Only the learner's device uses bf16: a GPU's says nothing of the actors' CPUs."""
@@ -108,7 +109,7 @@ class ActorWorker(_Worker):
         super().__init__(service)
         experiment, env, hardware = job.experiment, job.envs.info, job.hardware("cpu")
         scorer = ActorScorer(experiment, env, job.bonus(hardware)) if experiment.bonus.on_actors else None
-        self._actor = Actor(experiment, job.envs, job.policy(hardware), scorer)
+        self._actor = Actor(experiment, job.envs, job.policy(hardware), scorer, job.info_keys)
         self._version: int | None = None
 
     def adopt(self, group: int, state: Arrays | None, for_warm_up: bool) -> None:

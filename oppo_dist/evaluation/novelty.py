@@ -11,13 +11,13 @@ from oppo_actors.bonuses.scorers import ActorScorer, OnlineScorer
 from oppo_actors.devices import CPU
 from oppo_actors.nn.inference import acting
 from oppo_actors.rollout.actor import Scored
+from oppo_actors.rollout.evaluation import env_stream
 from oppo_actors.rollout.group import Group, PolicyOutput
 from oppo_actors.rollout.segment import Segment
 from oppo_dist.api.policy import cpu_of
 from oppo_dist.config.keys import refusals
 from oppo_dist.config.references import BONUS_FILE, stored_files
 from oppo_dist.evaluation.agent import StoredAgent
-from oppo_dist.evaluation.play import env_stream
 
 STEPS_AT_ONCE = 128
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from scipy.special import stdtrit
 
+from oppo_actors.rollout.evaluation import PlayedEpisode
 from oppo_dist.config.keys import nest
 from oppo_dist.evaluation.agent import StoredAgent
-from oppo_dist.evaluation.play import PlayedEpisode
 from oppo_dist.store.checkpoints import weights_sha256
 
 FORMAT = 1

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from oppo_actors.rollout.evaluation import env_stream
 from oppo_dist.errors import InputError
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.evaluation.novelty import novelty_trace, open_scorer
-from oppo_dist.evaluation.play import env_stream
 
 STEPS_PER_SECOND = 15
 """This is an Atari's own pace. A GIF counts in hundredths of a second, and so runs at 14.3."""

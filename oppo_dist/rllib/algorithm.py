@@ -25,10 +25,10 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.tune import Checkpoint, PlacementGroupFactory
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.rollout.evaluation import play_episodes
 from oppo_dist.api.policy import cpu_of, loaded_policy
 from oppo_dist.engine.training import RoundResult
 from oppo_dist.errors import InputError
-from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.interrupts import stop_requests
 from oppo_dist.rllib import results
 from oppo_dist.rllib.config import EngineConfig, check_hooks

@@ -108,7 +108,7 @@ class StoredRun:
     def summary(self) -> dict[str, Any]:
         summary, newest = self.last_summary, self._newest
         if not summary:
-            lacking = [f"{name}/" for name in tables.SCHEMAS if not tables.part_names(self.folder, name)]
+            lacking = [f"{name}/" for name in tables.OF_EVERY_RUN if not tables.part_names(self.folder, name)]
             rest = f", and the rows of {' and '.join(lacking)} are missing" if lacking else ""
             advice = "Copy the whole run folder" if "metrics/" in lacking else "Resuming the run writes it anew"
             raise Damaged(f"{self.folder} has no {SUMMARY}{rest}. {advice}")
@@ -120,7 +120,9 @@ class StoredRun:
         """Return the rows that the summary counts. A killed driver may have left a few more in the files."""
         summary = self.summary
         if self._summary_record is not None:
-            return tables.read_table(self.folder, name, self._summary_record.tables[name])
+            return tables.read_table(self.folder, name, self._summary_record.extent(name))
+        if name not in format_1.ROW_COUNTERS:
+            return tables.joined(name, [])
         format_1.check_settings(self.folder, self.settings)
         parts = format_1.read_parts(self.folder, name, summary["frames"], summary.get(format_1.ROW_COUNTERS[name], 0))
         return tables.joined(name, list(parts.values()))
@@ -168,7 +170,7 @@ class StoredRun:
         if checkpoint is not None and checkpoint.record is None:
             checkpoint = format_1.completed(self.folder, checkpoint, self.settings)
         for name in tables.SCHEMAS:
-            extent = checkpoint.record.tables[name] if checkpoint and checkpoint.record else {}
+            extent = checkpoint.record.extent(name) if checkpoint and checkpoint.record else {}
             tables.read_table(self.folder, name, extent)
             tables.check_other_parts(self.folder, name, extent, checkpoint.totals.frames if checkpoint else 0)
         return checkpoint

@@ -21,6 +21,20 @@ Extent = dict[str, Part]
 
 
 @dataclass(frozen=True)
+class Parent:
+    """This describes the run that a run started from, and what it took from there."""
+
+    weights_sha256: str
+    frames: int
+    experiment_sha256: str
+    carried: list[str]
+    not_carried: dict[str, str]
+    """This gives the reason for each part."""
+    file_sha256: str
+    """This is the checksum of the run's own copy of what it took."""
+
+
+@dataclass(frozen=True)
 class Record:
     settings: Flat
     """These are the same settings as in `config.yaml`."""
@@ -29,3 +43,7 @@ class Record:
     """This maps the name of each file of weights that `keep_at` saved to its checksum."""
     first_format: int = FORMAT
     """The run began in this format, and keeps the defaults of the release that wrote it."""
+    parent: Parent | None = None
+
+    def extent(self, table: str) -> Extent:
+        return self.tables.get(table, {})

@@ -1,6 +1,7 @@
-"""The episode and metric tables: Parquet parts, each named for the frame count of its first row."""
+"""A run's tables are Parquet parts, each named for the frame count of its first row."""
 
 import hashlib
+import json
 import re
 from typing import Any
 
@@ -31,8 +32,20 @@ EPISODES = pa.schema(
         "cell_ids": pa.list_(pa.int32()),
     }
 )
-SCHEMAS = {"episodes": EPISODES, "metrics": None}
-"""This gives each table's schema. The metrics have none, since their columns depend on the run."""
+EVALUATIONS = pa.schema(
+    {
+        "frames": pa.int64(),
+        "episode": pa.int32(),
+        "score": pa.float64(),
+        "length": pa.int64(),
+        "truncated": pa.bool_(),
+        "rooms": pa.int32(),
+    }
+)
+METRICS = pa.schema({"round": pa.int64(), "frames": pa.int64()})
+SCHEMAS = {"episodes": EPISODES, "metrics": METRICS, "evaluations": EVALUATIONS}
+"""This gives the columns that each table always has. Any others depend on the run, and have their values' types."""
+OF_EVERY_RUN = ("episodes", "metrics")
 FOUND = ("rooms", "positions")
 """These metrics count what a run has found so far, in games that have rooms."""
 RESTORE = "Restore it from a copy: the run is not whole without it"
@@ -45,10 +58,7 @@ def read_table(folder: Folder, name: str, extent: Extent) -> pa.Table:
 
 def joined(name: str, parts: list[pa.Table]) -> pa.Table:
     """Return the parts as one table. A column that a part lacks, as those of an earlier format may, is null there."""
-    first = [schema.empty_table()] if (schema := SCHEMAS[name]) else []
-    return pa.concat_tables(
-        [*first, *parts] or [pa.schema({"frames": pa.int64()}).empty_table()], promote_options="permissive"
-    )
+    return pa.concat_tables([SCHEMAS[name].empty_table(), *parts], promote_options="permissive")
 
 
 def part_names(folder: Folder, name: str) -> list[str]:
@@ -79,6 +89,9 @@ def describe(part: pa.Table) -> Part:
         column = part[name].combine_chunks()
         if column.null_count < len(column):
             digest.update(name.encode() + b"\0")
+            if pa.types.is_string(column.type):
+                digest.update(json.dumps(column.to_pylist()).encode())
+                continue
             for array in (column.value_lengths(), column.flatten()) if pa.types.is_list(column.type) else (column,):
                 values = np.add(array.to_numpy(zero_copy_only=False), 0.0, dtype="<f8")  # -0 becomes 0.
                 values[np.isnan(values)] = np.nan  # There are many NaNs, and Parquet need not keep them apart.
@@ -113,8 +126,9 @@ class TableWriter:
 
     def flush(self) -> None:
         if self._rows:
-            names = dict.fromkeys(name for row in self._rows for name in row)  # A bonus may log in some rounds only.
-            new = pa.Table.from_pylist([names | self._rows[0], *self._rows[1:]], SCHEMAS[self._name])
+            types = {field.name: field.type for field in SCHEMAS[self._name]}
+            names = types | dict.fromkeys(name for row in self._rows for name in row)  # Some rows lack some columns.
+            new = pa.table({name: pa.array([row.get(name) for row in self._rows], types.get(name)) for name in names})
             self._write(new if self._part is None else joined(self._name, [self._part, new]))
 
     def _write(self, part: pa.Table) -> None:

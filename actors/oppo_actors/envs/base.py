@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
 
+from oppo_actors.envs.info_values import InfoValues
 from oppo_actors.errors import BrokenRule
 
 FRAME_SIZE = 84
@@ -119,6 +121,9 @@ class EnvInfo:
 class Env(ABC):
     """This is one environment. It owns no random generator: all its randomness comes from the one that it is handed."""
 
+    info_keys: Sequence[str] = ()
+    """These are the keys of `log_info`. They are set before the first reset."""
+
     @abstractmethod
     def reset(self, rng: np.random.Generator) -> np.ndarray: ...
 
@@ -145,8 +150,12 @@ class Env(ABC):
         return None
 
     def cells(self) -> list[int] | None:
-        """Return the numbers of the cells that this episode has visited in MiniGrid, and None elsewhere."""
+        """Return the numbers of the cells that this episode has visited, and None if there is no grid."""
         return None
+
+    def info_values(self) -> InfoValues:
+        """Return the last value that this episode's `info` had for each of `info_keys`. Only Gymnasium has one."""
+        return {}
 
     def picture(self, frame: np.ndarray) -> np.ndarray:
         """Return an RGB picture with square pixels for a video, given the frame that the agent has just seen."""

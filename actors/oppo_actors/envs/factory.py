@@ -54,7 +54,7 @@ class EnvFactory(ABC):
     def unused_settings(self) -> dict[str, str]:
         """Return the keys and the sections that have no effect on this environment, each with the reason."""
         reason = f"{self.name} is not a Gymnasium environment, and has its settings under {self.kind}"
-        return dict.fromkeys(("env_kwargs.", "env_wrappers", "pictures"), reason)
+        return dict.fromkeys(("env_kwargs.", "env_wrappers", "pictures", "log_info"), reason)
 
     def check(self) -> str | None:
         """Try the environment. Raise `BrokenRule` if it cannot be trained on, and return a warning if one is due."""

@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium import spaces
 
 from oppo_actors.envs.base import Env, Step, checked_reward
+from oppo_actors.envs.info_values import InfoValues, info_values
 from oppo_actors.envs.observations import Reader
 from oppo_actors.errors import BrokenRule, Irreproducible
 
@@ -31,6 +32,7 @@ class GymnasiumEnv(Env):
         self._first_action = int(env.action_space.start)
         self._seed, self._score = 0, 0.0
         self._actions: list[int] = []
+        self._info_values: InfoValues = {}
         self._frame = np.zeros(reader.info.frame_shape, reader.info.dtype)
         for attribute in _SPACES:  # A space that copies share, as a class's attribute, would share its generator too.
             if not isinstance(getattr(type(env.unwrapped), attribute, None), property):
@@ -42,12 +44,14 @@ class GymnasiumEnv(Env):
     def step(self, action: int, rng: np.random.Generator | None = None) -> Step:
         self._actions.append(action)
         try:
-            observation, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
+            observation, reward, terminated, truncated, info = self._env.step(self._first_action + action)
         except (TypeError, ValueError):
             self._explain_interface()
             raise
         reward = checked_reward(reward, self._name)
         self._score += reward
+        if self.info_keys:
+            self._info_values |= info_values(info, self.info_keys)
         return self._observe(observation), reward, bool(terminated), bool(truncated)
 
     def snapshot(self) -> bytes:
@@ -58,6 +62,9 @@ class GymnasiumEnv(Env):
         self._begin(seed)
         if any(any(self.step(action)[2:]) for action in actions) or checksum not in self._checksums():
             raise Irreproducible(f"{self._name} did not repeat an episode from its seed and its actions")
+
+    def info_values(self) -> InfoValues:
+        return self._info_values
 
     def close(self) -> None:
         self._env.close()
@@ -72,7 +79,9 @@ class GymnasiumEnv(Env):
         except (TypeError, ValueError):
             self._explain_interface()
             raise
-        return self._observe(self._checked_reset(result)[0])
+        observation, info = self._checked_reset(result)
+        self._info_values = info_values(info, self.info_keys)
+        return self._observe(observation)
 
     def _observe(self, observation: Any) -> np.ndarray:
         self._frame = self._reader(observation, self.is_strict)

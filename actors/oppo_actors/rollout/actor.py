@@ -1,7 +1,7 @@
 """An env actor hosts any groups, plays them with the weights that it is handed, and scores any bonus."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -24,6 +24,8 @@ class Policy(ABC):
     network: nn.Module
     hidden_size = 0
     """A recurrent policy keeps this many numbers for each environment."""
+    is_greedy = False
+    """Set this to have the policy take its best action, with no sampling, no ε and no noise in its weights."""
 
     @abstractmethod
     def act(
@@ -56,8 +58,14 @@ class Scorer(Protocol):
 
 class Actor:
     def __init__(
-        self, settings: ActingSettings, envs: EnvFactory, policy: Policy, scorer: Scorer | None = None
+        self,
+        settings: ActingSettings,
+        envs: EnvFactory,
+        policy: Policy,
+        scorer: Scorer | None = None,
+        info_keys: Sequence[str] = (),
     ) -> None:
+        self._info_keys = info_keys
         self._settings, self._envs, self._policy, self._scorer = settings, envs, policy, scorer
         self._groups: dict[int, Group] = {}
         self._warnings: set[str] = set()  # The next rollout takes these to the driver.
@@ -72,6 +80,8 @@ class Actor:
         """Take over a group where another actor left it or, given no state, at the run's or the warm-up's start."""
         size = self._settings.group_size
         envs = [self._envs.make(group * size + offset) for offset in range(size)]
+        for env in envs:
+            env.info_keys = self._info_keys
         self._groups[group] = Group(envs, self._envs.info, group * size, self._policy.hidden_size)
         restarted: dict[int, str] = {}
         if state is None:

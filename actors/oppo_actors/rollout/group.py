@@ -10,6 +10,7 @@ import numpy as np
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.envs.base import Env, EnvInfo
+from oppo_actors.envs.info_values import InfoValues
 from oppo_actors.errors import Irreproducible
 from oppo_actors.rollout.segment import Segment
 
@@ -41,6 +42,7 @@ class Episode(NamedTuple):
     room_ids: list[int] | None
     goal: float | None
     cell_ids: list[int] | None
+    info: InfoValues
 
 
 @dataclass(frozen=True)
@@ -158,4 +160,5 @@ class Group:
             room_ids=np.flatnonzero(self._current.rooms[index]).tolist() if self._info.has_rooms else None,
             goal=self._envs[index].goal(),
             cell_ids=self._envs[index].cells(),
+            info=self._envs[index].info_values(),
         )

@@ -22,5 +22,5 @@ class SampledPolicy(Policy):
         if before is not None and after is not None:
             before.copy_(after)
         log_probs = logits.log_softmax(1).numpy()
-        actions = (log_probs + rng.gumbel(size=log_probs.shape)).argmax(1)
+        actions = (log_probs if self.is_greedy else log_probs + rng.gumbel(size=log_probs.shape)).argmax(1)
         return PolicyOutput(actions, log_probs[np.arange(len(actions)), actions], values.numpy())

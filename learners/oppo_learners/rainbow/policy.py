@@ -89,10 +89,15 @@ class GreedyPolicy(Policy):
         self, observations: np.ndarray, step: int | None, rng: np.random.Generator, hidden: np.ndarray | None = None
     ) -> PolicyOutput:
         size = len(observations)
+        if self.is_greedy:
+            logits = self.network.with_noise(torch.from_numpy(observations), torch.zeros(self.network.noise_size))
+            return PolicyOutput.only(self._best(logits))
         rate = self.evaluation_epsilon if step is None else epsilon(step, self._settings)
         actions = rng.integers(self.network.num_actions, size=size)
         greedy = rng.random(size) >= rate
         if greedy.any():
-            probabilities = self.network(torch.from_numpy(observations), rng).softmax(2)
-            actions[greedy] = expected_values(probabilities, self.network.support).argmax(1).numpy()[greedy]
+            actions[greedy] = self._best(self.network(torch.from_numpy(observations), rng))[greedy]
         return PolicyOutput.only(actions)
+
+    def _best(self, logits: Tensor) -> np.ndarray:
+        return expected_values(logits.softmax(2), self.network.support).argmax(1).numpy()

@@ -11,10 +11,10 @@ from PIL import Image
 from scipy import stats
 
 import oppo_dist
+from oppo_actors.rollout.evaluation import env_stream, play_episodes
 from oppo_actors.streams import Purpose, stream
 from oppo_dist.evaluation.agent import open_agent
 from oppo_dist.evaluation.novelty import novelty_trace, open_scorer
-from oppo_dist.evaluation.play import env_stream, play_episodes
 from oppo_dist.evaluation.scores import mean_interval
 from oppo_dist.evaluation.video import LINE, PLOT
 from oppo_dist.store.folder import Folder

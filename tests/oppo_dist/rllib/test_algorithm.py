@@ -11,9 +11,9 @@ from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.rl_module import RLModule
 
+from oppo_actors.rollout.evaluation import play_episodes
 from oppo_dist import InputError, RunFailed, load_run, make_env
 from oppo_dist.evaluation.agent import open_agent
-from oppo_dist.evaluation.play import play_episodes
 from oppo_dist.rllib import OPPO
 from tests.manual import python_examples
 from tests.oppo_dist.rllib.small import ROUND, config, plain_run, saved_sha256

@@ -44,7 +44,8 @@ def play_episodes(
     """
     rng, count = stream(seed, Purpose.EVALUATE), min(episodes, MAX_ENVS)
     shards = [[episode % num_envs for episode in range(index, episodes, count)] for index in range(count)]
-    players = [_Player(envs, index, shard, seed, policy.hidden_size) for index, shard in enumerate(shards)]
+    with seeded(stream(seed, Purpose.EVALUATE, round_=3)):  # A run in this process may draw from those generators too.
+        players = [_Player(envs, index, shard, seed, policy.hidden_size) for index, shard in enumerate(shards)]
     with threads(1), torch.no_grad(), seeded(stream(seed, Purpose.EVALUATE, round_=2)):
         while playing := [player for player in players if len(player.episodes) < len(player.shard)]:
             stacks = np.stack([player.stack for player in playing]).reshape(-1, *envs.info.observation_shape)
@@ -54,6 +55,8 @@ def play_episodes(
                 player.hidden = state
                 if finished := player.step(action):
                     on_episode(finished)
+    for player in players:
+        player.close()
     return [episode for player in players for episode in player.episodes]
 
 
@@ -86,6 +89,9 @@ class _Player:
             self._env = self._envs.make(self.shard[len(self.episodes)])
         self._begin()
         return episode
+
+    def close(self) -> None:
+        self._env.close()
 
     def _begin(self) -> None:
         self._episode = PlayedEpisode(self._index)
