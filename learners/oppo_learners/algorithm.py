@@ -4,8 +4,10 @@ A description loads no torch until a builder is called, so that settings are che
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple
 
+from oppo_actors.arrays import Arrays
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
@@ -37,6 +39,8 @@ class Algorithm(ABC, Generic[E]):
     networks: ClassVar[tuple[str, ...]] = tuple(NETWORKS)  # The built-in ones that it takes.
     default_bonus: ClassVar[str] = "none"
     extra_networks: ClassVar[int] = 0  # Further copies of the network in a checkpoint, such as a target.
+    network_settings: ClassVar[tuple[str, ...]] = ()  # Those of its own keys that shape the network.
+    has_value_heads: ClassVar[bool] = False  # Whether the network has values apart from its policy.
     smoke_test: ClassVar[Flat] = {}  # Settings with which the doctor's round of 16 steps makes two updates.
 
     @abstractmethod
@@ -63,6 +67,10 @@ class Algorithm(ABC, Generic[E]):
 
     def replay_size(self, experiment: E, env: EnvInfo) -> ReplaySize:
         return ReplaySize()
+
+    def inherited_network(self, parent: Arrays, fresh: Arrays, heads: Sequence[bool]) -> Arrays:
+        """Adapt a parent's weights to a new network's. `heads` says if the reward's and the bonus's values stay."""
+        return parent
 
     @abstractmethod
     def batch_size(self, experiment: E) -> int:

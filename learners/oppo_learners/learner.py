@@ -138,6 +138,10 @@ class Learner(ABC, Generic[E]):
         if self._trainer is not None and self._trainer.optimizer is not None:
             self._trainer.optimizer.restore(under("bonus_optimizer", state))
 
+    def inherit(self, weights: Arrays, state: Arrays) -> None:
+        """Before the first round, replace a part of the weights and of the state by a parent run's."""
+        self.restore(self.weights() | weights, self.state() | state)
+
     def replicated_state(self) -> Arrays:
         """Return what must be identical on all of a run's learners."""
         return self.weights()

@@ -70,6 +70,8 @@ def _overridden(settings: Flat, overrides: Flat) -> Flat:
     dropped: tuple[str, ...] = ()
     if str(overrides.get("runtime")).strip().lower() == "inline":  # So that a Ray run's config can be tried inline.
         dropped += RAY_ONLY
+    if "start_from" in overrides:
+        dropped += "parent_sha256", "start_from_method"
     stale = tuple(checksum_keys_of(key) for key in KEYS if key in overrides)  # Those files are being replaced.
     return {
         key: value for key, value in settings.items() if key not in dropped and not key.startswith(stale)

@@ -37,7 +37,7 @@ def print_dry_run(config: Config, out: str | None) -> None:
     where = "on the driver's node" if placement.cluster else "in all"
     for line in [
         *_describe(plan),
-        *(f"warning: {each}" for each in plan.warnings),
+        *(f"warning: {each}" for each in (*plan.warnings, *plan.notes)),
         *placement.warnings,
         *(["its devices are chosen again when the cluster has said what it has"] if placement.cluster else []),
         f"asks for {many(placement.actors, 'core')} for acting and {many(gpus, 'GPU')}",
@@ -86,6 +86,15 @@ def _describe(plan: Plan) -> list[str]:
     ]
     if replay_bytes := replay_size(plan.config).bytes:
         lines.append(f"the replay will grow to {replay_bytes / 1e9:.2f} GB")
+    if trackers := plan.config.placement.loggers:
+        lines.append(f"the metrics go to {' and '.join(trackers)} at each checkpoint")
+    if parent := plan.parent:
+        left = [f"{part} ({reason})" for part, reason in parent.not_carried.items()]
+        lines += [
+            f"from {settings['start_from']} at {parent.frames:,} frames, weights {parent.weights_sha256[:12]}",
+            f"carried over: {', '.join(parent.carried)}",
+            f"not carried over: {', '.join([*left, 'optimiser', *['replay'] * bool(replay_bytes), 'schedules'])}",
+        ]
     if plan.checkpoint:
         verb = "already trained to" if plan.rounds_done == plan.rounds else "resuming from"
         lines.append(f"{verb} {plan.checkpoint.totals.frames:,} frames")

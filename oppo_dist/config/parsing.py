@@ -9,6 +9,7 @@ from oppo_actors.fields import Flat
 from oppo_actors.sources import names_file, split
 from oppo_dist.config.keys import FIELDS, FILE_TEXTS, read_value
 from oppo_dist.config.objects import as_reference
+from oppo_dist.config.placement import URI
 from oppo_dist.config.references import BONUS_FILE, Inline, is_file, mapped
 from oppo_dist.config.user_files import read_text
 from oppo_dist.errors import InputError
@@ -37,6 +38,9 @@ def anchored(settings: Flat, folder: Path) -> Flat:
         return f"{_absolute(file, folder)}:{attribute}"
 
     paths = {key: _absolute(str(value).strip(), folder) for key, value in settings.items() if _is_path(key, value)}
+    parent = settings.get("start_from")
+    if isinstance(parent, str | os.PathLike) and (text := str(parent).strip()).lower() not in ("", "none", "null"):
+        paths["start_from"] = text if URI.match(text) else os.path.normpath(_absolute(text, folder))
     return mapped(settings | paths, located)
 
 

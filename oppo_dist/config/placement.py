@@ -40,6 +40,7 @@ Loggers = Annotated[
     list[Annotated[Literal["wandb", "mlflow"], AnyCase]], BeforeValidator(listed_names), AfterValidator(_unique)
 ]
 
+URI = re.compile(r"\s*(\w[\w+.-]*://|(s3|gs):/)", re.IGNORECASE)  # pathlib turns s3:// into s3:/.
 TIMEOUTS = ("actor_timeout_seconds", "learner_timeout_seconds")
 RAY_ONLY = ("actors", "learners", "address", *TIMEOUTS)
 NOT_STORED = ("address", "redis")  # These belong to one start of a run, and may hold a password.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from oppo_actors.arrays import Arrays, under
 from oppo_dist.engine.round_loop import RoundLoop
 from oppo_dist.engine.workers import BonusWorker, LearnerWorker
 from oppo_dist.errors import RunFailed
@@ -23,6 +24,14 @@ def take_snapshot(loop: RoundLoop) -> tuple[Snapshot, ReplayDelta]:
     bonus = stages.result(stages.to_bonus(BonusWorker.state)) if stages.bonus else {}
     weights = {version: stages.result(future) for version, future in loop.weights.items()}
     return Snapshot(loop.rounds, dict(loop.end_states), weights, stages.result(learner), bonus), stages.result(replay)
+
+
+def hand_down(loop: RoundLoop, inherited: Arrays) -> None:
+    """Give new workers the arrays of an `Inheritance`."""
+    stages, share = loop.stages, loop.stages.runtime.share
+    weights, learner, online = (under(part, inherited) for part in ("weights", "learner", "online"))
+    calls = stages.to_learners(LearnerWorker.inherit, share(weights), share(learner))
+    stages.results([*calls, *([stages.to_bonus(BonusWorker.restore, online)] if online else [])])
 
 
 def restore(loop: RoundLoop, snapshot: Snapshot, replay: Iterable[dict[int, bytes]]) -> None:

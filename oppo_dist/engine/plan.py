@@ -18,6 +18,8 @@ from oppo_dist.config.keys import refusals
 from oppo_dist.config.placement import NOT_STORED
 from oppo_dist.config.references import ENV_FILE, NETWORK_FILE, stored_files
 from oppo_dist.config.resolve import Resolved
+from oppo_dist.engine.branching import branched, identified, own_inheritance
+from oppo_dist.engine.inheritance import Inheritance
 from oppo_dist.engine.placing import resolve_placement
 from oppo_dist.engine.resuming import as_stored, check_unused, checked_checkpoint, refusal_of_other_experiment
 from oppo_dist.errors import InputError
@@ -26,8 +28,8 @@ from oppo_dist.resources.placement import ResolvedPlacement
 from oppo_dist.store.checkpoints import KEPT, PACKS, ROOT, Checkpoint
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
-from oppo_dist.store.record import FORMAT
-from oppo_dist.store.run_files import CONFIG, library_versions, read_settings
+from oppo_dist.store.record import FORMAT, Parent
+from oppo_dist.store.run_files import CONFIG, INHERITED, library_versions, read_settings
 from oppo_dist.store.tables import SCHEMAS
 from oppo_dist.user_code import exit_is_failure
 from oppo_learners.building import build_policy
@@ -53,6 +55,9 @@ class Plan:
     first_format: int = FORMAT
     outdated_files: tuple[str, ...] = ()  # Files to delete, of another experiment that never finished a round.
     warnings: tuple[str, ...] = ()  # What the check of the environment found.
+    parent: Parent | None = None
+    inheritance: Inheritance | None = None  # It is needed only if there is no checkpoint.
+    notes: tuple[str, ...] = ()  # Warnings about this start alone.
 
     @property
     def frames_per_round(self) -> int:
@@ -167,7 +172,7 @@ def try_users_code(config: Resolved, is_begun: bool = False) -> tuple[str, ...]:
 
 def _plan(config: Resolved, folder: Folder) -> Plan:
     if not holds_run(folder):
-        plan = Plan(config, folder, resolve_placement(config))
+        plan = _new_plan(config, folder)
         check_unused(folder, plan.stored_settings)
         return replace(plan, file_settings=read_settings(folder))
     for name in _SUBFOLDERS:
@@ -175,25 +180,36 @@ def _plan(config: Resolved, folder: Folder) -> Plan:
     return read_run(folder, lambda stored: _plan_from(stored, config))
 
 
+def _new_plan(asked: Resolved, folder: Folder) -> Plan:
+    config, inheritance, notes = branched(asked)
+    plan = Plan(config, folder, resolve_placement(config), inheritance=inheritance, notes=tuple(notes))
+    return replace(plan, parent=inheritance.parent) if inheritance else plan
+
+
 def _plan_from(stored: StoredRun, asked: Resolved) -> Plan:
-    summary, settings = stored.last_summary, stored.settings
+    summary, settings, asked = stored.last_summary, stored.settings, identified(asked, stored)
     if (config := as_stored(asked, stored)) is None:
         if refusal := refusal_of_other_experiment(asked, stored):
             raise refusal
-        outdated = CONFIG, *stored_files(settings)
-        return Plan(asked, stored.folder, resolve_placement(asked), summary=summary, outdated_files=outdated)
+        outdated = CONFIG, *stored_files(settings), *([INHERITED] if settings.get("start_from") else [])
+        return replace(_new_plan(asked, stored.folder), summary=summary, outdated_files=outdated)
 
     resolved = {key: settings[key] for key in _ROUNDING if settings.get(key) not in (None, "auto")}
     last_start = summary.get("versions", {}) | {key: summary.get(key) for key in _HARDWARE} | resolved
     last_start.setdefault("cpu_kernels", "auto")
     placement, checkpoint = resolve_placement(config, last_start), checked_checkpoint(config, stored)
     found = checkpoint, summary, last_start, stored.saved_frames, stored.file_settings, stored.first_format
-    return Plan(config, stored.folder, placement, *found)
+    inheritance, record = None if checkpoint else own_inheritance(config, stored), stored.record
+    parent = inheritance.parent if inheritance else record.parent if record else None
+    return Plan(config, stored.folder, placement, *found, parent=parent, inheritance=inheritance)
 
 
 def _default_folder(config: Resolved) -> Folder:
     experiment = config.experiment
-    changed = json.dumps(experiment.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    # The parent counts by its name, so that the folder is found again when the parent is gone.
+    parent = {key: value for key in ("start_from", "start_from_method") if (value := config.settings.get(key))}
+    own = experiment.model_dump(mode="json", exclude_defaults=True, exclude={"parent_sha256"})
+    changed = json.dumps(own | parent, sort_keys=True)
     env = split(experiment.env)[1] if ENV_FILE in config.sources else experiment.env
     words = experiment.algo, split(experiment.bonus.name)[1], env, f"seed{experiment.seed}"
     name = re.sub(r"[^\w-]+", "_", "-".join(words))

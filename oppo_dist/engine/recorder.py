@@ -16,12 +16,13 @@ from oppo_dist.resources import machine
 from oppo_dist.service.lease import Lease
 from oppo_dist.store.checkpoints import Checkpoints, ReplayDelta, Snapshot
 from oppo_dist.store.record import FORMAT, Extent, Record
-from oppo_dist.store.run_files import library_versions, write_settings, write_summary
+from oppo_dist.store.run_files import INHERITED, library_versions, write_settings, write_summary
 from oppo_dist.store.tables import SCHEMAS, TableWriter, read_table
 from oppo_dist.store.totals import SCORE_WINDOW, RecentScores, Totals
 
 FLUSH_SECONDS = 30
 FAILURES_KEPT = 100
+_SHOWN_OF_PARENT = "weights_sha256", "frames", "carried", "not_carried"
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,8 @@ class Recorder:
         self._go_to_checkpoint()
         for file, source in plan.config.sources.items():
             self._folder.write(file, source.text.encode())
+        if plan.inheritance is not None:
+            self._folder.write(INHERITED, plan.inheritance.file)
         if plan.file_settings != self._settings:  # Otherwise the user's comments stay.
             write_settings(self._folder, self._settings)
 
@@ -168,7 +171,7 @@ class Recorder:
         return {name: table.extent for name, table in self._tables.items()}
 
     def _record(self, extents: dict[str, Extent]) -> Record:
-        return Record(self._settings, extents, dict(self._kept), self._plan.first_format)
+        return Record(self._settings, extents, dict(self._kept), self._plan.first_format, self._plan.parent)
 
     def _write_summary(self, extents: dict[str, Extent], status: str, error: str | None = None) -> None:
         write_summary(self._folder, self._summary(status, error) | {"record": asdict(self._record(extents))})
@@ -196,6 +199,7 @@ class Recorder:
             **self._hardware,
             "actor_processors": self._processors,
             "versions": self._versions,
+            "parent": plan.parent and {key: getattr(plan.parent, key) for key in _SHOWN_OF_PARENT},
             "restarts": plan.restarts,
             "changes": self._changes,
             "recoveries": self._recoveries,

@@ -46,6 +46,8 @@ def refusal_of_other_experiment(config: Resolved, stored: StoredRun) -> InputErr
         return None
     edited = [file for file in stored_files(stored.settings) if file in config.sources and checksum_key(file) in found]
     lines = "".join(f"\n  the {file[:-3]} file was edited; the run's own copy is {file}" for file in edited)
+    if all(found.get("parent_sha256", [None])):
+        lines += f"\n  start_from has other weights than this run began with; train from its {CONFIG} to go on with it"
     lines += difference_lines({k: v for k, v in found.items() if k not in map(checksum_key, edited)}, "there", "now")
     return InputError(f"{folder} holds a different experiment; choose another --out, or match its {CONFIG}:{lines}")
 

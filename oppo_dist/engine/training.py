@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from oppo_actors.arrays import Arrays
 from oppo_dist.config.resolve import Resolved
-from oppo_dist.engine.checkpointing import can_snapshot, restore, take_snapshot
+from oppo_dist.engine.checkpointing import can_snapshot, hand_down, restore, take_snapshot
 from oppo_dist.engine.evaluating import evaluate
 from oppo_dist.engine.placing import open_runtime, resolve_placement_on
 from oppo_dist.engine.plan import CHANGE_WARNING, Plan, make_plan, run_folder
@@ -20,6 +21,7 @@ from oppo_dist.engine.recovery import Recovery
 from oppo_dist.engine.round_loop import RoundLoop
 from oppo_dist.errors import Lost
 from oppo_dist.interrupts import give_up_if_asked, unpaused_seconds
+from oppo_dist.loggers.tracking import Tracking, check_installed
 from oppo_dist.runtimes.base import Runtime
 from oppo_dist.service.lease import Lease
 from oppo_dist.service.redis_link import RedisLink
@@ -45,9 +47,16 @@ class RoundResult:
 
 
 class Training:
-    """This context manager checks the input and locks the folder when it is built, and `start` begins the work."""
+    """This context manager checks the input and locks the folder when it is built, and `start` begins the work.
 
-    def __init__(self, config: Resolved, out: str | os.PathLike[str] | Folder | None = None) -> None:
+    A study's run is not `tracked` from here, because the study's driver serves its `loggers`.
+    """
+
+    def __init__(
+        self, config: Resolved, out: str | os.PathLike[str] | Folder | None = None, *, tracked: bool = True
+    ) -> None:
+        self._trackers = config.placement.loggers if tracked else []
+        check_installed(self._trackers)
         folder = run_folder(config, out)
         self._is_new = not folder.exists("")
         if self._is_new:
@@ -58,6 +67,7 @@ class Training:
             stack.enter_context(folder.locked())
             self._lease = None if self._redis is None else stack.enter_context(closing(Lease(self._redis, folder)))
             self.plan = make_plan(config, folder)
+            self._tracking = stack.enter_context(closing(Tracking()))
             self._cleanup = stack.pop_all()
         self._runtime: Runtime | None = None
         self._recorder: Recorder | None = None
@@ -99,12 +109,14 @@ class Training:
         for warning in (*self._warnings, *(plan.placement.warnings if self._runtime else ())):
             log.warning("%s", warning)
         if plan.is_done:
+            self._track()
             return
         for change in plan.new_changes:
             log.warning(CHANGE_WARNING, change)
         if plan.placement.cluster and plan.folder.is_local:
             log.warning("%s is on this node's disk, and is lost with it; use a bucket or shared storage", plan.folder)
         self._recorder = self._cleanup.enter_context(closing(Recorder(plan, self._lease)))
+        self._track()
         if self._runtime is None:
             return
         self._recovery = Recovery(plan, self._runtime, self._redis)
@@ -149,6 +161,10 @@ class Training:
             else:
                 is_done = self.finished and self.saved_frames == self._recorder.totals.frames
                 self._recorder.flush("done" if is_done else "interrupted")
+            self._track()
+
+    def _track(self) -> None:
+        self._tracking.notify(self._trackers, self.plan.folder, PurePath(str(self.plan.folder).partition("?")[0]).name)
 
     def _running(self) -> tuple[RoundLoop, Recorder]:
         assert self._loop is not None and self._recorder is not None
@@ -158,9 +174,11 @@ class Training:
         assert self._recovery is not None and self._recorder is not None
         loop, checkpoint = self._recovery.begin(self._recorder.note_failure), self._recorder.checkpoint
         if checkpoint is None:
-            if self.plan.config.experiment.bonus.warmup_steps:
+            if (inheritance := self.plan.inheritance) is not None:
+                hand_down(loop, inheritance.arrays)
+            if self.plan.config.experiment.bonus.warmup_steps and not (inheritance and inheritance.has_bonus):
                 yield 0
-            yield from loop.warm_up()
+                yield from loop.warm_up()
             loop.begin()
         else:
             checkpoints = Checkpoints(self.plan.folder)
@@ -192,6 +210,7 @@ class Training:
         loop, recorder = self._running()
         if recorder.totals.frames > self.saved_frames:
             recorder.save(*take_snapshot(loop))
+            self._track()
 
     def _with_recovery(self, action: Callable[[], T]) -> T:
         """Call `action`. After a loss, first recompute up to the present round, so callers see each round once."""
@@ -221,10 +240,11 @@ class Training:
 def _warnings(plan: Plan, asked: Resolved) -> Iterator[str]:
     """Yield a warning for each thing that the user asked for, or would expect, and will not get."""
     yield from plan.warnings
+    yield from plan.notes
     if plan.config.envs.info != asked.envs.info:
         yield f"the observations stay as they were read when this run began; a new run gets {asked.envs.reading}"
     else:
-        for key in sorted(asked.settings.keys() - {"pictures"}):
+        for key in sorted(asked.settings.keys() - {"pictures", "parent_sha256"}):
             if (value := plan.config.settings[key]) != asked.settings[key]:
                 yield f"{key} stays {value}, the default when this run began; a new run gets {asked.settings[key]}"
     for budget in plan.budgets_missed:

@@ -212,3 +212,6 @@ class LearnerWorker(_Worker):
 
     def restore(self, weights: Arrays, state: Arrays) -> None:
         self._learner.restore(weights, state)
+
+    def inherit(self, weights: Arrays, state: Arrays) -> None:
+        self._learner.inherit(weights, state)

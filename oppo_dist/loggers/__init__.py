@@ -1,1 +1,1 @@
-"""Loggers copy a run's metrics to other tools, such as TensorBoard."""
+"""Loggers copy a run's metrics to other tools: TensorBoard, and the trackers that the setting `loggers` names."""

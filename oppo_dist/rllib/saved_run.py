@@ -12,12 +12,12 @@ from oppo_dist.config.references import FILE_NAMES
 from oppo_dist.errors import InputError
 from oppo_dist.store import checkpoints, tables
 from oppo_dist.store.documents import sealed, unsealed
-from oppo_dist.store.run_files import CONFIG, SUMMARY, settings_from, settings_yaml
+from oppo_dist.store.run_files import CONFIG, INHERITED, SUMMARY, settings_from, settings_yaml
 
 RUN = "run"
 
 _RUN_FILE_PATTERNS = [
-    *map(re.escape, (CONFIG, SUMMARY)),
+    *map(re.escape, (CONFIG, INHERITED, SUMMARY)),
     FILE_NAMES,
     *(f"{name}/{tables.PART_NAME.pattern}" for name in tables.SCHEMAS),
     f"{checkpoints.ROOT}/{checkpoints.CHECKPOINT_NAME.pattern}/({checkpoints.FILE_NAME.pattern})",

@@ -36,6 +36,7 @@ _SET_ELSEWHERE = {
     "actors": ".env_runners(num_env_runners=...)",
     "learners": ".learners(num_learners=...)",
     "device": ".learners(num_gpus_per_learner=...)",
+    "loggers": "Tune's WandbLoggerCallback or MLflowLoggerCallback",
     "address": "ray.init(address) before building the algorithm",
 }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import ray
 
-from oppo_actors.arrays import Arrays, prefixed
+from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_actors.determinism import to_arrays
 from oppo_dist.api.config import Config
 from oppo_dist.api.run import load_run
@@ -75,6 +75,8 @@ class WorkingRun:
             return self.training.weights()
         if plan.checkpoint:
             return Checkpoints(plan.folder).weights(plan.checkpoint)
+        if plan.inheritance:
+            return under("weights", plan.inheritance.arrays)
         first = build_policy(plan.config.experiment, plan.config.envs.info, sources=plan.config.sources).network
         return prefixed("network", to_arrays(first.state_dict()))
 

@@ -140,6 +140,9 @@ class Checkpoints:
         """Return the online bonus's state."""
         return self._tensors(checkpoint, "bonus.safetensors")
 
+    def learner(self, checkpoint: Checkpoint) -> Arrays:
+        return self._tensors(checkpoint, "learner.safetensors")
+
     def keep(self, budget: int, weights: Arrays) -> dict[str, str]:
         """Save weights that pruning leaves alone, and return the file's entry for `Record.kept`."""
         return {kept_name(budget): self._write(f"{KEPT}/{kept_name(budget)}", safetensors.numpy.save(weights))}
@@ -159,7 +162,7 @@ class Checkpoints:
             rounds=checkpoint.totals.rounds,
             groups={int(group): under(group, groups) for group in {name.partition("/")[0] for name in groups}},
             weights={version: self._tensors(checkpoint, _weights_name(version)) for version in versions},
-            learner=self._tensors(checkpoint, "learner.safetensors"),
+            learner=self.learner(checkpoint),
             bonus=self.bonus(checkpoint),
         )
 

@@ -7,12 +7,11 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from oppo_dist.config.placement import URI
 from oppo_dist.store.disk import UNFINISHED, Disk
 
 if TYPE_CHECKING:
     from oppo_dist.store.bucket import Bucket
-
-_URI = re.compile(r"\s*(\w[\w+.-]*://|(s3|gs):/)", re.IGNORECASE)  # pathlib turns s3:// into s3:/.
 
 
 class Folder:
@@ -23,7 +22,7 @@ class Folder:
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self._files: Disk | Bucket
-        if _URI.match(str(location)):
+        if URI.match(str(location)):
             from oppo_dist.store import bucket, bucket_service  # These load pyarrow.
 
             self._files = bucket.Bucket(bucket_service.Service.parse(str(location)))

@@ -20,6 +20,7 @@ from oppo_dist.store.folder import Folder
 from oppo_dist.store.record import FORMAT
 
 CONFIG, SUMMARY = "config.yaml", "summary.json"
+INHERITED = "parent.safetensors"
 SUMMARY_ADVICE = "Restore it, or delete it and resume the run, which writes it anew"
 _LIBRARIES = ("oppo-dist", "torch", "numpy", "ale-py", "gymnasium", "opencv-python-headless", "numba", "ray")
 _FIRST_KEYS = ("algo", "env", "frames", "seed")

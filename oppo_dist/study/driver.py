@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from oppo_dist.api.config import Config
 from oppo_dist.errors import InputError
 from oppo_dist.interrupts import stop_requests
+from oppo_dist.loggers.tracking import check_installed
 from oppo_dist.resources import machine
 from oppo_dist.resources.gpus import ADVICE
 from oppo_dist.resources.reservations import GpuNodes, RunNeeds, needs_of
@@ -21,6 +22,7 @@ from oppo_dist.store.folder import Folder
 from oppo_dist.store.study_index import Reached, write_failures, write_index, write_reached
 from oppo_dist.study.runs import PlannedRun, Study
 from oppo_dist.study.survey import Survey, survey
+from oppo_dist.study.tracking import StudyTracking
 from oppo_dist.study.worker import train_one
 
 POLL_SECONDS = 0.5
@@ -55,9 +57,11 @@ def run_study(
 
     A stop saves the runs under way. `before_work` is given the runs that are left to train, if there are any.
     """
-    with folder.locked():
+    check_installed({name for run in study.runs for name in run.like.placement.loggers})
+    with folder.locked(), closing(StudyTracking(study, folder)) as tracking:
         found = survey(study, folder)
         study, progress = found.study, found.progress
+        tracking.update(progress)
         pending = [run for run in study.runs if progress[run.entry.path].state != "done"]
         for run in pending:
             progress[run.entry.path] = replace(progress[run.entry.path], state="waiting", error=None)
@@ -71,7 +75,7 @@ def run_study(
             driver = _Driver(pool, folder, packing, configs, found)
             _record(folder, found)
             try:
-                driver.drive(stop, watch)
+                driver.drive(stop, watch, tracking.update)
             finally:
                 driver.record_progress(at_once=True)
     return progress
@@ -128,7 +132,7 @@ class _Driver:
         for needs in set(self._needs.values()):
             self._check_room(needs)
 
-    def drive(self, stop: threading.Event, watch: Watcher) -> None:
+    def drive(self, stop: threading.Event, *watchers: Watcher) -> None:
         stopping = False
         while True:
             self._folder.confirm_lock()  # If the folder was moved, the next run would create it anew.
@@ -144,11 +148,12 @@ class _Driver:
             for path, outcome in ended.items():
                 self._end(path, outcome, stopping)
             self.record_progress(at_once=any(self._progress[path].state == "failed" for path in ended))
-            try:
-                watch(self._progress)
-            except OSError:  # The signal may also have ended whatever read the progress.
-                if not stop.is_set():
-                    raise
+            for watch in watchers:
+                try:
+                    watch(self._progress)
+                except OSError:  # The signal may also have ended whatever read the progress.
+                    if not stop.is_set():
+                        raise
 
     def record_progress(self, at_once: bool) -> None:
         if self._has_changed and (at_once or time.monotonic() - self._recorded > RECORD_SECONDS):

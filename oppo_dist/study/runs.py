@@ -196,7 +196,7 @@ def _run_path(env: str, label: str, point: dict[str, Any], seed: int) -> str:
 
 
 def _is_file(key: str, value: Any) -> bool:
-    return key in (*FILE_TEXTS, *KEYS) and isinstance(value, str) and PurePath(value).is_absolute()
+    return key in (*FILE_TEXTS, *KEYS, "start_from") and isinstance(value, str) and PurePath(value).is_absolute()
 
 
 def _folder_name(text: str) -> str:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from oppo_dist.engine.branching import branched, identified
 from oppo_dist.engine.plan import try_users_code
 from oppo_dist.engine.resuming import as_stored, checked_checkpoint, refusal_of_other_experiment
 from oppo_dist.errors import Damaged, InputError
@@ -37,13 +38,15 @@ def survey(study: Study, folder: Folder) -> Survey:
     if names and not is_study(folder) and not names & {run.entry.path.partition("/")[0] for run in study.runs}:
         raise InputError(f"{folder} holds other files, and no study; choose an empty or a new folder for --out")
     reached, damage, former = read_reached(folder), list[Damaged](), set[str]()
+    stored = set[str]()
     read_failures(folder)  # It is about to be replaced, so it must be the study's.
 
     def look(run: PlannedRun) -> Progress:
         child = folder.child(run.entry.path)
         if run.entry.path.partition("/")[0] in names and holds_run(child):
+            stored.add(run.entry.path)
             try:
-                return read_run(child, lambda stored: _progress(run, stored, former))
+                return read_run(child, lambda found: _progress(run, found, former))
             except Damaged as error:
                 damage.append(error)
         return Progress("waiting", 0, run.entry.frames)
@@ -51,27 +54,34 @@ def survey(study: Study, folder: Folder) -> Survey:
     progress = dict(zip((run.entry.path for run in study.runs), for_each(look, study.runs), strict=True))
     if damage:
         raise damage_among_runs(damage, "; deleting a run's whole folder lets the study train it again")
-    try_code_of(study, begun={path for path, each in progress.items() if each.frames})
+    try_code_of(study, begun={path for path, each in progress.items() if each.frames}, stored=stored)
     for path, each in progress.items():
         if (known := reached.saved_frames.get(path, 0)) > each.frames:
             log.warning("%s had been trained to %s frames, and now has %s", path, f"{known:,}", f"{each.frames:,}")
     return Survey(_revised(_with_former_defaults(study, former), folder, reached), progress)
 
 
-def try_code_of(study: Study, begun: Collection[str] = ()) -> None:
-    """Refuse a user's broken environment, network or bonus before any run starts. `begun` are runs' paths."""
+def try_code_of(study: Study, begun: Collection[str] = (), stored: Collection[str] = ()) -> None:
+    """Refuse a broken environment, network, bonus or parent before any run starts.
+
+    `begun` are the paths of the runs that have trained, and `stored` of those that have a folder.
+    """
     tried = {id(run.like) for run in study.runs if run.entry.path in begun}
     for run in study.runs:
-        if id(run.like) not in tried:
-            tried.add(id(run.like))
-            with within(f"method {run.entry.method}"):
+        with within(f"method {run.entry.method}"):
+            if id(run.like) not in tried:
+                tried.add(id(run.like))
                 try_users_code(run.like)
+            if run.like.placement.start_from and run.entry.path not in stored:
+                for warning in branched(run.config.resolved)[2]:
+                    log.warning("%s: %s", run.entry.path, warning)
 
 
 def _progress(run: PlannedRun, stored: StoredRun, former: set[str]) -> Progress:
     """Return a stored run's progress, and add its method to `former` if it began under a default that has changed."""
     with _RESOLVING:
         asked, waiting = run.config.resolved, Progress("waiting", 0, run.entry.frames)
+    asked = identified(asked, stored)
     if (config := as_stored(asked, stored)) is None:
         if refusal := refusal_of_other_experiment(asked, stored):
             advice = "has changed since its runs began (a new label starts it afresh)"

@@ -29,7 +29,10 @@ def train_one(config: Config, folder: Folder, before: Progress, report: Callable
         while folder.is_locked() and time.monotonic() < deadline:
             time.sleep(REPORT_SECONDS)
             reporter.before_rounds()
-        with giving_up_when(lambda: report(reporter.progress)), Training(config.resolved, folder) as training:
+        with (
+            giving_up_when(lambda: report(reporter.progress)),
+            Training(config.resolved, folder, tracked=False) as training,
+        ):
             budget, saved = training.plan.rounds * training.plan.frames_per_round, training.saved_frames
             reporter.progress = replace(reporter.progress, frames=saved, budget=budget, restarts=training.plan.restarts)
             try:

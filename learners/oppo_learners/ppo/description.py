@@ -1,8 +1,10 @@
 """This module describes PPO and OPPO to the rest of the product: their defaults, checks and builders."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from oppo_actors.arrays import Arrays
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
@@ -37,6 +39,7 @@ _BONUS_ON_GRIDS: Flat = {"bonus.beta": 0.1, "oppo.beta": 0.1, "bonus.epochs": 1}
 class PPODescription(Algorithm[PPOExperiment]):
     name, title, experiment_type = "ppo", "PPO", PPOExperiment
     uses: ClassVar[tuple[str, ...]] = "ppo.", "rnn", "rnn_width", "bonus.episodic", "bonus.beta", "bonus.root"
+    network_settings, has_value_heads = ("rnn",), True
     smoke_test: ClassVar[Flat] = {"ppo.epochs": 1, "ppo.minibatches": 2}
 
     def defaults(self, envs: EnvFactory) -> Flat:
@@ -73,6 +76,11 @@ class PPODescription(Algorithm[PPOExperiment]):
                 "ppo.normalize_advantages makes the advantage of a minibatch of one step 0, so the policy would not "
                 "learn; turn it off, lower ppo.minibatches or raise rollout_steps"
             )
+
+    def inherited_network(self, parent: Arrays, fresh: Arrays, heads: Sequence[bool]) -> Arrays:
+        from oppo_learners.ppo.inheriting import with_value_heads
+
+        return with_value_heads(parent, fresh, heads)
 
     def batch_size(self, experiment: PPOExperiment) -> int:
         return experiment.steps_per_round // experiment.ppo.minibatches

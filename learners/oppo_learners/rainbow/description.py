@@ -38,6 +38,7 @@ class RainbowDescription(Algorithm[RainbowExperiment]):
     uses = "rainbow.", "bonus.beta", "bonus.root", "bonus.clip_total"
     networks = "dopamine", "nature", "impala", "grid", "mlp"
     extra_networks = 1
+    network_settings = "rainbow.noisy", "rainbow.atoms"
     smoke_test: ClassVar[Flat] = {"rainbow": {"batch_size": 8, "min_replay_steps": 8, "replay_capacity": 128}}
 
     def defaults(self, envs: EnvFactory) -> Flat:

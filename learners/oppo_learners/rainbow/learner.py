@@ -132,6 +132,9 @@ class RainbowLearner(Learner[RainbowExperiment]):
         self.replay.priorities.set(torch.arange(len(priorities), device=self._device), priorities)
         self.replay.max_priority.copy_(torch.tensor(state["max_priority"]))
 
+    def inherit(self, weights: Arrays, state: Arrays) -> None:
+        super().inherit(weights, state | prefixed("target", under("network", weights)))
+
     def replicated_state(self) -> Arrays:
         return self.weights() | to_arrays({"priorities": self.replay.priorities.values})
 

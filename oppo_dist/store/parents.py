@@ -1,0 +1,98 @@
+"""`start_from` names a parent: a run, or a study that holds one for each seed. This module finds and reads it."""
+
+import hashlib
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from oppo_actors.arrays import Arrays
+from oppo_actors.fields import parse_whole
+from oppo_dist.config.resolve import Resolved
+from oppo_dist.errors import InputError, suggestion
+from oppo_dist.store.checkpoints import Checkpoint, weights_sha256
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.reader import StoredRun, holds_run, read_run
+from oppo_dist.store.study_index import is_study, read_index
+
+
+@dataclass(frozen=True)
+class ParentRun:
+    run: StoredRun
+    weights: Arrays
+    frames: int
+    checkpoint: Checkpoint | None
+    """This is None for weights that `keep_at` kept, which come with no other state."""
+
+    @property
+    def weights_sha256(self) -> str:
+        return weights_sha256(self.weights)
+
+    @property
+    def experiment_sha256(self) -> str:
+        changed = self.run.experiment.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.checkpoint is not None and self.frames < self.run.settings["frames"]
+
+
+def open_parent(config: Resolved) -> ParentRun:
+    """Read the weights that `config` starts from. None of the parent's own code is executed."""
+    named, at = _folder_and_budget(config.placement.start_from or "")
+    folder = _run_in(named, config)
+
+    def read(run: StoredRun) -> ParentRun:
+        if at is not None:
+            return ParentRun(run, run.kept_weights(at), at, None)
+        checkpoint = run.newest_checkpoint()
+        return ParentRun(run, run.checkpoints.weights(checkpoint), checkpoint.totals.frames, checkpoint)
+
+    parent = read_run(folder, read)
+    if folder is not named and parent.is_unfinished:  # Its seeds would start from unequal amounts of training.
+        raise InputError(f"start_from leads to {folder}, which is not finished; finish it, or name a kept @BUDGET")
+    return parent
+
+
+def _folder_and_budget(text: str) -> tuple[Folder, int | None]:
+    location, at, budget = text.rpartition("@")
+    if at and re.fullmatch(r"\s*\d[^/?]*", budget):
+        with suppress(ValueError):
+            frames = parse_whole(budget)
+            if not (Folder(location).is_local and Folder(text).exists("")):  # A folder may have such a name.
+                return Folder(location), frames
+    return Folder(text), None
+
+
+def _run_in(folder: Folder, config: Resolved) -> Folder:
+    """Return the folder itself if it is a run, or else the run in it that has the config's seed."""
+    seed, method = config.experiment.seed, config.placement.start_from_method
+    if is_study(folder):
+        folder = folder.child(_path_in_study(folder, config.label("env"), method, seed))
+    elif method is not None:
+        raise InputError(f"start_from_method needs start_from to be a study, and {folder} is none")
+    elif not holds_run(folder) and any(name.startswith("seed-") for name in folder.names()):
+        folder = folder.child(f"seed-{seed}")
+    if not holds_run(folder):
+        raise InputError(f"there is no run to start from in {folder}")
+    return folder
+
+
+def _path_in_study(study: Folder, env: str, method: str | None, seed: int) -> str:
+    index = read_index(study)
+    labels, listed = {label.lower(): label for label in index.methods}, ", ".join(index.methods)
+    if method is None and len(labels) > 1:
+        raise InputError(f"the study {study} has several methods; set start_from_method to one of {listed}")
+    if (label := labels.get((method or next(iter(labels))).lower())) is None:
+        raise InputError(f"the study {study} has no method {method}{suggestion(method or '', index.methods, listed)}")
+    envs = [env] if env in index.envs else index.envs
+    found = [run.path for run in index.runs if (run.method, run.seed) == (label, seed) and run.env in envs]
+    if not found:
+        raise InputError(f"the study {study} has no run with seed {seed} to start from")
+    if len(found) > 1:
+        raise InputError(
+            f"the study {study} has {len(found)} runs of {label} with seed {seed}; give start_from the folder that "
+            f"holds the seeds of one, such as {study.child(found[0].rpartition('/')[0])}"
+        )
+    return found[0]
