@@ -17,7 +17,9 @@ from oppo_actors.fields import Positive, Share
 from oppo_actors.rollout.transitions import Transitions
 
 SPEC = BonusSpec(
-    defaults=tuned(), unused_settings=lambda env: unused_cell_settings(env) | unused_warm_up(env) | WHOLE_TRANSITIONS
+    # A return that stops at the goal makes wandering pay better than reaching it.
+    defaults=tuned(vectors={"bonus.episodic": False}),
+    unused_settings=lambda env: unused_cell_settings(env) | unused_warm_up(env) | WHOLE_TRANSITIONS,
 )
 
 
@@ -35,7 +37,7 @@ class RIDE(EpisodicBonus):
     def __init__(
         self,
         env: EnvInfo,
-        alpha: Share = 0.2,
+        alpha: Share = 0.9,
         features: Features = 128,
         side: Side = 11,
         levels: Levels = 8,
