@@ -93,6 +93,7 @@ OTHER_VALUES = {
 }
 DEFINING = {"env", "algo", "bonus.name", "bonus.sha256", "sha256", "env_kwargs", "network_kwargs"}
 """These choose the kind of run."""
+OF_A_BRANCH = {"parent_sha256", "start_fresh"}  # test_branching.py tries these.
 
 EVERY_KEY = ""
 # The settings, and the beginnings of the keys to try: all of them, or those that earlier runs leave in doubt.
@@ -170,4 +171,4 @@ def test_every_accepted_key_changes_the_weights_of_every_pair(name, tmp_path):
 
 def test_no_key_is_left_untried():
     tried = {key for run in RUNS.values() for key, _ in changes(*run)}
-    assert fields_of(Experiment).keys() - tried == DEFINING
+    assert fields_of(Experiment).keys() - tried == DEFINING | OF_A_BRANCH

@@ -58,8 +58,9 @@ def test_each_fixed_default_is_the_codes():
         for bonus in ("rnd", "count", "pixelcnn" if env == "Pong" else "icm")
     ] + [Config(env="Pong", algo="rainbow", rainbow={"noisy": True})]
     configs += [Config(env="CartPole-v1", bonus=name) for name in BUILT_IN_BONUSES if name not in ("cts", "pixelcnn")]
+    configs += [Config(env="Pong", eval_every=1, start_from="parent")]
     assert Config(env="Pong", rnn="gru")["rnn_width"] == int(fixed.pop("rnn_width"))
-    for key in fixed.keys() - {"algo", "rainbow.noisy"}:  # Those two are set above.
+    for key in fixed.keys() - {"algo", "rainbow.noisy", "eval_every", "start_from"}:  # Those are set above.
         value = read_value(key, {"[]": [], "default": DEFAULT_MAP}.get(fixed[key], fixed[key]), every_field())
         assert {config[key] == value for config in configs if key in config} == {True}, key
 

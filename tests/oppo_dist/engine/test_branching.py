@@ -14,6 +14,10 @@ from oppo_actors.determinism import load_module
 from oppo_dist import Config, InputError, load_run, train
 from oppo_dist.engine.training import Training
 from oppo_dist.store.checkpoints import Checkpoints
+from oppo_dist.store.folder import Folder
+from oppo_dist.store.study_index import write_index
+from oppo_dist.study.definition import read_definition
+from oppo_dist.study.runs import plan_study
 from oppo_learners.building import build_policy
 from tests.command_line import invoke
 from tests.small_runs import assert_same_result, small, train_until
@@ -194,3 +198,62 @@ def test_the_command_says_what_was_carried_over(tmp_path):
     assert load_run(tmp_path / "child").summary["parent"]["frames"] == 64
     missing = invoke("train", *FLAGS, "--from", f"{tmp_path}/parent@1M", "--out", tmp_path / "other")
     assert missing.exit_code == 2 and "has no weights at 1,000,000 frames" in missing.stderr
+
+
+def write_study(path, methods, seeds=2, envs="bandit_tile"):
+    path.write_text(
+        f"envs: {envs}\nseeds: {seeds}\nframes: 64\nbase: {{num_envs: 4, rollout_steps: 8}}\nmethods: {methods}"
+    )
+    return path
+
+
+def train_inline(file, out):
+    """As the study command would, but without Ray."""
+    study = plan_study(read_definition(str(file)))
+    write_index(Folder(out), study.index)
+    return {run.entry.path: train(run.config, out / run.entry.path) for run in study.runs}
+
+
+def test_a_study_starts_from_another_seed_by_seed(tmp_path):
+    parents = train_inline(write_study(tmp_path / "pre.yaml", "{A: {bonus: count}, b: {algo: ppo}}"), tmp_path / "pre")
+    methods = "{x: {start_from: pre, start_from_method: a}, y: {start_from: pre/bandit_tile/b}}"
+    children = train_inline(write_study(tmp_path / "tune.yaml", methods), tmp_path / "tune")
+    for path, child in children.items():
+        parent = parents[path.replace("/x/", "/a/").replace("/y/", "/b/")]
+        assert child.config["parent_sha256"] == parent.summary["weights_sha256"]
+
+    def dry_run(methods, **more):
+        return invoke("study", write_study(tmp_path / "other.yaml", methods, **more), "--dry-run")
+
+    assert "set start_from_method to one of A, b" in dry_run("{x: {start_from: pre}}").stderr
+    assert "has no run with seed 2" in dry_run(methods, seeds=3).stderr
+    assert "does not fit" in dry_run(methods, envs="CartPole-v1").stderr
+    train_until(Config.from_file(f"{parent.path}/config.yaml", frames=640), parent.path, 3)
+    assert "which is not finished" in dry_run(methods).stderr
+
+    shutil.rmtree(tmp_path / "pre")
+    result = invoke("study", tmp_path / "tune.yaml", "--out", tmp_path / "tune", "--frames", 128, "--dry-run")
+    assert "left to train: 4 runs, 256 frames" in result.stdout
+
+
+@pytest.mark.long
+def test_a_branched_study_trains_on_ray_and_is_reported_as_one_method(tmp_path):
+    train_inline(write_study(tmp_path / "pre.yaml", "{a: {bonus: count}}"), tmp_path / "pre")
+    file = write_study(tmp_path / "tune.yaml", "{tuned: {start_from: pre, eval_every: 32}, scratch: {eval_every: 32}}")
+    assert invoke("study", file, "--out", tmp_path / "tune").exit_code == 0
+    for path, alone in train_inline(file, tmp_path / "alone").items():
+        assert load_run(tmp_path / "tune" / path).summary["weights_sha256"] == alone.summary["weights_sha256"]
+    result = invoke("report", tmp_path / "tune", "--out", tmp_path / "report")
+    assert result.exit_code == 0 and "parent_sha256" not in result.stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("algo", "bonus"), [("oppo", "cfn"), ("ppo", "count"), ("rainbow", "rnd")])
+def test_a_branch_with_evaluations_is_the_same_on_ray(local_ray, tmp_path, algo, bonus):
+    parent = train(small(algo, "Qbert", bonus, 2), tmp_path / "parent")
+    config = small(algo, "Qbert", bonus, 4, start_from=parent.path, eval_every=128, eval_episodes=2, policy_lag=1)
+    inline, on_ray = train(config, tmp_path / "inline"), config.replace(runtime="ray", actors=2)
+    train_until(on_ray, tmp_path / "ray", 1)
+    assert_same_result(resumed := train(on_ray, tmp_path / "ray"), inline)
+    assert resumed.evaluations.equals(inline.evaluations) and "bonus" in inline.summary["parent"]["carried"]
+    train(on_ray.replace(learners=2), tmp_path / "two")  # A checkpoint refuses learners whose weights differ.

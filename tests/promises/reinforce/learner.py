@@ -14,7 +14,7 @@ class LinearPolicy(Policy):
 
     def act(self, observations, step, rng, hidden=None):
         logits = self.network(torch.from_numpy(observations).float()).numpy()
-        return PolicyOutput.only((logits + rng.gumbel(size=logits.shape)).argmax(1))
+        return PolicyOutput.only((logits if self.is_greedy else logits + rng.gumbel(size=logits.shape)).argmax(1))
 
 
 class ReinforceLearner(Learner):
