@@ -53,7 +53,7 @@ class AtariFactory(EnvFactory):
 
     def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:
         super().__init__(name, settings, sources)
-        actions = len(Action.__members__) if self.settings.full_action_space else _minimal_action_count(name)
+        actions = len(_action_names(name, self.settings.full_action_space))
         shape, has_rooms = (FRAME_SIZE, FRAME_SIZE), name in ROOM_BYTE
         self.info = EnvInfo(self.kind, shape, "uint8", actions, FRAME_SKIP, has_rooms, wrap_reward=WRAP_REWARD)
 
@@ -71,16 +71,21 @@ class AtariFactory(EnvFactory):
         return Atari(self.name, self.settings)
 
 
+def _action_set(ale: ALEInterface, is_full: bool) -> list[Action]:
+    """Return the game's actions. A full set has 18, unless the game forbids some, as Skiing does FIRE."""
+    return ale.getLegalActionSet() if is_full else ale.getMinimalActionSet()
+
+
 @cache
-def _minimal_action_count(game: str) -> int:
-    return len(Emulator(game).ale.getMinimalActionSet())
+def _action_names(game: str, is_full: bool) -> tuple[str, ...]:
+    return tuple(action.name for action in _action_set(Emulator(game).ale, is_full))
 
 
 class Atari(Env):
     def __init__(self, game: str, settings: AtariSettings) -> None:
         self._emulator = Emulator(game)
         self._game, self._settings = game, settings
-        self._actions = self.ale.getLegalActionSet() if settings.full_action_space else self.ale.getMinimalActionSet()
+        self._actions = _action_set(self.ale, settings.full_action_space)
         self._colour = settings.protocol == "rnd"
         self._screens = np.zeros((2, *self.ale.getScreenDims(), *((3,) if self._colour else ())), np.uint8)
         self._held = Action.NOOP
