@@ -14,6 +14,7 @@ from oppo_learners.encoders.registry import NETWORKS
 from oppo_learners.settings import E
 
 if TYPE_CHECKING:
+    from oppo_actors.nn.policy_graph import PolicyGraph
     from oppo_actors.rollout.actor import Policy
     from oppo_learners.learner import Learner, LearnerParts
 
@@ -71,6 +72,10 @@ class Algorithm(ABC, Generic[E]):
     @abstractmethod
     def build_policy(self, experiment: E, env: EnvInfo, bf16: bool, source: Source | None) -> "Policy":
         """`source` is the file of a user's network, for `build_encoder`."""
+
+    def policy_graph(self, experiment: E, policy: "Policy") -> "PolicyGraph | None":
+        """Return a policy from `build_policy` in the form that `export` writes, or None if it has no such form."""
+        return None
 
     @abstractmethod
     def build_learner(self, parts: "LearnerParts[E]") -> "Learner[E]": ...

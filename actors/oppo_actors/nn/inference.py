@@ -41,7 +41,7 @@ def is_acting() -> bool:
 
 def cached(owner: object, dtype: torch.dtype, make: Callable[[], Value]) -> Value:
     """Return what `make` derives from the owner's weights. It is made once inside `acting`, and afresh outside."""
-    cache = _cache.get()
+    cache = None if torch.compiler.is_compiling() else _cache.get()  # An export cannot trace a context variable.
     if cache is None:
         return make()
     if (owner, dtype) not in cache:

@@ -44,12 +44,11 @@ class _OwnEncoder(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         features = self.own(observations.to(torch.float32 if observations.ndim == 2 else observations.dtype, copy=True))
-        is_tensor = isinstance(features, Tensor)
-        if not (is_tensor and features.ndim == 2 and len(features) == len(observations) and features.shape[1]):
+        is_tensor, size = isinstance(features, Tensor), observations.shape[0]  # `len` would fix an export's batch size.
+        if not (is_tensor and features.ndim == 2 and features.shape[0] == size and features.shape[1]):
             got = f"the shape {list(features.shape)}" if is_tensor else f"a {type(features).__name__}"
             raise BrokenRule(
-                f"{type(self.own).__name__}.forward must return a tensor [N, features], and gave {got} for N = "
-                f"{len(observations)}"
+                f"{type(self.own).__name__}.forward must return a tensor [N, features], and gave {got} for N = {size}"
             )
         return features
 

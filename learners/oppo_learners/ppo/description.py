@@ -12,6 +12,7 @@ from oppo_learners.algorithm import Algorithm
 from oppo_learners.ppo.settings import PPOExperiment
 
 if TYPE_CHECKING:
+    from oppo_actors.nn.policy_graph import PolicyGraph
     from oppo_actors.rollout.actor import Policy
     from oppo_learners.learner import Learner, LearnerParts
 
@@ -82,6 +83,12 @@ class PPODescription(Algorithm[PPOExperiment]):
         from oppo_learners.ppo.policy import SampledPolicy
 
         return SampledPolicy(actor_critic(experiment, env, bf16, source))
+
+    def policy_graph(self, experiment: PPOExperiment, policy: "Policy") -> "PolicyGraph":
+        from oppo_learners.ppo.policy import SampledGraph, SampledPolicy
+
+        assert isinstance(policy, SampledPolicy)
+        return SampledGraph(policy.network, experiment)
 
     def _network(self, parts: "LearnerParts[PPOExperiment]") -> Any:
         return self.build_policy(parts.experiment, parts.env, parts.hardware.bf16, parts.network_source).network

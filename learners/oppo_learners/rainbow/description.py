@@ -11,6 +11,7 @@ from oppo_learners.encoders.registry import NETWORKS
 from oppo_learners.rainbow.settings import RainbowExperiment
 
 if TYPE_CHECKING:
+    from oppo_actors.nn.policy_graph import PolicyGraph
     from oppo_actors.rollout.actor import Policy
     from oppo_learners.learner import Learner, LearnerParts
 
@@ -91,6 +92,12 @@ class RainbowDescription(Algorithm[RainbowExperiment]):
         from oppo_learners.rainbow.policy import GreedyPolicy, QNetwork
 
         return GreedyPolicy(QNetwork(experiment, env, bf16, source), experiment.rainbow)
+
+    def policy_graph(self, experiment: RainbowExperiment, policy: "Policy") -> "PolicyGraph":
+        from oppo_learners.rainbow.policy import GreedyGraph, GreedyPolicy
+
+        assert isinstance(policy, GreedyPolicy)
+        return GreedyGraph(policy, experiment)
 
     def build_learner(self, parts: "LearnerParts[RainbowExperiment]") -> "Learner[RainbowExperiment]":
         from oppo_learners.rainbow.learner import RainbowLearner

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.nn.layers import Dense, NoisyDense, compute_type, fan_in_uniform, mixed_precision
+from oppo_actors.nn.policy_graph import ActionRule, PolicyGraph, Port
 from oppo_actors.rollout.actor import Policy
 from oppo_actors.rollout.group import PolicyOutput
 from oppo_actors.sources import Source
@@ -96,3 +97,39 @@ class GreedyPolicy(Policy):
             probabilities = self.network(torch.from_numpy(observations), rng).softmax(2)
             actions[greedy] = expected_values(probabilities, self.network.support).argmax(1).numpy()[greedy]
         return PolicyOutput.only(actions)
+
+
+class GreedyGraph(PolicyGraph):
+    """This is `GreedyPolicy` for export, as evaluation plays it. The caller draws the noise, and the random actions."""
+
+    def __init__(self, policy: GreedyPolicy, experiment: RainbowExperiment) -> None:
+        super().__init__()
+        self.network, self.noise_size = policy.network, policy.network.noise_size
+        rainbow, rate = experiment.rainbow, policy.evaluation_epsilon
+        rewards = "rewards clamped to [-1, 1]" if experiment.clip_rewards else "rewards"
+        rewards += " and the exploration bonus" * experiment.bonus.is_on
+        atoms = f"{rainbow.atoms} evenly spaced returns from {rainbow.v_min:g} to {rainbow.v_max:g}"
+        self.outputs = [
+            Port(
+                "q_values",
+                f"Each action's expected return of the {rewards}, discounted by {experiment.gamma:g}.",
+                scale=max(-rainbow.v_min, rainbow.v_max),
+            ),
+            Port("distribution", f"For each action, the probabilities of the `support`: {atoms}."),
+        ]
+        self.constants = {"support": self.network.support.tolist()}
+        otherwise = f", or with probability {rate:g} any action, chosen uniformly" if rate else ""
+        text = f"Take the action with the largest of `q_values`{otherwise}."
+        self.action_rule = ActionRule("epsilon_greedy", "q_values", text, rate)
+        if self.noise_size:
+            self.noise = Port(
+                "noise",
+                "Standard normal numbers for the noisy layers, drawn afresh at every step. One draw serves the whole "
+                "batch. Zeros turn the noise off, which is another policy than the one that is evaluated.",
+            )
+
+    def forward(
+        self, observations: Tensor, state: Tensor | None = None, noise: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        probabilities = self.network.with_noise(observations, torch.empty(0) if noise is None else noise).softmax(2)
+        return expected_values(probabilities, self.network.support), probabilities
