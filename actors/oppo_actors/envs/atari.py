@@ -11,11 +11,13 @@ from typing import Annotated, Any, Literal
 import cv2
 import numpy as np
 from ale_py import Action, ALEInterface, roms
+from ale_py.registration import rom_id_to_name
 from pydantic import AfterValidator, Field
 
 from oppo_actors.envs.base import FRAME_SIZE, Env, EnvInfo, Step, shrink
 from oppo_actors.envs.emulator import Emulator
 from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.observations import Recipe, grey_operation, operation, resize_operation
 from oppo_actors.fields import AnyCase, Count, Flat, Real, Settings
 from oppo_actors.sources import NO_SOURCES, Sources
 
@@ -66,6 +68,30 @@ class AtariFactory(EnvFactory):
     def defaults(cls, given: Flat) -> Flat:
         cap = PROTOCOL_CAPS[given.get("atari.protocol", "dopamine")]
         return {"frames": 10_000_000, "clip_rewards": True, "atari.max_frames": cap}
+
+    def recipe(self) -> Recipe:
+        settings, in_colour = self.settings, self.settings.protocol == "rnd"
+        kwargs = {
+            "frameskip": 1,
+            "obs_type": "rgb" if in_colour else "grayscale",
+            "repeat_action_probability": settings.sticky,
+            "full_action_space": settings.full_action_space,
+            "max_num_frames_per_episode": settings.max_frames,
+        }
+        environment: dict[str, Any] = {
+            "id": f"ALE/{rom_id_to_name(self.name)}-v5",
+            "entry_point": "ale_py.env:AtariEnv",
+            "registered_kwargs": {"game": self.name},
+            "kwargs": kwargs,
+            "max_episode_steps": None,
+            "wrappers": [],
+            "note": "Press nothing at a reset: no no-ops, and no FIRE. Losing a life does not end the episode.",
+        }
+        repeat = f"Repeat each action for {FRAME_SKIP} frames, or until the episode ends, and add up the rewards."
+        pool = "Take each pixel's maximum over the last 2 of those screens. After a reset, take its one screen."
+        steps = [operation("repeat_action", repeat, frames=FRAME_SKIP), operation("max_pool", pool, frames=2)]
+        steps += [grey_operation()] * in_colour + [resize_operation(FRAME_SIZE, FRAME_SIZE)]
+        return Recipe(environment, steps, list(_action_names(self.name, settings.full_action_space)))
 
     def _make(self, index: int) -> Env:
         return Atari(self.name, self.settings)

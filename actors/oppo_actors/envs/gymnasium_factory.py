@@ -4,6 +4,7 @@ import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from enum import EnumMeta
 from functools import cache
 from typing import Any
 
@@ -16,8 +17,8 @@ from oppo_actors.envs import minigrid
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.gymnasium_env import GymnasiumEnv, layers_of
-from oppo_actors.envs.observations import Leaf, Reader, format_1_pictures, leaves_of, usual_pictures
-from oppo_actors.envs.wrappers import stored_wrappers, wrapped
+from oppo_actors.envs.observations import Leaf, Reader, Recipe, format_1_pictures, leaves_of, usual_pictures
+from oppo_actors.envs.wrappers import name_and_arguments, stored_wrappers, wrapped
 from oppo_actors.fields import Flat
 from oppo_actors.sources import NO_SOURCES, Source, Sources, describe_error, names_file, split
 
@@ -71,6 +72,25 @@ class GymnasiumFactory(EnvFactory):
             f"{self.label} cannot be reproduced from its seed and its actions: {cause}. So one seed may give different "
             f"results, and a resumed run begins new episodes. {self._advice}"
         )
+
+    def recipe(self) -> Recipe:
+        spec, _, given = self._split_arguments(self._kwargs)
+        entry = spec.entry_point
+        if self._source or not isinstance(entry, str):
+            entry = self.name if self._source else f"{entry.__module__}:{getattr(entry, '__qualname__', '')}"
+        is_registered = self._source is None and spec.id in gymnasium.registry
+        wrappers = [{"name": name, "kwargs": dict(each)} for name, each in map(name_and_arguments, self._wrappers)]
+        environment = {
+            "id": self.name if is_registered else None,
+            "entry_point": entry,
+            "registered_kwargs": spec.kwargs,
+            "kwargs": given,
+            "max_episode_steps": spec.max_episode_steps,
+            "wrappers": wrappers,
+        }
+        with self._gymnasium_env(0) as env:
+            assert isinstance(env.action_space, spaces.Discrete)
+            return Recipe(environment, self._reader.operations(), _action_meanings(env), int(env.action_space.start))
 
     def _make(self, index: int) -> GymnasiumEnv:
         return self._env_type(self._gymnasium_env(index), self.label, self._reader)
@@ -149,6 +169,23 @@ def _spec_in_file(source: Source, name: str) -> EnvSpec:
     spec = gymnasium.registry[name]
     own = namespace.get(split(spec.entry_point)[1]) if isinstance(spec.entry_point, str) else None
     return replace(spec, entry_point=own or spec.entry_point)  # The file is no module that could be imported.
+
+
+def _action_meanings(env: gymnasium.Env) -> list[str]:
+    """Return the actions' names, if the environment has them as ALE or MiniGrid does, and no wrapper may remap them."""
+    task: Any = env.unwrapped
+    for layer in list(layers_of(env))[:-1]:
+        steps_with = type(layer).step.__module__  # These packages remap actions only in an `ActionWrapper`.
+        if isinstance(layer, gymnasium.ActionWrapper) or not steps_with.startswith(("gymnasium.", "minigrid.")):
+            return []
+    if hasattr(task, "get_action_meanings"):
+        names = [str(name) for name in task.get_action_meanings()]
+    elif minigrid.is_minigrid(env) and isinstance(task.actions, EnumMeta):
+        members: Any = task.actions
+        names = [action.name for action in sorted(members)][: task.action_space.n]  # Some tasks allow only the first.
+    else:
+        return []
+    return names if env.action_space == spaces.Discrete(len(names)) else []
 
 
 def _makes_env(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import cv2
 import numpy as np
@@ -17,6 +17,38 @@ Pictures = Literal["grey", "stacked", "native", "flat"]
 
 MAX_STACKED_SIDE = 128
 RANGE_TOLERANCE = 1e-6  # A bound and a value may have been rounded to float32 differently.
+
+Operation = dict[str, Any]
+"""This is one step of preprocessing as JSON: its name `op`, its arguments, and a `text` that says the same in words."""
+
+
+class Recipe(NamedTuple):
+    """This tells someone without oppo-dist how to play an environment as an agent does. See `docs/export.md`."""
+
+    environment: dict[str, Any]  # How to make it.
+    preprocessing: list[Operation]  # These lead from what it shows to one frame. Stacking follows from `EnvInfo`.
+    action_meanings: list[str]  # It is empty if the environment does not name its actions.
+    first_action: int = 0  # The environment's number for the agent's action 0.
+
+
+@runtime_checkable
+class HasRecipe(Protocol):
+    """A factory has this if its environments exist outside oppo-dist, or their observations need preprocessing."""
+
+    def recipe(self) -> Recipe: ...
+
+
+def operation(op: str, text: str, **arguments: Any) -> Operation:
+    return {"op": op, **arguments, "text": text}
+
+
+def grey_operation() -> Operation:
+    return operation("grey", "Make it grey, with cv2.cvtColor(x, cv2.COLOR_RGB2GRAY).")
+
+
+def resize_operation(height: int, width: int) -> Operation:
+    text = f"Resize all of it, still as uint8, with cv2.resize(x, ({width}, {height}), interpolation=cv2.INTER_AREA)."
+    return operation("resize", text, height=height, width=width)
 
 
 @dataclass(frozen=True)
@@ -54,6 +86,27 @@ class Leaf:
         if self.axes is None:
             return np.asarray(spaces.flatten(self.space, value))
         return np.asarray(value).transpose(self.axes).reshape(self.picture_shape)
+
+    def selection(self) -> list[Operation]:
+        """Describe how to find this leaf in an observation."""
+        keys = "".join(f"[{key!r}]" for key in self.path)
+        return [operation("select", f"Take observation{keys}.", path=list(self.path))] if self.path else []
+
+    def operations(self) -> list[Operation]:
+        """Describe `read`."""
+        space = self.space
+        if self.axes is not None:
+            return _rearranging(space.shape, self.axes, self.picture_shape, "channels first")
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+            starts = np.ravel(space.start).tolist()
+            text = (
+                f"Make each number one-hot, and join the codes. Their sizes are {sizes}, and they count from {starts}."
+            )
+            return [operation("one_hot", text, sizes=sizes, starts=starts)]
+        if isinstance(space, spaces.Box | spaces.MultiBinary):
+            return [] if len(space.shape) == 1 else [_flattening()]
+        return [operation("gymnasium_flatten", "Flatten it with gymnasium.spaces.flatten(its space, x).")]
 
 
 def leaves_of(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
@@ -112,6 +165,28 @@ class Reader:
             return f"{_describe(self._leaves[0])}; the last {IMAGE_STACK} are stacked as {shape}"
         joined = "read as" if len(shape) > 1 else "joined as" if self.info.parts[1:] else "flattened to"
         return f"{', '.join(map(_describe, self._leaves))}, {joined} {self.info.dtype} {shape}"
+
+    def operations(self) -> list[Operation]:
+        """Describe what a call does to an observation. It must change whenever `_plan` does."""
+        first, shape = self._leaves[0], self.info.frame_shape
+        if self._leaves[1:]:
+            parts = [
+                [*leaf.selection(), *leaf.operations(), *([_flattening()] if leaf.axes else [])]
+                for leaf in self._leaves
+            ]
+            return [operation("concatenate", "Join these vectors end to end, in this order:", parts=parts)]
+        if self._pictures not in ("grey", "stacked"):
+            return first.selection() + first.operations()
+        channels, *sides = first.picture_shape
+        is_rgb, axes = channels == 3, first.axes or ()
+        resizing = [] if tuple(sides) == shape[-2:] else [resize_operation(*shape[-2:])]
+        if self._pictures == "stacked" and not resizing:
+            return first.selection() + first.operations()
+        for_opencv = ((*sides, 3), "rows, columns, RGB") if is_rgb else (tuple(sides), "rows, columns")
+        steps = first.selection() + _rearranging(first.space.shape, (*axes[-2:], *axes[:-2]), *for_opencv)
+        if self._pictures == "grey":
+            return steps + [grey_operation()] * is_rgb + resizing
+        return steps + resizing + (_rearranging((*shape[1:], 3), (2, 0, 1), shape, "RGB, rows, columns") * is_rgb)
 
     def _plan(self, info: EnvInfo) -> tuple[Callable[[list[np.ndarray]], np.ndarray], EnvInfo]:
         first, parts = self._leaves[0], tuple(leaf.part() for leaf in self._leaves)
@@ -201,6 +276,22 @@ def _describe(leaf: Leaf) -> str:
     order = "channel-first " if leaf.axes == tuple(range(len(space.shape))) else "channel-last "
     kind = "grid of symbols" if leaf.symbols else f"{order * (len(space.shape) > 2)}picture" if leaf.axes else "vector"
     return f"{name}a {kind} {list(space.shape)}"
+
+
+def _rearranging(shape: tuple[int, ...], axes: tuple[int, ...], result: tuple[int, ...], order: str) -> list[Operation]:
+    """Describe `x.transpose(axes).reshape(result)` for an `x` of this shape, without the steps that change nothing."""
+    steps, transposed = [], tuple(shape[axis] for axis in axes)
+    if list(axes) != sorted(axes):
+        named = f" ({order})" * (transposed == result)
+        text = f"Reorder its axes with np.transpose(x, {axes}), which gives {list(transposed)}{named}."
+        steps.append(operation("transpose", text, axes=list(axes)))
+    if transposed != result:
+        steps.append(operation("reshape", f"Reshape it to {list(result)} ({order}).", shape=list(result)))
+    return steps
+
+
+def _flattening() -> Operation:
+    return operation("reshape", "Flatten it, with the last axis running fastest.", shape=[-1])
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
