@@ -5,7 +5,9 @@ import pytest
 from tests.command_line import invoke
 
 
-@pytest.mark.parametrize("command", ["train", "eval", "study", "report", "status", "doctor", "probe", "bench"])
+@pytest.mark.parametrize(
+    "command", ["train", "eval", "export", "study", "report", "status", "doctor", "probe", "bench"]
+)
 def test_every_command_is_listed_and_has_help(command):
     assert f"\n  {command} " in invoke("--help").stdout
     result = invoke(command, "--help")

@@ -1,0 +1,72 @@
+"""Before a model is written, onnxruntime must give the policy's own outputs on observations from real play."""
+
+import numpy as np
+import onnxruntime
+import torch
+
+from oppo_actors.arrays import Arrays
+from oppo_actors.envs.as_gymnasium import AsGymnasium
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.nn.policy_graph import OBSERVATIONS, PolicyGraph
+from oppo_actors.rollout.actor import Policy
+from oppo_actors.streams import Purpose, stream
+from oppo_dist.export.tracing import NotExportable, rows_of
+
+STEPS = 128
+BATCHES = slice(STEPS), slice(0, 1), slice(STEPS - 1, STEPS), slice(STEPS // 2, STEPS // 2 + 7)
+TOLERANCE = 1e-4
+"""An output may be off by this share of its largest value, or of its `scale`. Rounding gives about 1e-6."""
+
+
+def played_inputs(policy: Policy, graph: PolicyGraph, envs: EnvFactory) -> Arrays:
+    """Let the policy play `STEPS` steps, and return what it saw and remembered as one batch of the graph's inputs."""
+    rng, hidden = stream(0, Purpose.EVALUATE), np.zeros((1, policy.hidden_size), np.float32)
+    observations, states = [], []
+    with AsGymnasium(envs) as env:
+        observation, _ = env.reset(seed=0)
+        for _ in range(STEPS):
+            observations.append(observation)
+            states.append(hidden[0].copy())
+            action = policy.act(observation[None], None, rng, hidden).actions[0]
+            observation, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                observation, hidden = env.reset()[0], np.zeros_like(hidden)
+    inputs = {OBSERVATIONS: np.stack(observations)}
+    if graph.state is not None:
+        inputs[graph.state.name] = np.stack(states)
+    if graph.noise is not None:
+        inputs[graph.noise.name] = rng.standard_normal(graph.noise_size, np.float32)
+    return inputs
+
+
+def largest_differences(model: bytes, graph: PolicyGraph, inputs: Arrays) -> dict[str, float]:
+    """Return how far each of the model's outputs is from the graph's, and raise `NotExportable` if one is too far."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4  # Its errors are raised too.
+    batches = [rows_of(inputs, rows) for rows in BATCHES]
+    try:
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        results = [session.run([port.name for port in graph.outputs], batch) for batch in batches]
+    except Exception as error:  # Its errors have no narrower base class.
+        raise NotExportable(f"onnxruntime cannot run its graph: {str(error).splitlines()[0]}") from error
+    expected = [_outputs(graph, batch) for batch in batches]
+    if not all(np.isfinite(output).all() for outputs in expected for output in outputs):
+        raise NotExportable("its outputs hold NaN or infinity")
+    if not all(map(np.array_equal, expected[0], _outputs(graph, batches[0]))):
+        raise NotExportable("it gives other outputs each time, so it draws random numbers in eval mode")
+    differences = {}
+    for index, port in enumerate(graph.outputs):
+        theirs, ours = (np.concatenate([outputs[index] for outputs in each]) for each in (results, expected))
+        differences[port.name] = difference = float(
+            np.abs(theirs - ours).max() if theirs.shape == ours.shape else np.inf
+        )
+        if not difference <= (limit := TOLERANCE * max(port.scale, np.abs(ours).max())):
+            raise NotExportable(
+                f"under onnxruntime its {port.name} differ from the policy's by {difference:.2g}, where rounding "
+                f"explains at most {limit:.2g}"
+            )
+    return differences
+
+
+def _outputs(graph: PolicyGraph, inputs: Arrays) -> list[np.ndarray]:
+    return [output.numpy() for output in graph(**{name: torch.tensor(array) for name, array in inputs.items()})]

@@ -1,0 +1,56 @@
+"""A stored agent becomes the bytes of an ONNX file here: it is traced, described and checked."""
+
+from typing import NamedTuple
+
+import onnx
+import torch
+
+from oppo_actors.determinism import seeded, threads
+from oppo_actors.devices import PLAIN_CPU
+from oppo_actors.nn.policy_graph import PolicyGraph
+from oppo_actors.rollout.actor import Policy
+from oppo_actors.streams import Purpose, stream
+from oppo_dist.api.policy import loaded_policy
+from oppo_dist.errors import InputError
+from oppo_dist.evaluation.agent import StoredAgent
+from oppo_dist.export.checking import largest_differences, played_inputs
+from oppo_dist.export.destination import sealed
+from oppo_dist.export.instructions import instructions
+from oppo_dist.export.metadata import metadata_of
+from oppo_dist.export.tracing import NotExportable, traced
+from oppo_dist.store.documents import to_json
+from oppo_learners.registry import ALGORITHMS
+
+METADATA_KEY = "oppo_dist"
+
+
+class Export(NamedTuple):
+    data: bytes
+    instructions: str
+    differences: dict[str, float]  # The largest that the check found in each output.
+
+
+def exported(agent: StoredAgent) -> Export:
+    """Return the file, which was checked against the policy that `eval` plays."""
+    policy = agent.policy()
+    reference = _graph(agent, policy)
+    # The CPU kernels cannot be traced, so the same weights are loaded into plain layers too.
+    plain = _graph(agent, loaded_policy(agent.experiment, agent.envs.info, agent.weights, PLAIN_CPU, agent.sources))
+    try:
+        with threads(1), torch.no_grad(), seeded(stream(0, Purpose.EVALUATE, round_=2)):
+            inputs = played_inputs(policy, reference, agent.envs)
+            model = traced(plain, inputs)
+            metadata = metadata_of(agent, plain, model)
+            model.doc_string = instructions(metadata)
+            onnx.helper.set_model_props(model, {METADATA_KEY: to_json(metadata, None)})
+            data = sealed(model.SerializeToString())
+            return Export(data, model.doc_string, largest_differences(data, reference, inputs))
+    except NotExportable as error:
+        raise InputError(f"the network {agent.experiment.network} cannot be exported: {error}") from None
+
+
+def _graph(agent: StoredAgent, policy: Policy) -> PolicyGraph:
+    algorithm = ALGORITHMS[agent.experiment.algo]
+    if (graph := algorithm.policy_graph(agent.experiment, policy)) is None:
+        raise InputError(f"{algorithm.title}'s policies cannot be exported: its description has no policy_graph")
+    return graph

@@ -1,0 +1,15 @@
+"""The libraries of the extra `onnx` are loaded here, before any other module of this package needs them."""
+
+import importlib
+import os
+
+from oppo_dist.errors import InputError
+
+
+def require_onnx() -> None:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime's builds report to Microsoft once imported.
+    for module in "onnx", "onnxruntime", "onnxscript":
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise InputError(f"export needs the extra onnx: pip install 'oppo-dist[onnx]' ({error})") from error

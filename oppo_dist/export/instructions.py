@@ -1,0 +1,68 @@
+"""The metadata is put into words here, for the command's output and for the model's `doc_string`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from oppo_actors.envs.observations import Operation
+from oppo_actors.sources import names_file, split
+from oppo_dist.export.privacy import LEFT_OUT
+
+
+def instructions(metadata: dict[str, Any]) -> str:
+    run = metadata["run"]
+    sections = {
+        "environment": _environment(metadata["environment"], run["env"]),
+        "preprocessing": _preprocessing(metadata["preprocessing"]),
+        "inputs": map(_port, metadata["inputs"]),
+        "outputs": map(_port, metadata["outputs"]),
+        "acting": [metadata["action_rule"]["text"], *_actions(metadata["actions"])],
+    }
+    lines = [
+        f"{run['algorithm']} on {run['env']}, with the weights at {run['frames']:,} frames",
+        f"weights_sha256 {run['weights_sha256']}",
+    ]
+    for title, section in sections.items():
+        lines += [f"{title}:", *(f"  {line}" for line in section)]
+    return "\n".join(lines)
+
+
+def _environment(environment: dict[str, Any], name: str) -> Iterator[str]:
+    id_, entry, registered = environment["id"], environment["entry_point"], environment["registered_kwargs"]
+    if id_:
+        yield f"Import {split(entry)[0]}, and call gymnasium.make({_arguments(environment['kwargs'], repr(id_))})."
+        yield f"If that id is unknown there, it stands for {entry}({_arguments(registered)})."
+    else:
+        yield f"Make {entry or name}({_arguments(registered | environment['kwargs'])})."
+    if limit := environment["max_episode_steps"]:
+        yield f"Give it the time limit max_episode_steps={limit}."
+    for wrapper in environment["wrappers"]:
+        yield f"Wrap it in {wrapper['name']}({_arguments(wrapper['kwargs'], 'env')})."
+    names = [entry or "", *(wrapper["name"] for wrapper in environment["wrappers"])]
+    if files := [split(each)[0] for each in names if names_file(each)]:
+        yield f"The run's folder holds {', '.join(files)}."
+    if LEFT_OUT in json.dumps(environment):
+        yield f"{LEFT_OUT} stands for a path, a URL, a secret or an object, which you must supply."
+    if environment["note"]:
+        yield environment["note"]
+
+
+def _arguments(kwargs: dict[str, Any], *positional: str) -> str:
+    return ", ".join([*positional, *(f"{name}={value!r}" for name, value in kwargs.items())])
+
+
+def _preprocessing(operations: list[Operation]) -> Iterator[str]:
+    for number, operation in enumerate(operations, 1):
+        yield f"{number}. {operation['text']}"
+        yield from (f"   - {' '.join(each['text'] for each in part)}" for part in operation.get("parts", ()))
+
+
+def _port(port: dict[str, Any]) -> str:
+    return f"{port['name']}, {port['dtype']} [{', '.join(map(str, port['shape']))}]. {port['meaning']}"
+
+
+def _actions(actions: list[dict[str, Any]]) -> Iterator[str]:
+    first = actions[0]["env_action"]
+    yield f"Give env.step the action's index, 0 to {len(actions) - 1}{f', plus {first}' if first else ''}."
+    if actions[0]["meaning"] is not None:
+        yield ", ".join(f"{action['index']}: {action['meaning']}" for action in actions)

@@ -1,0 +1,87 @@
+"""An exported file says how to use it, and which run it came from. This builds that record; see `docs/export.md`."""
+
+from typing import Any
+
+import onnx
+
+from oppo_actors.envs.base import EnvInfo
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.observations import HasRecipe, Operation, Recipe, operation
+from oppo_actors.nn.policy_graph import OBSERVATIONS, PolicyGraph, Port
+from oppo_dist.config.experiment import experiment_settings
+from oppo_dist.config.keys import nest
+from oppo_dist.evaluation.agent import StoredAgent
+from oppo_dist.export.privacy import shareable
+from oppo_dist.store.checkpoints import weights_sha256
+from oppo_learners.registry import ALGORITHMS
+
+FORMAT = 1
+_OBSERVATIONS = Port(OBSERVATIONS, "What the preprocessing gives. Do not scale or normalise it: the graph does that.")
+
+
+def metadata_of(agent: StoredAgent, graph: PolicyGraph, model: onnx.ModelProto) -> dict[str, Any]:
+    recipe = recipe_of(agent.envs)
+    meanings = dict(enumerate(recipe.action_meanings))
+    ports = {port.name: port for port in (_OBSERVATIONS, graph.state, graph.noise, *graph.outputs) if port is not None}
+    return {
+        "format": FORMAT,
+        "run": {
+            "algorithm": ALGORITHMS[agent.experiment.algo].title,
+            "env": agent.experiment.env,
+            "frames": agent.frames,
+            "weights_sha256": weights_sha256(agent.weights),
+            "experiment": shareable(nest(experiment_settings(agent.run.settings))),
+            "versions": shareable(agent.run.last_summary.get("versions", {})),
+        },
+        "environment": shareable(recipe.environment),
+        "preprocessing": recipe.preprocessing,
+        "inputs": [_described(value, ports[value.name]) for value in model.graph.input],
+        "outputs": [_described(value, ports[value.name]) for value in model.graph.output],
+        "constants": graph.constants,
+        "action_rule": graph.action_rule._asdict(),
+        "actions": [
+            {"index": index, "env_action": recipe.first_action + index, "meaning": meanings.get(index)}
+            for index in range(agent.envs.info.num_actions)
+        ],
+    }
+
+
+def recipe_of(envs: EnvFactory) -> Recipe:
+    """Return the family's recipe, continued to a whole observation.
+
+    It has the `action_meanings` and the `recipe_note` that the factory may state.
+    """
+    if isinstance(envs, HasRecipe):
+        recipe = envs.recipe()
+    else:
+        environment = {"id": None, "entry_point": None, "registered_kwargs": {}, "kwargs": envs.settings.model_dump()}
+        note = f"Its observations are {envs.reading}."
+        recipe = Recipe(environment | {"max_episode_steps": None, "wrappers": [], "note": note}, [], [])
+    return recipe._replace(
+        environment=recipe.environment | {"note": getattr(envs, "recipe_note", recipe.environment.get("note"))},
+        preprocessing=recipe.preprocessing + _last_operations(envs.info),
+        action_meanings=list(getattr(envs, "action_meanings", recipe.action_meanings)),
+    )
+
+
+def _last_operations(info: EnvInfo) -> list[Operation]:
+    """Describe what turns any family's frames into observations."""
+    cast = operation("cast", f"Make it {info.dtype}, with its values as they are.", dtype=info.dtype)
+    if info.stack == 1:
+        return [cast]
+    shape = list(info.observation_shape)
+    text = (
+        f"Stack the last {info.stack} of these frames on the first axis, the oldest first, as {shape}. At an episode's "
+        f"start the first {info.stack - 1} are all zeros, and not copies of its first frame."
+    )
+    return [cast, operation("stack", text, frames=info.stack, padding="zeros", shape=shape)]
+
+
+def _described(value: onnx.ValueInfoProto, port: Port) -> dict[str, Any]:
+    tensor = value.type.tensor_type
+    return {
+        "name": port.name,
+        "dtype": onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name,
+        "shape": [axis.dim_param or axis.dim_value for axis in tensor.shape.dim],
+        "meaning": port.meaning,
+    }
