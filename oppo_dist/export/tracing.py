@@ -68,6 +68,8 @@ def _cause(error: BaseException) -> str:
     while isinstance(error, torch.onnx.OnnxExporterError) and error.__cause__ is not None:
         error = error.__cause__
     text = describe_error(error).strip()
+    if isinstance(error, ImportError) and (error.name or "").startswith("onnxscript"):
+        return f"this onnxscript is too old for torch {torch.__version__}; pip install --upgrade onnxscript ({error})"
     if f"Constraints violated ({BATCH})" in text:
         return (
             "what it computes depends on the batch size, as in a loop over the observations or a branch on their number"
