@@ -15,6 +15,7 @@ from oppo_dist import Config, load_run, train
 from oppo_dist.api.policy import loaded_policy
 from oppo_dist.evaluation.agent import open_agent
 from oppo_dist.export.checking import largest_differences, played_inputs
+from oppo_dist.export.destination import check_destination
 from oppo_dist.export.tracing import NotExportable
 from oppo_dist.store.folder import Folder
 from oppo_learners.registry import ALGORITHMS
@@ -89,6 +90,7 @@ def test_the_file_names_its_run_and_no_path(run, file):
         assert str(private).encode() not in file.read_bytes()
 
 
+@pytest.mark.long
 def test_an_earlier_export_is_replaced_by_the_kept_weights(run, file, tmp_path):
     copy = exported(run, Path(shutil.copy(file, tmp_path)), "--at", 32)
     about = assert_plays_like_the_product(run, copy, at=32).about["run"]
@@ -109,6 +111,7 @@ def test_the_check_tells_a_file_from_other_weights(run, file):
 
 
 def test_a_file_that_export_did_not_write_is_kept(run, file, tmp_path):
+    check_destination(file, Folder(run))  # An untouched export may be replaced.
     edited = onnx.load(file)  # It keeps the metadata.
     edited.graph.initializer[0].raw_data = bytes(len(edited.graph.initializer[0].raw_data))
     for data in b"", b"notes", file.read_bytes()[:-1], edited.SerializeToString():
@@ -147,6 +150,7 @@ def test_a_missing_extra_gives_the_line_that_installs_it(run, tmp_path, monkeypa
     assert "pip install 'oppo-dist[onnx]'" in refusal(run, tmp_path / "policy.onnx")
 
 
+@pytest.mark.long
 def test_a_network_that_branches_on_its_input_is_refused_with_its_line(tmp_path):
     run = with_network(tmp_path, "x if x.sum() > 0 else -x")
     message = refusal(run, tmp_path / "policy.onnx", "--trust")
