@@ -11,11 +11,13 @@ from typing import Annotated, Any, Literal
 import cv2
 import numpy as np
 from ale_py import Action, ALEInterface, roms
+from ale_py.registration import rom_id_to_name
 from pydantic import AfterValidator, Field
 
 from oppo_actors.envs.base import FRAME_SIZE, Env, EnvInfo, Step, shrink
 from oppo_actors.envs.emulator import Emulator
 from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.observations import Recipe, grey_operation, operation, resize_operation
 from oppo_actors.fields import AnyCase, Count, Flat, Real, Settings
 from oppo_actors.sources import NO_SOURCES, Sources
 
@@ -53,7 +55,7 @@ class AtariFactory(EnvFactory):
 
     def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:
         super().__init__(name, settings, sources)
-        actions = len(Action.__members__) if self.settings.full_action_space else _minimal_action_count(name)
+        actions = len(_action_names(name, self.settings.full_action_space))
         shape, has_rooms = (FRAME_SIZE, FRAME_SIZE), name in ROOM_BYTE
         self.info = EnvInfo(self.kind, shape, "uint8", actions, FRAME_SKIP, has_rooms, wrap_reward=WRAP_REWARD)
 
@@ -67,20 +69,49 @@ class AtariFactory(EnvFactory):
         cap = PROTOCOL_CAPS[given.get("atari.protocol", "dopamine")]
         return {"frames": 10_000_000, "clip_rewards": True, "atari.max_frames": cap}
 
+    def recipe(self) -> Recipe:
+        settings, in_colour = self.settings, self.settings.protocol == "rnd"
+        kwargs = {
+            "frameskip": 1,
+            "obs_type": "rgb" if in_colour else "grayscale",
+            "repeat_action_probability": settings.sticky,
+            "full_action_space": settings.full_action_space,
+            "max_num_frames_per_episode": settings.max_frames,
+        }
+        environment: dict[str, Any] = {
+            "id": f"ALE/{rom_id_to_name(self.name)}-v5",
+            "entry_point": "ale_py.env:AtariEnv",
+            "registered_kwargs": {"game": self.name},
+            "kwargs": kwargs,
+            "max_episode_steps": None,
+            "wrappers": [],
+            "note": "Press nothing at a reset: no no-ops, and no FIRE. Losing a life does not end the episode.",
+        }
+        repeat = f"Repeat each action for {FRAME_SKIP} frames, or until the episode ends, and add up the rewards."
+        pool = "Take each pixel's maximum over the last 2 of those screens. After a reset, take its one screen."
+        steps = [operation("repeat_action", repeat, frames=FRAME_SKIP), operation("max_pool", pool, frames=2)]
+        steps += [grey_operation()] * in_colour + [resize_operation(FRAME_SIZE, FRAME_SIZE)]
+        return Recipe(environment, steps, list(_action_names(self.name, settings.full_action_space)))
+
     def _make(self, index: int) -> Env:
         return Atari(self.name, self.settings)
 
 
+def _action_set(ale: ALEInterface, is_full: bool) -> list[Action]:
+    """Return the game's actions. A full set has 18, unless the game forbids some, as Skiing does FIRE."""
+    return ale.getLegalActionSet() if is_full else ale.getMinimalActionSet()
+
+
 @cache
-def _minimal_action_count(game: str) -> int:
-    return len(Emulator(game).ale.getMinimalActionSet())
+def _action_names(game: str, is_full: bool) -> tuple[str, ...]:
+    return tuple(action.name for action in _action_set(Emulator(game).ale, is_full))
 
 
 class Atari(Env):
     def __init__(self, game: str, settings: AtariSettings) -> None:
         self._emulator = Emulator(game)
         self._game, self._settings = game, settings
-        self._actions = self.ale.getLegalActionSet() if settings.full_action_space else self.ale.getMinimalActionSet()
+        self._actions = _action_set(self.ale, settings.full_action_space)
         self._colour = settings.protocol == "rnd"
         self._screens = np.zeros((2, *self.ale.getScreenDims(), *((3,) if self._colour else ())), np.uint8)
         self._held = Action.NOOP

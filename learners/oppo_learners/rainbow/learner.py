@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_actors.determinism import load_module, seeded, to_arrays
@@ -44,7 +45,7 @@ class RainbowLearner(Learner[RainbowExperiment]):
         place(target.requires_grad_(False).eval(), hardware)
         if hardware.bf16:  # The target is rounded to bf16 once at each copy, and not at every update.
             target.hidden.bfloat16()
-        if hardware.bf16 and hardware.cpu_kernels and hardware.device.type == "cpu" and env.has_grey_frames:
+        if hardware.bf16 and network.hidden.product is not functional.linear:  # Only the CPU kernel reads the copies.
             self._optimizer.keep_bf16_copies([each for each in network.hidden.parameters() if each.ndim == 2])
         self.replay = Replay(experiment, env, hardware.device)
         self._log = ReplayLog(self.replay)
