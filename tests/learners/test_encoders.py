@@ -42,3 +42,16 @@ def test_the_normaliser_holds_the_moments_of_all_rounds_and_travels_with_the_wei
     weights = agent.learner.weights()
     assert weights["network/normalizer.moments.mean"] == pytest.approx(np.mean(seen))
     assert weights["network/normalizer.moments.var"] == pytest.approx(np.var(seen))
+
+
+@pytest.mark.parametrize("learner", [{"algo": "rainbow"}, {"algo": "rainbow", "rainbow.noisy": True}, {"rnn": "gru"}])
+@pytest.mark.parametrize(
+    ("env", "network"), [("Pong", "impala"), ("Pong", "nature"), ("MiniGrid-Empty-5x5-v0", "grid")]
+)
+def test_every_weight_learns_in_bf16(learner, env, network):
+    own = {"rainbow.min_replay_steps": 4, "rainbow.batch_size": 2, "rainbow.steps_per_update": 8}
+    own = own if "algo" in learner else {"algo": "ppo", "ppo.epochs": 1, "ppo.minibatches": 1}
+    agent = Agent(bf16=True, env=env, network=network, num_envs=1, rollout_steps=8, **learner | own)
+    before = agent.learner.weights()
+    agent.train(1)
+    assert [name for name, array in agent.learner.weights().items() if (array == before[name]).all()] == []

@@ -84,7 +84,8 @@ def test_the_defaults_that_vary_are_the_codes():
             assert holds(Config(env=env, algo="ppo", bonus=bonus), key.strip("`"), text), (bonus, key, env)
 
     varying = {key for key, _, _, default in tables("## The experiment")[1] if default == "varies"}
-    assert varying == {row[0] for row in by_agent} | set(columns) | {row[1].strip("`") for row in by_bonus}
+    excepted = {row[0] for row in tables("## The experiment")[1] if "[some bonuses]" in row[-1]}
+    assert varying | excepted == {row[0] for row in by_agent} | set(columns) | {row[1].strip("`") for row in by_bonus}
 
 
 def test_the_presets_are_the_codes():
