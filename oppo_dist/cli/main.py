@@ -89,7 +89,8 @@ def train(
     address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private Ray.")] = None,
     redis: Annotated[str | None, option("URL", "Carry segments through this Redis.")] = None,
     from_: Annotated[
-        str | None, option("RUN[@BUDGET]", "Start from another run's last weights, or those kept at a budget.", "--from")
+        str | None,
+        option("RUN[@BUDGET]", "Start from another run's last weights, or those kept at a budget.", "--from"),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the settings and the needs, and stop.")] = False,
     doctor: Annotated[bool, DOCTOR_FLAG] = False,

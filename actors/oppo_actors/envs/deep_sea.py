@@ -1,5 +1,6 @@
 """Deep Sea (Osband et al. 2020) pays only the one path that goes right at every step, and each such step costs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -7,9 +8,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
+from oppo_actors.envs.gymnasium_env import GymnasiumEnv
 from oppo_actors.envs.gymnasium_factory import GymnasiumFactory
+from oppo_actors.fields import Flat
 
-MAX_SIZE = 128
+DEFAULT_SIZE, MAX_SIZE = 10, 128
 TOTAL_COST = 0.01
 
 
@@ -18,16 +21,17 @@ class DeepSea(gymnasium.Env):
 
     action_space = spaces.Discrete(2)
 
-    def __init__(self, size: int = 10, mapping_seed: int = 42) -> None:
+    def __init__(self, size: int = DEFAULT_SIZE, mapping_seed: int = 42) -> None:
         if not (type(size) is int and 2 <= size <= MAX_SIZE):
             raise ValueError(f"env_kwargs.size should be a whole number from 2 to {MAX_SIZE}, and is {size!r}")
         self.observation_space = spaces.Box(0, 1, (size * size,), np.uint8)
         # Which action goes right differs from cell to cell. It is part of the task, so no episode's seed changes it.
         self._right = np.random.RandomState(mapping_seed).binomial(1, 0.5, (size, size))
         self._size, self._row, self._column = size, 0, 0
+        self.path: list[int] = []  # The cells of this episode so far, numbered row by row.
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
-        self._row = self._column = 0
+        self._row, self._column, self.path = 0, 0, [0]
         return self._observation(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
@@ -35,6 +39,8 @@ class DeepSea(gymnasium.Env):
         reward = (self._column == last) - TOTAL_COST / self._size if goes_right else 0.0
         self._column = min(self._column + 1, last) if goes_right else max(self._column - 1, 0)
         self._row += 1
+        if self._row <= last:
+            self.path.append(self._row * self._size + self._column)
         return self._observation(), reward, self._row > last, False, {}
 
     def _observation(self) -> np.ndarray:
@@ -44,6 +50,14 @@ class DeepSea(gymnasium.Env):
         return observation
 
 
+class DeepSeaEnv(GymnasiumEnv):
+    """This gives the diver's path as the episode's cells. Replaying the episode finds them again."""
+
+    def cells(self) -> list[int]:
+        sea: Any = self._env.unwrapped
+        return list(sea.path)
+
+
 class DeepSeaFactory(GymnasiumFactory):
     kind, title = "deep_sea", "deep_sea"
     is_one_hot = True
@@ -51,6 +65,15 @@ class DeepSeaFactory(GymnasiumFactory):
     @classmethod
     def names(cls) -> list[str]:
         return ["deep_sea"]
+
+    @classmethod
+    def cell_map(cls, settings: Flat) -> list[str]:
+        size = settings.get("env_kwargs.size", DEFAULT_SIZE)
+        return [row.ljust(size) for row in ("S", *("." * cells for cells in range(2, size)), "." * (size - 1) + "G")]
+
+    def _inspect(self, env: gymnasium.Env, settings: Mapping[str, Any]) -> None:
+        super()._inspect(env, settings)
+        self._env_type = DeepSeaEnv
 
     def _find_spec(self) -> EnvSpec:
         return EnvSpec(self.kind, f"{__name__}:{DeepSea.__name__}")

@@ -47,6 +47,15 @@ class EnvFactory(ABC):
         """Return the defaults that follow from the family, and from the settings that the user gave."""
         return {"frames": 1_000_000, "clip_rewards": False}
 
+    @classmethod
+    def cell_map(cls, settings: Flat) -> list[str] | None:
+        """Return the rows of the map on which `Env.cells` counts, row by row, if a run's stored settings fix one.
+
+        A cell is `.` floor, `#` a wall, `S` a start, `G` or `g` a goal, or a space where no agent can be. Reports call
+        this, so it makes no environment and runs none of a user's code.
+        """
+        return None
+
     def stored_settings(self) -> Flat:
         """Return the settings that only the environment itself could read or fill in, as a run stores them."""
         return {}

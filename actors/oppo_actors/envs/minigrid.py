@@ -20,9 +20,13 @@ _ADDED_MULTI_ROOMS = (7, 4), (10, 4)  # Rooms, and their largest size, as in Rai
 _STATES = 4  # A door is open, closed or locked. In a view of the whole grid, the agent has one of four directions.
 
 
+def is_minigrid_id(id_: str) -> bool:
+    return id_.lower().startswith(_PREFIXES)
+
+
 def register_for(id_: str) -> None:
     """Register MiniGrid's ids, and the MultiRoom tasks that papers add, if `id_` looks like one of them."""
-    if not id_.lower().startswith(_PREFIXES):
+    if not is_minigrid_id(id_):
         return
     try:
         importlib.import_module("minigrid")

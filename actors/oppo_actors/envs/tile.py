@@ -11,11 +11,13 @@ from pydantic import AfterValidator
 from oppo_actors.envs.base import Env, EnvInfo, Step, checked_reward
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.tile_map import DEFAULT_MAP, MOVES, TileMap
-from oppo_actors.fields import Count, FileText, NonNegative, Real, Settings
+from oppo_actors.fields import Count, FileText, Flat, NonNegative, Real, Settings
 from oppo_actors.sources import NO_SOURCES, Sources
 
 _COLOURS = {".": (232, 232, 232), "#": (60, 60, 60), "S": (190, 205, 230), "G": (0, 140, 90), "g": (150, 215, 170)}
 _AGENT_COLOUR = (213, 94, 0)
+_PLACE = struct.Struct("<qq")
+"""A snapshot begins with the agent's cell and the episode's steps. The cells visited follow, except in older runs."""
 
 
 class TileSettings(Settings):
@@ -39,6 +41,10 @@ class TileFactory(EnvFactory):
     def names(cls) -> list[str]:
         return ["bandit_tile"]
 
+    @classmethod
+    def cell_map(cls, settings: Flat) -> list[str]:
+        return settings["tile.map"].split()
+
     def unused_settings(self) -> dict[str, str]:
         goals = {"tile.high_mean": "G", "tile.low_mean": "g"}
         absent = {key: f"the map has no {mark}" for key, mark in goals.items() if mark not in self.settings.map}
@@ -56,9 +62,11 @@ class Tile(Env):
         self._means = {"G": settings.high_mean, "g": settings.low_mean}
         self._frame = np.zeros(len(self._map.cells), np.uint8)
         self._cell = self._steps = 0
+        self._visited: set[int] = set()
+        self._knows_visits = True  # False for the rest of an episode that was restored without its cells.
 
     def reset(self, rng: np.random.Generator) -> np.ndarray:
-        self._steps = 0
+        self._steps, self._visited, self._knows_visits = 0, set(), True
         return self._go(self._map.starts[rng.integers(len(self._map.starts))])
 
     def step(self, action: int, rng: np.random.Generator) -> Step:
@@ -72,19 +80,25 @@ class Tile(Env):
     def goal(self) -> float:
         return self._means.get(self._map.cells[self._cell], 0.0)
 
+    def cells(self) -> list[int] | None:
+        return sorted(self._visited) if self._knows_visits else None
+
     def picture(self, frame: np.ndarray) -> np.ndarray:
         picture = np.array([[_COLOURS[mark] for mark in row] for row in self._map.text.split()], np.uint8)
         picture.reshape(-1, 3)[self._cell] = _AGENT_COLOUR
         return picture
 
     def snapshot(self) -> bytes:
-        return struct.pack("<qq", self._cell, self._steps)
+        return _PLACE.pack(self._cell, self._steps) + np.array(self.cells() or [], "<u2").tobytes()
 
     def restore(self, snapshot: bytes) -> None:
-        cell, self._steps = struct.unpack("<qq", snapshot)
+        cell, self._steps = _PLACE.unpack_from(snapshot)
+        self._visited = set(np.frombuffer(snapshot[_PLACE.size :], "<u2").tolist())
+        self._knows_visits = bool(self._visited)
         self._go(cell)
 
     def _go(self, cell: int) -> np.ndarray:
         self._frame[self._cell], self._frame[cell] = 0, 1
         self._cell = cell
+        self._visited.add(cell)
         return self._frame
