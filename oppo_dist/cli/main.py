@@ -182,7 +182,11 @@ def study(
 @exit_statuses()
 def report(
     sources: Annotated[
-        list[str], typer.Argument(metavar="RUN_OR_STUDY...", help="Run folders, study folders, or folders of them.")
+        list[str],
+        typer.Argument(
+            metavar="RUN_OR_STUDY_OR_CSV...",
+            help="Runs, studies, folders of them, or CSV files with the columns method, env, seed, frames and score.",
+        ),
     ],
     out: Annotated[str, option("DIR", "Where to write. An earlier report there is replaced.")],
     baseline: Annotated[
@@ -198,11 +202,25 @@ def report(
     skip_damaged: Annotated[
         bool, typer.Option("--skip-damaged", help="Leave damaged runs out, with a warning, and not refuse them.")
     ] = False,
+    method: Annotated[list[str] | None, option("LABEL", "Show only these methods, in this order; repeatable.")] = None,
+    rename: Annotated[list[str] | None, option("LABEL=NEW", "Give a method another label; repeatable.")] = None,
+    color: Annotated[
+        list[str] | None, option("LABEL=COLOUR", "Such as PPO=teal or PPO=#0072b2; repeatable.", "--color", "--colour")
+    ] = None,
+    size: Annotated[
+        str | None, option("WxH", "Of every figure, in inches or as in 8.5x6cm. With W alone, the height follows.")
+    ] = None,
+    x_axis: Annotated[str | None, option("frames|steps", "What the figures count time in. Default: frames.")] = None,
+    xlim: Annotated[str | None, option("LOW:HIGH", "The curves' range of time, in that unit, such as 0:50M.")] = None,
+    ylim: Annotated[
+        list[str] | None, option("[GAME=]LOW:HIGH", "The curves' range of scores, in all games or one; repeatable.")
+    ] = None,
 ) -> None:
     """Write one HTML page, with its figures as PDF and PNG and its tables as CSV and LaTeX."""
-    from oppo_dist.cli.report import make_report
+    from oppo_dist.cli.report import FigureFlags, make_report
 
-    make_report(sources, out, baseline, window, estimator, skip_damaged)
+    flags = FigureFlags(method or [], rename or [], color or [], size, x_axis, xlim, ylim or [])
+    make_report(sources, out, baseline, window, estimator, skip_damaged, flags)
 
 
 @app.command()

@@ -1,22 +1,25 @@
 """A report is made here: the runs are found and read, the sections are built, and the files are written."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oppo_dist.config.keys import FILE_TEXTS
 from oppo_dist.errors import many
 from oppo_dist.report.cautions import cautions
-from oppo_dist.report.curve_panels import frames_label, window_words
+from oppo_dist.report.choices import NO_CHOICES, Choices, Size
+from oppo_dist.report.curve_panels import window_words
 from oppo_dist.report.drawing import rendered
 from oppo_dist.report.estimators import DEFAULT, ESTIMATORS
+from oppo_dist.report.fitting import SMALLEST_POINTS, fitted
 from oppo_dist.report.output import PAGE, earlier_files, write_files
 from oppo_dist.report.page import page
 from oppo_dist.report.parts import Files, Plot, Section
 from oppo_dist.report.results import Results, read_results
-from oppo_dist.report.sections import aggregates, areas, exploration, inventory, learning, sweeps
+from oppo_dist.report.sections import aggregates, areas, exploration, heat_maps, inventory, learning, sweeps
 from oppo_dist.report.sources import find_runs
 from oppo_dist.report.table_formats import as_csv, as_latex
-from oppo_dist.report.wording import assignments, game_title
+from oppo_dist.report.time_axis import TimeAxis
+from oppo_dist.report.wording import assignments, game_title, listing
 from oppo_dist.store.folder import Folder
 
 
@@ -34,15 +37,20 @@ def write_report(
     window: int | None = None,
     estimator: str = DEFAULT,
     skip_damaged: bool = False,
+    choices: Choices = NO_CHOICES,
 ) -> WrittenReport:
-    """Write a report on the runs and studies at `locations`. Nothing is written until every file has been made."""
+    """Write a report on the runs, studies and CSV files at `locations`. Nothing is written until all is made."""
     earlier_files(out)  # An unsuitable folder is refused before any work is done.
-    results = read_results(find_runs(locations), baseline, window, estimator, skip_damaged)
+    results = read_results(find_runs(locations), baseline, window, estimator, skip_damaged, choices)
     sections = sections_of(results)
+    if choices.size:
+        sections = [_resized(section, choices.size) for section in sections]
     warnings = cautions(results) + [warning for section in sections for warning in section.warnings]
     sections = [section for section in sections if section.parts]
 
-    files = sweeps.winner_files(results) | {"tables/curves.csv": inventory.curve_rows(results)}
+    files = (
+        sweeps.winner_files(results) | heat_maps.files(results) | {"tables/curves.csv": inventory.curve_rows(results)}
+    )
     files |= part_files(sections)
     facts = _facts(results)
     files[PAGE] = page(_title(results), facts, warnings, sections, files)
@@ -68,6 +76,17 @@ def sections_of(results: Results) -> list[Section]:
     return [learning.curves(results), learning.scores(results), *(module.section(results) for module in others)]
 
 
+def _resized(section: Section, size: Size) -> Section:
+    pairs = [fitted(part, size) if isinstance(part, Plot) else (part, True) for part in section.parts]
+    warnings = [
+        f"The figure {part.name} has the size asked for, but its labels do not fit even at {SMALLEST_POINTS} points. "
+        "Give a larger --size, a width alone, fewer methods or shorter names."
+        for part, is_legible in pairs
+        if not is_legible
+    ]
+    return replace(section, parts=[part for part, _ in pairs], warnings=section.warnings + warnings)
+
+
 def _title(results: Results) -> str:
     if studies := dict.fromkeys(study.index.name for study in results.sources.studies):
         return ", ".join(studies)
@@ -80,12 +99,17 @@ def _facts(results: Results) -> dict[str, str]:
     games, methods = len({run.env for run in runs}), len({run.method for run in runs})
     done = sum(run.state == "done" for run in runs)
     definition = ESTIMATORS[results.estimator].definition.format(window=window_words(timelines))
-    facts = {
-        "Runs": f"{many(len(runs), 'run')} of {many(methods, 'method')} in {many(games, 'game')}; {done:,} done",
-        "Score": "The raw score of whole training episodes, without clipping or bonus; not of evaluation episodes.",
-        "Estimator": f"{results.estimator}: {definition}.",
-        "Budgets": frames_label(timelines),
-    }
+    facts = {"Runs": f"{many(len(runs), 'run')} of {many(methods, 'method')} in {many(games, 'game')}; {done:,} done"}
+    if results.own_methods:
+        facts["Score"] = (
+            "The raw score of whole training episodes, without clipping or bonus; not of evaluation episodes."
+        )
+        facts["Estimator"] = f"{results.estimator}: {definition}."
+    if results.file_methods:
+        paths = {m: dict.fromkeys(str(run.folder) for run in runs if run.method == m) for m in results.file_methods}
+        sources = "; ".join(f"{method} from {listing(own, 3)}" for method, own in paths.items())
+        facts["From files"] = f"{sources}. These scores are as given, with straight lines between the rows."
+    facts["Budgets"] = TimeAxis().label(timelines)
     protocols = (digest.run.protocol for digest in results.digests)
     if settings := {key: value for protocol in protocols for key, value in protocol.items() if key not in FILE_TEXTS}:
         facts["Protocol"] = assignments(settings.items())

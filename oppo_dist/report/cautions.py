@@ -7,10 +7,12 @@ import numpy as np
 
 from oppo_dist.errors import many
 from oppo_dist.report.drawing import undrawable
+from oppo_dist.report.file_runs import FileRun
 from oppo_dist.report.results import Results
 from oppo_dist.report.wording import game_title, listing, short
 
 _ENV_KEYS = "env_kwargs.", "env_wrappers", "sha256.env", "sha256.wrapper"
+_NEAR = 0.01  # A share of the frames compared.
 ENOUGH_SEEDS = 5
 """Imagawa et al. and Taïga et al. both use this many seeds on Atari."""
 ENOUGH_EPISODES = 5
@@ -18,7 +20,8 @@ ENOUGH_EPISODES = 5
 
 
 def cautions(results: Results) -> list[str]:
-    return [*results.sources.warnings, *_states(results), *_comparison(results), *_seeds(results), *_oddities(results)]
+    kinds = _states, _comparison, _files, _seeds, _oddities
+    return [*results.sources.warnings, *(warning for kind in kinds for warning in kind(results))]
 
 
 def _states(results: Results) -> Iterator[str]:
@@ -59,6 +62,27 @@ def _comparison(results: Results) -> Iterator[str]:
         )
 
 
+def _files(results: Results) -> Iterator[str]:
+    if results.file_methods and results.own_methods:
+        yield (
+            "Scores from files are taken as given. Nothing shows whether they follow the runs' protocol, or are "
+            f"averaged in the same way: {listing(results.file_methods)}."
+        )
+    between, no_area = [], []
+    for digest in results.digests:
+        if isinstance(run := digest.run, FileRun) and digest.counts:
+            timeline = results.timelines[run.env]
+            between += [str(run)] if np.abs(run.frames - timeline.final).min() > _NEAR * timeline.final else []
+            no_area += [str(run)] if np.isnan(digest.area) else []
+    if between:
+        yield (
+            f"The files have no row near the frames compared, so the final scores of {many(len(between), 'run')} are "
+            f"read off the line between two rows: {listing(between, 4)}."
+        )
+    if no_area:
+        yield f"The files' curves begin too late to have an area in {many(len(no_area), 'run')}: {listing(no_area, 4)}."
+
+
 def _seeds(results: Results) -> Iterator[str]:
     cells = itertools.product(results.methods, results.timelines)
     seeds = {(method, game): sum(run.counts for run in results.runs(method, game)) for method, game in cells}
@@ -75,7 +99,8 @@ def _seeds(results: Results) -> Iterator[str]:
 
 
 def _oddities(results: Results) -> Iterator[str]:
-    if thin := [str(run.run) for run in results.digests if run.counts and run.final_episodes < ENOUGH_EPISODES]:
+    ours = [digest for digest in results.digests if not digest.is_from_file]
+    if thin := [str(run.run) for run in ours if run.counts and run.final_episodes < ENOUGH_EPISODES]:
         yield (
             f"Fewer than {ENOUGH_EPISODES} episodes are behind the final scores of {many(len(thin), 'run')}, so those "
             f"are noisy; a longer --window steadies them: {listing(thin, 4)}."
@@ -88,7 +113,7 @@ def _oddities(results: Results) -> Iterator[str]:
     if warned := [str(digest.run) for digest in results.digests if digest.run.summary.get("warnings")]:
         yield f"The environment could not be reproduced from its seed, as the summary says, in: {listing(warned, 4)}."
     variants: dict[str, set[str]] = {}
-    for run in (digest.run for digest in results.digests):
+    for run in (digest.run for digest in ours):
         own = {key: value for key, value in run.method_settings.items() if key.startswith(_ENV_KEYS)}
         variants.setdefault(run.env, set()).add(repr(sorted(own.items())))
     if varied := [game_title(env) for env, each in variants.items() if len(each) > 1]:

@@ -6,19 +6,27 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from oppo_dist.report.boards import places_column
 from oppo_dist.report.estimators import Episodes, Estimator
+from oppo_dist.report.file_runs import FileRun
 from oppo_dist.report.found_run import FoundRun
 from oppo_dist.report.statistics import moving_average
+from oppo_dist.report.visits import Visits, visits_of
 from oppo_dist.store.tables import FOUND
 
 RATIOS = ("novelty_count_ratio", "bonus_count_ratio")
-_SCORES, _METRICS = ("score", "goal"), ("frames", *FOUND, *RATIOS)
+COUNTS = (*FOUND, "coverage")
+"""These curves count what a run has found so far."""
+_AVERAGED, _METRICS = ("score", "goal", "cells"), ("frames", *FOUND, *RATIOS)
 BUDGETS = (10_000_000, 50_000_000, 100_000_000, 200_000_000, 1_000_000_000)
 """Taïga et al. compare agents at these frame counts."""
 WINDOW = 1_000_000
 """The published scores are averaged over this many frames, which is one iteration of Dopamine."""
 _FEWEST_POINTS, _MOST_POINTS = 100, 2000
+_AREA_START = 0.1
+"""A curve from a file has an area only if its first row lies within this share of training."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +48,24 @@ class Timeline:
 def timeline_of(runs: Sequence[FoundRun], window: int | None) -> Timeline:
     """Return the timeline for one game's runs, each of which must have trained for some frames."""
     horizon, budget = max(run.reach for run in runs), min(run.budget for run in runs)
-    window = window or (WINDOW if horizon >= BUDGETS[0] else max(1, horizon // 20))
+    files = [run for run in runs if isinstance(run, FileRun)]
+    # A longer curve from a file must change neither the window nor the detail of our own.
+    ours = max((run.reach for run in runs if not isinstance(run, FileRun)), default=horizon)
+    window = window or (WINDOW if ours >= BUDGETS[0] else max(1, ours // 20))
     final = min(budget, _common_reach(runs))
     marks = [final, *(frames for frames in BUDGETS if frames <= horizon)]
-    points = np.union1d(_even_points(horizon, window), marks)
+    points = np.union1d(_even_points(ours, window), marks)
+    if files:
+        rows = np.unique(np.concatenate([run.frames for run in files]))
+        if len(rows) > _MOST_POINTS:
+            rows = np.concatenate([_even_points(horizon, window), *(run.frames[[0, -1]] for run in files)])
+        points = np.union1d(points, rows[rows > 0])
     return Timeline(window, points, final, budget, runs[0].family.frames_per_step)
 
 
 def _common_reach(runs: Sequence[FoundRun]) -> int:
     """Return how far all runs got, ignoring any that failed, has no episode or is far behind its method's best."""
-    sound = [run for run in runs if run.state != "failed" and run.summary.get("episodes")] or runs
+    sound = [run for run in runs if run.state != "failed" and run.has_scores] or runs
     furthest = {run.method: run.reach for run in sorted(sound, key=lambda run: run.reach)}
     return min(run.reach for run in sound if run.state == "done" or 2 * run.reach >= furthest[run.method])
 
@@ -65,15 +81,21 @@ class Digest:
 
     run: FoundRun
     curves: dict[str, np.ndarray]
-    """`score`, and any of `goal`, `FOUND` and `RATIOS`, have a value at each point, which is NaN past the run's end."""
+    """`score`, and any of `goal`, `cells`, `COUNTS` and `RATIOS`, have a value at each point, or NaN past the end."""
     final: float
     area: float
     """This is the score curve's mean height. It and `final` are NaN unless there is a score at `Timeline.final`."""
-    final_episodes: int  # How many episodes the final score averages.
-    first_reward: float  # The frames until the first reward, or infinity if there was none.
-    episodes: int
-    truncated: int
-    wrapped: int  # How many episodes rolled the game's score counter over.
+    final_episodes: int = 0  # How many episodes the final score averages. A file has none of what follows.
+    first_reward: float = math.inf  # The frames until the first reward, or infinity if there was none.
+    episodes: int = 0
+    truncated: int = 0
+    wrapped: int = 0  # How many episodes rolled the game's score counter over.
+    visits: Visits | None = None
+    lacks_visits: bool = False  # Its game has a heat map, but not all of its episodes were stored with their cells.
+
+    @property
+    def is_from_file(self) -> bool:
+        return isinstance(self.run, FileRun)
 
     @property
     def counts(self) -> bool:
@@ -83,14 +105,23 @@ class Digest:
 
 def digest(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Digest:
     """Read a run's tables and reduce them to a digest. Raise `Damaged` if they are damaged."""
+    if isinstance(run, FileRun):
+        return _file_digest(run, timeline)
+    table = run.table("episodes")
+    column = places_column(run, has_cells=table["cell_ids"].null_count < len(table))
+    visits = visits_of(table.filter(pc.field("frames") <= run.reach), column, timeline.final) if column else None
+    has_cells = visits is not None and column == "cell_ids"
     has_goals, has_rooms = run.family.has_goals, run.summary.get("rooms") is not None
     names = ["frames", "env", "score", "truncated", "wrapped", *(["goal"] if has_goals else [])]
-    every = _columns(run.table("episodes"), names, math.inf)  # An environment's first episode may end past the budget.
+    names += ["cells"] if has_cells and not table["cells"].null_count else []
+    every = _columns(table, names, math.inf)  # An environment's first episode may end past the budget.
     episodes = Episodes(every["frames"], every["env"], run.settings["num_envs"])
     points, window, at_final = timeline.points, timeline.window, timeline.index(timeline.final)
 
-    estimates = {name: estimator.estimate(episodes, every[name], points, window) for name in _SCORES if name in every}
+    estimates = {name: estimator.estimate(episodes, every[name], points, window) for name in _AVERAGED if name in every}
     curves = {name: means for name, (means, _) in estimates.items()}
+    if visits and has_cells:
+        curves["coverage"] = visits.coverage(points)
     if has_goals or has_rooms:
         rounds = _columns(run.table("metrics"), _METRICS, run.reach)
         for name in RATIOS:
@@ -113,7 +144,17 @@ def digest(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Digest:
     first_reward = float(rewarded[0]) if rewarded and rewarded[0] else math.inf
     truncated, wrapped = (int(counted[name].sum()) for name in ("truncated", "wrapped"))
     used = int(estimates["score"][1][at_final])
-    return Digest(run, curves, final, area, used, first_reward, len(counted["frames"]), truncated, wrapped)
+    ended, lacks_visits = len(counted["frames"]), bool(column and not visits)
+    return Digest(run, curves, final, area, used, first_reward, ended, truncated, wrapped, visits, lacks_visits)
+
+
+def _file_digest(run: FileRun, timeline: Timeline) -> Digest:
+    """A file's scores are taken as they are, since whoever made it has already averaged them."""
+    curve = run.scores_at(timeline.points)
+    final, area = float(curve[timeline.index(timeline.final)]), math.nan
+    if not math.isnan(final) and run.frames[0] <= _AREA_START * timeline.final:
+        area = float(run.scores_at(_even_points(timeline.final, timeline.window).clip(min=run.frames[0])).mean())
+    return Digest(run, {"score": curve}, final, area)
 
 
 def _columns(table: pa.Table, names: Sequence[str], reach: float) -> dict[str, np.ndarray]:

@@ -57,6 +57,10 @@ class FoundRun:
         return "unfinished" if self.settings else "missing"
 
     @property
+    def has_scores(self) -> bool:
+        return bool(self.summary.get("episodes"))
+
+    @property
     def problem(self) -> str:
         reason = self.damage or (self.state == "failed" and (self.failure or self.summary.get("error"))) or ""
         return " ".join(str(reason).split())[:300]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from oppo_dist.report.choices import Size
 from oppo_dist.report.statistics import Interval, Spread
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class Plot:
     """This is called only when the figure is saved, so that one figure is in memory at a time."""
     key: Mapping[str, str] = field(default_factory=dict)
     """This gives each label's colour, for a legend that stays in view beside a figure taller than the screen."""
+    size: Size | None = None  # Without one, the figure is as large as its content needs.
+    font_points: int | None = None  # The size of its text, if not the usual one.
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,8 @@ def pool_of(runs: Mapping[str, ByGame], timelines: Mapping[str, Timeline]) -> Po
 
     covered = {name: ready & games.keys() for name, games in counted.items()}
     choices = [set.intersection(*filter(None, covered.values())), *covered.values()]
-    best = max(choices, key=lambda games: _worth(sum(games <= own for own in covered.values()), len(games)))
+    ours = {name for name, games in counted.items() if any(not seeds[0].is_from_file for seeds in games.values())}
+    best = max(choices, key=lambda games: _worth({name for name in runs if games <= covered[name]}, ours, len(games)))
     games, names = [game for game in scored if game in best], [name for name in runs if best <= covered[name]]
     kept_runs = {name: {game: counted[name][game] for game in games} for name in names}
     scale = _scale_of({game: [run.final for name in names for run in kept_runs[name][game]] for game in games})
@@ -99,6 +100,6 @@ def pool_of(runs: Mapping[str, ByGame], timelines: Mapping[str, Timeline]) -> Po
     return Pool(kept_runs, games, scale, timelines, left_out)
 
 
-def _worth(candidates: int, games: int) -> tuple[bool, int]:
-    """Rank a pool by its size, except that any pool with two candidates beats every pool with one."""
-    return candidates > 1 and games > 0, candidates * games
+def _worth(candidates: set[str], ours: set[str], games: int) -> tuple[bool, bool, int]:
+    """Rank a pool by whether it has two candidates, then by whether one is not from a file, and then by its size."""
+    return len(candidates) > 1 and games > 0, bool(candidates & ours) and games > 0, len(candidates) * games

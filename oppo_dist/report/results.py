@@ -7,13 +7,18 @@ from dataclasses import dataclass, replace
 
 from oppo_actors.fields import Flat
 from oppo_dist.errors import Damaged, InputError, suggestion
+from oppo_dist.report.choices import NO_CHOICES, Choices, Limits
 from oppo_dist.report.digest import Digest, Timeline, digest, timeline_of
 from oppo_dist.report.drawing import LineStyle, line_styles
 from oppo_dist.report.estimators import DEFAULT, ESTIMATORS
+from oppo_dist.report.file_runs import FileRun
 from oppo_dist.report.found_run import FoundRun, exploration
+from oppo_dist.report.game_names import game_named
 from oppo_dist.report.parts import Cell
 from oppo_dist.report.pool import ByGame, pool_of
+from oppo_dist.report.selection import select
 from oppo_dist.report.sources import Sources
+from oppo_dist.report.time_axis import TimeAxis
 from oppo_dist.report.tuning import Tuning, tune
 from oppo_dist.report.wording import listing
 from oppo_dist.store.study_reader import damage_among_runs
@@ -30,6 +35,17 @@ class Results:
     tunings: dict[str, Tuning]
     baseline: str
     estimator: str
+    colours: dict[str, str]  # Those that the user chose.
+    axis: TimeAxis
+    score_limits: dict[str, Limits]  # The range of the score axis in each game.
+
+    @property
+    def own_methods(self) -> list[str]:
+        return [method for method in self.methods if not isinstance(self.example(method), FileRun)]
+
+    @property
+    def file_methods(self) -> list[str]:
+        return [method for method in self.methods if isinstance(self.example(method), FileRun)]
 
     def runs(self, method: str, game: str) -> list[Digest]:
         return self.methods[method].get(game, [])
@@ -39,8 +55,8 @@ class Results:
 
     @property
     def styles(self) -> dict[str, LineStyle]:
-        """Each method has one colour and dash in every figure."""
-        return line_styles(self.methods, self.baseline)
+        """Each method has one colour and dash in every figure. Those from files are dashed."""
+        return line_styles(self.methods, self.baseline, self.colours, self.file_methods)
 
     def by_method(self, game: str, cell: Callable[[list[Digest]], Cell]) -> list[Cell]:
         """Return a table's row for one game: for each method, what `cell` makes of its runs."""
@@ -53,8 +69,13 @@ def read_results(
     window: int | None = None,
     estimator: str = DEFAULT,
     skip_damaged: bool = False,
+    choices: Choices = NO_CHOICES,
 ) -> Results:
     """Read the runs' tables. Unless `skip_damaged`, damage is refused, since leaving runs out changes the numbers."""
+    selection = select(sources, choices)
+    sources = selection.sources
+    baseline = None if baseline is None else selection.names.find("--baseline", baseline)
+    limits = _score_limits(choices, list(dict.fromkeys(run.env for run in sources.runs)))
     _check_poolable(sources.runs)
     begun: dict[str, list[FoundRun]] = defaultdict(list)
     for run in sources.runs:
@@ -85,8 +106,9 @@ def read_results(
         for method, own in points.items()
         if own
     }
-    baseline = _baseline(sources, baseline)
-    return Results(replace(sources, runs=runs), digests, timelines, methods, tunings, baseline, estimator)
+    sources, baseline = replace(sources, runs=runs), baseline or _usual_baseline(sources)
+    axis = TimeAxis(choices.unit, choices.x_limits)
+    return Results(sources, digests, timelines, methods, tunings, baseline, estimator, selection.colours, axis, limits)
 
 
 def _check_poolable(runs: Sequence[FoundRun]) -> None:
@@ -113,16 +135,19 @@ def _differences(first: Flat, second: Flat) -> str:
     return "".join(f"\n  {key}: {reprlib.repr(first.get(key))} and {reprlib.repr(second.get(key))}" for key in keys)
 
 
-def _baseline(sources: Sources, given: str | None) -> str:
-    """Choose the method given, or a study's baseline, or the first with no bonus and no noise, or else the first."""
-    labels = list(dict.fromkeys(run.method for run in sources.runs))
-    if given is None:
-        studies = sources.studies
-        named = [study.labels[study.index.baseline] for study in studies if study.index.baseline in study.labels]
-        plain = [run.method for run in sources.runs if run.settings and not exploration(run.settings)]
-        return (named + plain + labels)[0]
-    matches = [given] if given in labels else [label for label in labels if label.lower() == given.strip().lower()]
-    if len(matches) != 1:
-        advice = suggestion(given, map(repr, labels), f"they are {listing(labels)}")
-        raise InputError(f"--baseline {given!r} is not among the methods{advice}")
-    return matches[0]
+def _usual_baseline(sources: Sources) -> str:
+    """Choose a study's baseline, or the first method with no bonus and no noise, or else the first."""
+    named = [study.labels[study.index.baseline] for study in sources.studies if study.index.baseline in study.labels]
+    plain = [run.method for run in sources.runs if run.settings and not exploration(run.settings)]
+    return [*named, *plain, sources.runs[0].method][0]
+
+
+def _score_limits(choices: Choices, games: list[str]) -> dict[str, Limits]:
+    limits = dict.fromkeys(games, choices.y_limits.get("", (None, None)))
+    for name in filter(None, choices.y_limits):
+        if (game := game_named(name, games)) not in games:
+            raise InputError(
+                f"--ylim {name!r} is not among the games{suggestion(name, games)}. They are {', '.join(games)}"
+            )
+        limits[game] = choices.y_limits[name]
+    return limits

@@ -1,10 +1,11 @@
-"""The folders that a user names are searched for runs and studies, and every run is labelled with its method."""
+"""The folders and CSV files that a user names are searched for runs, and every run is labelled with its method."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from oppo_dist.errors import Damaged, InputError, many
+from oppo_dist.report.file_runs import is_file, read_file_runs
 from oppo_dist.report.found_run import FoundRun
 from oppo_dist.report.labels import distinct_labels, labelled
 from oppo_dist.report.output import MANIFEST
@@ -36,9 +37,17 @@ class Sources:
 
 
 def find_runs(locations: Sequence[str]) -> Sources:
-    folders = {_identity(folder): folder for location in locations for folder in _expanded(Folder(location))}
-    if not folders:
+    """Return the runs in these folders, and then those in these CSV files."""
+    files = [location for location in locations if is_file(location)]
+    ours = _stored_runs([location for location in locations if location not in files])
+    theirs, warnings = read_file_runs(files, ours.runs)
+    if not (ours.runs or ours.studies or ours.unreadable or theirs):
         raise InputError(f"{listing(locations)} is a report; name runs or studies")
+    return replace(ours, runs=[*ours.runs, *theirs], warnings=ours.warnings + warnings)
+
+
+def _stored_runs(locations: Sequence[str]) -> Sources:
+    folders = {_identity(folder): folder for location in locations for folder in _expanded(Folder(location))}
     studies = [StoredStudy(folder) for folder in folders.values() if is_study(folder)]
     indexes = [study.index for study in studies]
     groups = [[_study_run(study, run) for run in study.index.runs] for study in studies]
@@ -70,7 +79,7 @@ def _expanded(folder: Folder) -> list[Folder]:
     if not found and not folder.exists(MANIFEST):
         raise InputError(
             f"{folder} is not a run, a study or a folder of them: there is no {SUMMARY} or {INDEX} in it. "
-            "Name the folder that train or study took as --out"
+            "Name the folder that train or study took as --out, or a CSV file"
         )
     return found
 

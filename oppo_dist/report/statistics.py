@@ -5,6 +5,7 @@ Scores come as one array per game, `[..., seeds]`. Games may have different numb
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +100,21 @@ def improvement(area: float, baseline: float) -> float:
     if baseline == 0 and not math.isnan(area):
         return math.copysign(math.inf, area) if area else 0.0
     return 100 * (area - baseline) / abs(baseline) if baseline else math.nan
+
+
+def censored_median(times: np.ndarray, happened: np.ndarray) -> float:
+    """Return the median of waiting times by the Kaplan-Meier estimator, or infinity if the estimate never gets there.
+
+    Where `happened` is false, the wait is only known to be longer than its time. As for an ordinary median, the result
+    is halfway between two times if exactly half of the waits end by the first.
+    """
+    waiting, middle = Fraction(1), []
+    for time in np.unique(times[happened]):
+        waiting *= 1 - Fraction(int((happened & (times == time)).sum()), int((times >= time).sum()))
+        middle += [float(time)] if 2 * waiting <= 1 else []
+        if 2 * waiting < 1:
+            return (middle[0] + middle[-1]) / 2
+    return math.inf
 
 
 def moving_average(frames: np.ndarray, values: np.ndarray, points: np.ndarray, window: int) -> np.ndarray:

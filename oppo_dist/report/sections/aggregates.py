@@ -10,12 +10,22 @@ from matplotlib.figure import Figure
 
 from oppo_dist.errors import many
 from oppo_dist.report import statistics
-from oppo_dist.report.curve_panels import frames_label
-from oppo_dist.report.drawing import LineStyle, label_figure, new_figure, panels, short_ticks, wrapped
+from oppo_dist.report.curve_panels import score_words
+from oppo_dist.report.drawing import (
+    LineStyle,
+    given_size,
+    label_figure,
+    new_figure,
+    panels,
+    short_ticks,
+    wrapped,
+    wrapped_to,
+)
 from oppo_dist.report.parts import Cell, Plot, Section, Table
 from oppo_dist.report.pool import Pool, pool_of
 from oppo_dist.report.results import Results
 from oppo_dist.report.statistics import Interval, Scores, bootstrap
+from oppo_dist.report.time_axis import TimeAxis
 from oppo_dist.report.wording import game_title, listing, short_range
 
 _STATISTICS = {
@@ -48,7 +58,7 @@ def _summaries(results: Results, pool: Pool) -> Iterator[Plot | Table]:
     scale, styles = pool.scale, results.styles
     finals = {method: pool.finals(method) for method in pool.runs}
     name, games = scale.name.capitalize(), list(scale.anchors)
-    unit = f"{name} of training episodes, {_scope(pool, games)}, with {_INTERVALS}"
+    unit = f"{name} {score_words(results)}, {_scope(pool, games)}, with {_INTERVALS}"
     note = scale.definition
     if without := [game_title(game) for game in pool.games if game not in games]:
         note += f" Left out, for want of these scores: {listing(without)}."
@@ -70,11 +80,14 @@ def _summaries(results: Results, pool: Pool) -> Iterator[Plot | Table]:
     yield Plot("profiles", "Performance profiles", caption, lambda: _band_figure({"": profiles}, styles, *labels))
 
     if len(games) > 1:
-        curves = {method: _curve_bands(pool, method) for method in pool.runs}
+        timelines = [pool.timelines[game] for game in games]
+        axis = results.axis.shared_by(timelines)
+        x = pool.points / axis.frames_per_unit(timelines[0])
+        curves = {method: _curve_bands(pool, method, x, axis.in_view(x)) for method in pool.runs}
         shown = {title: {method: own[at] for method, own in curves.items()} for at, title in enumerate(_STATISTICS)}
-        axes = frames_label(pool.timelines[game] for game in games), name
-        caption = f"{name} of training episodes, over {many(len(games), 'game')}, with {_INTERVALS}. {note}"
-        yield Plot("normalised", "Normalised curves", caption, lambda: _band_figure(shown, styles, *axes))
+        axes = axis.label(timelines), name
+        caption = f"{name} {score_words(results)}, over {many(len(games), 'game')}, with {_INTERVALS}. {note}"
+        yield Plot("normalised", "Normalised curves", caption, lambda: _band_figure(shown, styles, *axes, axis))
 
 
 def _probabilities(results: Results, pool: Pool) -> Iterator[Plot | Table]:
@@ -92,8 +105,8 @@ def _probabilities(results: Results, pool: Pool) -> Iterator[Plot | Table]:
     }
     title, styles = "Probability of improvement", results.styles
     unit = (
-        "The probability that a run's raw training score beats that of a run of the other method in the same game, "
-        f"ties counting a half, {_scope(pool, pool.games)}, with {_INTERVALS}"
+        f"The probability that a run's raw score {score_words(results)} beats that of a run of the other method in the "
+        f"same game, ties counting a half, {_scope(pool, pool.games)}, with {_INTERVALS}"
     )
     shown = {f"Against {baseline}": {method: chances[method, baseline] for method in others}}
     yield Plot("probability", title, f"{unit}.", lambda: _interval_figure(shown, styles, title, even=0.5))
@@ -120,12 +133,12 @@ def _thresholds(scores: Scores, is_human: bool) -> np.ndarray:
     return np.linspace(low - margin, high + margin, 161)
 
 
-def _curve_bands(pool: Pool, method: str) -> list[Band]:
-    curves = pool.curves(method)
+def _curve_bands(pool: Pool, method: str, x: np.ndarray, seen: slice) -> list[Band]:
+    curves = [game[seen] for game in pool.curves(method)]
     known = np.flatnonzero(~np.isnan(statistics.mean(curves)))
     chosen = known[np.unique(np.linspace(0, len(known) - 1, min(len(known), _BAND_POINTS)).round().astype(int))]
     estimates = [bootstrap(_all, [game[at] for game in curves], resamples=_BAND_RESAMPLES) for at in chosen]
-    return [Band(pool.points[chosen], *own) for own in np.reshape(estimates, (-1, 3, len(_STATISTICS))).T]
+    return [Band(x[seen][chosen], *own) for own in np.reshape(estimates, (-1, 3, len(_STATISTICS))).T]
 
 
 def _interval_figure(
@@ -133,7 +146,11 @@ def _interval_figure(
 ) -> Figure:
     """Draw a panel for each title, with an interval for each method. `even` marks where neither side is favoured."""
     methods = list(next(iter(shown.values())))
-    labels, titles = list(map(wrapped, methods)), [wrapped(title, 36) for title in shown]
+    if size := given_size():
+        labels = [wrapped_to(method, 0.35 * size.width) for method in methods]
+        titles = [wrapped_to(title, 0.65 * size.width / len(shown)) for title in shown]
+    else:
+        labels, titles = list(map(wrapped, methods)), [wrapped(title, 36) for title in shown]
     row_inches = 0.2 + 0.16 * max(label.count("\n") + 1 for label in labels)
     label_inches = 0.085 * max(len(line) for label in labels for line in label.splitlines() or [""])
     height = 1.0 + 0.17 * max(title.count("\n") for title in titles) + row_inches * len(methods)
@@ -156,14 +173,22 @@ def _interval_figure(
     return figure
 
 
-def _band_figure(shown: dict[str, dict[str, Band]], styles: dict[str, LineStyle], x_label: str, y_label: str) -> Figure:
-    """Draw a panel for each title, with a line and its confidence band for each method."""
+def _band_figure(
+    shown: dict[str, dict[str, Band]],
+    styles: dict[str, LineStyle],
+    x_label: str,
+    y_label: str,
+    axis: TimeAxis | None = None,
+) -> Figure:
+    """Draw a panel for each title, with a line and its confidence band for each method. `axis` is for an x of time."""
     figure, axes = panels(list(shown))
     for panel, own in zip(axes, shown.values(), strict=True):
         for method, band in own.items():
             panel.fill_between(band.x, band.low, band.high, color=styles[method]["color"], alpha=0.15, linewidth=0)
-            panel.plot(band.x, band.value, linewidth=1.5, **styles[method])
+            panel.plot(band.x, band.value, linewidth=1.5, marker="o" if len(band.x) == 1 else "", **styles[method])
         panel.margins(x=0)
         short_ticks(panel.xaxis, 5 if len(axes) > 1 else 9)
+        if axis:
+            axis.frame(panel, max(band.x.max(initial=1) for band in own.values()), 5)
         short_ticks(panel.yaxis, 6)
     return label_figure(figure, x_label, y_label, {method: styles[method] for method in next(iter(shown.values()))})

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from oppo_dist.report.drawing import add_legend, new_figure, wrapped
+from oppo_dist.report.curve_panels import score_words
+from oppo_dist.report.drawing import add_legend, given_size, label_axes, new_figure, wrapped, wrapped_to
 from oppo_dist.report.parts import Cell, Plot, Section, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.statistics import improvement, spread
@@ -59,7 +61,7 @@ def section(results: Results) -> Section:
         rows.append([game_title(game), taxonomy_class(game) or "", results.timelines[game].final, height, *cells])
     title = f"Improvement in area under the curve over {baseline}"
     unit = (
-        f"Percent improvement over {baseline} in the area under the curve of raw training score. "
+        f"Percent improvement over {baseline} in the area under the curve of raw score {score_words(results)}. "
         "The baseline's area is given as its curve's mean height"
     )
     caption = f"{_DEFINITION}, which a hatched bar shows. Colours follow the taxonomy of Bellemare et al. 2016."
@@ -85,11 +87,13 @@ def _figure(percents: Mapping[str, Mapping[str, float]], baseline: str, starred:
         shown = {method: [_Bar(own[game], names[game], game) for game in own] for method, own in percents.items()}
         least_width = max(0.18 * len(names) + 0.8, min(0.13 * max(map(len, shown)), 3.8), 2.3)
         names_height = 0.075 * max(map(len, names.values()))
-    rows = math.ceil(len(shown) / max(1, int(_PAGE_INCHES / least_width)))
+    size = given_size()
+    page = 1.5 * size.width if size else _PAGE_INCHES  # A figure of a given size may shrink its text.
+    rows = math.ceil(len(shown) / max(1, int(page / least_width)))
     columns = math.ceil(len(shown) / rows)
-    width = max(least_width, 7 / columns)
-    titles = [wrapped(title, int(7.5 * width)) for title in shown]
-    height = 2.3 + 0.17 * max(title.count("\n") for title in titles) + names_height
+    width = size.width / columns if size else max(least_width, 7 / columns)
+    titles = [wrapped_to(title, 0.6 * width) for title in shown]
+    height = (1.4 if size else 2.3) + 0.17 * max(title.count("\n") for title in titles) + names_height
     figure = new_figure(width * columns, height * rows + 0.4)
     grid = figure.add_gridspec(rows, columns)
 
@@ -100,8 +104,7 @@ def _figure(percents: Mapping[str, Mapping[str, float]], baseline: str, starred:
         _set_scale(panel, min(finite), max(finite))
         _draw(panel, sorted(bars), rotation=0 if is_one_panel else 90)
     scale = f". The scale is logarithmic past ±{_LINEAR_PERCENT}%." if panel.get_yscale() == "symlog" else ""
-    figure.supxlabel(wrapped(f"Baseline: {baseline}{scale}", int(10 * width * columns)))
-    figure.supylabel("Improvement in area (%)")
+    label_axes(figure, f"Baseline: {baseline}{scale}", "Improvement in area (%)")
     if (classes := set(map(_class, names))) != {None}:
         add_legend(figure, {name: Patch(color=colour) for key, (name, colour) in _CLASSES.items() if key in classes})
     return figure
@@ -128,10 +131,12 @@ def _draw(panel: Axes, bars: list[_Bar], rotation: int) -> None:
     for place, (patch, bar) in enumerate(zip(patches, bars, strict=True)):
         if math.isinf(bar.percent):
             patch.set(hatch="////", edgecolor="white", linewidth=0)
-            panel.text(place, 0, "∞", ha="center", va="bottom" if bar.percent < 0 else "top", fontsize=12)
+            panel.text(place, 0, "∞", ha="center", va="bottom" if bar.percent < 0 else "top", fontsize="large")
     margin = max(0.7, (4 - len(bars)) / 2)
     panel.set_xlim(-margin, len(bars) - 1 + margin)
-    panel.set_xticks(range(len(bars)), [bar.name for bar in bars], rotation=rotation, fontsize=8.5)
+    panel.set_xticks(
+        range(len(bars)), [bar.name for bar in bars], rotation=rotation, fontsize=0.94 * rcParams["font.size"]
+    )
     panel.axhline(0, color="black", linewidth=0.8)
     panel.grid(visible=False, axis="x")
 

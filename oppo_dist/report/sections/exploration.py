@@ -1,20 +1,19 @@
-"""This section shows what the agents found (rooms, goals, a first reward) and how the bonus compares with counts."""
+"""This section shows what the agents found (cells, rooms, goals) and how the bonus compares with counts."""
 
-import math
-import statistics
 from collections.abc import Iterator
-from functools import partial
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from oppo_dist.report.curve_panels import BANDS, LOG_BANDS, curve_figure, game_panels, window_words
-from oppo_dist.report.digest import RATIOS, Digest
-from oppo_dist.report.parts import Cell, FirstReward, Plot, Section, Table
+from oppo_dist.report.digest import RATIOS
+from oppo_dist.report.parts import Cell, Plot, Section, Table
 from oppo_dist.report.results import Results
+from oppo_dist.report.sections import first_reward, heat_maps
 from oppo_dist.report.sections.learning import SPREAD
 from oppo_dist.report.statistics import spread
-from oppo_dist.report.wording import game_title, short
+from oppo_dist.report.wording import short
 
 _RATIO_TITLES = dict(zip(RATIOS, ("Novelty, unscaled", "Bonus, as the learner uses it"), strict=True))
 
@@ -23,7 +22,23 @@ def section(results: Results) -> Section:
     rooms = _found(results, "rooms", "Rooms found", "Distinct rooms that a run has entered in training so far")
     what = "Distinct squares of 8 by 8 pixels, in any room, on which the player has been in training so far"
     positions = _found(results, "positions", "Positions reached", what)
-    return Section("Exploration", [*rooms, *positions, *_goals(results), _first_reward(results)])
+    what = "Distinct cells that a run has visited, in the training episodes that have ended so far"
+    cells = [*_found(results, "coverage", "Cells visited", what), *_episode_cells(results)]
+    parts = [*heat_maps.plots(results), *cells, *rooms, *positions, *_goals(results), *first_reward.parts(results)]
+    return Section("Exploration", parts, list(heat_maps.warnings(results)))
+
+
+def _episode_cells(results: Results) -> Iterator[Plot]:
+    """Yield the figure for the games in which the number varies. In Deep Sea, every episode visits equally many."""
+    shown = {}
+    for title, (game, name) in game_panels(results, "cells").items():
+        values = np.concatenate([d.curves[name] for d in results.digests if d.run.env == game and name in d.curves])
+        if len(np.unique(values[~np.isnan(values)])) > 1:
+            shown[title] = game, name
+    if shown:
+        window, title = window_words(results.timelines[game] for game, _ in shown.values()), "Cells per episode"
+        caption = f"Distinct cells that an episode visits, over the training episodes of {window}. {BANDS}"
+        yield Plot("episode_cells", title, caption, lambda: curve_figure(results, shown, title))
 
 
 def _found(results: Results, curve: str, title: str, what: str) -> Iterator[Plot | Table]:
@@ -34,10 +49,10 @@ def _found(results: Results, curve: str, title: str, what: str) -> Iterator[Plot
     for name, (game, _) in shown.items():
         timeline = results.timelines[game]
         at = timeline.index(timeline.final)
-        seeds = (results.runs(method, game) for method in results.methods)
+        seeds = (results.runs(method, game) for method in results.own_methods)
         cells = [spread([run.curves[curve][at] for run in runs if curve in run.curves]) for runs in seeds]
         rows.append([name, timeline.final, *cells])
-    yield Table(curve, title, f"{what}: {SPREAD}", ["Game", "Frames", *results.methods], rows)
+    yield Table(curve, title, f"{what}: {SPREAD}", ["Game", "Frames", *results.own_methods], rows)
 
 
 def _goals(results: Results) -> Iterator[Plot]:
@@ -65,21 +80,3 @@ def _ratio_figure(results: Results, shown: dict[str, tuple[str, str]]) -> Figure
         panel.yaxis.set_minor_formatter(NullFormatter())
         panel.axhline(1, color="0.4", linestyle="--", linewidth=0.8)
     return figure
-
-
-def _first_reward(results: Results) -> Table:
-    rows: list[list[Cell]] = [
-        [game_title(game), timeline.final, *results.by_method(game, partial(_median_first_reward, by=timeline.final))]
-        for game, timeline in results.timelines.items()
-    ]
-    unit = (
-        "Frames until the first positive reward in training, or on the bandit tile the first goal: "
-        "the median over seeds (those that had one, of all)"
-    )
-    note = "A seed that had none counts as ∞, and so the median is ∞ unless most seeds had one."
-    return Table("first_reward", "Frames to the first reward", unit, ["Game", "Frames", *results.methods], rows, note)
-
-
-def _median_first_reward(runs: list[Digest], by: int) -> FirstReward | None:
-    frames = [run.first_reward if run.first_reward <= by else math.inf for run in runs if run.counts]
-    return FirstReward(statistics.median(frames), sum(map(math.isfinite, frames)), len(frames)) if frames else None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from oppo_dist.report.curve_panels import score_words
 from oppo_dist.report.digest import Digest
 from oppo_dist.report.labels import differing_keys
 from oppo_dist.report.parts import Cell, Section, Table
@@ -13,7 +14,7 @@ from oppo_dist.report.wording import game_title, setting
 
 
 def section(results: Results) -> Section:
-    return Section("Methods and runs", [*_methods(results), _truncated(results), _runs(results)])
+    return Section("Methods and runs", [*_methods(results), *_truncated(results), _runs(results)])
 
 
 def curve_rows(results: Results) -> bytes:
@@ -25,23 +26,30 @@ def curve_rows(results: Results) -> bytes:
 def _curve_points(results: Results) -> Iterator[list[Any]]:
     for digest in results.digests:
         run, timeline = digest.run, results.timelines[digest.run.env]
+        window, estimator = (None, "file") if digest.is_from_file else (timeline.window, results.estimator)
         for frames, score in zip(timeline.points.tolist(), digest.curves["score"].tolist(), strict=True):
             if not math.isnan(score):
-                yield [run.env, run.method, run.point, run.seed, timeline.window, frames, score, results.estimator]
+                yield [run.env, run.method, run.point, run.seed, window, frames, score, estimator]
 
 
 def _methods(results: Results) -> Iterator[Table]:
-    settings = [results.example(method).method_settings for method in results.methods]
+    settings = [results.example(method).method_settings for method in results.own_methods]
     rows = [[key, *(setting(own[key]) if key in own else None for own in settings)] for key in differing_keys(settings)]
     if rows:
         unit = "Settings as in config.yaml, from each method's first game"
-        yield Table("methods", "Settings in which the methods differ", unit, ["Setting", *results.methods], rows)
+        yield Table("methods", "Settings in which the methods differ", unit, ["Setting", *results.own_methods], rows)
 
 
-def _truncated(results: Results) -> Table:
-    rows = [[game_title(game), *results.by_method(game, _percent_truncated)] for game in results.timelines]
-    unit = "Percent of all training episodes that the time limit ended"
-    return Table("truncated", "Episodes cut short", unit, ["Game", *results.methods], rows)
+def _truncated(results: Results) -> Iterator[Table]:
+    methods = results.own_methods
+    rows: list[list[Cell]] = [
+        [game_title(game), *(_percent_truncated(results.runs(method, game)) for method in methods)]
+        for game in results.timelines
+        if any(results.runs(method, game) for method in methods)
+    ]
+    if rows:
+        unit = "Percent of all training episodes that the time limit ended"
+        yield Table("truncated", "Episodes cut short", unit, ["Game", *methods], rows)
 
 
 def _percent_truncated(runs: list[Digest]) -> float | None:
@@ -58,11 +66,12 @@ def _runs(results: Results) -> Table:
         row += [run.state, run.reach]
         if own := digests.get(id(run)):
             first_reward = int(own.first_reward) if math.isfinite(own.first_reward) else None
-            row += [own.episodes, own.wrapped, own.final, own.area, first_reward]
+            row += [None, None] if own.is_from_file else [own.episodes, own.wrapped]
+            row += [own.final, own.area, first_reward]
         else:
             row += [None] * 5
         rows.append([*row, str(run.folder), run.problem])
     header = ["Game", "Method", *(["Point"] if has_grid else []), "Seed", "State", "Frames", "Episodes", "Wrapped"]
     header += ["Final score", "Area", "Frames to first reward", "Folder", "Problem"]
-    unit = "Raw training scores, at the frames of the table of final scores; the area is the curve's mean height"
+    unit = f"Raw score {score_words(results)}, at the frames of the final scores; the area is the curve's mean height"
     return Table("runs", "Every run", unit, header, rows)

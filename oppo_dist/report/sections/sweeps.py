@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from oppo_dist.report.curve_panels import frames_label
 from oppo_dist.report.drawing import LineStyle, add_legend, label_figure, panels, short_ticks
 from oppo_dist.report.parts import Cell, Files, Plot, Section, Table
 from oppo_dist.report.results import Results
+from oppo_dist.report.time_axis import TimeAxis
 from oppo_dist.report.tuning import Tuning
 from oppo_dist.report.wording import setting
 from oppo_dist.store.study_index import Method, study_yaml
@@ -44,7 +44,12 @@ def section(results: Results) -> Section:
     note = f"{_RULE} {definitions} winners.yaml, beside this page, runs the winners on fresh seeds."
     parts: list[Plot | Table] = [
         Plot("sensitivity", "Sensitivity", f"{unit}. {definitions}", lambda: _sensitivity(tunings, score)),
-        Plot("grid_curves", "Curves of the grid", f"Each point's mean {score}.", lambda: _grid_curves(tunings, score)),
+        Plot(
+            "grid_curves",
+            "Curves of the grid",
+            f"Each point's mean {score}.",
+            lambda: _grid_curves(tunings, score, results.axis),
+        ),
         Table("grid", "Points of the grid, ranked", unit, header, rows, note),
     ]
     warnings = [
@@ -110,16 +115,16 @@ def _key_panel(panel: Axes, tuning: Tuning, key: str, room_in_letters: int) -> N
     short_ticks(panel.yaxis, 6)
 
 
-def _grid_curves(tunings: dict[str, Tuning], score: str) -> Figure:
+def _grid_curves(tunings: dict[str, Tuning], score: str, axis: TimeAxis) -> Figure:
+    timelines = [tuning.pool.timelines[game] for tuning in tunings.values() for game in tuning.pool.games]
+    axis = axis.shared_by(timelines)
     figure, axes = panels([f"{method}: {tuning.winner.name}" for method, tuning in tunings.items()])
     for panel, tuning in zip(axes, tunings.values(), strict=True):
+        seen = axis.in_view(x := tuning.pool.points / axis.frames_per_unit(timelines[0]))
         for point in tuning.ranking:
             style = _WINNER if point is tuning.winner else _COMPARABLE if point.comparable else _OTHER
-            panel.plot(tuning.pool.points, point.curve, **style)
-        panel.set_xlim(0, tuning.pool.points[-1])
-        short_ticks(panel.xaxis, whole=True)
+            panel.plot(x[seen], point.curve[seen], **style)
+        axis.frame(panel, x[-1], 5)
         short_ticks(panel.yaxis, 6)
-    pools = [tuning.pool for tuning in tunings.values()]
-    x_label = frames_label(pool.timelines[game] for pool in pools for game in pool.games)
     styles = {"Winner, as in the title": _WINNER, "Comparable": _COMPARABLE, "Others": _OTHER}
-    return label_figure(figure, x_label, score.capitalize(), styles)
+    return label_figure(figure, axis.label(timelines), score.capitalize(), styles)

@@ -57,9 +57,7 @@ def test_each_fixed_default_is_the_codes():
         for algo in ("oppo", "ppo", "rainbow")
         for bonus in ("rnd", "count", "pixelcnn" if env == "Pong" else "icm")
     ] + [Config(env="Pong", algo="rainbow", rainbow={"noisy": True})]
-    configs += [
-        Config(env="CartPole-v1", bonus=bonus) for bonus in BUILT_IN_BONUSES if bonus not in ("cts", "pixelcnn")
-    ]
+    configs += [Config(env="CartPole-v1", bonus=bonus) for bonus in BUILT_IN_BONUSES if bonus not in ("cts", "pixelcnn")]
     assert Config(env="Pong", rnn="gru")["rnn_width"] == int(fixed.pop("rnn_width"))
     for key in fixed.keys() - {"algo", "rainbow.noisy"}:  # Those two are set above.
         value = read_value(key, {"[]": [], "default": DEFAULT_MAP}.get(fixed[key], fixed[key]), every_field())
@@ -68,7 +66,9 @@ def test_each_fixed_default_is_the_codes():
 
 def test_the_defaults_that_vary_are_the_codes():
     by_agent = tables("### By algorithm and observations")[1]
-    for column, (algos, env) in enumerate(itertools.product(["ppo oppo", "rainbow"], ENVS), 1):
+    for column, (algos, env) in enumerate(
+        itertools.product(["ppo oppo", "rainbow"], ENVS), 1
+    ):
         for config in (Config(algo=algo, env=env) for algo in algos.split()):
             assert [row[0] for row in by_agent if not holds(config, row[0], row[column])] == []
 
@@ -177,13 +177,8 @@ def test_the_defaults_in_the_notes_are_the_codes():
     assert default("bonus.beta", **returned | {"bonus": "cts"}) == float(note[1])
     assert (default("bonus.online", **released), default("bonus.warmup_steps", **released)) == (True, 0)
 
-    assert float(re.search(r"On grids, PPO's `bonus.beta` is (\S+)\. ", text)[1]) == default(
-        "bonus.beta", env=ENVS[1], algo="ppo", bonus="rnd"
-    )
-    assert (
-        "`icm`'s `bonus.alpha` is 0.005 for Rainbow" in text
-        and default("bonus.alpha", algo="rainbow", bonus="icm") == 0.005
-    )
+    assert float(re.search(r"On grids, PPO's `bonus.beta` is (\S+)\. ", text)[1]) == default("bonus.beta", env=ENVS[1], algo="ppo", bonus="rnd")
+    assert "`icm`'s `bonus.alpha` is 0.005 for Rainbow" in text and default("bonus.alpha", algo="rainbow", bonus="icm") == 0.005
 
     unclipped = Config(env="Pong", algo="rainbow", bonus="count", clip_rewards=False)
     cap = re.search(r"does not clamp the total, and caps the counts' novelty at (\d+)", text)[1]

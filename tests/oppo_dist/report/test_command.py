@@ -55,7 +55,7 @@ def test_labels_stay_text_in_a_page_that_loads_nothing(awkward):
     assert not {"script", "link", "iframe"} & {tag for tag, _ in page.tags}
     assert [attributes["src"][:22] for _, attributes in page.tags if "src" in attributes] == [
         "data:image/png;base64,"
-    ] * 5
+    ] * 6
     links = [attributes["href"] for tag, attributes in page.tags if tag == "a" and attributes["href"][0] != "#"]
     assert links
     assert set(links) <= files(awkward[0])

@@ -88,7 +88,15 @@ def test_awkward_labels_stay_text_and_in_their_place(tmp_path, monkeypatch):
     scores = noisy_scores(LABELS, ["montezuma_revenge", "pong"])
     scores[LABELS[0]]["montezuma_revenge"] = [0, 0]
     found = check_labels(results_of(make_study(tmp_path, scores)), monkeypatch)
-    assert set(found) == {"curves", "improvement", "aggregates", "profiles", "normalised", "probability"}
+    assert set(found) == {
+        "curves",
+        "improvement",
+        "aggregates",
+        "profiles",
+        "normalised",
+        "probability",
+        "first_reward",
+    }
     assert all(texts >= set(map(squeezed, LABELS[1:])) for texts in found.values())
     assert LABELS[0] in found["curves"]
     assert "∞" in found["improvement"]

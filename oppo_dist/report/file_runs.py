@@ -1,0 +1,180 @@
+"""The rows of CSV files become runs here: one for each method, game and seed, with its curve as the file gives it."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from oppo_dist.errors import InputError, many, suggestion
+from oppo_dist.report.csv_file import Row, read_rows
+from oppo_dist.report.found_run import FoundRun
+from oppo_dist.report.game_names import game_named
+from oppo_dist.report.wording import listing
+from oppo_dist.store.folder import Folder
+
+MARK = " (file)"
+MAX_METHODS, MAX_GAMES, MAX_SEEDS = 40, 200, 100
+"""Past these, a figure cannot be read and the bootstrap takes hours. Seeds are counted for each method and game."""
+_VERSIONED = re.compile(r".*-v\d+", re.IGNORECASE)
+
+_Key = tuple[str, str, int]  # A method, a game and a seed.
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileRun(FoundRun):
+    """This run has no settings and no tables, only scores. Its `folder` is its file's path."""
+
+    name: str  # Its method, as the file calls it.
+    frames: np.ndarray = field(repr=False, compare=False)  # These rise.
+    scores: np.ndarray = field(repr=False, compare=False)
+
+    @property
+    def reach(self) -> int:
+        return int(self.frames[-1])
+
+    @property
+    def state(self) -> str:
+        return "done" if self.reach == self.budget else "unfinished"
+
+    @property
+    def has_scores(self) -> bool:
+        return True
+
+    def scores_at(self, points: np.ndarray) -> np.ndarray:
+        """Return the scores on the straight lines between the rows, and NaN before the first row and after the last."""
+        return np.interp(points, self.frames, self.scores, left=np.nan, right=np.nan)
+
+
+def is_file(location: str) -> bool:
+    """Return whether a report's argument is to be read as CSV. Refuse one that should be, and cannot."""
+    folder = Folder(location)
+    if folder.is_local and (path := Path(str(folder))).exists():
+        return not path.is_dir()
+    if location.lower().endswith((".csv", ".tsv")) and not folder.names():
+        raise InputError(f"there is no file {location}" if folder.is_local else f"copy {location} to a local disk")
+    return False
+
+
+def read_file_runs(locations: Sequence[str], ours: Collection[FoundRun]) -> tuple[list[FileRun], list[str]]:
+    """Return the files' runs, and warnings. Games are spelt as in `ours`, and no label is one of theirs."""
+    files = {path: read_rows(path) for path in dict.fromkeys(Path(str(Folder(each))) for each in locations)}
+    our_games = dict.fromkeys(run.env for run in ours)
+    methods, games = _methods(files), _games(files, our_games)
+    runs: dict[_Key, FileRun] = {}
+    warnings = []
+    for path, rows in files.items():
+        curves = _curves(path, rows, methods, games)
+        if blank := [row.line for row in rows if row.score is None]:
+            lost = [_words(key) for key, curve in curves.items() if not curve]
+            warning = f"Left out {many(len(blank), 'row')} without a score in {path}, the first on line {blank[0]:,}."
+            warnings.append(warning + (f" No score at all is left of {listing(lost)}." if lost else ""))
+        if not any(curves.values()):
+            raise InputError(f"no row of {path} has a score")
+        for key, curve in curves.items():
+            if curve:
+                _add(runs, key, _run(path, key, curve))
+    if merged := [f"{text!r} as {name!r}" for text, name in methods.items() if text != name]:
+        warnings.append(f"Methods whose names differ only in case or spaces are taken as one: {listing(merged)}.")
+    if our_games and (strange := [game for game in dict.fromkeys(games.values()) if game not in our_games]):
+        hints = (f"{game}{suggestion(game, our_games).replace(';', ',')}" for game in strange)
+        warnings.append(f"The files have {many(len(strange), 'game')} that no run played: {listing(hints)}.")
+    if plain := [text for text in games if text.lower().endswith("-v4") and text != games[text]]:
+        warnings.append(f"These ids in the files name games without sticky actions: {listing(plain, 4)}.")
+    return _completed(runs, {run.method for run in ours}), warnings
+
+
+def _methods(files: dict[Path, list[Row]]) -> dict[str, str]:
+    """Map each spelling of a method to its most frequent one."""
+    counts = Counter(row.method for rows in files.values() for row in rows)
+    usual: dict[str, str] = {}
+    for text, _ in counts.most_common():
+        usual.setdefault(" ".join(text.lower().split()), " ".join(text.split()))
+    _check_limit(len(usual), MAX_METHODS, "methods")
+    return {text: usual[" ".join(text.lower().split())] for text in counts}
+
+
+def _games(files: dict[Path, list[Row]], ours: Collection[str]) -> dict[str, str]:
+    """Map each spelling of a game to its name in the report."""
+    texts = dict.fromkeys(row.env for rows in files.values() for row in rows)
+    _check_limit(len(texts), MAX_GAMES, "names of games")
+    games: dict[str, str] = {}
+    for text in texts:
+        games[text] = game_named(text, [*ours, *games.values()])
+    return games
+
+
+def _check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"the CSV files have {count:,} {what}, and the limit is {limit}; check their columns' names")
+
+
+def _curves(path: Path, rows: list[Row], methods: dict[str, str], games: dict[str, str]) -> dict[_Key, dict[int, Row]]:
+    """Return each run's rows that have a score, by their frames. A row that is repeated counts once."""
+    ids: dict[tuple[str, str], Row] = {}
+    for row in {(row.method, row.env): row for row in reversed(rows)}.values():
+        if _VERSIONED.fullmatch(row.env):
+            other = ids.setdefault((methods[row.method], games[row.env]), row)
+            if other.env.lower().rpartition("/")[2] != row.env.lower().rpartition("/")[2]:
+                raise InputError(
+                    f"{path}, lines {row.line:,} and {other.line:,}: {row.env} and {other.env} are one game under two "
+                    f"protocols, so {row.method}'s scores cannot be pooled; give each protocol's method its own name"
+                )
+    curves: dict[_Key, dict[int, Row]] = defaultdict(dict)
+    for row in rows:
+        curve = curves[key := (methods[row.method], games[row.env], row.seed)]
+        if row.score is not None and (other := curve.setdefault(row.frames, row)).score != row.score:
+            raise InputError(
+                f"{path}, lines {other.line:,} and {row.line:,}: {_words(key)} has two scores at {row.frames:,} "
+                f"frames, {other.score} and {row.score}. Keep one, or give different runs different seeds or methods"
+            )
+    return curves
+
+
+def _run(path: Path, key: _Key, curve: dict[int, Row]) -> FileRun:
+    (name, game, seed), frames = key, sorted(curve)
+    if not 0 < frames[-1] < 10**13:
+        where = f"{path}, line {curve[frames[-1]].line:,}"
+        raise InputError(f"{where}: {_words(key)} ends at {frames[-1]:,} frames; it must be above 0 and below 1e13")
+    scores = np.array([curve[at].score for at in frames])
+    return FileRun(Folder(path), game, name, seed, frames[-1], name=name, frames=np.array(frames), scores=scores)
+
+
+def _add(runs: dict[_Key, FileRun], key: _Key, run: FileRun) -> None:
+    """Add a run unless it is a copy. Two files' curves are never woven into one, since they may be two people's."""
+    other = runs.setdefault(key, run)
+    if not (np.array_equal(other.frames, run.frames) and np.array_equal(other.scores, run.scores)):
+        raise InputError(
+            f"{other.folder} and {run.folder} both have {_words(key)}, with different rows; "
+            "rename the method in one of them, or put that run's rows in one file"
+        )
+
+
+def _completed(runs: dict[_Key, FileRun], taken: set[str]) -> list[FileRun]:
+    """Give each run its label and its budget. A seed that ends before half of the furthest one is unfinished."""
+    seeds: dict[str, dict[str, list[FileRun]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs.values():
+        seeds[run.name][run.env].append(run)
+    return [run for name, games in seeds.items() for run in _of_method(_free_label(name, taken), games.values())]
+
+
+def _of_method(label: str, games: Collection[list[FileRun]]) -> Iterator[FileRun]:
+    for seeds in games:
+        _check_limit(len(seeds), MAX_SEEDS, f"seeds of {seeds[0].name} in {seeds[0].env}")
+        furthest = max(run.reach for run in seeds)
+        for run in sorted(seeds, key=lambda run: run.seed):
+            yield replace(run, method=label, budget=run.reach if 2 * run.reach >= furthest else furthest)
+
+
+def _free_label(name: str, taken: set[str]) -> str:
+    label = name + MARK
+    while label in taken:
+        label += MARK
+    taken.add(label)
+    return label
+
+
+def _words(key: _Key) -> str:
+    return "{} in {}, seed {}".format(*key)

@@ -1,0 +1,194 @@
+"""These heat maps show where each method went in each quarter of training, on the game's cells or rooms."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from matplotlib import colormaps, rcParams
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, LogNorm, to_rgba
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import NullLocator
+
+from oppo_dist.errors import many
+from oppo_dist.report.boards import OUTSIDE, WALL, Board, board_of, has_room_map
+from oppo_dist.report.drawing import LineStyle, add_legend, given_size, new_figure, wrapped_to
+from oppo_dist.report.parts import Files, Plot
+from oppo_dist.report.results import Results
+from oppo_dist.report.table_formats import csv_bytes
+from oppo_dist.report.visits import PERIODS, mean_shares, period_edges
+from oppo_dist.report.wording import game_title, listing, short
+
+_MOST_ACROSS = 6
+"""With more methods than this, each has a row and not a column."""
+_MOST_VECTOR_CELLS = 1024
+_COLOURS = ListedColormap(colormaps["YlOrRd"](np.linspace(0.08, 0.95, 256)))
+_UNVISITED, _WALL = "#e6ebf0", "#3c3c3c"
+_MARKER: LineStyle = {"linestyle": "", "markeredgecolor": "black", "markeredgewidth": 0.6}
+_MARKS: dict[str, LineStyle] = {
+    "S": _MARKER | {"marker": "o", "color": "white"},
+    "G": _MARKER | {"marker": "*", "color": "#00c07a"},
+    "g": _MARKER | {"marker": "^", "color": "#56b4e9"},
+}
+
+
+@dataclass(frozen=True)
+class _Heat:
+    """This is one method's heat map of one game."""
+
+    board: Board
+    places: np.ndarray
+    shares: np.ndarray  # [PERIODS, places]
+    seeds: np.ndarray  # [PERIODS] How many seeds each period's shares average.
+
+
+def plots(results: Results) -> Iterator[Plot]:
+    names: set[str] = set()
+    for game, heats in _heats(results).items():
+        stem = "visits_" + re.sub(r"[^a-z0-9]+", "_", game.lower())[:60]
+        name = next(each for n in itertools.count(1) if (each := stem + f"_{n}" * (n > 1)) not in names)
+        names.add(name)
+        place = "room" if has_room_map(game) else "cell"
+        caption = (
+            f"Of the training episodes that ended in each quarter of training, the share that visited a {place} at "
+            "least once: the mean over seeds, on a logarithmic scale. It does not show how long the agent stayed."
+        )
+        if not any((heat.board.marks == "S").any() for heat in heats.values()):
+            caption += (
+                " The grid is drawn as far as any run got, and without walls or goals, which MiniGrid may place anew "
+                "in each episode."
+            )
+        yield Plot(name, f"Visits in {game_title(game)}", caption, partial(_figure, results, game, heats, place))
+
+
+def files(results: Results) -> Files:
+    """Return the heat maps' numbers as CSV. A place that a method never visited has no rows."""
+    rows = []
+    for game, heats in _heats(results).items():
+        edges = period_edges(results.timelines[game].final).tolist()
+        for (method, heat), period in itertools.product(heats.items(), range(PERIODS)):
+            head = [game, method, edges[period], edges[period + 1], int(heat.seeds[period])]
+            rows += [[*head, *pair] for pair in zip(heat.places.tolist(), heat.shares[period].tolist(), strict=True)]
+    header = ["env", "method", "after_frames", "to_frames", "seeds", "cell_or_room", "share_of_episodes"]
+    return {"tables/visits.csv": csv_bytes(header, rows)} if rows else {}
+
+
+def warnings(results: Results) -> Iterator[str]:
+    if lacking := [str(digest.run) for digest in results.digests if digest.lacks_visits]:
+        yield (
+            f"In no heat map or count of cells, since some episodes were stored without their cells or rooms, "
+            f"{many(len(lacking), 'run')}: {listing(lacking, 4)}."
+        )
+    for game, heats in _heats(results).items():
+        if off := {place for heat in heats.values() for place in np.setdiff1d(heat.places, heat.board.numbers)}:
+            yield f"The map of {game_title(game)} has no place for these numbers: {listing(map(str, sorted(off)))}."
+
+
+def _heats(results: Results) -> dict[str, dict[str, _Heat]]:
+    """Return the heat maps by game and method. They hold the runs that got as far as the game's final frame."""
+    heats = {}
+    for game, timeline in results.timelines.items():
+        seeds = {
+            method: own
+            for method in results.methods
+            if (own := [d.visits for d in results.runs(method, game) if d.visits and d.run.reach >= timeline.final])
+        }
+        means = {method: mean_shares(own) for method, own in seeds.items()}
+        if means and len(visited := np.concatenate([places for places, _ in means.values()])):
+            heats[game] = {
+                method: _Heat(
+                    board_of(results.runs(method, game)[0].run, visited),
+                    *means[method],
+                    np.count_nonzero([seed.episodes for seed in own], axis=0),
+                )
+                for method, own in seeds.items()
+            }
+    return heats
+
+
+def _figure(results: Results, game: str, heats: dict[str, _Heat], place: str) -> Figure:
+    timeline, size = results.timelines[game], given_size()
+    unit = results.axis.unit or ("steps" if timeline.frames_per_step == 1 else "frames")
+    edges = period_edges(timeline.final) / results.axis.frames_per_unit(timeline)
+    periods = [f"{short(start)}\N{EN DASH}{short(end)} {unit}" for start, end in itertools.pairwise(edges)]
+    methods = [f"{method} ({many(int(heat.seeds.max()), 'seed')})" for method, heat in heats.items()]
+    high, wide = (max(sides) for sides in zip(*(heat.board.marks.shape for heat in heats.values()), strict=True))
+    aspect = min(max(high / wide, 0.3), 1.5)
+
+    if size and size.height:  # The way round that gives the larger maps.
+        rooms = [
+            min(size.width / n, size.height / m / aspect) for n, m in ((len(heats), PERIODS), (PERIODS, len(heats)))
+        ]
+        is_across = rooms[0] >= rooms[1]
+    else:
+        is_across = 1 < len(heats) <= _MOST_ACROSS
+    across, down = (methods, periods) if is_across else (periods, methods)
+    inches = (size.width - 1.2) / len(across) if size else 2.4 if place == "room" else 1.7
+    figure = new_figure(inches * len(across) + 1.3, (max(inches * aspect, 0.4) + 0.1) * len(down) + 0.6)
+    figure.get_layout_engine().set(w_pad=0.03, h_pad=0.03)  # type: ignore[union-attr, call-arg]
+    grid = figure.subplots(len(down), len(across), squeeze=False)
+
+    least = min(np.min(heat.shares, initial=1, where=heat.shares > 0) for heat in heats.values())
+    decades = max(math.ceil(-math.log10(least)), 1)
+    scale = ScalarMappable(LogNorm(10.0**-decades, 1), _COLOURS)
+    row_inches = min(inches * aspect, (figure.get_figheight() - 0.8) / len(down))
+    for panels, heat in zip(grid.T if is_across else grid, heats.values(), strict=True):
+        cell_points = 72 * min(inches / heat.board.marks.shape[1], row_inches / heat.board.marks.shape[0])
+        for panel, shares, seeds in zip(panels, heat.shares, heat.seeds, strict=True):
+            _draw(panel, heat.board, heat.board.spread(heat.places, shares), scale, cell_points, place)
+            if not seeds:
+                panel.clear()
+                panel.set(xticks=[], yticks=[])
+                panel.text(0.5, 0.5, wrapped_to("no episode ended", inches), ha="center", va="center")
+            panel.spines[:].set_visible(False)
+    for panel, title in zip(grid[0], across, strict=True):
+        panel.set_title(wrapped_to(title, inches), fontsize="medium")
+    for panel, title in zip(grid[:, 0], down, strict=True):
+        panel.set_ylabel(wrapped_to(title, max(row_inches, 0.7)))
+
+    powers = [10.0**-power for power in range(0, decades + 1, math.ceil(decades / 4))]
+    bar = figure.colorbar(scale, ax=grid, aspect=12 * len(down), shrink=0.7, pad=0.02)
+    bar.set_ticks(powers, labels=[f"{100 * power:.{decades}f}".rstrip("0").rstrip(".") + "%" for power in powers])
+    bar.ax.yaxis.set_minor_locator(NullLocator())
+    bar.set_label(wrapped_to(f"Episodes that visited the {place}", figure.get_figheight() - 0.5))
+    add_legend(figure, _keys("".join(mark for heat in heats.values() for mark in heat.board.marks.flat), place))
+    return figure
+
+
+def _draw(panel: Axes, board: Board, shares: np.ndarray, scale: ScalarMappable, cell_points: float, place: str) -> None:
+    colours = np.array(scale.to_rgba(np.ma.masked_where(~(shares > 0), shares)))
+    colours[~(shares > 0)] = to_rgba(_UNVISITED)
+    colours[board.marks == WALL] = to_rgba(_WALL)
+    colours[board.marks == OUTSIDE] = to_rgba("white")
+    edges: LineStyle = {"edgecolors": "white", "linewidth": 1} if place == "room" else {"edgecolors": "face"}
+    panel.pcolormesh(colours, rasterized=shares.size > _MOST_VECTOR_CELLS, **LineStyle(linewidth=0.1) | edges)
+    if place == "room":
+        for (row, column), number in np.ndenumerate(board.numbers):
+            if number >= 0 and cell_points >= 9:
+                ink = "white" if colours[row, column, :3].mean() < 0.45 else "black"
+                points = min(0.48 * cell_points, rcParams["font.size"])
+                panel.text(column + 0.5, row + 0.53, str(number), ha="center", va="center", color=ink, size=points)
+    else:
+        for mark, style in _MARKS.items():
+            rows, columns = np.nonzero(board.marks == mark)
+            points = min(max(0.6 * cell_points, 3), 9) * (1.6 if mark == "G" else 1)
+            panel.plot(columns + 0.5, rows + 0.5, markersize=points, clip_on=False, in_layout=False, **style)
+    panel.set(xticks=[], yticks=[], xlim=(0, shares.shape[1]), ylim=(shares.shape[0], 0), aspect="equal")
+
+
+def _keys(marks: str, place: str) -> dict[str, Artist]:
+    keys: dict[str, Artist] = {"Not visited": Patch(color=_UNVISITED)}
+    keys |= {"Wall": Patch(color=_WALL)} if WALL in marks else {}
+    names = {"S": "Start", "G": "High goal" if "g" in marks else "Goal", "g": "Low goal"} if place == "cell" else {}
+    sizes = {"S": 5, "G": 9, "g": 6}
+    return keys | {
+        name: Line2D([], [], markersize=sizes[mark], **_MARKS[mark]) for mark, name in names.items() if mark in marks
+    }
