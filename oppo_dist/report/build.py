@@ -15,7 +15,16 @@ from oppo_dist.report.output import PAGE, earlier_files, write_files
 from oppo_dist.report.page import page
 from oppo_dist.report.parts import Files, Plot, Section
 from oppo_dist.report.results import Results, read_results
-from oppo_dist.report.sections import aggregates, areas, exploration, heat_maps, inventory, learning, sweeps
+from oppo_dist.report.sections import (
+    aggregates,
+    areas,
+    evaluations,
+    exploration,
+    heat_maps,
+    inventory,
+    learning,
+    sweeps,
+)
 from oppo_dist.report.sources import find_runs
 from oppo_dist.report.table_formats import as_csv, as_latex
 from oppo_dist.report.time_axis import TimeAxis
@@ -48,10 +57,8 @@ def write_report(
     warnings = cautions(results) + [warning for section in sections for warning in section.warnings]
     sections = [section for section in sections if section.parts]
 
-    files = (
-        sweeps.winner_files(results) | heat_maps.files(results) | {"tables/curves.csv": inventory.curve_rows(results)}
-    )
-    files |= part_files(sections)
+    files = sweeps.winner_files(results) | {"tables/curves.csv": inventory.curve_rows(results)}
+    files |= heat_maps.files(results) | evaluations.files(results) | part_files(sections)
     facts = _facts(results)
     files[PAGE] = page(_title(results), facts, warnings, sections, files)
     with out.locked():
@@ -72,7 +79,7 @@ def part_files(sections: Sequence[Section]) -> Files:
 
 def sections_of(results: Results) -> list[Section]:
     """Return the page's sections in order. One that has nothing to show has no parts, and may still warn."""
-    others = areas, aggregates, exploration, sweeps, inventory
+    others = evaluations, areas, aggregates, exploration, sweeps, inventory
     return [learning.curves(results), learning.scores(results), *(module.section(results) for module in others)]
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -75,6 +76,14 @@ def _even_points(end: int, window: int) -> np.ndarray:
     return np.arange(1, count + 1) * end // count
 
 
+class Evaluations(NamedTuple):
+    """These arrays have an entry for each of a run's evaluations, in order."""
+
+    frames: np.ndarray
+    episodes: np.ndarray
+    scores: np.ndarray  # The mean over the episodes.
+
+
 @dataclass(frozen=True)
 class Digest:
     """A digest holds the curves and the numbers that a report uses from one run."""
@@ -90,6 +99,7 @@ class Digest:
     episodes: int = 0
     truncated: int = 0
     wrapped: int = 0  # How many episodes rolled the game's score counter over.
+    evaluations: Evaluations | None = None
     visits: Visits | None = None
     lacks_visits: bool = False  # Its game has a heat map, but not all of its episodes were stored with their cells.
 
@@ -144,8 +154,27 @@ def digest(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Digest:
     first_reward = float(rewarded[0]) if rewarded and rewarded[0] else math.inf
     truncated, wrapped = (int(counted[name].sum()) for name in ("truncated", "wrapped"))
     used = int(estimates["score"][1][at_final])
-    ended, lacks_visits = len(counted["frames"]), bool(column and not visits)
-    return Digest(run, curves, final, area, used, first_reward, ended, truncated, wrapped, visits, lacks_visits)
+    return Digest(
+        run,
+        curves,
+        final,
+        area,
+        final_episodes=used,
+        first_reward=first_reward,
+        episodes=len(counted["frames"]),
+        truncated=truncated,
+        wrapped=wrapped,
+        evaluations=_evaluations(run.table("evaluations")),
+        visits=visits,
+        lacks_visits=bool(column and not visits),
+    )
+
+
+def _evaluations(table: pa.Table) -> Evaluations | None:
+    frames, which, episodes = np.unique(table["frames"].to_numpy(), return_inverse=True, return_counts=True)
+    return (
+        Evaluations(frames, episodes, np.bincount(which, table["score"].to_numpy()) / episodes) if len(table) else None
+    )
 
 
 def _file_digest(run: FileRun, timeline: Timeline) -> Digest:

@@ -15,6 +15,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
@@ -26,13 +27,12 @@ from oppo_dist.report.wording import short
 
 DPI = 150
 PRINT_DPI = 600  # For the parts of a PDF that are pixels: large heat maps.
-FONT_POINTS = 9
 STYLE: Any = [
     "default",  # Whatever the user's matplotlibrc says.
     {
         "text.parse_math": False,  # A label is text, dollars included.
         "pdf.fonttype": 42,  # Conferences refuse Type 3 fonts.
-        "font.size": FONT_POINTS,
+        "font.size": 9,
         "axes.titlesize": 10,
         "axes.titley": 1.0,
         "axes.spines.top": False,
@@ -62,7 +62,8 @@ _COLOURS = (
 _DASHES = ("-", "--", ":", "-.")
 _FILE_DASHES = ((0, (3, 1.2)), (0, (3, 1, 1, 1, 1, 1)), (0, (6, 1.5)), (0, (1, 2.5)))
 _LETTER_WIDTH, _LINE_HEIGHT = 0.62, 1.3  # In units of the font's size.
-_PANEL_INCHES = 1.7
+_LONGEST_WORD = 16
+_PANEL_INCHES = 1.5
 """In a figure of a given width, panels are at least about this wide."""
 _SIZE: ContextVar[Size | None] = ContextVar("size", default=None)
 """This is the size of the plot that is being drawn. Like matplotlib's own style, it holds for all that draws it."""
@@ -73,8 +74,9 @@ LineStyle = dict[str, Any]
 def line_styles(
     names: Collection[str], baseline: str, chosen: Mapping[str, str], dashed: Collection[str]
 ) -> dict[str, LineStyle]:
-    """Return a colour and a dash for each name. The baseline is black, and no other takes a `chosen` colour."""
-    free = [colour for colour in _COLOURS if colour not in chosen.values()] or list(_COLOURS)
+    """Return a colour and a dash for each name. The baseline is black, and no other looks like a `chosen` colour."""
+    taken = list(map(to_rgb, chosen.values()))
+    free = [own for own in _COLOURS if all(math.dist(to_rgb(own), other) > 0.2 for other in taken)] or list(_COLOURS)
     others = [name for name in names if name != baseline and name not in chosen]
     styles = {}
     for name in names:
@@ -89,8 +91,10 @@ def wrapped(label: str, width: int = 32) -> str:
 
 
 def wrapped_to(label: str, inches: float) -> str:
-    """Wrap a label so that its lines are about this long, at most, in the present font."""
-    return wrapped(label, max(int(inches * 72 / (_LETTER_WIDTH * rcParams["font.size"])), 8))
+    """Wrap a label so that its lines are about this long, at most, in the present font. An ordinary word stays whole."""
+    letters = int(inches * 72 / (_LETTER_WIDTH * rcParams["font.size"]))
+    breaks_words = max(map(len, label.split()), default=0) > _LONGEST_WORD
+    return textwrap.fill(label, max(letters, 8), break_on_hyphens=False, break_long_words=breaks_words)
 
 
 def text_inches(lines: int) -> float:
@@ -117,7 +121,7 @@ def panels(titles: Sequence[str], extra_height: float = 0, height: float | None 
     if size := given_size():
         width = size.width / columns
         usual = max(width * (0.57 if columns == 1 else 0.7), 1.4)
-    titles = [wrapped(title, max(int(width * 8 * FONT_POINTS / rcParams["font.size"]), 8)) for title in titles]
+    titles = [wrapped_to(title, 0.85 * width) if size else wrapped(title, int(width * 8)) for title in titles]
     rows, lines = math.ceil(len(titles) / columns), max(title.count("\n") for title in titles)
     figure = new_figure(width * columns, ((height or usual) + extra_height + 0.17 * lines) * rows + 0.3)
     grid = figure.add_gridspec(rows, columns)
@@ -237,6 +241,7 @@ def _paper_style(points: int) -> Any:
     """A figure of a given size has one size of text, and less space around its parts."""
     sizes = ("font.size", "axes.titlesize", "figure.labelsize", "xtick.labelsize", "ytick.labelsize")
     pads = {f"figure.constrained_layout.{side}_pad": 0.03 for side in "hw"}
+    pads["figure.constrained_layout.hspace"] = 0.05
     legend = {"columnspacing": 1.0, "handlelength": 1.6, "handletextpad": 0.5, "labelspacing": 0.25, "borderpad": 0.1}
     return dict.fromkeys(sizes, points) | pads | {f"legend.{key}": value for key, value in legend.items()}
 

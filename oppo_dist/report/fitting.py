@@ -8,16 +8,16 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from oppo_dist.report.choices import Size
-from oppo_dist.report.drawing import DPI, FONT_POINTS, laid_out, styled
+from oppo_dist.report.drawing import DPI, laid_out, styled
 from oppo_dist.report.parts import Plot
 
-SMALLEST_POINTS = 6
+LARGEST_POINTS, SMALLEST_POINTS = 8, 6
 _SMALLEST_PANEL_INCHES = 0.2
 
 
 def fitted(plot: Plot, size: Size) -> tuple[Plot, bool]:
     """Return the plot at exactly this size, and whether it is legible there."""
-    for points in range(FONT_POINTS, SMALLEST_POINTS - 1, -1):
+    for points in range(LARGEST_POINTS, SMALLEST_POINTS - 1, -1):
         plot = replace(plot, size=size, font_points=points)
         with styled(), warnings.catch_warnings(record=True) as caught:
             warnings.filterwarnings("always", "constrained_layout not applied")

@@ -84,7 +84,7 @@ def read_results(
     timelines = {game: timeline_of(runs, window) for game, runs in begun.items()}
 
     runs, digests = list(sources.runs), []
-    points: dict[str, dict[str, ByGame]] = {run.method: {} for run in runs}
+    points: dict[str, dict[str, ByGame]] = {method: {} for method in selection.order}
     for number, run in enumerate(runs):
         if run.reach:
             try:

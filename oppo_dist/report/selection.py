@@ -45,7 +45,8 @@ class MethodNames:
 
 @dataclass(frozen=True)
 class Selection:
-    sources: Sources  # Only the chosen methods' runs, in order and under their new labels.
+    sources: Sources  # Only the chosen methods' runs, under their new labels.
+    order: list[str]  # Those labels. The runs keep their own order, so that this one changes no number.
     names: MethodNames  # A chosen method answers to its old label and its new one.
     colours: dict[str, str]
 
@@ -63,8 +64,6 @@ def select(sources: Sources, choices: Choices) -> Selection:
     colours = {old: read_colour(text) for old, text in names.values("--color", choices.colours, "COLOUR").items()}
 
     runs = [run for run in sources.runs if run.method in labels]
-    if choices.methods:
-        runs.sort(key=lambda run: chosen.index(run.method))
     studies = [
         replace(study, labels=kept)
         for study in sources.studies
@@ -72,6 +71,7 @@ def select(sources: Sources, choices: Choices) -> Selection:
     ]
     return Selection(
         replace(sources, runs=[replace(run, method=labels[run.method]) for run in runs], studies=studies),
+        list(labels.values()),
         MethodNames({name: labels[old] for name, old in names.labels.items() if old in labels}, labels.values()),
         {labels[old]: colour for old, colour in colours.items() if old in labels},
     )

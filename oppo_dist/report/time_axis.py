@@ -23,6 +23,10 @@ class TimeAxis:
         """Return the axis of a curve that averages these games. If their steps differ in length, it counts frames."""
         return self if len(set(map(self.frames_per_unit, timelines))) == 1 else TimeAxis()
 
+    def unit_in(self, timelines: Iterable[Timeline]) -> str:
+        """Return the unit in a word. By default it is steps only where a step is a frame."""
+        return self.unit or ("steps" if all(timeline.frames_per_step == 1 for timeline in timelines) else "frames")
+
     def label(self, timelines: Iterable[Timeline]) -> str:
         per_step = {timeline.frames_per_step for timeline in timelines}
         if self.unit:

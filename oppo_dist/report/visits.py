@@ -18,8 +18,9 @@ class Visits:
     found_at: np.ndarray  # [places] The frames at the end of the first episode that visited each.
 
     def coverage(self, points: np.ndarray) -> np.ndarray:
-        """Return how many distinct places were visited in the episodes that had ended by each point."""
-        return np.searchsorted(np.sort(self.found_at), points, "right").astype(float)
+        """Return how many distinct places were visited in the episodes that had ended by each point, if any had."""
+        found = np.searchsorted(np.sort(self.found_at), points, "right")
+        return np.where(found > 0, found, np.nan)
 
 
 def period_edges(final: int) -> np.ndarray:

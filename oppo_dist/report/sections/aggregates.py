@@ -33,6 +33,7 @@ _STATISTICS = {
     "Median": statistics.median,
     "Mean": statistics.mean,
 }
+_SHORT_TITLES = {"Interquartile mean": "IQM"}
 _INTERVALS = f"{statistics.CONFIDENCE:.0%} stratified bootstrap intervals"
 _BAND_RESAMPLES, _BAND_POINTS = 1000, 40
 _MOST_PAIRED = 12
@@ -148,7 +149,7 @@ def _interval_figure(
     methods = list(next(iter(shown.values())))
     if size := given_size():
         labels = [wrapped_to(method, 0.35 * size.width) for method in methods]
-        titles = [wrapped_to(title, 0.65 * size.width / len(shown)) for title in shown]
+        titles = [wrapped_to(_SHORT_TITLES.get(title, title), 0.65 * size.width / len(shown)) for title in shown]
     else:
         labels, titles = list(map(wrapped, methods)), [wrapped(title, 36) for title in shown]
     row_inches = 0.2 + 0.16 * max(label.count("\n") + 1 for label in labels)

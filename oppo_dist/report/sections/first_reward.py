@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from oppo_dist.report.drawing import LineStyle, add_legend, label_axes, panels, text_inches, wrapped
+from oppo_dist.report.drawing import LineStyle, add_legend, given_size, label_axes, panels, text_inches, wrapped
 from oppo_dist.report.parts import Cell, FirstReward, Plot, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.statistics import censored_median
@@ -91,7 +91,8 @@ def _figure(results: Results, waits: dict[str, dict[str, _Waits]]) -> Figure:
         panel.set_ylim(len(methods) - 0.5, -0.5)
         panel.tick_params(axis="y", length=0)
         panel.grid(visible=False, axis="y")
-    label_axes(figure, f"{results.axis.label(results.timelines[game] for game in waits)} to the first reward", "")
+    unit = results.axis.unit_in(results.timelines[game] for game in waits)
+    label_axes(figure, f"{unit.capitalize()} to the first reward", "")
     keys = {"Found a reward": _FOUND, "None by then": _CENSORED, "Median": _MEDIAN | {"markersize": 9}}
     add_legend(figure, {name: Line2D([], [], color="0.3", **style) for name, style in keys.items()})
     return figure
@@ -106,15 +107,14 @@ def _draw(panel: Axes, row: int, waits: _Waits, frames_per_unit: int, colour: st
     panel.plot(x[~found], y[~found], color=colour, **_CENSORED)
     if math.isfinite(median):
         panel.plot(median / frames_per_unit, row, color=colour, **_MEDIAN)
-    place = panel.get_yaxis_transform()
-    panel.annotate(f"{count}/{seeds}", (1, row), (3, 0), xycoords=place, textcoords="offset points", va="center")
+    panel.text(0.99, row, f"{count}/{seeds}", transform=panel.get_yaxis_transform(), ha="right", va="center_baseline")
 
 
 def _log_axis(panel: Axes, low: float, high: float) -> None:
-    panel.set_xscale("log")
-    panel.set_xlim(
-        10 ** math.floor(math.log10(low)) / 1.3, max(high * 1.5, 10 ** math.floor(math.log10(low) + 1) * 1.3)
-    )
-    panel.xaxis.set_major_locator(LogLocator(numticks=6))
+    """Span at least a factor of 10, and leave room on the right for the numbers of seeds."""
+    span = max(high / low, 10)
+    low, high = high / span**1.06, high * span ** (0.3 if given_size() else 0.22)
+    panel.set(xscale="log", xlim=(low, high))
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 100 * low else (1,), numticks=6))
     panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value)))
     panel.xaxis.set_minor_locator(NullLocator())

@@ -66,6 +66,7 @@ def plots(results: Results) -> Iterator[Plot]:
                 " The grid is drawn as far as any run got, and without walls or goals, which MiniGrid may place anew "
                 "in each episode."
             )
+        caption += f" Seeds: {'; '.join(f'{method}, {heat.seeds.max()}' for method, heat in heats.items())}."
         yield Plot(name, f"Visits in {game_title(game)}", caption, partial(_figure, results, game, heats, place))
 
 
@@ -116,10 +117,10 @@ def _heats(results: Results) -> dict[str, dict[str, _Heat]]:
 
 def _figure(results: Results, game: str, heats: dict[str, _Heat], place: str) -> Figure:
     timeline, size = results.timelines[game], given_size()
-    unit = results.axis.unit or ("steps" if timeline.frames_per_step == 1 else "frames")
+    unit = results.axis.unit_in([timeline])
     edges = period_edges(timeline.final) / results.axis.frames_per_unit(timeline)
     periods = [f"{short(start)}\N{EN DASH}{short(end)} {unit}" for start, end in itertools.pairwise(edges)]
-    methods = [f"{method} ({many(int(heat.seeds.max()), 'seed')})" for method, heat in heats.items()]
+    methods = list(heats)
     high, wide = (max(sides) for sides in zip(*(heat.board.marks.shape for heat in heats.values()), strict=True))
     aspect = min(max(high / wide, 0.3), 1.5)
 
@@ -132,8 +133,8 @@ def _figure(results: Results, game: str, heats: dict[str, _Heat], place: str) ->
         is_across = 1 < len(heats) <= _MOST_ACROSS
     across, down = (methods, periods) if is_across else (periods, methods)
     inches = (size.width - 1.2) / len(across) if size else 2.4 if place == "room" else 1.7
-    figure = new_figure(inches * len(across) + 1.3, (max(inches * aspect, 0.4) + 0.1) * len(down) + 0.6)
-    figure.get_layout_engine().set(w_pad=0.03, h_pad=0.03)  # type: ignore[union-attr, call-arg]
+    figure = new_figure(inches * len(across) + 1.3, (max(inches * aspect, 0.4) + 0.06) * len(down) + 0.4)
+    figure.get_layout_engine().set(w_pad=0.03, h_pad=0.03, hspace=0, wspace=0)  # type: ignore[union-attr, call-arg]
     grid = figure.subplots(len(down), len(across), squeeze=False)
 
     least = min(np.min(heat.shares, initial=1, where=heat.shares > 0) for heat in heats.values())

@@ -32,7 +32,7 @@ def _settings(preset):
 def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, preset="taiga-epsilon-greedy", **more):
     """`scores` is one score for 100 evenly spaced episodes, or a score for each of evenly spaced episodes.
 
-    `more` may hold `settings` and `summary` to add, `columns` of the episode table, and `metrics` rows.
+    `more` may hold `settings` and `summary` to add, the episodes' `columns`, and rows of `metrics` or `evaluations`.
     """
     folder, reach = Folder(path), budget if reach is None else reach
     scores = [scores] * 100 if np.isscalar(scores) else list(scores)
@@ -41,7 +41,10 @@ def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, pre
     columns |= {"truncated": [False] * len(scores), "wrapped": [False] * len(scores)} | more.get("columns", {})
     episodes = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     extents = {}
-    for name, rows in (("episodes", episodes), ("metrics", more.get("metrics", []))):
+    for name, rows in {
+        "episodes": episodes,
+        **{name: more.get(name, []) for name in ("metrics", "evaluations")},
+    }.items():
         writer = TableWriter(folder, name, {})
         writer.append(rows)
         writer.flush()
