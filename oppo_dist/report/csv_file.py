@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
@@ -13,6 +14,7 @@ from oppo_dist.report.csv_numbers import COMMA, POINT, readings, shows_decimal_m
 
 COLUMNS = ("method", "env", "seed", "frames", "score")
 MAX_BYTES = 20_000_000
+MAX_NAME_CHARACTERS = 200
 HEADER_LINES = 100
 """The header is looked for in this many lines, since a title or notes may come first."""
 _SEPARATORS = ",;\t|"
@@ -42,7 +44,7 @@ def read_rows(path: Path) -> list[Row]:
         raise InputError(f"{path} has a header, and no rows under it")
     numbers, methods, envs, *texts = zip(*records, strict=True)
     seeds, frames, scores = _numbers(path, numbers, dict(zip(COLUMNS[2:], texts, strict=True)), header.separator)
-    return list(map(Row, numbers, methods, envs, seeds, frames, scores))
+    return list(map(Row, numbers, _names(path, numbers, methods), _names(path, numbers, envs), seeds, frames, scores))
 
 
 def _text(path: Path) -> str:
@@ -115,6 +117,18 @@ def _records(path: Path, lines: Iterator[str], header: _Header) -> Iterator[tupl
         raise InputError(f"{path}, line {following:,}: {error}; check its quotes") from None
 
 
+def _names(path: Path, lines: tuple[int, ...], texts: tuple[str, ...]) -> Iterator[str]:
+    """Return the names with single spaces and composed accents, so that those which look alike are equal."""
+    names = {text: unicodedata.normalize("NFC", " ".join(text.split())) for text in dict.fromkeys(texts)}
+    for text, name in names.items():
+        if len(name) > MAX_NAME_CHARACTERS or "Cc" in map(unicodedata.category, name):
+            raise InputError(
+                f"{path}, line {lines[texts.index(text)]:,}: {name[:40]!r} is no name; a name has at most "
+                f"{MAX_NAME_CHARACTERS} characters, and no control characters"
+            )
+    return map(names.__getitem__, texts)
+
+
 def _numbers(path: Path, lines: tuple[int, ...], columns: dict[str, tuple[str, ...]], separator: str) -> list[list]:
     """Return the seeds, the frames and the scores. Each distinct text is read once."""
 
@@ -151,8 +165,8 @@ def _numbers(path: Path, lines: tuple[int, ...], columns: dict[str, tuple[str, .
             raise refusal(
                 name,
                 text,
-                f"could be {small.normalize():f} or {large:f}, and the file does not settle it: {why}. Save the "
-                "numbers without thousands separators, and with a number of decimals other than three",
+                f"could be {small.normalize():f} or {large.normalize():f}, and the file does not settle it: {why}. "
+                "Save the numbers without thousands separators, and with a number of decimals other than three",
             )
     kinds = {"seed": int, "frames": int, "score": float}
     typed = {name: {text: kinds[name](v) for text, v in own.items() if v is not None} for name, own in values.items()}

@@ -91,7 +91,7 @@ def wrapped(label: str, width: int = 32) -> str:
 
 
 def wrapped_to(label: str, inches: float) -> str:
-    """Wrap a label so that its lines are about this long, at most, in the present font. An ordinary word stays whole."""
+    """Wrap a label to lines of at most about this length in the present font. An ordinary word stays whole."""
     letters = int(inches * 72 / (_LETTER_WIDTH * rcParams["font.size"]))
     breaks_words = max(map(len, label.split()), default=0) > _LONGEST_WORD
     return textwrap.fill(label, max(letters, 8), break_on_hyphens=False, break_long_words=breaks_words)

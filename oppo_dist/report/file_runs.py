@@ -1,6 +1,7 @@
 """The rows of CSV files become runs here: one for each method, game and seed, with its curve as the file gives it."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -77,7 +78,7 @@ def read_file_runs(locations: Sequence[str], ours: Collection[FoundRun]) -> tupl
             if curve:
                 _add(runs, key, _run(path, key, curve))
     if merged := [f"{text!r} as {name!r}" for text, name in methods.items() if text != name]:
-        warnings.append(f"Methods whose names differ only in case or spaces are taken as one: {listing(merged)}.")
+        warnings.append(f"Methods whose names differ only in letter case are taken as one: {listing(merged)}.")
     if our_games and (strange := [game for game in dict.fromkeys(games.values()) if game not in our_games]):
         hints = (f"{game}{suggestion(game, our_games).replace(';', ',')}" for game in strange)
         warnings.append(f"The files have {many(len(strange), 'game')} that no run played: {listing(hints)}.")
@@ -91,9 +92,13 @@ def _methods(files: dict[Path, list[Row]]) -> dict[str, str]:
     counts = Counter(row.method for rows in files.values() for row in rows)
     usual: dict[str, str] = {}
     for text, _ in counts.most_common():
-        usual.setdefault(" ".join(text.lower().split()), " ".join(text.split()))
+        usual.setdefault(_folded(text), text)
     _check_limit(len(usual), MAX_METHODS, "methods")
-    return {text: usual[" ".join(text.lower().split())] for text in counts}
+    return {text: usual[_folded(text)] for text in counts}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _games(files: dict[Path, list[Row]], ours: Collection[str]) -> dict[str, str]:
@@ -161,7 +166,7 @@ def _completed(runs: dict[_Key, FileRun], taken: set[str]) -> list[FileRun]:
 
 
 def _of_method(label: str, games: Collection[list[FileRun]]) -> Iterator[FileRun]:
-    for seeds in games:
+    for seeds in sorted(games, key=lambda seeds: seeds[0].env):  # The order of a file's rows must change no interval.
         _check_limit(len(seeds), MAX_SEEDS, f"seeds of {seeds[0].name} in {seeds[0].env}")
         furthest = max(run.reach for run in seeds)
         for run in sorted(seeds, key=lambda run: run.seed):

@@ -9,7 +9,7 @@ import numpy as np
 
 from oppo_dist import Config
 from oppo_dist.report.build import sections_of
-from oppo_dist.report.parts import Table
+from oppo_dist.report.parts import Plot, Table
 from oppo_dist.report.results import read_results
 from oppo_dist.report.sources import find_runs
 from oppo_dist.store.folder import Folder
@@ -91,6 +91,10 @@ def tables_of(results):
         for part in section.parts
         if isinstance(part, Table)
     }
+
+
+def plots_of(results):
+    return {part.name: part for section in sections_of(results) for part in section.parts if isinstance(part, Plot)}
 
 
 def csv_rows(data):

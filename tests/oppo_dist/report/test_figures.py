@@ -1,72 +1,22 @@
 """No label of a figure is clipped, or covers another."""
 
-import itertools
-
-import matplotlib.style
 import numpy as np
 import pytest
-from matplotlib.backends.backend_agg import RendererAgg
 
 from oppo_dist.report.build import sections_of
-from oppo_dist.report.drawing import STYLE, laid_out, new_figure
+from oppo_dist.report.drawing import new_figure
 from oppo_dist.report.parts import Plot
 from oppo_dist.study.game_sets import GAME_SETS
+from tests.oppo_dist.report.legibility import check_plot, noisy_scores, squeezed
 from tests.oppo_dist.report.made_runs import make_run, make_study, results_of
 
 LONG = "Rainbow with a very long label that goes on, (bonus.beta=0.0005, rainbow.replay_capacity=1000000)"
 LABELS = ["_private", "<script>", "=1+1", "50%_β", r"$\frac{1}{$", LONG]
 
 
-def squeezed(text):
-    """Without spaces, since a label may be wrapped."""
-    return "".join(text.split())
-
-
-def drawn_texts(figure, monkeypatch):
-    """Each text that drawing the figure really draws, with its box."""
-    texts = {}
-
-    def record(self, gc, x, y, s, prop, angle, ismath=False, mtext=None):
-        assert not ismath
-
-    def draw(text, renderer, original=matplotlib.text.Text.draw):
-        if text.get_visible() and text.get_text():
-            texts[id(text)] = text.get_text(), text.get_window_extent(renderer)
-        original(text, renderer)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(RendererAgg, "draw_text", record)
-        patch.setattr(matplotlib.text.Text, "draw", draw)
-        figure.canvas.draw()
-    return list(texts.values())
-
-
-def check_plot(plot, monkeypatch):
-    """Returns its texts."""
-    with matplotlib.style.context(STYLE):
-        figure = laid_out(plot)
-        texts = drawn_texts(figure, monkeypatch)
-    edge = figure.bbox.padded(0.5)
-    assert not [text for text, box in texts if edge.count_contains(box.corners()) < 4], f"clipped in {plot.name}"
-    covered = [(a[0], b[0]) for a, b in itertools.combinations(texts, 2) if a[1].padded(-1).overlaps(b[1])]
-    assert not covered, f"overlapping in {plot.name}"
-    return {squeezed(text) for text, _ in texts}
-
-
 def check_labels(results, monkeypatch):
     parts = (part for section in sections_of(results) for part in section.parts)
     return {part.name: check_plot(part, monkeypatch) for part in parts if isinstance(part, Plot)}
-
-
-def noisy_scores(methods, games, seeds=2):
-    rng = np.random.default_rng(0)
-    sizes = {game: 10 ** rng.uniform(0, 6) * rng.choice([1, 1, -1]) for game in games}
-    return {
-        method: {
-            game: [size * rng.lognormal() * np.linspace(0, 1, 20) for _ in range(seeds)] for game, size in sizes.items()
-        }
-        for method in methods
-    }
 
 
 @pytest.mark.parametrize(("place", "fault"), [(0.5, "overlapping"), (0.99, "clipped")])
