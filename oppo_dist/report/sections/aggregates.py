@@ -36,6 +36,8 @@ _STATISTICS = {
 _SHORT_TITLES = {"Interquartile mean": "IQM"}
 _INTERVALS = f"{statistics.CONFIDENCE:.0%} stratified bootstrap intervals"
 _BAND_RESAMPLES, _BAND_POINTS = 1000, 40
+_LEAST_INCHES = 1.4
+"""Panels of intervals that would be narrower than this are put one above another, if the height is free."""
 _MOST_PAIRED = 12
 """With more methods than this, each is compared with the baseline only."""
 
@@ -147,16 +149,19 @@ def _interval_figure(
 ) -> Figure:
     """Draw a panel for each title, with an interval for each method. `even` marks where neither side is favoured."""
     methods = list(next(iter(shown.values())))
-    if size := given_size():
+    size = given_size()
+    is_stacked = bool(size and not size.height and size.width < _LEAST_INCHES * len(shown))
+    rows, columns = (len(shown), 1) if is_stacked else (1, len(shown))
+    if size:
         labels = [wrapped_to(method, 0.35 * size.width) for method in methods]
-        titles = [wrapped_to(_SHORT_TITLES.get(title, title), 0.65 * size.width / len(shown)) for title in shown]
+        titles = [wrapped_to(_SHORT_TITLES.get(title, title), 0.65 * size.width / columns) for title in shown]
     else:
         labels, titles = list(map(wrapped, methods)), [wrapped(title, 36) for title in shown]
     row_inches = 0.2 + 0.16 * max(label.count("\n") + 1 for label in labels)
     label_inches = 0.085 * max(len(line) for label in labels for line in label.splitlines() or [""])
     height = 1.0 + 0.17 * max(title.count("\n") for title in titles) + row_inches * len(methods)
-    figure = new_figure(label_inches + (5.0 if len(shown) == 1 else 2.9 * len(shown)), height)
-    axes = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
+    figure = new_figure(label_inches + (5.0 if len(shown) == 1 else 2.9 * len(shown)), rows * height - 0.6 * (rows - 1))
+    axes = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for panel, title, own in zip(axes, titles, shown.values(), strict=True):
         for row, (method, (value, low, high)) in enumerate(own.items()):
             colour = styles[method]["color"]
@@ -170,7 +175,7 @@ def _interval_figure(
         panel.tick_params(axis="y", length=0)
     axes[0].set_yticks(range(len(methods)), labels)
     axes[0].set_ylim(len(methods) - 0.5, -0.5)
-    axes[len(axes) // 2].set_xlabel(unit)
+    axes[-1 if is_stacked else columns // 2].set_xlabel(unit)
     return figure
 
 

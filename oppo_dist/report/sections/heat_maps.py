@@ -16,11 +16,10 @@ from matplotlib.colors import ListedColormap, LogNorm, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import NullLocator
 
 from oppo_dist.errors import many
 from oppo_dist.report.boards import OUTSIDE, WALL, Board, board_of, has_room_map
-from oppo_dist.report.drawing import LineStyle, add_legend, given_size, new_figure, wrapped_to
+from oppo_dist.report.drawing import LineStyle, add_legend, given_size, new_figure, text_inches, wrapped_to
 from oppo_dist.report.parts import Files, Plot
 from oppo_dist.report.results import Results
 from oppo_dist.report.table_formats import csv_bytes
@@ -30,6 +29,8 @@ from oppo_dist.report.wording import game_title, listing, short
 _MOST_ACROSS = 6
 """With more methods than this, each has a row and not a column."""
 _MOST_VECTOR_CELLS = 1024
+_NARROW_INCHES = 4.5
+"""A narrower figure has its colour bar below the maps."""
 _COLOURS = ListedColormap(colormaps["YlOrRd"](np.linspace(0.08, 0.95, 256)))
 _UNVISITED, _WALL = "#e6ebf0", "#3c3c3c"
 _MARKER: LineStyle = {"linestyle": "", "markeredgecolor": "black", "markeredgewidth": 0.6}
@@ -116,52 +117,83 @@ def _heats(results: Results) -> dict[str, dict[str, _Heat]]:
 
 
 def _figure(results: Results, game: str, heats: dict[str, _Heat], place: str) -> Figure:
-    timeline, size = results.timelines[game], given_size()
-    unit = results.axis.unit_in([timeline])
+    timeline = results.timelines[game]
     edges = period_edges(timeline.final) / results.axis.frames_per_unit(timeline)
+    unit = results.axis.unit_in([timeline])
     periods = [f"{short(start)}\N{EN DASH}{short(end)} {unit}" for start, end in itertools.pairwise(edges)]
-    methods = list(heats)
-    high, wide = (max(sides) for sides in zip(*(heat.board.marks.shape for heat in heats.values()), strict=True))
-    aspect = min(max(high / wide, 0.3), 1.5)
-
-    if size and size.height:  # The way round that gives the larger maps.
-        rooms = [
-            min(size.width / n, size.height / m / aspect) for n, m in ((len(heats), PERIODS), (PERIODS, len(heats)))
-        ]
-        is_across = rooms[0] >= rooms[1]
-    else:
-        is_across = 1 < len(heats) <= _MOST_ACROSS
-    across, down = (methods, periods) if is_across else (periods, methods)
-    inches = (size.width - 1.2) / len(across) if size else 2.4 if place == "room" else 1.7
-    figure = new_figure(inches * len(across) + 1.3, (max(inches * aspect, 0.4) + 0.06) * len(down) + 0.4)
-    figure.get_layout_engine().set(w_pad=0.03, h_pad=0.03, hspace=0, wspace=0)  # type: ignore[union-attr, call-arg]
-    grid = figure.subplots(len(down), len(across), squeeze=False)
+    figure, grid, inches = _grid(list(heats), periods, max(_aspect(heat.board) for heat in heats.values()))
 
     least = min(np.min(heat.shares, initial=1, where=heat.shares > 0) for heat in heats.values())
     decades = max(math.ceil(-math.log10(least)), 1)
     scale = ScalarMappable(LogNorm(10.0**-decades, 1), _COLOURS)
-    row_inches = min(inches * aspect, (figure.get_figheight() - 0.8) / len(down))
-    for panels, heat in zip(grid.T if is_across else grid, heats.values(), strict=True):
-        cell_points = 72 * min(inches / heat.board.marks.shape[1], row_inches / heat.board.marks.shape[0])
+    for panels, heat in zip(grid, heats.values(), strict=True):
+        cell_points = 72 * inches / heat.board.marks.shape[1]
         for panel, shares, seeds in zip(panels, heat.shares, heat.seeds, strict=True):
-            _draw(panel, heat.board, heat.board.spread(heat.places, shares), scale, cell_points, place)
-            if not seeds:
-                panel.clear()
-                panel.set(xticks=[], yticks=[])
-                panel.text(0.5, 0.5, wrapped_to("no episode ended", inches), ha="center", va="center")
-            panel.spines[:].set_visible(False)
-    for panel, title in zip(grid[0], across, strict=True):
-        panel.set_title(wrapped_to(title, inches), fontsize="medium")
-    for panel, title in zip(grid[:, 0], down, strict=True):
-        panel.set_ylabel(wrapped_to(title, max(row_inches, 0.7)))
-
-    powers = [10.0**-power for power in range(0, decades + 1, math.ceil(decades / 4))]
-    bar = figure.colorbar(scale, ax=grid, aspect=12 * len(down), shrink=0.7, pad=0.02)
-    bar.set_ticks(powers, labels=[f"{100 * power:.{decades}f}".rstrip("0").rstrip(".") + "%" for power in powers])
-    bar.ax.yaxis.set_minor_locator(NullLocator())
-    bar.set_label(wrapped_to(f"Episodes that visited the {place}", figure.get_figheight() - 0.5))
+            if seeds:
+                _draw(panel, heat.board, heat.board.spread(heat.places, shares), scale, cell_points, place)
+            else:
+                panel.text(0.5, 0.5, wrapped_to("no episode ended", inches), ha="center", va="center", color="0.4")
+            panel.set(xticks=[], yticks=[], frame_on=False, box_aspect=_aspect(heat.board))
+    _add_colour_bar(figure, scale, decades, place)
     add_legend(figure, _keys("".join(mark for heat in heats.values() for mark in heat.board.marks.flat), place))
     return figure
+
+
+def _aspect(board: Board) -> float:
+    """Return a map's height over its width. Cells are square, except in a corridor that would be too thin to see."""
+    rows, columns = board.marks.shape
+    return min(max(rows / columns, 0.12), 3)
+
+
+def _is_narrow() -> bool:
+    return bool((size := given_size()) and size.width < _NARROW_INCHES)
+
+
+def _grid(methods: list[str], periods: list[str], aspect: float) -> tuple[Figure, np.ndarray, float]:
+    """Return a figure, its labelled panels as `[methods, periods]`, and about how many inches wide each is."""
+    size = given_size()
+    if size and size.height:  # The way round that gives the larger maps.
+        shapes = (len(methods), PERIODS), (PERIODS, len(methods))
+        widths = [min(size.width / columns, size.height / rows / aspect) for columns, rows in shapes]
+        is_across = widths[0] >= widths[1]
+    else:
+        is_across = 1 < len(methods) <= _MOST_ACROSS
+    across, down = (methods, periods) if is_across else (periods, methods)
+
+    is_flat = aspect < 0.6  # Such a map is too low for an upright label beside it.
+    label_inches = 0.6 if is_across or _is_narrow() else 1.6
+    beside = (label_inches + 0.1 if is_flat else 0.4) + (0 if _is_narrow() else 0.9)
+    above_and_below = 0.9 if _is_narrow() else 0.4
+    width = max(size.width - beside, 0.5) / len(across) if size else 2.4 if is_flat else 1.7 / max(aspect / 1.5, 1)
+    height = max(size.height - above_and_below - 0.3, 0.3) / len(down) if size and size.height else width * aspect
+    names = [wrapped_to(title, label_inches if is_flat else max(height, 0.7)) for title in down]
+    if is_flat:
+        height = max(height, text_inches(max(name.count("\n") + 1 for name in names)))
+    figure = new_figure(width * len(across) + beside, (height + 0.08) * len(down) + above_and_below)
+    figure.set_layout_engine("constrained", w_pad=0.03, h_pad=0.03, hspace=0, wspace=0)
+    grid = figure.subplots(len(down), len(across), squeeze=False)
+    for panel, title in zip(grid[0], across, strict=True):
+        panel.set_title(wrapped_to(title, width), fontsize="medium")
+    for panel, name in zip(grid[:, 0], names, strict=True):
+        panel.set_ylabel(name, **LineStyle(rotation=0, ha="right", va="center") if is_flat else {})
+    return figure, grid.T if is_across else grid, min(width, height / aspect)
+
+
+def _add_colour_bar(figure: Figure, scale: ScalarMappable, decades: int, place: str) -> None:
+    is_below = _is_narrow()
+    inches = figure.get_figwidth() if is_below else figure.get_figheight()
+    powers = [10.0**-power for power in range(0, decades + 1, math.ceil(decades / 4))]
+    bar = figure.colorbar(
+        scale,
+        ax=figure.axes,
+        location="bottom" if is_below else "right",
+        aspect=max(8 * inches, 10),
+        shrink=0.8,
+        pad=0.02,
+    )
+    bar.set_ticks(powers, labels=[f"{100 * power:.{decades}f}".rstrip("0").rstrip(".") + "%" for power in powers])
+    bar.minorticks_off()
+    bar.set_label(wrapped_to(f"Episodes that visited the {place}", inches - 0.3))
 
 
 def _draw(panel: Axes, board: Board, shares: np.ndarray, scale: ScalarMappable, cell_points: float, place: str) -> None:
@@ -169,7 +201,9 @@ def _draw(panel: Axes, board: Board, shares: np.ndarray, scale: ScalarMappable, 
     colours[~(shares > 0)] = to_rgba(_UNVISITED)
     colours[board.marks == WALL] = to_rgba(_WALL)
     colours[board.marks == OUTSIDE] = to_rgba("white")
-    edges: LineStyle = {"edgecolors": "white", "linewidth": 1} if place == "room" else {"edgecolors": "face"}
+    edges: LineStyle = (
+        {"edgecolors": "white", "linewidth": min(cell_points / 12, 1)} if place == "room" else {"edgecolors": "face"}
+    )
     panel.pcolormesh(colours, rasterized=shares.size > _MOST_VECTOR_CELLS, **LineStyle(linewidth=0.1) | edges)
     if place == "room":
         for (row, column), number in np.ndenumerate(board.numbers):
@@ -182,7 +216,7 @@ def _draw(panel: Axes, board: Board, shares: np.ndarray, scale: ScalarMappable, 
             rows, columns = np.nonzero(board.marks == mark)
             points = min(max(0.6 * cell_points, 3), 9) * (1.6 if mark == "G" else 1)
             panel.plot(columns + 0.5, rows + 0.5, markersize=points, clip_on=False, in_layout=False, **style)
-    panel.set(xticks=[], yticks=[], xlim=(0, shares.shape[1]), ylim=(shares.shape[0], 0), aspect="equal")
+    panel.set(xlim=(0, shares.shape[1]), ylim=(shares.shape[0], 0))
 
 
 def _keys(marks: str, place: str) -> dict[str, Artist]:
