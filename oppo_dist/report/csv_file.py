@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oppo_dist.errors import InputError, many
-from oppo_dist.report.csv_numbers import COMMA, POINT, readings, shows_decimal_mark
+from oppo_dist.report.csv_numbers import COMMA, PLAIN_FRACTION, POINT, readings, shows_decimal_mark
 
 COLUMNS = ("method", "env", "seed", "frames", "score")
 MAX_BYTES = 20_000_000
@@ -135,13 +135,17 @@ def _numbers(path: Path, lines: tuple[int, ...], columns: dict[str, tuple[str, .
     def refusal(name: str, text: str, cause: str) -> InputError:
         return InputError(f"{path}, line {lines[columns[name].index(text)]:,}: {name} {text[:40]!r} {cause}")
 
-    values: dict[str, dict[str, Decimal | None]] = {name: {} for name in columns}
+    values: dict[str, dict[str, Decimal | float | None]] = {name: {} for name in columns}
     shown: dict[str, str] = {}  # For each decimal mark, a number that shows it.
     ambiguous = []
     for name, texts in columns.items():
         for text in dict.fromkeys(texts):
             if name == "score" and text.lower() in _NO_SCORE:
                 values[name][text] = None
+                continue
+            if name == "score" and (plain := PLAIN_FRACTION.fullmatch(text)):
+                shown.setdefault(plain[1], text)
+                values[name][text] = float(text.replace(COMMA, POINT))
                 continue
             own = readings(text, whole=name != "score")
             if name == "score" and not own:

@@ -11,6 +11,10 @@ _SUFFIXES = {"": 0, "k": 3, "m": 6, "b": 9}
 _LARGEST = Decimal("1e38")  # A reward is a float32, and sums of squares must not overflow.
 
 
+PLAIN_FRACTION = re.compile(r"-?\d{1,30}([.,])(?:\d\d?|\d{4,30})")
+"""Most scores are such a number, whose mark can only be the decimal one. It needs none of the slower patterns."""
+
+
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     grouped = rf"[1-9]\d{{0,2}}(?P<mark>[{thousands}_'\u2019\s])\d{{3}}(?:(?P=mark)\d{{3}})*"
     # Nobody groups thousands before an exponent, so 1.500e6 has one reading.

@@ -164,7 +164,7 @@ def _grid(methods: list[str], periods: list[str], aspect: float) -> tuple[Figure
     label_inches = 0.6 if is_across or _is_narrow() else 1.6
     beside = (label_inches + 0.1 if is_flat else 0.4) + (0 if _is_narrow() else 0.9)
     above_and_below = 0.9 if _is_narrow() else 0.4
-    width = max(size.width - beside, 0.5) / len(across) if size else 2.4 if is_flat else 1.7 / max(aspect / 1.5, 1)
+    width = max(size.width - beside, 0.5) / len(across) if size else 2.4 if is_flat else 1.7 if aspect < 1.5 else 1.1
     height = max(size.height - above_and_below - 0.3, 0.3) / len(down) if size and size.height else width * aspect
     names = [wrapped_to(title, label_inches if is_flat else max(height, 0.7)) for title in down]
     if is_flat:
