@@ -4,8 +4,10 @@ A description loads no torch until a builder is called, so that settings are che
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple
 
+from oppo_actors.arrays import Arrays
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
@@ -14,6 +16,7 @@ from oppo_learners.encoders.registry import NETWORKS
 from oppo_learners.settings import E
 
 if TYPE_CHECKING:
+    from oppo_actors.nn.policy_graph import PolicyGraph
     from oppo_actors.rollout.actor import Policy
     from oppo_learners.learner import Learner, LearnerParts
 
@@ -37,6 +40,8 @@ class Algorithm(ABC, Generic[E]):
     networks: ClassVar[tuple[str, ...]] = tuple(NETWORKS)  # The built-in ones that it takes.
     default_bonus: ClassVar[str] = "none"
     extra_networks: ClassVar[int] = 0  # Further copies of the network in a checkpoint, such as a target.
+    network_settings: ClassVar[tuple[str, ...]] = ()  # Those of its own keys that shape the network.
+    has_value_heads: ClassVar[bool] = False  # Whether the network has values apart from its policy.
     smoke_test: ClassVar[Flat] = {}  # Settings with which the doctor's round of 16 steps makes two updates.
 
     @abstractmethod
@@ -64,6 +69,10 @@ class Algorithm(ABC, Generic[E]):
     def replay_size(self, experiment: E, env: EnvInfo) -> ReplaySize:
         return ReplaySize()
 
+    def inherited_network(self, parent: Arrays, fresh: Arrays, heads: Sequence[bool]) -> Arrays:
+        """Adapt a parent's weights to a new network's. `heads` says if the reward's and the bonus's values stay."""
+        return parent
+
     @abstractmethod
     def batch_size(self, experiment: E) -> int:
         """Return the number of transitions in one update, which the run's learners share."""
@@ -71,6 +80,10 @@ class Algorithm(ABC, Generic[E]):
     @abstractmethod
     def build_policy(self, experiment: E, env: EnvInfo, bf16: bool, source: Source | None) -> "Policy":
         """`source` is the file of a user's network, for `build_encoder`."""
+
+    def policy_graph(self, experiment: E, policy: "Policy") -> "PolicyGraph | None":
+        """Return a policy from `build_policy` in the form that `export` writes, or None if it has no such form."""
+        return None
 
     @abstractmethod
     def build_learner(self, parts: "LearnerParts[E]") -> "Learner[E]": ...
