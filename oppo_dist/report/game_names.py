@@ -1,5 +1,6 @@
 """A game that a file or a flag names is matched to ours here, without importing or running anything."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -14,5 +15,10 @@ def game_named(text: str, known: Iterable[str]) -> str:
     if ":" not in name and not is_minigrid_id(name):  # Looking up either of these would import a module.
         with suppress(ValueError):
             name = canonical_name(name)
-    alike = [game for game in known if letters(game) == letters(name)]
+    alike = [game for game in known if _key(game) == _key(name)]
     return alike[0] if alike and name not in alike else name
+
+
+def _key(name: str) -> tuple[str, list[str]]:
+    """Case and punctuation do not tell games apart, except between digits, as in `chain-1.0` and `chain-10`."""
+    return letters(name), re.findall(r"\d+", name)

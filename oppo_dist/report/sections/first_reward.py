@@ -45,8 +45,8 @@ def parts(results: Results) -> Iterator[Plot | Table]:
     if sparse := {game: own for game, own in waits.items() if _is_worth_drawing(results, game, own)}:
         caption = (
             f"Each dot is a seed's wait for {what}. A seed that had none is an open arrow at the frame where it was "
-            "last compared: its wait is longer, by an unknown amount. The bar is the median, if most seeds had one, "
-            "and the numbers say how many did."
+            "last compared: its wait is longer, by an unknown amount. The bar is the Kaplan-Meier median, unless "
+            "that lies past the frames compared. The numbers say how many seeds had a reward."
         )
         yield Plot("first_reward", "Time to the first reward", caption, partial(_figure, results, sparse))
     rows: list[list[Cell]] = [

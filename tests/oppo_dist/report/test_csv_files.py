@@ -134,6 +134,12 @@ def test_files_may_share_a_method_and_never_weave_a_run(tmp_path):
         curves_in(first, saved(tmp_path, HEADER + "Taïga,pong,0,20,5", "third.csv"))
 
 
+def test_other_games_are_matched_by_their_letters_and_their_numbers(tmp_path):
+    games = "Chain-10", "chain_10", "chain-1.0"
+    path = saved(tmp_path, HEADER + "".join(lines("a", game, [seed], [(10, 1)]) for seed, game in enumerate(games)))
+    assert [key[1:] for key in curves_in(path)] == [("Chain-10", 0), ("Chain-10", 1), ("chain-1.0", 2)]
+
+
 def test_what_was_left_out_or_merged_is_said(tmp_path):
     text = HEADER + "a,PongNoFrameskip-v4,0,10,1\nA,pong,0,20,2\na,pong,1,10,\na,Pnog,0,10,1"
     warnings = "\n".join(cautions(results_of(make_run(tmp_path / "run", 1), saved(tmp_path, text))))
