@@ -1,6 +1,7 @@
 """A game that a file or a flag names is matched to ours here, without importing or running anything."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ from oppo_actors.spelling import letters
 
 def game_named(text: str, known: Iterable[str]) -> str:
     """Return the name under which a run stores this game. One that is neither `known` nor built in stays as typed."""
-    name = text.strip().removeprefix("ale_py:")
+    name = unicodedata.normalize("NFKC", text).strip().removeprefix("ale_py:")
     if ":" not in name and not is_minigrid_id(name):  # Looking up either of these would import a module.
         with suppress(ValueError):
             name = canonical_name(name)

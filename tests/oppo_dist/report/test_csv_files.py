@@ -46,7 +46,7 @@ UNTIDY = {
     '"1,250","2,000,000","0","PongNoFrameskip-v4","DQN"\r".125","1,000","1","pong","DQN"',
     "french, with tabs": "method\tenv\tseed\tframes\tscore\nDQN\tPong\t0\t1\u202f000\t-20,5\t\t\n"
     "DQN\tPong\t0\t2\xa0000\xa0000\t1 250\nDQN\tPong\t1\t1 000\t0,125\n",
-    "typed": "\n method | env | seed | frames | score\nDQN | PONG | 1 | 1k | 0.125\n\ndqn | Pong | 0 | 2M | 1250\n"
+    "typed": "\n method | env | seed | frames | score\nDQN | \uff30ONG | 1 | 1k | 0.125\n\ndqn | Pong | 0 | 2M | 1250\n"
     "DQN | Pong | 0 | 1_000 | -20.5",
     "joined and repeated": HEADER + "DQN,pong,0,1000,-20.5\nDQN,pong,0,2000000,1250\n"
     f"{HEADER}DQN,pong,0,1000,-20.50\nDQN,pong,1,1000,0.125\n",
