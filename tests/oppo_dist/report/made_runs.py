@@ -9,7 +9,7 @@ import numpy as np
 
 from oppo_dist import Config
 from oppo_dist.report.build import sections_of
-from oppo_dist.report.parts import Table
+from oppo_dist.report.parts import Plot, Table
 from oppo_dist.report.results import read_results
 from oppo_dist.report.sources import find_runs
 from oppo_dist.store.folder import Folder
@@ -32,7 +32,7 @@ def _settings(preset):
 def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, preset="taiga-epsilon-greedy", **more):
     """`scores` is one score for 100 evenly spaced episodes, or a score for each of evenly spaced episodes.
 
-    `more` may hold `settings` and `summary` to add, `columns` of the episode table, and `metrics` rows.
+    `more` may hold `settings` and `summary` to add, the episodes' `columns`, and rows of `metrics` or `evaluations`.
     """
     folder, reach = Folder(path), budget if reach is None else reach
     scores = [scores] * 100 if np.isscalar(scores) else list(scores)
@@ -41,7 +41,10 @@ def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, pre
     columns |= {"truncated": [False] * len(scores), "wrapped": [False] * len(scores)} | more.get("columns", {})
     episodes = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     extents = {}
-    for name, rows in (("episodes", episodes), ("metrics", more.get("metrics", []))):
+    for name, rows in {
+        "episodes": episodes,
+        **{name: more.get(name, []) for name in ("metrics", "evaluations")},
+    }.items():
         writer = TableWriter(folder, name, {})
         writer.append(rows)
         writer.flush()
@@ -88,6 +91,10 @@ def tables_of(results):
         for part in section.parts
         if isinstance(part, Table)
     }
+
+
+def plots_of(results):
+    return {part.name: part for section in sections_of(results) for part in section.parts if isinstance(part, Plot)}
 
 
 def csv_rows(data):
