@@ -81,6 +81,7 @@ def _write_run(folder: Folder, settings: dict, agent: str, mean_frames: float, r
     columns = [episodes.get(field.name, pa.nulls(count, field.type)) for field in EPISODES]
     tables["episodes"] = _write_table(folder, "episodes", pa.table(columns, names=EPISODES.names).cast(EPISODES))
     summary = {"status": "done", "frames": FRAMES, "episodes": count, "rooms": None if rooms is None else 1}
+    summary["first_reward_frames"] = 4000
     write_summary(folder, summary | {"versions": VERSIONS, "record": asdict(Record(settings, tables))})
     write_settings(folder, settings)
 

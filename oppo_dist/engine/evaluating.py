@@ -26,7 +26,7 @@ def evaluate(config: Resolved, weights: Arrays) -> list[dict[str, Any]]:
         played = play_episodes(policy, envs, config.experiment.num_envs, placement.eval_episodes, SEED)
     return [
         {"episode": number, "score": each.score, "length": each.length, "truncated": each.truncated}
-        | {"rooms": len(each.room_ids) if envs.info.has_rooms else None}
+        | {"rooms": len(each.room_ids) if envs.info.has_rooms else None, "greedy": placement.eval_greedy}
         for number, each in enumerate(played)
     ]
 

@@ -84,6 +84,7 @@ def inherit(config: Resolved, parent: ParentRun) -> Inheritance:
         weights_sha256=parent.weights_sha256,
         frames=parent.frames,
         experiment_sha256=parent.experiment_sha256,
+        method_sha256=parent.method_sha256(experiment.env),
         carried=[part for part, reason in reasons.items() if reason is None],
         not_carried={part: reason for part, reason in reasons.items() if reason is not None},
         file_sha256=hashlib.sha256(file).hexdigest(),

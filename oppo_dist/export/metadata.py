@@ -58,9 +58,9 @@ def recipe_of(envs: EnvFactory) -> Recipe:
         note = f"Its observations are {envs.reading}."
         recipe = Recipe(environment | {"max_episode_steps": None, "wrappers": [], "note": note}, [], [])
     return recipe._replace(
-        environment=recipe.environment | {"note": getattr(envs, "recipe_note", recipe.environment.get("note"))},
+        environment=recipe.environment | {"note": envs.recipe_note or recipe.environment.get("note")},
         preprocessing=recipe.preprocessing + _last_operations(envs.info),
-        action_meanings=list(getattr(envs, "action_meanings", recipe.action_meanings)),
+        action_meanings=list(envs.action_meanings or recipe.action_meanings),
     )
 
 

@@ -79,6 +79,7 @@ def _even_points(end: int, window: int) -> np.ndarray:
 class Evaluations(NamedTuple):
     """These arrays have an entry for each of a run's evaluations, in order."""
 
+    greedy: np.ndarray
     frames: np.ndarray
     episodes: np.ndarray
     scores: np.ndarray  # The mean over the episodes.
@@ -171,10 +172,12 @@ def digest(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Digest:
 
 
 def _evaluations(table: pa.Table) -> Evaluations | None:
-    frames, which, episodes = np.unique(table["frames"].to_numpy(), return_inverse=True, return_counts=True)
-    return (
-        Evaluations(frames, episodes, np.bincount(which, table["score"].to_numpy()) / episodes) if len(table) else None
-    )
+    if not len(table):
+        return None
+    found = np.unique(table["frames"].to_numpy(), return_index=True, return_inverse=True, return_counts=True)
+    frames, first, which, episodes = found
+    scores = np.bincount(which, table["score"].to_numpy()) / episodes
+    return Evaluations(table["greedy"].to_numpy()[first], frames, episodes, scores)
 
 
 def _file_digest(run: FileRun, timeline: Timeline) -> Digest:

@@ -81,10 +81,14 @@ class FoundRun:
 
     @cached_property
     def method_settings(self) -> Flat:
-        """These are the experiment's settings without the game and the seed, which all runs of a method share."""
-        settings = {
-            key: value for key, value in experiment_settings(self.settings).items() if key not in ("env", "seed")
-        }
+        """These are the experiment's settings without the game and the seed, which all runs of a method share.
+
+        Each seed may have a parent of its own, so a parent counts by how it was trained.
+        """
+        own = "env", "seed", "parent_sha256"
+        settings = {key: value for key, value in experiment_settings(self.settings).items() if key not in own}
+        if self.stored and self.stored.record and (parent := self.stored.record.parent):
+            settings = {"parent": parent.method_sha256[:8]} | settings
         return {
             key: value for key, value in settings.items() if key not in SINCE_FORMAT_1 or value != FIELDS[key].default
         }

@@ -5,6 +5,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.fields import parse_whole
@@ -30,12 +31,21 @@ class ParentRun:
 
     @property
     def experiment_sha256(self) -> str:
-        changed = self.run.experiment.model_dump(mode="json", exclude_defaults=True)
-        return hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()
+        return _sha256(self._changed_settings())
+
+    def method_sha256(self, env: str) -> str:
+        """Hash how the parent was trained, without its seed, and without its game if that is `env` too."""
+        own = self._changed_settings() | {"seed": None, "frames": self.frames}
+        grandparent = self.run.record and self.run.record.parent
+        own |= {"parent_sha256": grandparent.method_sha256} if grandparent else {}
+        return _sha256(own | {"env": None} if own["env"] == env else own)
 
     @property
     def is_unfinished(self) -> bool:
         return self.checkpoint is not None and self.frames < self.run.settings["frames"]
+
+    def _changed_settings(self) -> dict[str, Any]:
+        return self.run.experiment.model_dump(mode="json", exclude_defaults=True)
 
 
 def open_parent(config: Resolved) -> ParentRun:
@@ -53,6 +63,10 @@ def open_parent(config: Resolved) -> ParentRun:
     if folder is not named and parent.is_unfinished:  # Its seeds would start from unequal amounts of training.
         raise InputError(f"start_from leads to {folder}, which is not finished; finish it, or name a kept @BUDGET")
     return parent
+
+
+def _sha256(settings: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
 def _folder_and_budget(text: str) -> tuple[Folder, int | None]:

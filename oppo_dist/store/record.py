@@ -27,6 +27,8 @@ class Parent:
     weights_sha256: str
     frames: int
     experiment_sha256: str
+    method_sha256: str
+    """This is the same for the parents of all of a method's runs, whatever their seeds and games."""
     carried: list[str]
     not_carried: dict[str, str]
     """This gives the reason for each part."""

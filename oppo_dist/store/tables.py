@@ -35,6 +35,7 @@ EPISODES = pa.schema(
 EVALUATIONS = pa.schema(
     {
         "frames": pa.int64(),
+        "greedy": pa.bool_(),
         "episode": pa.int32(),
         "score": pa.float64(),
         "length": pa.int64(),

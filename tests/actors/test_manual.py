@@ -12,7 +12,7 @@ from tests.command_line import invoke
 from tests.learners.building import Agent
 
 ROOT = Path(__file__).parents[2]
-NAMES = "oppo", "ppo", "rainbow", "bonuses", "environments", "own-environment", "networks"
+NAMES = "oppo", "ppo", "rainbow", "bonuses", "environments", "own-environment", "networks", "tutorial"
 PAGES = {name: (ROOT / f"docs/{name}.md").read_text() for name in NAMES}
 EXAMPLES = {path.stem: path.read_text() for path in sorted(ROOT.glob("examples/*.py"))}
 COMMANDS = sorted(

@@ -61,6 +61,10 @@ class DeepSeaEnv(GymnasiumEnv):
 class DeepSeaFactory(GymnasiumFactory):
     kind, title = "deep_sea", "deep_sea"
     is_one_hot = True
+    recipe_note = (
+        "It is bsuite's Deep Sea (by default size=10, mapping_seed=42), one-hot row by row. The action that goes right "
+        "is RandomState(mapping_seed).binomial(1, 0.5, (size, size))[row, column]."
+    )
 
     @classmethod
     def names(cls) -> list[str]:

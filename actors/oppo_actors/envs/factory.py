@@ -30,6 +30,8 @@ class EnvFactory(ABC):
     reading: str  # How the observations are read, for the start-up lines.
     has_pictures = True  # Whether `Env.picture` can draw it.
     has_small_rewards = True  # Whether they are at most about 1, after any default clipping.
+    action_meanings: tuple[str, ...] = ()  # An export's metadata has these two, in place of those of any `recipe`.
+    recipe_note: str | None = None
     is_numbered = False  # Whether the run's environments may differ by their index.
 
     def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:

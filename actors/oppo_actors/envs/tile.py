@@ -37,6 +37,9 @@ class TileFactory(EnvFactory):
         super().__init__(name, settings, sources)
         self.info = EnvInfo(self.kind, (len(TileMap(self.settings.map).cells),), "uint8", len(MOVES), is_one_hot=True)
 
+    action_meanings = "up", "right", "down", "left"
+    recipe_note = "Observations are one-hot over all the map's cells, walls included, row by row."
+
     @classmethod
     def names(cls) -> list[str]:
         return ["bandit_tile"]

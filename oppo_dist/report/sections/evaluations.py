@@ -5,23 +5,24 @@ from functools import partial
 import numpy as np
 
 from oppo_dist.report.curve_panels import BANDS, CurvePanel, Seeds, panel_figure
-from oppo_dist.report.digest import Digest
+from oppo_dist.report.digest import Digest, Evaluations
 from oppo_dist.report.parts import Files, Plot, Section
 from oppo_dist.report.results import Results
 from oppo_dist.report.table_formats import csv_bytes
 from oppo_dist.report.wording import game_title, listing
 
-_ACTIONS = {True: "greedy actions", False: "sampled actions", None: "greedy or sampled actions"}
+_ACTIONS = {True: "greedy actions", False: "sampled actions"}
 
 
 def section(results: Results) -> Section:
     """Greedy and sampled evaluations measure different things, so they never share a panel."""
-    shown: dict[tuple[str, bool | None], dict[str, list[Digest]]] = {}
+    shown: dict[tuple[str, bool], dict[str, list[Digest]]] = {}
     without = []
     for game in results.timelines:
         runs = [digest for method in results.own_methods for digest in results.runs(method, game)]
-        for digest in (each for each in runs if each.evaluations):
-            shown.setdefault((game, _is_greedy(digest)), {}).setdefault(digest.run.method, []).append(digest)
+        for digest in runs:
+            for greedy in np.unique(digest.evaluations.greedy).tolist() if digest.evaluations else ():
+                shown.setdefault((game, greedy), {}).setdefault(digest.run.method, []).append(digest)
         evaluated = {digest.run.method for digest in runs if digest.evaluations}
         without += [str(digest.run) for digest in runs if digest.run.method in evaluated and not digest.evaluations]
     if not shown:
@@ -31,7 +32,7 @@ def section(results: Results) -> Section:
         CurvePanel(
             game_title(game) + f", {_ACTIONS[greedy]}" * (len(kinds) > 1),
             game,
-            {method: _seeds(runs, results.timelines[game].final) for method, runs in methods.items()},
+            {method: _seeds(runs, greedy, results.timelines[game].final) for method, runs in methods.items()},
             limits=results.score_limits[game],
         )
         for (game, greedy), methods in shown.items()
@@ -50,7 +51,7 @@ def section(results: Results) -> Section:
 def files(results: Results) -> Files:
     """Return every evaluation's mean score as CSV."""
     rows = [
-        [digest.run.env, digest.run.method, digest.run.point, digest.run.seed, _is_greedy(digest), *row]
+        [digest.run.env, digest.run.method, digest.run.point, digest.run.seed, *row]
         for digest in results.digests
         if digest.evaluations
         for row in zip(*(column.tolist() for column in digest.evaluations), strict=True)
@@ -59,14 +60,10 @@ def files(results: Results) -> Files:
     return {"tables/evaluations.csv": csv_bytes(header, rows)} if rows else {}
 
 
-def _is_greedy(digest: Digest) -> bool | None:
-    """Return None for a run that was last started without `eval_every`, since its settings no longer say."""
-    return digest.run.settings.get("eval_greedy")
-
-
-def _seeds(runs: list[Digest], final: int) -> Seeds:
+def _seeds(runs: list[Digest], greedy: bool, final: int) -> Seeds:
     """Seeds may be evaluated at different frames, so each is read off its own line wherever any of them was."""
-    own = [digest.evaluations for digest in runs if digest.evaluations]
+    whole = [digest.evaluations for digest in runs if digest.evaluations]
+    own = [Evaluations(*(column[each.greedy == greedy] for column in each)) for each in whole]
     frames = np.unique(np.concatenate([each.frames for each in own]))
     values = [np.interp(frames, each.frames, each.scores, left=np.nan, right=np.nan) for each in own]
     return Seeds(frames, np.array(values), np.array([digest.run.reach >= final for digest in runs]))

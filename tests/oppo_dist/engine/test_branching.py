@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from oppo_dist.study.definition import read_definition
 from oppo_dist.study.runs import plan_study
 from oppo_learners.building import build_policy
 from tests.command_line import invoke
+from tests.oppo_dist.report.made_runs import results_of
 from tests.small_runs import assert_same_result, small, train_until
 
 ROUND = 256
@@ -221,6 +223,10 @@ def test_a_study_starts_from_another_seed_by_seed(tmp_path):
     for path, child in children.items():
         parent = parents[path.replace("/x/", "/a/").replace("/y/", "/b/")]
         assert child.config["parent_sha256"] == parent.summary["weights_sha256"]
+
+    # Named one by one they are no study's runs, so the report tells the methods apart by itself.
+    loose = results_of(*(child.path for child in children.values())).sources.runs
+    assert Counter(run.method for run in loose).most_common()[0][1] == 2 == len({run.method for run in loose})
 
     def dry_run(methods, **more):
         return invoke("study", write_study(tmp_path / "other.yaml", methods, **more), "--dry-run")

@@ -11,7 +11,7 @@ from tests.small_runs import small
 
 def evaluated(path, scores, seed, greedy=True):
     rows = [{"frames": at, "episode": n, "score": score} for at, own in scores.items() for n, score in enumerate(own)]
-    return make_run(path, 0, seed=seed, evaluations=rows, settings={"eval_every": 1000, "eval_greedy": greedy})
+    return make_run(path, 0, seed=seed, evaluations=[row | {"greedy": greedy} for row in rows])
 
 
 def test_the_curve_of_a_trained_run_is_the_mean_of_each_evaluation(tmp_path):
@@ -45,3 +45,12 @@ def test_greedy_and_sampled_evaluations_are_not_averaged_together(tmp_path):
         "Pong, greedy actions": 1,
         "Pong, sampled actions": 5,
     }
+
+
+def test_a_run_that_changes_eval_greedy_is_in_both_panels(tmp_path):
+    config = small("ppo", "bandit_tile", "none", 1, eval_every=256, eval_episodes=1)
+    train(config, tmp_path)
+    train(config.replace(frames=768, eval_greedy=False), tmp_path)
+    panels = plots_of(results_of(tmp_path))["evaluations"].draw().axes
+    frames = {panel.get_title().rpartition(", ")[2]: list(panel.lines[0].get_xdata()) for panel in panels}
+    assert frames == {"greedy actions": [256], "sampled actions": [512, 768]}
