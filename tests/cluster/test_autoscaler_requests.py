@@ -73,6 +73,7 @@ def test_a_run_gets_a_gpu_node_for_its_learner_and_cpu_nodes_for_its_actors(clus
         assert list(launches(asks_for(32, "CPU"))) == [{"actors": 2}, {"actors": 2}, {"actors": 4}]
 
 
+@pytest.mark.long
 def test_a_study_on_gpus_gets_gpu_nodes(cluster):
     study = "study", "taiga-montezuma", "--parallel", 5, "--set", "device=cuda", "--out", "s3://runs/on-gpus"
     with job(cluster, *study) as asks_for:
@@ -82,6 +83,7 @@ def test_a_study_on_gpus_gets_gpu_nodes(cluster):
             assert nodes.keys() == {"learner"} and nodes["learner"] > 1
 
 
+@pytest.mark.long
 def test_a_study_on_cpus_gets_no_gpu_node(cluster):
     with job(cluster, "study", "taiga-montezuma", "--out", "s3://runs/on-cpus") as asks_for:
         for nodes in launches(asks_for(16, "CPU")):

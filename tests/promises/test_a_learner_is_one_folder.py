@@ -15,6 +15,8 @@ from tests.source_copy import SourceCopy
 SETTINGS = {"tile.map": ["S.....G"], "tile.max_steps": 12, "num_envs": 8, "group_size": 4, "rollout_steps": 32}
 FRAMES = 30 * 8 * 32
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def product(tmp_path_factory):

@@ -98,6 +98,7 @@ def test_two_learners_share_sequences_and_agree_on_batchnorm(tmp_path, local_ray
     assert_same_result(train(config, tmp_path / "resumed"), train(config, tmp_path / "whole"))
 
 
+@pytest.mark.long
 def test_a_study_takes_them_from_its_own_folder_and_can_move(tmp_path, local_ray):
     config = own_config(tmp_path / "code", **RECURRENT, frames=64)
     base = {key: value for key, value in config._given.items() if key not in ("env", "frames", "env_kwargs.size")}

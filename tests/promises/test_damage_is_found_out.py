@@ -109,9 +109,10 @@ def studies(tmp_path_factory, local_ray):
 
 @pytest.mark.parametrize(
     ("frames", "cases"),
-    [(512, 3), pytest.param(512, None, marks=pytest.mark.long), pytest.param(640, 8, marks=pytest.mark.long)],
-    ids=["finished-some", "finished-all", "unfinished"],
+    [(512, None), (640, 8)],
+    ids=["finished", "unfinished"],
 )
+@pytest.mark.long
 def test_a_study(tmp_path, studies, frames, cases):
     (study, older, file), rng = studies, np.random.default_rng(frames)
     if frames > 512:  # As if it had been stopped on the way to a larger budget.

@@ -73,6 +73,7 @@ class TestOneNode:
         assert train(config, tmp_path).summary["device"] == "cpu"
 
     @pytest.mark.parametrize("own_actors", [[], pytest.param(["--set", "actors=1"], marks=LONG)])
+    @pytest.mark.long
     def test_a_study_on_an_unusable_card(self, gpus, tmp_path, own_actors):
         gpus.become(V100)
         command = "study", write_study(tmp_path), "--out", tmp_path / "out", *own_actors

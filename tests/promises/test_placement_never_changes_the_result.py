@@ -5,6 +5,7 @@ from tests.small_runs import assert_same_result, small, train_until
 
 ROUNDS, STOP = 8, 6
 BONUSES = ["count", "rnd", "icm", "cts", "pixelcnn"]
+RESUMED_IN_CI = {("ppo", "count"), ("ppo", "pixelcnn"), ("oppo", "icm"), ("oppo", "cts"), ("rainbow", "rnd")}
 ON_RAY_IN_CI = [("rainbow", "cts")]
 AGENTS = [(algo, bonus, {}) for algo in ("oppo", "ppo", "rainbow") for bonus in BONUSES] + [
     ("rainbow", "none", {"rainbow.noisy": True}),
@@ -33,7 +34,7 @@ def on_ray(config, actors, out):
 @pytest.mark.parametrize(
     ("env", "bonus", "lag"),
     [
-        ("bandit_tile", "count", 1),
+        pytest.param("bandit_tile", "count", 1, marks=pytest.mark.long),
         ("Qbert", "rnd", 0),
         pytest.param("bandit_tile", "count", 0, marks=pytest.mark.long),
         pytest.param("Qbert", "rnd", 1, marks=pytest.mark.long),
@@ -62,7 +63,11 @@ def test_a_run_stopped_on_ray_while_the_bonus_is_ahead_resumes_inline(local_ray,
     assert_same_result(run, train(config, tmp_path / "whole"))
 
 
-@pytest.mark.parametrize(("algo", "bonus", "more"), AGENTS, ids=str)
+@pytest.mark.parametrize(
+    ("algo", "bonus", "more"),
+    [pytest.param(*agent, marks=() if agent[:2] in RESUMED_IN_CI else pytest.mark.long) for agent in AGENTS],
+    ids=str,
+)
 def test_every_agent_resumes_exactly_on_a_real_game(tmp_path, algo, bonus, more):
     config = small(algo, "MsPacman", bonus, ROUNDS, **more)
     expected = train(config, tmp_path / "whole")

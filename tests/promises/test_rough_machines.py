@@ -61,6 +61,7 @@ def test_a_study_outlives_its_private_ray(tmp_path):
 
 
 @pytest.mark.parametrize("seconds", [8, pytest.param(100, marks=LONG)])
+@pytest.mark.long
 def test_a_pause_longer_than_the_timeouts_is_no_failure_and_no_part_of_the_runs_time(tmp_path, seconds):
     driver = Driver(endless(actor_timeout_seconds=6, learner_timeout_seconds=60), tmp_path)
     # As a shell starts a job. After `setsid` its process group would be orphaned, and SIGTSTP would not stop it.
@@ -82,6 +83,7 @@ def test_a_pause_longer_than_the_timeouts_is_no_failure_and_no_part_of_the_runs_
 @pytest.mark.parametrize(
     "awaited", ["gcs_server", pytest.param("raylet", marks=LONG), pytest.param("IDLE", marks=LONG)]
 )
+@pytest.mark.long
 def test_sigterm_while_ray_starts_is_an_interruption(tmp_path, awaited):
     driver = Driver(endless(), tmp_path)
     driver.start()
@@ -127,6 +129,7 @@ def test_ray_starts_whatever_the_temporary_folder_is_called(tmp_path, name):
     assert driver.process.returncode == 0, output
 
 
+@pytest.mark.long
 def test_a_job_with_an_awkward_tmpdir_logs_no_colour_codes_and_leaves_no_process_when_killed(tmp_path):
     (tmp_path / "loud.py").write_text(
         "import time, oppo_dist\nclass Loud(oppo_dist.OnlineBonus):\n    def update(self, batch):\n"

@@ -56,6 +56,7 @@ def vectors():
 
 
 @pytest.mark.parametrize("name", ["count", "cts", "pixelcnn", "icm", "rnd"])
+@pytest.mark.long
 def test_a_frame_seen_500_times_scores_below_an_unseen_one(name):
     """PixelCNN tells only the other room apart: its momentum improves any frame that is nearly the same."""
     bonus, batch = online(name), game()

@@ -50,7 +50,10 @@ def test_bootstrap_values_come_from_the_right_state(rnn):
             hidden = hidden * (not segment.ended[step, env])
 
 
-@pytest.mark.parametrize(("rnn", "low", "high"), [("gru", 0.97, 1), ("lstm", 0.97, 1), ("none", 0.35, 0.65)])
+@pytest.mark.parametrize(
+    ("rnn", "low", "high"),
+    [("gru", 0.97, 1), pytest.param("lstm", 0.97, 1, marks=pytest.mark.long), ("none", 0.35, 0.65)],
+)
 def test_only_a_recurrent_policy_remembers(tmp_path, rnn, low, high):
     sizes = {"rollout_steps": 16, "frames": "20k"} | ({} if rnn == "none" else {"rnn_width": 32})
     run = train(Config(env=Recall, algo="ppo", rnn=rnn, runtime="inline", **sizes), tmp_path)

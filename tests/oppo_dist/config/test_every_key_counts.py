@@ -113,9 +113,12 @@ RUNS = {
             "cfn": ("bonus.coins", "bonus.capacity"),
             "drnd": ("bonus.estimate", "bonus.targets", "bonus.capacity"),
             "disagreement": "bonus.models",
-            "re3": ("bonus.neighbours", "bonus.capacity", "bonus.warmup_steps"),
         }.items()
     },
+    "re3": (  # On a small tile, every state would soon be its own nearest neighbours.
+        SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "bonus.name": "re3"},
+        ("bonus.neighbours", "bonus.capacity", "bonus.warmup_steps"),
+    ),
     "atari count": (ATARI | {"bonus.name": "count"}, ("atari.", "network", "bonus.side", "bonus.levels")),
     "atari pixelcnn": (ATARI | {"bonus.name": "pixelcnn", "bonus.max_novelty": None}, ("bonus.c", "bonus.lr")),
 }

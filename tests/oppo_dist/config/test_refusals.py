@@ -68,7 +68,7 @@ REFUSALS = [
     (TILE + "--set num_envs=32 --set group_size=7", "group_size (7)", "is 8"),
     (TILE + "--set num_envs=6", "ppo.minibatches (4)", "is 3"),
     (TILE + "--algo oppo --bonus none", "OPPO needs a bonus", "algo ppo"),
-    (TILE + "--bonus cts", "cts bonus needs images", "count, rnd and icm"),
+    (TILE + "--bonus cts", "cts bonus needs images", "count, rnd and most others"),
     ("--env CartPole-v1 --bonus pixelcnn", "pixelcnn bonus needs images", "CartPole-v1"),
     (TILE + "--set network=nature", "network nature", "use mlp"),
     (RAINBOW + "--set network=mlp", "network mlp", "use dopamine, nature or impala"),
@@ -152,7 +152,7 @@ def test_a_mistyped_setting_is_refused_without_loading_ray_or_torch():
     [
         "--env MiniHack-Room-5x5-v0",
         *(TILE + f"--set {key}=1" for key in ("init_from", "wandb", "rainbow.dueling", "rnn")),
-        *(TILE + flag for flag in ("--bonus noveld", "--algo sac", "--preset impala", "--device metal")),
+        *(TILE + flag for flag in ("--bonus empowerment", "--algo sac", "--preset impala", "--device metal")),
     ],
 )
 def test_nothing_is_suggested_unless_it_is_near(refused, arguments):

@@ -93,6 +93,7 @@ def test_a_bucket_must_exist_and_take_writes_and_is_left_as_it_was(scheme):
 
 
 @without_gpu
+@pytest.mark.long
 def test_a_node_with_another_torch_and_one_with_no_right_to_the_bucket_fail(tmp_path):
     (other := tmp_path / "torch-2.11.7.dist-info").mkdir()
     (other / "METADATA").write_text("Metadata-Version: 2.1\nName: torch\nVersion: 2.11.7\n")

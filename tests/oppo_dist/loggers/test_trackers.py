@@ -57,6 +57,7 @@ def until(condition):
         time.sleep(0.2)
 
 
+@pytest.mark.long
 def test_after_a_kill_and_a_resume_each_history_is_the_table(server, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
     driver = Driver(tracked(7, loggers="wandb, MLflow"), tmp_path)
@@ -85,6 +86,7 @@ def test_after_a_kill_and_a_resume_each_history_is_the_table(server, tmp_path, m
     assert (params["bonus.name"], tags["frames"], tags["keep_checkpoints"]) == ("count", str(9 * ROUND), "3")
 
 
+@pytest.mark.long
 def test_an_outage_warns_once_and_the_same_command_later_sends_all(server, monkeypatch, caplog):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "late")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{free_port()}")
@@ -135,6 +137,14 @@ def test_a_study_is_one_group_and_its_finished_runs_are_not_sent_again(server, t
     assert {each["info"]["run_name"]: server.history(each) for each in server.runs("pair")} == expected
     assert {each.display_name: history for each, history in wandb_runs(tmp_path)} == expected
     assert {each.run_group for each, _ in wandb_runs(tmp_path)} == {"pair"}
+
+
+def test_an_extended_run_has_one_whole_history_beside_a_tracker_that_is_down(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    train(tracked(2, loggers="wandb"), "run")
+    run = train(tracked(9, loggers="wandb,mlflow"), "run")
+    assert [history for _, history in wandb_runs(tmp_path)] == [table_history(run)]
+    assert [message.partition(":")[0] for message in caplog.messages] == ["mlflow is not getting the metrics"]
 
 
 def test_a_missing_client_is_refused_with_its_install_line(tmp_path, monkeypatch):

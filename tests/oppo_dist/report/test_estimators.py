@@ -76,7 +76,10 @@ def lottery(out, num_envs, steps, seed=0):
     return train(Config(**given | sizes, seed=seed, frames=num_envs * steps), out)
 
 
-@pytest.mark.parametrize(("num_envs", "steps", "seeds"), [(1, 400, 60), (8, 400, 16), (32, 250, 8), (512, 250, 1)])
+@pytest.mark.parametrize(
+    ("num_envs", "steps", "seeds"),
+    [pytest.param(1, 400, 60, marks=pytest.mark.long), (8, 400, 16), (32, 250, 8), (512, 250, 1)],
+)
 def test_the_reports_curve_is_level_from_its_first_point_to_its_last(tmp_path, num_envs, steps, seeds):
     runs = [lottery(tmp_path / str(seed), num_envs, steps, seed) for seed in range(seeds)]
     digests, chance = results_of(tmp_path).digests, Lottery.CHANCE

@@ -126,6 +126,7 @@ def test_the_weights_before_training_are_those_that_training_starts_from(build):
         algorithm.set_weights({"default_policy": before})
 
 
+@pytest.mark.long
 def test_a_registered_environment_reaches_the_actors_with_its_config(build, tmp_path):
     class Corridor(gymnasium.Env):
         observation_space, action_space = gymnasium.spaces.Discrete(10), gymnasium.spaces.Discrete(2)

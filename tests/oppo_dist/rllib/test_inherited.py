@@ -77,7 +77,7 @@ def test_a_checkpoint_deploys_as_rllib_documents(build, tmp_path, algo):
     np.testing.assert_allclose(np.bincount(actions, minlength=4) / 4000, expected.softmax(1)[0], atol=0.03)
 
 
-@pytest.mark.parametrize("runners", [0, 2])
+@pytest.mark.parametrize("runners", [0, pytest.param(2, marks=pytest.mark.long)])
 def test_a_creator_is_told_its_environments_index_in_the_run(build, tmp_path, runners):
     cloudpickle.register_pickle_by_value(user_envs)  # The actors cannot import the tests.
     tune.register_env("levels", lambda context: Level(float(context.vector_index)))

@@ -116,7 +116,7 @@ def test_a_failed_run_spares_the_others_and_a_repeat_adds_only_what_is_missing(t
     assert result.exit_code == 1
     for text in (result.stdout, invoke("status", out).stdout):
         assert "failed: bandit_tile/own/bonus.level=-1.0/seed-0: " in text
-        assert "Flat gave a novelty of -" in text
+        assert "Flat.update (flat.py, line 10) gave a novelty of -" in text
     assert states(out) == ["failed", "done"]
 
     write_study(tmp_path, SMALL + OWN_BONUS.replace("LEVELS", "[2]"))
