@@ -151,7 +151,7 @@ def test_a_mistyped_setting_is_refused_without_loading_ray_or_torch():
     "arguments",
     [
         "--env MiniHack-Room-5x5-v0",
-        *(TILE + f"--set {key}=1" for key in ("init_from", "wandb", "rainbow.dueling", "rnn")),
+        *(TILE + f"--set {key}=1" for key in ("curriculum", "wandb", "rainbow.dueling", "rnn")),
         *(TILE + flag for flag in ("--bonus empowerment", "--algo sac", "--preset impala", "--device metal")),
     ],
 )
