@@ -19,7 +19,11 @@ from oppo_actors.rollout.transitions import Transitions
 IMAGE_OUTPUTS, OTHER_OUTPUTS = 512, 32
 _COUNTING = {"oppo/bonus.estimate": "count", "oppo/bonus.scaling": "none", "oppo/bonus.max_novelty": 1.0}
 SPEC = BonusSpec(
-    defaults=tuned(always=_COUNTING, images={"bonus.targets": 5, "bonus.alpha": 0.95, "bonus.capacity": 30_000}),
+    defaults=tuned(
+        always=_COUNTING,
+        images={"bonus.targets": 5, "bonus.alpha": 0.95, "bonus.capacity": 30_000},
+        vectors={"oppo/bonus.epochs": 8},  # With 4, under half of the tile's cells are within a factor of 2 of 1/n.
+    ),
     unused_settings=lambda env: unused_warm_up(env, whitens_images=True),
     unused_values=lambda values: {
         "bonus.alpha" if values["bonus.estimate"] == "count" else "bonus.capacity": (

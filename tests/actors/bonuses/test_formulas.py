@@ -117,8 +117,9 @@ def test_a_round_with_more_frames_than_the_replay_holds_leaves_the_last():
     assert sorted(frames[:, 0].tolist()) == [5, 6, 7] and frames.equal(means)
 
 
-def test_cfn_is_within_a_factor_of_two_of_the_true_count_on_the_tile():
-    agent = Agent(algo="oppo", bonus="cfn", num_envs=32, rollout_steps=64)
+@pytest.mark.parametrize("bonus", ["cfn", pytest.param("drnd", marks=pytest.mark.long)])
+def test_the_estimate_is_within_a_factor_of_two_of_the_true_count_on_the_tile(bonus):
+    agent = Agent(algo="oppo", bonus=bonus, num_envs=32, rollout_steps=64)
     agent.train(10)
     visits, every_cell = agent.learner._visits, Transitions.of(segment_of(np.eye(225)[[0, *range(225)]]))
     ratios = (agent.learner._trainer.bonus.novelty(every_cell).detach().numpy() * visits)[
