@@ -111,6 +111,8 @@ def _resolve(user: Flat, sources: Sources) -> Resolved:
 
 
 def _env_name(given: Flat) -> str:
+    if "env" not in given and given.get("start_from"):
+        raise InputError("a run takes no settings from its parent; add --env, or give the parent's config.yaml as well")
     if "env" not in given:
         raise InputError("no environment is given; add --env, such as --env MontezumaRevenge or --env bandit_tile")
     with refusals():

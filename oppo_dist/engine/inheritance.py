@@ -59,7 +59,8 @@ def inherit(config: Resolved, parent: ParentRun) -> Inheritance:
         scale_reason = scale_reason or (_NOT_KEPT if not learner and experiment.bonus.scaling != "none" else None)
     asked = "start_fresh names them" if "values" in experiment.start_fresh else None
     if config.algorithm.has_value_heads:
-        reasons["values"] = asked or ("the parent was reward_free" if theirs.reward_free else None)
+        free = "the parent was" if theirs.reward_free else "this run is" if experiment.reward_free else None
+        reasons["values"] = asked or (free and f"{free} reward_free")
     elif asked:
         raise InputError(f"start_fresh cannot name values, since {config.algorithm.title} acts by its values")
     if experiment.normalize_observations:

@@ -69,6 +69,7 @@ ALL = ["policy", "values", "bonus", "bonus's normaliser", "bonus's values"]
         ({"bonus": "cfn"}, ALL[:2], "bonus.name differs"),
         ({"tile.high_mean": 2}, ALL[:2], "tile.high_mean differs"),
         ({"algo": "oppo"}, ALL[:3], "bonus.gamma differs"),
+        ({"reward_free": True}, ["policy", *ALL[2:]], "this run is reward_free"),
         ({"start_fresh": "values"}, ["policy", *ALL[2:4]], "start_fresh names them"),
         ({"start_fresh": ["bonus"]}, ALL[:2], "start_fresh names it"),
     ],
