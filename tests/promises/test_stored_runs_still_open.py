@@ -81,3 +81,9 @@ def test_a_stored_studys_new_seeds_are_of_the_same_methods(local_ray, tmp_path, 
     assert invoke("study", STORED / "study.yaml", "--seeds", 2, "--out", out).exit_code == 0
     assert [load_run(run).config["bonus"]["alpha"] for run in out.glob("*/icm/*")] == [alpha, alpha]
     assert b"icm seeds" in report(out)["scores_final.csv"]
+
+
+def test_a_stored_branch_has_its_parents_record_and_its_evaluations():
+    run = load_run(STORED / "format-2/branch")
+    assert run.summary["parent"]["weights_sha256"] == run.config["parent_sha256"]
+    assert run.evaluations["frames"].to_pylist() == [128, 128, 256, 256]
