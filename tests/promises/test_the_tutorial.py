@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -32,4 +33,7 @@ def test_the_commands_lead_to_the_figure(tmp_path):
     paper = tmp_path / "runs/tutorial/paper"
     assert b"/MediaBox [ 0 0 237.6 172.8 ]" in (paper / "figures/curves.pdf").read_bytes()  # 3.3 by 2.4 inches.
     with (paper / "tables/runs.csv").open(encoding="utf-8-sig") as file:
-        print(*csv.DictReader(file), sep="\n")
+        runs = list(csv.DictReader(file))
+    solved = Counter(run["Method"] for run in runs if float(run["Final score"]) > 0.6)
+    assert len(runs) == 9
+    assert solved == {"NewView (ours)": 3, "NovelD": 3}
