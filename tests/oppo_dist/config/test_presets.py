@@ -150,11 +150,12 @@ PAIRS = {
 @pytest.mark.parametrize(("algo", "bonus"), PAIRS)
 def test_each_pair_has_its_defaults_and_the_bonus_changes_no_other(dry_run, algo, bonus):
     def agent(settings):
-        return {key: value for key, value in settings.items() if not key.startswith("bonus")}
+        return {key: value for key, value in settings.items() if not key.startswith(("bonus", "reward_free"))}
 
     settings = dry_run("--env", "Pong", "--algo", algo, "--bonus", bonus)
     assert tuple(settings.get(key) for key in COLUMNS) == PAIRS[algo, bonus]
     assert settings["bonus.online"] == (bonus not in ("rnd", "icm"))
+    assert settings["reward_free"] is False  # Only a run with a bonus has this setting.
     assert agent(settings) == agent(dry_run("--env", "Pong", "--algo", algo))
 
 
