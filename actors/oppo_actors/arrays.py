@@ -1,11 +1,35 @@
 """All state and all segments travel as named NumPy arrays. This module nests them, and encodes them as Arrow IPC."""
 
 import json
+import pickle
+from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
 Arrays = dict[str, np.ndarray]
+
+
+class Parcel:
+    """These are arrays that are compressed when they leave their process, and stay so until they are opened.
+
+    A group's state then fits into Ray's reply to a call, and the driver, which seldom looks at it, only keeps bytes.
+    """
+
+    def __init__(self, content: Arrays | tuple[bytes, int]) -> None:
+        self._content = content
+
+    def open(self) -> Arrays:
+        if isinstance(self._content, dict):
+            return self._content
+        return pickle.loads(pa.decompress(*self._content, codec="lz4"))
+
+    def __reduce__(self) -> tuple[type, tuple[tuple[bytes, int]]]:
+        if not isinstance(self._content, dict):
+            return Parcel, (self._content,)
+        data = pickle.dumps(self._content)
+        return Parcel, ((pa.compress(data, "lz4", asbytes=True), len(data)),)
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:
@@ -16,6 +40,15 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
     """Undo `prefixed`, leaving out all other names."""
     start = f"{prefix}/"
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+
+
+def by_prefix(arrays: Arrays) -> dict[str, Arrays]:
+    """Return what is `under` each prefix, in one pass."""
+    parts: dict[str, Arrays] = {}
+    for path, array in arrays.items():
+        prefix, _, name = path.partition("/")
+        parts.setdefault(prefix, {})[name] = array
+    return parts
 
 
 def encode(arrays: Arrays) -> bytes:
@@ -33,10 +66,14 @@ def encode(arrays: Arrays) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def decode(data: bytes) -> Arrays:
-    """Undo `encode`. The arrays may be read-only views."""
-    batch = pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
+def decode(data: bytes, places: Iterable[int] = ()) -> Arrays:
+    """Undo `encode`, for the arrays at these places in its order or else for all. They may be read-only views."""
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=list(places))
+    batch = pa.ipc.open_stream(data, options=options).read_next_batch()
     return {
-        field.name: column.values.to_numpy(zero_copy_only=False).reshape(json.loads(field.metadata[b"shape"]))
+        field.name: column.values.to_numpy(zero_copy_only=False).reshape(_shape(field.metadata[b"shape"]))
         for field, column in zip(batch.schema, batch.columns, strict=True)
     }
+
+
+_shape = lru_cache(json.loads)

@@ -44,12 +44,19 @@ class BonusReward(nn.Module):
             self.moments.update(sums.flatten())
             reward = reward / self.moments.var.sqrt()
         elif settings.scaling == "released":
-            reward = torch.cat([self._released(error) for error in reward.reshape(-1, 1)]).view_as(reward)
+            reward = self._released(reward.flatten().tolist()).view_as(reward)
         return reward.float()
 
-    def _released(self, error: Tensor) -> Tensor:
-        self.moments.update(error)
-        return (error - self.moments.mean) / self.moments.var
+    def _released(self, errors: list[float]) -> Tensor:
+        """Standardise each error just after `ReleasedMoments` has seen it. Tensors would keep a GPU waiting."""
+        state = self.moments.count, self.moments.mean, self.moments.var
+        (count, mean, var), seen = (float(each) for each in state), []
+        for error in errors:
+            count, mean, var = ReleasedMoments.after(count, mean, var, error)
+            seen.append((error - mean, var))
+        for tensor, value in zip(state, (count, mean, var), strict=True):
+            tensor.fill_(value)
+        return torch.div(*torch.tensor(seen, dtype=torch.float64).T)
 
 
 def count_visits(cells: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -47,6 +47,7 @@ class BonusTrainer:
         self._sharding, self._copies = (SINGLE_LEARNER, world.size) if norms else (world, 1)
         self._fewest_rows = 2 if any(isinstance(layer, torch.nn.BatchNorm1d) for layer in norms) else 1
         self._guard, self._warm_ups = StateGuard(bonus), 0
+        self.is_optimising = False
 
     def warm_up(self, transitions: Transitions) -> None:
         self._warm_ups += 1
@@ -79,6 +80,7 @@ class BonusTrainer:
         total, samples = torch.zeros((), device=self._device), 0
         for_rows = stream(settings.seed, Purpose.BONUS_ROWS, round_=round_)
         optimizer.begin_round(bonus.lr)
+        self.is_optimising = True
         for _ in range(bonus.epochs):
             transitions = transitions.with_uniform(upload(for_rows.random(len(transitions)), self._device))
             for minibatch in env_minibatches(len(transitions), settings.num_envs, bonus.minibatches):
@@ -91,6 +93,7 @@ class BonusTrainer:
                 if len(kept):
                     optimizer.step()
                     samples += len(kept)
+        self.is_optimising = False
         return (self._world.sum(total) / samples).item()
 
     def _loss(self, batch: Transitions) -> torch.Tensor:

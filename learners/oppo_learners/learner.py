@@ -114,6 +114,10 @@ class Learner(ABC, Generic[E]):
         self._uploaded = None
         return UpdateResult(result.updates, metrics | result.metrics)
 
+    def threads_spin(self) -> bool:
+        """Say whether the threads wait by spinning just now, as oneDNN's do in a bf16 convolution's gradient."""
+        return self._hardware.bf16 and self._trainer is not None and self._trainer.is_optimising
+
     def weights(self) -> Arrays:
         """Return what the actors need, which is the network and any learned bonus with its input statistics."""
         with threads(self._hardware.threads):

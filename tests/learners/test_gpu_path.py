@@ -1,13 +1,19 @@
 """On a CPU, a traced graph stands in for a CUDA graph: both replay fixed operations on fixed tensors."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from oppo_actors.accel import direct
-from oppo_dist import train
-from oppo_learners.optim.cuda_graph import checked_graph
+from oppo_actors.bonuses.building import build_bonus
+from oppo_actors.bonuses.scorers import OnlineScorer
+from oppo_actors.cuda_graph import checked_graph
+from oppo_actors.devices import CPU, PLAIN_CPU
+from oppo_dist import Config, train
+from oppo_dist.bench.stage_costs import recorded_segment
 from tests.command_line import invoke
 from tests.learners.building import Agent
 from tests.small_runs import small, train_until
@@ -38,6 +44,30 @@ def test_rainbows_update_is_one_graph_that_never_waits_for_the_device(env, noisy
         name.split(".")[1] for name in operations(graph) if "." in name
     }
     assert [name for name in operations(graph) if any(f".{word}" in name for word in WAITS_FOR_THE_DEVICE)] == []
+
+
+@pytest.mark.filterwarnings("error:updates run without")
+@pytest.mark.parametrize("bonus", ["rnd", "icm", "pixelcnn"])
+def test_an_online_bonuss_step_is_one_graph_that_never_waits_for_the_device(bonus):
+    settings = {"bonus": bonus, "bonus.online": True} | ({"bonus.scaling": "released"} if bonus == "rnd" else {})
+    short = {"env": "MsPacman", "algo": "rainbow", "num_envs": 2, "group_size": 2, "rollout_steps": 3}
+    config, graphs = Config(**short, **settings).resolved, []
+    eager, traced = (
+        OnlineScorer(config.experiment, build_bonus(config.experiment, None, config.envs.info, PLAIN_CPU), CPU.device)
+        for _ in range(2)
+    )
+    traced.capture = lambda step: graphs.append(make_fx(lambda: step())()) or torch.no_grad()(graphs[-1].forward)
+    for round_, cap in enumerate((400, 4, 8)):  # Each round has another number of last frames.
+        segment = recorded_segment(Config(**short, **{"atari.max_frames": cap}))[0]
+        segment = replace(
+            segment, frames=np.random.default_rng(cap).integers(256, size=segment.frames.shape, dtype="u1")
+        )
+        np.testing.assert_array_equal(traced.score(segment, round_).novelty, eager.score(segment, round_).novelty)
+        if round_ == 1:
+            traced.restore(eager.state())
+    np.testing.assert_equal(traced.state(), eager.state())
+    assert len(graphs) == 2  # The second follows the restore.
+    assert [name for name in operations(graphs[0]) if any(f".{word}" in name for word in WAITS_FOR_THE_DEVICE)] == []
 
 
 def test_a_graph_that_differs_from_the_eager_step_is_not_used():

@@ -1,7 +1,7 @@
 """A bonus is learned, episodic or online. `docs/bonuses.md` has examples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -12,6 +12,7 @@ from oppo_actors.envs.base import EnvInfo
 from oppo_actors.rollout.transitions import Transitions
 
 ADAM_EPSILON = 1e-5  # `AsOnline` uses the value of the released RND code.
+KERNEL_ROWS = 256  # A kernel prepares the inputs of so many transitions at once.
 
 Memory = dict[str, Tensor]
 
@@ -25,6 +26,7 @@ class Bonus(nn.Module, ABC):
 
     bf16 = False
     """The run sets this when bf16 arithmetic is allowed. Novelty stays fp32 regardless."""
+    _has_online_kernels = False  # The run sets this on a built-in bonus, where it may use the CPU kernels.
 
     def __init__(self, env: EnvInfo) -> None:
         super().__init__()
@@ -63,6 +65,10 @@ class LearnedBonus(ActorBonus):
     def loss(self, batch: Transitions) -> Tensor:
         """By default this is the novelty, unless all that can be trained belongs to built-in bonuses that it holds."""
         return super().loss(batch) if _only_combines(self) else self.novelty(batch)
+
+    def _online_kernel(self) -> "Callable[[Transitions, torch.optim.Adam], Tensor] | None":
+        """Return a faster form of `AsOnline.update` for a CPU, if this bonus has one."""
+        return None
 
 
 class EpisodicBonus(ActorBonus):
@@ -103,7 +109,21 @@ class AsOnline(OnlineBonus):
         self.optimizer = torch.optim.Adam(trained, lr, eps=ADAM_EPSILON, fused=True)
 
     def update(self, batch: Transitions) -> Tensor:
+        if self.learned._has_online_kernels and (kernel := self.learned._online_kernel()):
+            self.optimizer_tensors()
+            with torch.no_grad():
+                parts = (batch[row : row + KERNEL_ROWS] for row in range(0, len(batch), KERNEL_ROWS))
+                return torch.cat([kernel(part, self.optimizer) for part in parts])
         return torch.cat([self._update_one(batch[row : row + 1]) for row in range(len(batch))])
+
+    def optimizer_tensors(self) -> list[Tensor]:
+        """Return Adam's state. Torch would make it in the first step, which a kernel or a graph replaces."""
+        state = self.optimizer.state
+        for each in self.optimizer.param_groups[0]["params"]:
+            if not state[each]:
+                state[each] = {"step": each.new_zeros(())}
+                state[each] |= {name: torch.zeros_like(each) for name in ("exp_avg", "exp_avg_sq")}
+        return [tensor for slots in state.values() for tensor in slots.values()]
 
     def _update_one(self, one: Transitions) -> Tensor:
         with torch.enable_grad():

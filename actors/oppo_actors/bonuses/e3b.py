@@ -22,10 +22,10 @@ SPEC = BonusSpec(defaults=tuned(), unused_settings=lambda env: unused_warm_up(en
 def elliptical_step(inverse: Tensor, features: Tensor) -> Tensor:
     """Return φᵀ M φ, and add φ φᵀ to the matrix whose inverse is M, in place (Sherman and Morrison).
 
-    `inverse` is [B, D, D] and `features` [B, D]. A row of zeros changes nothing.
+    `inverse` is [B, D, D] and `features` [B, D].
     """
     column = features.to(inverse.dtype)[:, :, None]
-    direction = inverse @ column
+    direction = (column.mT @ inverse).mT  # M is symmetric, and this product is several times as fast as M φ.
     bonus = (column * direction).sum(1, keepdim=True)
     inverse.baddbmm_(direction / (1 + bonus), direction.mT, alpha=-1)
     return bonus.flatten().clamp(min=0).float()
@@ -48,9 +48,12 @@ class E3B(EpisodicBonus):
     def step(self, memory: Memory, batch: Transitions) -> tuple[Tensor, Memory]:
         inverse, has_first = memory["inverse_covariance"], memory["has_first_state"]
         if not has_first.all():
-            elliptical_step(inverse, self.encoder(batch.scoring("state").frame) * ~has_first[:, None])
+            starting = ~has_first
+            first = inverse[starting]
+            elliptical_step(first, self.encoder.of_frames(batch.scoring("state")[starting]))
+            inverse[starting] = first
             has_first.fill_(True)
-        return elliptical_step(inverse, self.encoder(batch.scoring("next_state").frame)), memory
+        return elliptical_step(inverse, batch.scoring("next_state").ahead(self.encoder.of_frames)), memory
 
     def loss(self, batch: Transitions) -> Tensor:
         return self.encoder.loss(batch)

@@ -27,7 +27,10 @@ class E3BxRND(EpisodicBonus):
 
     def step(self, memory: Memory, batch: Transitions) -> tuple[Tensor, Memory]:
         episodic, memory = self.e3b.step(memory, batch)
-        lifelong = rnd_rise(self.rnd, batch, self._alpha)
+        lifelong = batch.ahead(self._rise)
         self.log("episodic", episodic)
         self.log("lifelong", lifelong)
         return episodic * lifelong, memory
+
+    def _rise(self, batch: Transitions) -> Tensor:
+        return rnd_rise(self.rnd, batch, self._alpha)

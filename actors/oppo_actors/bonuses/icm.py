@@ -1,5 +1,7 @@
 """This bonus is the intrinsic curiosity module, ICM (Pathak et al. 2017)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,6 +9,7 @@ from torch.nn import functional
 from oppo_actors.bonuses.base import LearnedBonus
 from oppo_actors.bonuses.inputs import Trunk
 from oppo_actors.bonuses.registry import BonusSpec
+from oppo_actors.devices import cpu_kernels
 from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
 from oppo_actors.fields import Share
 from oppo_actors.nn.conv_stack import ConvStack
@@ -16,6 +19,7 @@ from oppo_actors.rollout.transitions import Transitions
 HIDDEN = 256
 VECTOR_FEATURES = 64
 SPEC = BonusSpec(  # The constants are those of Taïga et al. 2020, appendix A.
+    is_static=True,
     tuned={"rainbow": {"bonus.alpha": 0.005, "bonus.beta": 0.005, "bonus.scaling": "none", "bonus.clip_total": True}},
     format_1={"rainbow": {"bonus.alpha": 0.2}},
     unused_settings=lambda _: {"bonus.scored": "ICM scores whole transitions"},
@@ -61,13 +65,22 @@ class ICM(LearnedBonus):
         inverse = functional.cross_entropy(logits, batch.action, reduction="none")
         return (1 - self._alpha) * inverse + self._alpha * 0.5 * self._forward_error(before, after, batch.action)
 
+    def _online_kernel(self) -> Callable[[Transitions, torch.optim.Adam], Tensor] | None:
+        return self._steps_by_kernel if self._images else None
+
+    def _steps_by_kernel(self, batch: Transitions, optimizer: torch.optim.Adam) -> Tensor:
+        pairs = torch.stack([functional.avg_pool2d(each.float(), 2) for each in (batch.state, batch.next_state)], 1)
+        models = self.inverse_model, self.forward_model
+        return cpu_kernels().curiosity_steps(self.encoder, models, self._alpha, optimizer, pairs, batch.action)
+
     def _features(self, batch: Transitions) -> tuple[Tensor, Tensor]:
         states = torch.cat([batch.state, batch.next_state]).float()
         before, after = self.encoder(functional.avg_pool2d(states, 2) if self._images else states).chunk(2)
         return before, after
 
     def _forward_error(self, before: Tensor, after: Tensor, action: Tensor) -> Tensor:
-        predicted = self.forward_model(torch.cat([before, functional.one_hot(action, self._num_actions)], 1))
+        one_hot = action[:, None] == torch.arange(self._num_actions, device=action.device)  # With no range check.
+        predicted = self.forward_model(torch.cat([before, one_hot.long()], 1))
         return (predicted - after).square().sum(1)
 
 

@@ -11,8 +11,8 @@ from oppo_actors.envs.base import FRAME_SIZE, EnvInfo, Part
 from oppo_actors.nn.conv_stack import NATURE_CONVS, ConvStack
 from oppo_actors.nn.layers import Dense, orthogonal
 from oppo_actors.nn.moments import RunningMoments
-from oppo_actors.nn.one_hot import once_per_state
 from oppo_actors.nn.pictures import PictureConvs, Planes, as_grey_frames
+from oppo_actors.nn.repeats import once_per_grid, once_per_state
 from oppo_actors.rollout.transitions import Transitions
 
 HIDDEN = 256
@@ -64,6 +64,8 @@ class Embedding(nn.Module):
             inputs = (
                 (frames / (self.moments.var.float() + 1e-8).sqrt()).clamp(-INPUT_CLIP, INPUT_CLIP).view(inputs.shape)
             )
+        if self._env.modality == "grids":
+            return once_per_grid(self.layers, inputs)
         return once_per_state(self.layers, inputs) if self._is_one_hot else self.layers(inputs)
 
     def observe(self, frames: Tensor) -> None:

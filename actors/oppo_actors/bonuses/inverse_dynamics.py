@@ -19,6 +19,9 @@ class InverseDynamics(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         return functional.normalize(self.embedding(frames), dim=1)
 
+    def of_frames(self, batch: Transitions) -> Tensor:
+        return self(batch.frame)
+
     def cross_entropy(self, before: Tensor, after: Tensor, action: Tensor) -> Tensor:
         logits = self.inverse_model(torch.cat([before, after], 1) * before.shape[1] ** 0.5)
         return functional.cross_entropy(logits, action, reduction="none")

@@ -10,13 +10,14 @@ from oppo_actors.bonuses.base import OnlineBonus
 from oppo_actors.bonuses.inputs import grey_frames
 from oppo_actors.bonuses.pseudo_count import LEVELS, SIDE, inverse_pseudo_count
 from oppo_actors.bonuses.registry import BonusSpec
+from oppo_actors.devices import cpu_kernels
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.fields import Positive
 from oppo_actors.nn.layers import fan_in_uniform
 from oppo_actors.rollout.transitions import Transitions
 
 WIDTH, POSITION_WIDTH, HEAD_WIDTH = 16, 4, 64
-SPEC = BonusSpec(tuned={"rainbow": {"bonus.beta": 0.1}})  # Taïga et al. 2020, appendix A.
+SPEC = BonusSpec(is_static=True, tuned={"rainbow": {"bonus.beta": 0.1}})  # Taïga et al. 2020, appendix A.
 
 
 class PixelCNN(OnlineBonus):
@@ -35,7 +36,10 @@ class PixelCNN(OnlineBonus):
 
     def update(self, batch: Transitions) -> Tensor:
         frames = grey_frames(batch.frame, self._env)[:, ::2, ::2].long() // (256 // LEVELS)  # As TensorFlow 1 halves.
-        gains = torch.stack([self.prediction_gain(frame) for frame in frames])
+        if self._has_online_kernels:
+            gains = cpu_kernels().prediction_gains(self.model, self.optimizer, frames)
+        else:
+            gains = torch.stack([self.prediction_gain(frame) for frame in frames])
         seen = self.frames_seen + torch.arange(1, len(frames) + 1, device=frames.device)
         self.frames_seen += len(frames)
         return inverse_pseudo_count(self._c * gains / seen.sqrt())
@@ -63,14 +67,14 @@ class TensorFlowRMSProp(nn.Module):
 
     def __init__(self, size: int, lr: float) -> None:
         super().__init__()
-        self._lr = lr
+        self.lr = lr
         self.register_buffer("mean_square", torch.ones(size))
         self.register_buffer("velocity", torch.zeros(size))
 
     def step(self, parameters: list[nn.Parameter], gradients: tuple[Tensor, ...]) -> None:
         gradient = torch.cat([part.reshape(-1) for part in gradients])
         self.mean_square.lerp_(gradient.square(), 1 - self.DECAY)
-        self.velocity.mul_(self.MOMENTUM).addcdiv_(gradient, (self.mean_square + self.EPSILON).sqrt(), value=self._lr)
+        self.velocity.mul_(self.MOMENTUM).addcdiv_(gradient, (self.mean_square + self.EPSILON).sqrt(), value=self.lr)
         for parameter, move in zip(parameters, self.velocity.split([p.numel() for p in parameters]), strict=True):
             parameter.sub_(move.view(parameter.shape))
 

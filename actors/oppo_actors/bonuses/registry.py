@@ -34,6 +34,7 @@ class BonusSpec:
     is_neural: bool = True  # If not, it runs on the CPU and has no weights.
     is_trained: bool = True  # Whether a learned or an episodic bonus has a loss.
     is_exact: bool = False  # Whether it is the true 1/n, with which other bonuses are compared on the tile.
+    is_static: bool = False  # Whether its online step runs the same operations on any data, and so can be a CUDA graph.
     tuned: Mapping[str, Flat] = field(default_factory=dict)  # Defaults that a paper chose for that learner.
     defaults: Callable[[str, EnvInfo], Flat] = lambda _algo, _env: {}  # Ours, for a learner and an environment.
     format_1: Mapping[str, Flat] = field(default_factory=dict)  # The former values of defaults that have changed.

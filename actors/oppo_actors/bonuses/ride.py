@@ -53,7 +53,8 @@ class RIDE(EpisodicBonus):
 
     def step(self, memory: Memory, batch: Transitions) -> tuple[Tensor, Memory]:
         inverse_visits, memory = self.counts.step(memory, batch)
-        return impact(*before_and_after(self.encoder, batch), inverse_visits), memory
+        before, after = (batch.scoring(which).ahead(self.encoder.of_frames) for which in ("state", "next_state"))
+        return impact(before, after, inverse_visits), memory
 
     def loss(self, batch: Transitions) -> Tensor:
         before, after = before_and_after(self.encoder, batch)

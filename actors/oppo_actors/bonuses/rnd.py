@@ -1,5 +1,6 @@
 """This bonus is random network distillation, RND (Burda et al. 2019)."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -9,11 +10,12 @@ from torch.nn import functional
 from oppo_actors.bonuses.base import LearnedBonus
 from oppo_actors.bonuses.inputs import INPUT_CLIP, Trunk, frame_layout
 from oppo_actors.bonuses.registry import BonusSpec
+from oppo_actors.devices import cpu_kernels
 from oppo_actors.envs.base import FRAME_SIZE, EnvInfo
 from oppo_actors.nn.conv_stack import ConvStack
 from oppo_actors.nn.layers import Dense, mixed_precision, orthogonal
 from oppo_actors.nn.moments import ReleasedMoments, RunningMoments
-from oppo_actors.nn.one_hot import once_per_state
+from oppo_actors.nn.repeats import once_per_grid, once_per_state
 from oppo_actors.rollout.transitions import Transitions
 
 LEAKY_SLOPE = 0.2  # TensorFlow's, which the original used. Torch's is 0.01.
@@ -21,7 +23,9 @@ IMAGE_FEATURES = 512
 GRID_WIDTH, GRID_FEATURES = 128, 32
 VECTOR_WIDTH, VECTOR_FEATURES = 64, 16
 """The output is narrow, as 64 ReLUs cannot match 64 outputs: the error would level off, and known states stay novel."""
-SPEC = BonusSpec(released={"rainbow": {"bonus.online": True, "bonus.warmup_steps": 0, "bonus.beta": 5e-5}})
+SPEC = BonusSpec(
+    is_static=True, released={"rainbow": {"bonus.online": True, "bonus.warmup_steps": 0, "bonus.beta": 5e-5}}
+)
 
 
 class RND(LearnedBonus):
@@ -40,7 +44,7 @@ class RND(LearnedBonus):
         self.predictor = _Embedding(env, hidden_layers=2, same=self._released)
 
     def novelty(self, batch: Transitions) -> Tensor:
-        return once_per_state(self._error, batch.frame)
+        return (once_per_grid if self._has_symbols else once_per_state)(self._error, batch.frame)
 
     def _error(self, frames: Tensor) -> Tensor:
         inputs = frames if self._has_symbols else self._whiten(frames)
@@ -49,6 +53,20 @@ class RND(LearnedBonus):
 
     def observe(self, batch: Transitions) -> None:
         self.inputs.update(self._whiten(batch.frame) if self._released else batch.frame)
+
+    def _online_kernel(self) -> Callable[[Transitions, torch.optim.Adam], Tensor] | None:
+        return self._steps_by_kernel if self._images else None
+
+    def _steps_by_kernel(self, batch: Transitions, optimizer: torch.optim.Adam) -> Tensor:
+        """Neither the whitening nor the target depends on the predictor, so both can run ahead of it."""
+        inputs = torch.empty(len(batch), 1, *batch.frame.shape[1:])
+        for whitened, frame in zip(inputs, batch.frame[:, None], strict=True):
+            whitened.copy_(self._whiten(frame))
+            self.inputs.update(whitened if self._released else frame)
+        convs, *layers = *self.predictor.body, self.predictor.output
+        return cpu_kernels().distillation_steps(
+            convs, layers, LEAKY_SLOPE, optimizer, inputs, self.target(inputs, False)
+        )
 
     def _whiten(self, frames: Tensor) -> Tensor:
         spread = (self.inputs.var if self._released else self.inputs.var.sqrt()).float()

@@ -7,10 +7,13 @@ import torch
 
 from oppo_actors.arrays import Arrays, under
 from oppo_actors.bonuses.base import ActorBonus, AsOnline, Bonus, EpisodicBonus, LearnedBonus, Memory, OnlineBonus
+from oppo_actors.bonuses.captured import CapturedUpdate
 from oppo_actors.bonuses.logs import collecting, means
 from oppo_actors.bonuses.memories import GroupMemory
+from oppo_actors.bonuses.registry import spec_of
 from oppo_actors.bonuses.results import checked_initial_memory, checked_novelty, checked_step
 from oppo_actors.bonuses.state import StateGuard, bonus_state, load_shared_state, read_only, restore_bonus
+from oppo_actors.cuda_graph import cuda_graph
 from oppo_actors.determinism import seeded, threads, without_tf32
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.rollout.actor import Scored
@@ -66,8 +69,8 @@ class ActorScorer:
         self, bonus: EpisodicBonus, memory: GroupMemory, transitions: Transitions, ended: np.ndarray
     ) -> Iterator[np.ndarray]:
         size = ended.shape[1]
-        for step, ends in enumerate(ended):
-            result = bonus.step(dict(memory.tensors), transitions[step * size : (step + 1) * size])
+        for batch, ends in zip(transitions.steps(size, self._batch), ended, strict=True):
+            result = bonus.step(dict(memory.tensors), batch)
             novelty, tensors = checked_step(bonus, result, memory.initial, size)
             memory.replace(tensors)
             memory.clear(np.flatnonzero(ends).tolist())
@@ -88,6 +91,8 @@ class OnlineScorer:
     def __init__(self, settings: ActingSettings, bonus: OnlineBonus, device: torch.device) -> None:
         self._settings, self._bonus, self._device = settings, bonus, device
         self._guard, self._warm_ups = StateGuard(bonus), 0
+        self.capture = cuda_graph if device.type == "cuda" and spec_of(settings.bonus.name).is_static else None
+        self._captured: CapturedUpdate | None = None
 
     def warm_up(self, segment: Segment) -> None:
         assert isinstance(self._bonus, AsOnline)
@@ -101,7 +106,7 @@ class OnlineScorer:
         rng = stream(self._settings.seed, Purpose.BONUS_SCORE, round_=round_)
         with threads(1), without_tf32(), seeded(rng, self._device):
             with collecting() as logged:
-                novelty = self._bonus.update(self._transitions(segment))
+                novelty = self.update(self._transitions(segment))
             if isinstance(self._bonus, AsOnline):
                 with torch.no_grad():
                     self._bonus.learned.observe_logged(means([logged]))
@@ -117,6 +122,13 @@ class OnlineScorer:
 
     def restore(self, state: Arrays) -> None:
         restore_bonus(self._bonus, state)
+        self._captured = None  # The optimiser has new tensors.
+
+    def update(self, batch: Transitions) -> torch.Tensor:
+        """Score and learn a batch, which must be as long as the first."""
+        if self.capture is not None and self._captured is None:
+            self._captured = CapturedUpdate(self._bonus, batch, self.capture)
+        return (self._captured or self._bonus.update)(batch)
 
     def _transitions(self, segment: Segment) -> Transitions:
         return Transitions.of(segment, self._device, self._settings.bonus.scored)

@@ -55,7 +55,7 @@ class ConvStack(nn.Module):
         initialise: Callable[[nn.Conv2d], nn.Conv2d] = orthogonal,
     ) -> None:
         super().__init__()
-        self._scale, self.activation = scale, activation
+        self.scale, self.activation = scale, activation
         self.geometry: list[Geometry] = []
         self.layers = nn.ModuleList()
         for width, kernel, stride in shapes:
@@ -83,7 +83,7 @@ class ConvStack(nn.Module):
     def weights(self) -> ConvLayers:
         """Return each layer's weight, bias and sizes, with `scale` applied."""
         layers: list[Any] = list(self.layers)
-        first = layers[0].weight * self._scale if self._scale != 1 else layers[0].weight
+        first = layers[0].weight * self.scale if self.scale != 1 else layers[0].weight
         weights = [first, *(layer.weight for layer in layers[1:])]
         return list(zip(weights, (layer.bias for layer in layers), self.geometry, strict=True))
 

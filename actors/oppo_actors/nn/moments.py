@@ -1,9 +1,12 @@
 """These modules keep running means and variances, in float64."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+
+Number = TypeVar("Number", float, Tensor)
 
 
 class RunningMoments(nn.Module):
@@ -38,11 +41,15 @@ class ReleasedMoments(RunningMoments):
         super().__init__(shape, prior_count=0)
 
     def update(self, batch: Tensor) -> None:
+        state = self.count, self.mean, self.var
         for sample in batch.double():
-            self.count += 1
-            t, delta = self.count, sample - self.mean
-            self.mean += delta / t
-            self.var.copy_((t * self.var + delta.square() * t / (t + 1)) / (t + 1))
+            for tensor, value in zip(state, self.after(*state, sample), strict=True):
+                tensor.copy_(value)
+
+    @staticmethod
+    def after(count: Number, mean: Number, var: Number, sample: Number) -> tuple[Number, Number, Number]:
+        t, delta = count + 1, sample - mean
+        return t, mean + delta / t, (t * var + delta * delta * t / (t + 1)) / (t + 1)
 
 
 class RoundMeans(nn.Module):

@@ -1,7 +1,7 @@
 """These convolutions take pictures of any shape, and grids of symbols. `conv_stack.py` is for Atari's shape alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -21,11 +21,11 @@ class Planes(nn.Module):
 
     def __init__(self, channels: int, scale: float, symbols: Sequence[int]) -> None:
         super().__init__()
-        self._scale, self._has_symbols, self.channels = scale, bool(symbols), sum(symbols) or channels
+        self._scale, self.has_symbols, self.channels = scale, bool(symbols), sum(symbols) or channels
         self.register_buffer("offsets", torch.tensor([0, *symbols[:-1]]).cumsum(0), persistent=False)
 
     def forward(self, pictures: Tensor) -> Tensor:
-        if not self._has_symbols:
+        if not self.has_symbols:
             return (pictures * self._scale).contiguous(memory_format=torch.channels_last)
         places = pictures.permute(0, 2, 3, 1).long() + self.offsets
         planes = torch.zeros(*places.shape[:3], self.channels, device=pictures.device)
@@ -34,6 +34,8 @@ class Planes(nn.Module):
 
 class PictureConvs(nn.Module):
     """These map [N, C, H, W] to [N, features]. Padding keeps every pixel in view, and a large result is halved."""
+
+    cpu_kernel: Callable[["PictureConvs", Tensor], Tensor] | None = None  # `place` may attach a faster `forward`.
 
     def __init__(
         self,
@@ -58,6 +60,9 @@ class PictureConvs(nn.Module):
         self.features = channels * math.prod(sides)
 
     def forward(self, pictures: Tensor) -> Tensor:
+        return self.cpu_kernel(self, pictures) if self.cpu_kernel and pictures.is_cpu else self.convolve(pictures)
+
+    def convolve(self, pictures: Tensor) -> Tensor:
         return self.layers(self.planes(pictures)).permute(0, 2, 3, 1).flatten(1)
 
 

@@ -79,6 +79,8 @@ class Actor:
     def adopt(self, group: int, state: Arrays | None, *, for_warm_up: bool = False) -> None:
         """Take over a group where another actor left it or, given no state, at the run's or the warm-up's start."""
         size = self._settings.group_size
+        if group in self._groups:  # It was the warm-up's.
+            self.release(group)
         envs = [self._envs.make(group * size + offset) for offset in range(size)]
         for env in envs:
             env.info_keys = self._info_keys
@@ -94,7 +96,7 @@ class Actor:
             self._scorer.adopt(group, size, under("memory", state or {}), restarted)
 
     def release(self, group: int) -> None:
-        del self._groups[group]
+        self._groups.pop(group).close()
         if self._scorer is not None:
             self._scorer.release(group)
 

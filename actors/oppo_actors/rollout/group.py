@@ -142,6 +142,10 @@ class Group:
                 self._begin_episode(index, np.random.default_rng(zlib.crc32(snapshot.tobytes())))
         return restarted
 
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
     def _begin_episode(self, index: int, rng: np.random.Generator) -> None:
         for array in vars(self._current).values():
             array[index] = 0

@@ -1,11 +1,16 @@
 """A segment is the experience that one group collects in one round."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 
 import numpy as np
 
-from oppo_actors.arrays import Arrays
+from oppo_actors.arrays import Arrays, decode
+from oppo_actors.recycling import recycled_array
+
+BYTES_FOR_A_THREAD, MAX_THREADS = 32_000_000, 8  # A large round is joined by several.
 
 
 @dataclass(frozen=True)
@@ -45,17 +50,51 @@ class Segment:
         stacks = np.ascontiguousarray(frames.swapaxes(0, 1))
         return frames[0] if self.stack == 1 else stacks.reshape(len(stacks), -1, *stacks.shape[-2:])
 
+    def frame_pool(self) -> np.ndarray:
+        """Return a blank frame, `frames` and then `last_frames`, in one array. A joined round lies in one already."""
+        flat, pool = self.frames.reshape(-1, *self.frames.shape[2:]), self.frames.base
+        if isinstance(pool, np.ndarray) and pool.shape == (1 + len(flat) + len(self.last_frames), *flat.shape[1:]):
+            views = zip(_parts_of(pool, *self.frames.shape[:2]), (self.frames, self.last_frames), strict=True)
+            if all(part.__array_interface__ == own.__array_interface__ for part, own in views) and not pool[0].any():
+                return pool
+        return np.concatenate([np.zeros_like(flat[:1]), flat, self.last_frames])
+
     def arrays(self) -> Arrays:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
 def join(segments: Sequence[Segment]) -> Segment:
     """Join the segments of several groups into one, with their environments side by side in the order given."""
-    joined = {
-        each.name: np.concatenate([getattr(segment, each.name) for segment in segments], axis=1)
-        for each in fields(Segment)
-        if each.name != "last_frames"
-    }
-    steps = np.concatenate([np.nonzero(segment.ended)[0] for segment in segments])
-    last_frames = np.concatenate([segment.last_frames for segment in segments])
-    return Segment(last_frames=last_frames[np.argsort(steps, kind="stable")], **joined)
+    return _join([segment.arrays() for segment in segments], lambda group: segments[group].frames)
+
+
+def join_encoded(segments: Sequence[bytes]) -> Segment:
+    """Join encoded segments. Each one's frames go to their place while they are still in the cache."""
+    all_but_frames = range(1, len(fields(Segment)))
+    columns = [decode(data, all_but_frames) for data in segments]
+    return _join(columns, lambda group: decode(segments[group], [0])["frames"])
+
+
+def _join(groups: Sequence[Arrays], frames_of: Callable[[int], np.ndarray]) -> Segment:
+    names = (each.name for each in fields(Segment) if not each.name.endswith("frames"))
+    joined = {name: np.concatenate([group[name] for group in groups], axis=1) for name in names}
+    steps = np.concatenate([np.nonzero(group["terminated"] | group["truncated"])[0] for group in groups])
+    starts, first = np.cumsum([0, *(group["actions"].shape[1] for group in groups)]), frames_of(0)
+
+    pool = recycled_array((1 + len(first) * starts[-1] + len(steps), *first.shape[2:]), first.dtype)
+    frames, last_frames = _parts_of(pool, len(first), starts[-1])
+    pool[0] = 0
+    last_frames[:] = np.concatenate([group["last_frames"] for group in groups])[np.argsort(steps, kind="stable")]
+
+    def fill(group: int) -> None:
+        frames[:, starts[group] : starts[group + 1]] = frames_of(group) if group else first
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = min(pool.nbytes // BYTES_FOR_A_THREAD, MAX_THREADS, cores)
+    with ThreadPoolExecutor(max(threads, 1)) as executor:  # It starts no thread until it is used.
+        list((executor.map if threads > 1 else map)(fill, range(len(groups))))
+    return Segment(frames=frames, last_frames=last_frames, **joined)
+
+
+def _parts_of(pool: np.ndarray, rows: int, envs: int) -> tuple[np.ndarray, np.ndarray]:
+    return pool[1 : 1 + rows * envs].reshape(rows, envs, *pool.shape[1:]), pool[1 + rows * envs :]

@@ -1,8 +1,9 @@
 """This module presents a segment as a batch of transitions, whose frames are stacked only when they are asked for."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,12 @@ from oppo_actors.devices import upload
 from oppo_actors.rollout.segment import Segment
 
 _COLUMNS = "_state", "_next_state", "action", "reward", "done", "env", "_uniform"
+
+
+class _Step(NamedTuple):
+    block: "Transitions"
+    rows: slice
+    results: dict[object, Tensor]
 
 
 @dataclass(frozen=True)
@@ -30,21 +37,21 @@ class Transitions:
     env: Tensor  # [N], int64; the environment's index in the run
     _score_next: bool
     _uniform: Tensor | None = None
+    _step: "_Step | None" = None
 
     @classmethod
     def of(
         cls, segment: Segment, device: torch.device | str = "cpu", scored: str = "next_state", first_env: int = 0
     ) -> "Transitions":
         (steps, envs), stack, ended = segment.actions.shape, segment.stack, segment.ended
-        frames = segment.frames.reshape(-1, *segment.frames.shape[2:])
-        pool = np.concatenate([np.zeros_like(frames[:1]), frames, segment.last_frames])
+        pool, frames = segment.frame_pool(), (stack + steps) * envs
 
-        place = 1 + np.arange(len(frames)).reshape(-1, envs)
+        place = 1 + np.arange(frames).reshape(-1, envs)
         episode = np.concatenate([np.zeros((stack, envs), int), ended.cumsum(0)])
         current = episode[stack - 1 : -1]
         state = np.stack([place[i : i + steps] * (episode[i : i + steps] == current) for i in range(stack)], axis=-1)
         newest = place[stack:].copy()
-        newest[ended] = 1 + len(frames) + np.arange(len(segment.last_frames))
+        newest[ended] = 1 + frames + np.arange(len(segment.last_frames))
         next_state = np.concatenate([state[..., 1:], newest[..., None]], axis=-1)
 
         indices = state.reshape(-1, stack), next_state.reshape(-1, stack)
@@ -57,11 +64,39 @@ class Transitions:
 
     def __getitem__(self, rows: slice | Tensor | np.ndarray) -> "Transitions":
         columns = {name: column[rows] for name in _COLUMNS if (column := getattr(self, name)) is not None}
-        return replace(self, **columns)
+        return replace(self, **columns, _step=None)
+
+    def steps(self, size: int, rows_at_once: int) -> Iterator["Transitions"]:
+        """Yield each step's `size` rows in turn. The batches know their neighbours, which `ahead` makes use of."""
+        span = max(rows_at_once // size, 1) * size
+        for block in (self[start : start + span] for start in range(0, len(self), span)):
+            results: dict[object, Tensor] = {}
+            for rows in (slice(start, start + size) for start in range(0, len(block), size)):
+                yield replace(block[rows], _step=_Step(block, rows, results))
+
+    def ahead(self, method: Callable[["Transitions"], Tensor]) -> Tensor:
+        """Return `method(self)`, for a method that treats each row alone. It is called once for many `steps`."""
+        if self._step is None:
+            return method(self)
+        block, rows, results = self._step
+        if (key := (method, self._score_next)) not in results:
+            results[key] = method(replace(block, _score_next=self._score_next))
+        return results[key][rows]
 
     def scoring(self, which: Literal["state", "next_state"]) -> "Transitions":
         """Return the same batch with a `frame` of that state, to ask a bonus that is held about the other one."""
         return replace(self, _score_next={"state": False, "next_state": True}[which])
+
+    def lasting_copy(self) -> "Transitions":
+        """Return a copy that `overwrite` can fill with any round of this size, however many episodes end in it."""
+        room = self._pool.new_zeros(len(self), *self._pool.shape[1:])
+        return replace(self[torch.arange(len(self), device=room.device)], _pool=torch.cat([self._pool, room]))
+
+    def overwrite(self, other: "Transitions") -> None:
+        self._pool[: len(other._pool)] = other._pool
+        for name in _COLUMNS:
+            if (column := getattr(self, name)) is not None:
+                column.copy_(getattr(other, name))
 
     def with_uniform(self, uniform: Tensor) -> "Transitions":
         return replace(self, _uniform=uniform)

@@ -11,6 +11,7 @@ from oppo_actors.envs.base import EnvInfo, Part
 from oppo_actors.nn.conv_stack import NATURE_CONVS
 from oppo_actors.nn.layers import Dense, orthogonal
 from oppo_actors.nn.pictures import GRID_CONVS, MAX_OUTPUT_SIDE, PictureConvs, Planes
+from oppo_actors.nn.repeats import once_per_grid
 from oppo_learners.encoders.base import Encoder
 from oppo_learners.encoders.conv import RND_CONVS, conv_trunk
 
@@ -57,6 +58,9 @@ class Grid(_Convolutional):
     """Three 2x2 convolutions read a small picture, or one-hot planes of a grid's symbols."""
 
     width = 128
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return once_per_grid(super().forward, observations)
 
     def _convs(self, part: Part) -> tuple[nn.Module, int]:
         convs = PictureConvs(part.shape, GRID_CONVS, part.scale, part.symbols)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.nn.layers import Dense, mixed_precision, orthogonal
-from oppo_actors.nn.one_hot import once_per_state
+from oppo_actors.nn.repeats import once_per_state
 from oppo_actors.sources import Source
 from oppo_learners.encoders.building import build_encoder
 from oppo_learners.encoders.conv import conv_trunk

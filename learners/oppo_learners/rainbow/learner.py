@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from oppo_actors.arrays import Arrays, prefixed, under
+from oppo_actors.cuda_graph import Step, checked_graph, cuda_graph
 from oppo_actors.determinism import load_module, seeded, to_arrays
 from oppo_actors.devices import place, upload
 from oppo_actors.rollout.segment import Segment
 from oppo_actors.streams import Purpose, stream
 from oppo_learners.learner import Learner, LearnerParts, UpdateResult
-from oppo_learners.optim.cuda_graph import Step, checked_graph, cuda_graph
 from oppo_learners.rainbow.loss import cross_entropy, expected_values, importance_weights, priority, target_distribution
 from oppo_learners.rainbow.policy import QNetwork, epsilon
 from oppo_learners.rainbow.replay import Replay

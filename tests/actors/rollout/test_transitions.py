@@ -36,6 +36,23 @@ def test_joined_segments_give_back_every_transition(seed):
         finals = segment.final_observations()
 
 
+@pytest.mark.parametrize(("rows_at_once", "calls"), [(1, 7), (6, 3), (7, 3), (99, 1)])
+def test_a_method_computed_ahead_gives_each_step_its_own_rows(rows_at_once, calls):
+    (group, _), rng, sizes = recording_group(TINY_IMAGES, 2, 0.3), np.random.default_rng(0), []
+    whole = Transitions.of(group.play(at_random(3, rng), 7, rng).segment)
+
+    def newest(batch):
+        sizes.append(len(batch))
+        return batch.frame
+
+    steps = list(whole.steps(2, rows_at_once))
+    for which in ("state", "next_state"):
+        ahead = [step.scoring(which).ahead(newest) for step in steps]
+        assert torch.equal(torch.cat(ahead), whole.scoring(which).frame)
+    assert len(sizes) == 2 * calls
+    assert torch.equal(steps[3][1:].ahead(newest), whole.frame[7:8])  # A part of a step has no neighbours.
+
+
 def test_the_policy_is_shown_the_stacks_that_the_learner_rebuilds():
     (group, _), rng, shown = recording_group(TINY_IMAGES, 2, 0.3), np.random.default_rng(0), []
 

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from oppo_actors.nn.inference import acting
-from oppo_actors.nn.one_hot import MAX_TABULATED, once_per_state
+from oppo_actors.nn.repeats import MAX_TABULATED, once_per_grid, once_per_state
 
 
 class Network(nn.Module):
@@ -52,3 +52,17 @@ def test_an_actor_tabulates_a_small_map_once_a_round(size, rows_seen):
 def test_rows_that_are_not_one_hot_are_not_merged(rows):
     network, inputs = Network(2), torch.tensor(rows, dtype=torch.uint8)
     assert torch.equal(once_per_state(network.forward, inputs), network(inputs))
+
+
+def test_repeated_grids_give_the_outputs_and_gradients_of_all_rows():
+    torch.manual_seed(0)
+    grids, layer, sizes = torch.randint(2, (200, 2, 1, 2), dtype=torch.uint8), torch.nn.Linear(4, 3), []
+
+    def network(rows):
+        sizes.append(len(rows))
+        return layer(rows.flatten(1).float())
+
+    results, weights = (once_per_grid(network, grids), network(grids)), torch.randn(200, 3)
+    assert sizes == [16, 200]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(each, layer.weight, weights) for each in results))

@@ -56,7 +56,7 @@ def checked_graph(step: Step, state: Sequence[Tensor], capture: Callable[[Step],
         expected = effects(step)
         replay = capture(step)
         pairs = zip(effects(replay), expected, strict=True)
-        if all((got - want).norm() <= TOLERANCE * want.norm() for got, want in pairs):
+        if all((got - want).double().norm() <= TOLERANCE * want.double().norm() for got, want in pairs):
             return replay
         problem = "its result differs"
     except RuntimeError as error:
