@@ -42,13 +42,14 @@ Loggers = Annotated[
 
 URI = re.compile(r"\s*(\w[\w+.-]*://|(s3|gs):/)", re.IGNORECASE)  # pathlib turns s3:// into s3:/.
 TIMEOUTS = ("actor_timeout_seconds", "learner_timeout_seconds")
-RAY_ONLY = ("actors", "learners", "address", *TIMEOUTS)
+RAY_ONLY = ("actors", "balance_actors", "learners", "address", *TIMEOUTS)
 NOT_STORED = ("address", "redis")  # These belong to one start of a run, and may hold a password.
 
 
 class Placement(Settings):
     runtime: Annotated[Literal["ray", "inline"], AnyCase] = "ray"
     actors: CountOrAuto = None
+    balance_actors: bool = True
     learners: Annotated[Count, Field(le=1024)] = 1
     address: str | None = None
     redis: str | None = Field(default=None, repr=False)
@@ -56,7 +57,7 @@ class Placement(Settings):
     bonus_device: Device = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
     learner_threads: CountOrAuto = None
-    cpu_kernels: Annotated[Literal["auto", "off"], AnyCase, BeforeValidator(_false_is_off)] = "auto"
+    cpu_kernels: Annotated[Literal["auto", "layers", "off"], AnyCase, BeforeValidator(_false_is_off)] = "auto"
     checkpoint_every: Count = 250_000
     keep_checkpoints: Count = 2
     keep_at: Budgets = Field(default=[])

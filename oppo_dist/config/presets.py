@@ -47,6 +47,9 @@ _BILLION = {
     # The budgets of Taïga et al.'s tables, and two more.
     "keep_at": [10_000_000, 50_000_000, 100_000_000, 200_000_000, 500_000_000, 1_000_000_000],
 }
+# Eight times the environments. RND's predictor still trains on 32 environments' worth, or novelty would fade sooner.
+_WIDE = {"num_envs": 1024, "bonus.train_fraction": 32 / 1024, "checkpoint_every": 20_000_000}
+_BATCHED_RND = {"bonus.name": "rnd", "bonus.online": False}
 _STANDARD_PPO = {
     "algo": "ppo",
     "network": "nature",
@@ -82,8 +85,10 @@ PRESETS = {
     "taiga-rnd-second-set": Preset("atari", _TAIGA_RND),  # The second sweep chose the same constants.
     "taiga-pixelcnn-released": Preset("atari", _TAIGA | {"bonus.name": "pixelcnn", "bonus.beta": 0.5, "bonus.c": 0.1}),
     "oppo-1b": Preset("atari", _BURDA | _BILLION | {"algo": "oppo", "checkpoint_every": 5_000_000}),
+    "oppo-1b-wide": Preset("atari", _BURDA | _BILLION | _WIDE | {"algo": "oppo"}),
     # Taïga et al. ran every agent for 1B frames. On Montezuma's Revenge only RND gained from it (section 3.5).
     "rainbow-1b": Preset("atari", _TAIGA_RND | _BILLION | {"num_envs": 32, "rollout_steps": 32}),
+    "rainbow-1b-batched": Preset("atari", _TAIGA | _BILLION | _BATCHED_RND | {"num_envs": 128, "rollout_steps": 32}),
 }
 
 _FOR_ANY_BONUS = ("bonus.gamma", "bonus.scored")

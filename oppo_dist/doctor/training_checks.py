@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from oppo_actors.arrays import Arrays, under
+from oppo_actors.cuda_graph import NO_GRAPH
 from oppo_actors.determinism import threads, without_tf32
 from oppo_actors.devices import Hardware
 from oppo_dist.api.config import Config
@@ -20,7 +21,6 @@ from oppo_dist.engine.training import Training
 from oppo_dist.resources import gpus, machine
 from oppo_dist.runtimes.check_process import Failed, NotTried
 from oppo_learners.building import build_policy
-from oppo_learners.optim.cuda_graph import NO_GRAPH
 from oppo_learners.registry import ALGORITHMS
 
 METRICS = ("loss", "bonus_loss", "novelty_mean")
@@ -53,15 +53,15 @@ def check_bf16(device: str) -> str:
 
 
 def check_graph(device: str) -> str:
-    """Check that Rainbow can use its CUDA graph. Its learner compares that with the eager update, and warns if not."""
+    """Check that Rainbow and online RND can use their CUDA graphs. Each warns if its graph and eager step differ."""
     if device != "cuda":
         raise NotTried("the learner is on the CPU")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        _first_round(_tiny(Agent("rainbow"), device))
+        _first_round(_tiny(Agent("rainbow", "rnd", True), device))
     if problems := [str(each.message) for each in caught if str(each.message).startswith(NO_GRAPH)]:
         raise Failed(problems[0])
-    return "Rainbow's captured update gives the eager one's result"
+    return "the captured updates of Rainbow and online RND give the eager ones' results"
 
 
 def check_agent(agent: Agent, device: str) -> str:

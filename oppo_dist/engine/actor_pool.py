@@ -3,20 +3,22 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from oppo_actors.arrays import Arrays
+from oppo_actors.arrays import Arrays, Parcel
 from oppo_actors.bonuses.logs import Logged
+from oppo_dist.engine.balancing import Pace, Queue, late_groups, spread, usual_seconds
 from oppo_dist.engine.workers import ActorWorker, Job, RolloutResult, Timing
 from oppo_dist.errors import RunFailed, WorkerLost
 from oppo_dist.interrupts import POLL_SECONDS, Reminder
 from oppo_dist.runtimes.base import Future, Runtime, Worker, WorkerNeeds
-from oppo_dist.service.base import RolloutService, RoundKey
+from oppo_dist.service.base import RolloutService, RoundKey, redone_differently
 
 MAX_LOSSES = 5  # The run fails after losing so many actors on one segment, or in one slot before any played.
 START_SECONDS = 300
+LOOKS_A_ROUND, MIN_LOOK_SECONDS = 8, 0.05  # So often, the pool looks for late groups and lost actors.
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +33,15 @@ class Assignment:
     weights: Future[Arrays] | None = None
     results: dict[int, RolloutResult] = field(default_factory=dict)
     played_by: dict[int, str] = field(default_factory=dict)
+    doubled: set[int] = field(default_factory=set)
     losses: Counter[int] = field(default_factory=Counter)
     scoring: Future[tuple[Logged, Timing]] | None = None  # The bonus actor's work on them, once it has been asked for.
+
+
+class _Call(NamedTuple):
+    key: RoundKey
+    group: int
+    is_double: bool  # Whether another actor was asked first.
 
 
 @dataclass
@@ -41,31 +50,29 @@ class _ActorSlot:
     starting: Future[str] | None
     silence: float = 0.0  # The seconds since the driver last heard from the actor, apart from its own pauses.
     groups: set[int] = field(default_factory=set)
-    owed: dict[Future[RolloutResult], int] = field(default_factory=dict)
+    owed: dict[Future[RolloutResult], _Call] = field(default_factory=dict)
+    pace: Pace = field(default_factory=Pace)
     idle_losses: int = 0
-
-
-def spread(groups: int, hosted: Mapping[int, set[int]]) -> dict[int, int]:
-    """Return a slot for each group. `hosted` has each slot's groups now; the spread is even and moves the fewest."""
-    share, extra = divmod(groups, len(hosted))
-    fullest_first = sorted(hosted, key=lambda slot: -len(hosted[slot]))
-    room = {slot: share + (place < extra) for place, slot in enumerate(fullest_first)}
-    slot_of = {group: slot for slot in hosted for group in sorted(hosted[slot])[: room[slot]]}
-    free = [slot for slot in hosted for _ in range(room[slot] - len(hosted[slot]))]
-    return slot_of | dict(zip(sorted(set(range(groups)) - slot_of.keys()), free, strict=True))
+    version: int | None = None  # That of the last weights that it was sent.
 
 
 class ActorPool:
-    """The pool plays one assignment at a time: `launch` it, then `finish` it."""
+    """The pool plays one assignment at a time: `launch` it, then `finish` it.
 
-    def __init__(self, job: Job, runtime: Runtime, service: RolloutService, on_loss: Callable[[str], None]) -> None:
+    With `may_move`, it evens out the actors' speeds as `balancing.py` says.
+    """
+
+    def __init__(
+        self, job: Job, runtime: Runtime, service: RolloutService, on_loss: Callable[[str], None], *, may_move: bool
+    ) -> None:
         self._job, self._runtime, self._service, self._on_loss = job, runtime, service, on_loss
         self._timeout, self._groups = job.placement.actor_timeout_seconds, job.experiment.num_groups
         self._slots = [self._new_slot(index) for index in range(job.placement.actors)]
-        self._states: dict[int, Arrays] = {}
+        self._states: dict[int, Parcel] = {}
         self._current: Assignment | None = None
+        self._may_move, self._adoption_seconds = may_move, 0.0
 
-    def start_from(self, states: Mapping[int, Arrays]) -> None:
+    def start_from(self, states: Mapping[int, Parcel]) -> None:
         """Set the states from which the groups play the next assignment. A group with none starts afresh."""
         self._states = dict(states)
         for slot in self._slots:
@@ -76,18 +83,25 @@ class ActorPool:
 
     def launch(self, assignment: Assignment) -> None:
         self._current = assignment
-        if any(slot.starting for slot in self._slots):
+        if any(slot.starting or slot.owed for slot in self._slots):
             self._attend(0)
+        if usual := self._usual_seconds():
+            for slot in self._slots:
+                slot.pace.begin_round(usual, self._groups / len(self._slots), is_unused=not (slot.groups or slot.owed))
         self._hand_out()
 
     def finish(self, unless: Future[Any] | None = None) -> bool:
         """Wait for every segment of the assignment, and say whether they came before `unless` was done."""
         assert self._current is not None
         reminder = Reminder("an env actor: none is up")
-        while len(self._current.results) < self._groups:
+        while missing := self._groups - len(self._current.results):
             if not self._hand_out():
                 reminder.tick()
-            if self._attend(POLL_SECONDS, unless):
+            self._double_late_groups()
+            # A wait costs time for each call that is out. Waking for every segment would cost the square of the groups.
+            round_seconds = (self._usual_seconds() or POLL_SECONDS) * self._groups / len(self._slots)
+            seconds = min(max(round_seconds / LOOKS_A_ROUND, MIN_LOOK_SECONDS), POLL_SECONDS)
+            if self._attend(seconds, unless, count=1 if unless else missing):
                 return False
         return True
 
@@ -95,41 +109,81 @@ class ActorPool:
         worker = self._runtime.spawn(f"env actor {index}", WorkerNeeds(cpus=1), ActorWorker, self._job, self._service)
         return _ActorSlot(worker, self._runtime.host(worker))
 
+    def _usual_seconds(self) -> float | None:
+        return usual_seconds(slot.pace for slot in self._slots)
+
+    def _wanted_of(self, slot: _ActorSlot) -> list[int | None]:
+        """Return the group of each call that the slot owes, or None where another actor has answered it."""
+        assert self._current is not None
+        key, results = self._current.key, self._current.results
+        return [call.group if call.key == key and call.group not in results else None for call in slot.owed.values()]
+
     def _hand_out(self) -> bool:
         """Ask for each segment that no one owes. Return False if there is no one to ask."""
-        task, submit = self._current, self._runtime.submit
-        assert task is not None
-        wanted = set(range(self._groups)).difference(task.results, *(slot.owed.values() for slot in self._slots))
-        up = {index: slot.groups for index, slot in enumerate(self._slots) if slot.starting is None}
+        assert self._current is not None
+        up = {index: slot for index, slot in enumerate(self._slots) if slot.starting is None}
+        wanted = set(range(self._groups)).difference(self._current.results, *map(self._wanted_of, up.values()))
         if not (wanted and up):
             return bool(up)
-        slot_of = spread(self._groups, up)
+        slow = {index: slot for index, slot in up.items() if self._may_move and slot.pace.slowness != 1}
+        slot_of = spread(
+            self._groups,
+            {index: slot.groups for index, slot in up.items()},
+            {index: slot.pace.slowness for index, slot in slow.items()},
+            {index: self._wanted_of(slot).count(None) for index, slot in slow.items()},
+        )
         for group in sorted(wanted):
-            slot = self._slots[slot_of[group]]
-            if not slot.owed:
-                slot.silence = 0.0
-            if group not in slot.groups:
-                for other in self._slots:
-                    if group in other.groups:
-                        other.groups.remove(group)
-                        submit(other.worker, ActorWorker.release, group)
-                submit(slot.worker, ActorWorker.adopt, group, self._states.get(group), task.weights is None)
-                slot.groups.add(group)
-            if task.weights is None:
-                future = submit(slot.worker, ActorWorker.warm_up, task.key, group, task.version, task.steps)
-            else:
-                future = submit(slot.worker, ActorWorker.play, task.key, group, task.version, task.weights)
-            slot.owed[future] = group
+            if group not in (slot := up[slot_of[group]]).groups:
+                self._release(group)
+            self._ask(slot, group)
         return True
 
-    def _attend(self, seconds: float, also: Future[Any] | None = None) -> bool:
+    def _double_late_groups(self) -> None:
+        """Ask idle actors too for the groups that would hold up the round. Whichever actor is first keeps the group."""
+        assert self._current is not None
+        if not (self._may_move and self._current.weights and (usual := self._usual_seconds())):
+            return
+        idle = {
+            index: (slot.pace.seconds or usual) + self._adoption_seconds
+            for index, slot in enumerate(self._slots)
+            if not (slot.starting or slot.owed)
+        }
+        queues = (Queue(self._wanted_of(slot), max(slot.pace.seconds or usual, slot.silence)) for slot in self._slots)
+        for index, group in late_groups(queues, idle) if idle else ():
+            self._current.doubled.add(group)
+            self._ask(self._slots[index], group, is_double=True)
+
+    def _ask(self, slot: _ActorSlot, group: int, *, is_double: bool = False) -> None:
+        task, submit = self._current, self._runtime.submit
+        assert task is not None
+        if not slot.owed:
+            slot.silence = 0.0
+        if group not in slot.groups:
+            submit(slot.worker, ActorWorker.adopt, group, self._states.get(group), task.weights is None)
+            slot.groups.add(group)
+        if task.weights is None:
+            future = submit(slot.worker, ActorWorker.warm_up, task.key, group, task.version, task.steps)
+        else:
+            weights, slot.version = None if slot.version == task.version else task.weights, task.version
+            future = submit(slot.worker, ActorWorker.play, task.key, group, weights)
+        slot.owed[future] = _Call(task.key, group, is_double)
+
+    def _release(self, group: int, among: Iterable[_ActorSlot] | None = None) -> None:
+        for slot in self._slots if among is None else among:
+            if group in slot.groups:
+                slot.groups.remove(group)
+                self._runtime.submit(slot.worker, ActorWorker.release, group)
+
+    def _attend(self, seconds: float, also: Future[Any] | None = None, count: int = 1) -> bool:
         """Take in what the actors have to say, and replace the dead and the silent. Return whether `also` is done."""
         expected = [future for slot in self._slots for future in (*slot.owed, slot.starting) if future]
+        expected += [also] if also else []
         started = time.monotonic()
-        done = set(self._runtime.wait([*expected, *([also] if also else [])], seconds))
+        done = set(self._runtime.wait(expected, seconds, min(count, len(expected))))
         waited = min(time.monotonic() - started, seconds)
-        for index, slot in enumerate(self._slots):
+        for slot in self._slots:
             slot.silence += waited
+        for index, slot in enumerate(self._slots):
             try:
                 self._hear(slot, done)
             except WorkerLost as loss:
@@ -141,21 +195,41 @@ class ActorPool:
             self._runtime.result(slot.starting)
             slot.starting = None
         for future in [future for future in slot.owed if future in done]:
-            assert self._current is not None
-            result, group = self._runtime.result(future), slot.owed.pop(future)
-            self._current.results[group], self._current.played_by[group] = result, slot.worker.name
-            self._states[group], slot.silence, slot.idle_losses = result.end_state, 0.0, 0
+            self._take(slot, self._runtime.result(future), slot.owed.pop(future))
         if slot.owed and slot.silence > self._timeout:
             raise WorkerLost(f"the {slot.worker.name} was silent for actor_timeout_seconds ({self._timeout:g})")
         if slot.starting and not self._job.placement.cluster and slot.silence > START_SECONDS:
             raise WorkerLost(f"the {slot.worker.name} did not start in {START_SECONDS} s")
+
+    def _take(self, slot: _ActorSlot, result: RolloutResult, call: _Call) -> None:
+        task, group = self._current, call.group
+        assert task is not None
+        slot.silence, slot.idle_losses = 0.0, 0
+        if result.timing.busy:
+            slot.pace.recent.append(result.timing.busy)
+        self._adoption_seconds = result.adoption_seconds or self._adoption_seconds
+        self._may_move &= not result.warnings  # An environment could not go on with its episode after it was moved.
+        if call.key != task.key or group in task.results:
+            return
+        others = [other for other in self._slots if other is not slot] if group in task.doubled else []
+        if not result.is_stored:  # Only the actor whose segment the service holds knows the state that follows it.
+            if not any(group in self._wanted_of(other) for other in others):
+                raise redone_differently(task.key, group)
+            self._release(group, [slot])
+            return
+        for other in others:
+            if call.is_double and group in self._wanted_of(other):
+                other.pace.overtaken(other.silence)
+        self._release(group, others)
+        task.results[group], task.played_by[group] = result, slot.worker.name
+        self._states[group] = result.end_state
 
     def _replace(self, index: int, cause: str) -> None:
         slot = self._slots[index]
         self._runtime.end(slot.worker)
         worst = slot.idle_losses + 1
         if self._current is not None and slot.owed:
-            self._current.losses[group := next(iter(slot.owed.values()))] += 1
+            self._current.losses[group := next(iter(slot.owed.values())).group] += 1
             worst = max(worst, self._current.losses[group])
         if worst >= MAX_LOSSES:
             raise RunFailed(f"env actors were lost {MAX_LOSSES} times in a row at the same point; at last, {cause}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from oppo_actors.arrays import Arrays, under
+from oppo_actors.arrays import Arrays, Parcel, under
 from oppo_dist.engine.round_loop import RoundLoop
 from oppo_dist.engine.workers import BonusWorker, LearnerWorker
 from oppo_dist.errors import RunFailed
@@ -23,7 +23,8 @@ def take_snapshot(loop: RoundLoop) -> tuple[Snapshot, ReplayDelta]:
     replay = stages.to_first_learner(LearnerWorker.take_replay_delta)
     bonus = stages.result(stages.to_bonus(BonusWorker.state)) if stages.bonus else {}
     weights = {version: stages.result(future) for version, future in loop.weights.items()}
-    return Snapshot(loop.rounds, dict(loop.end_states), weights, stages.result(learner), bonus), stages.result(replay)
+    groups = {group: state.open() for group, state in loop.end_states.items()}
+    return Snapshot(loop.rounds, groups, weights, stages.result(learner), bonus), stages.result(replay)
 
 
 def hand_down(loop: RoundLoop, inherited: Arrays) -> None:
@@ -36,10 +37,10 @@ def hand_down(loop: RoundLoop, inherited: Arrays) -> None:
 
 def restore(loop: RoundLoop, snapshot: Snapshot, replay: Iterable[dict[int, bytes]]) -> None:
     stages, share = loop.stages, loop.stages.runtime.share
-    loop.rounds, loop.end_states = snapshot.rounds, dict(snapshot.groups)
+    loop.rounds, loop.end_states = snapshot.rounds, {group: Parcel(state) for group, state in snapshot.groups.items()}
     loop.weights = {version: share(weights) for version, weights in snapshot.weights.items()}
     for rounds in replay:
         stages.results(stages.to_learners(LearnerWorker.refill_replay, share(rounds)))
     restores = stages.to_learners(LearnerWorker.restore, loop.weights[loop.rounds], share(snapshot.learner))
     stages.results([*restores, *([stages.to_bonus(BonusWorker.restore, snapshot.bonus)] if stages.bonus else [])])
-    loop.actors.start_from(snapshot.groups)
+    loop.actors.start_from(loop.end_states)

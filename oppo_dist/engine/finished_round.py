@@ -26,6 +26,7 @@ def summarise(round_: Assignment, update: UpdateResult, timings: dict[str, Timin
     metrics = update.metrics | {"weights_version": round_.version, "actors": actors}
     for stage, timing in (timings | {"act": acting}).items():
         metrics |= {f"{stage}_busy_seconds": timing.busy, f"{stage}_waiting_seconds": timing.waiting}
+    metrics["learn_crowded_seconds"] = timings["learn"].crowded
     episodes = sorted((episode for each in results for episode in each.episodes), key=lambda episode: episode[:2])
     rooms = {room for each in results for room in each.room_ids}
     positions = {position for each in results for position in each.position_ids}

@@ -196,7 +196,8 @@ def _plan_from(stored: StoredRun, asked: Resolved) -> Plan:
 
     resolved = {key: settings[key] for key in _ROUNDING if settings.get(key) not in (None, "auto")}
     last_start = summary.get("versions", {}) | {key: summary.get(key) for key in _HARDWARE} | resolved
-    last_start.setdefault("cpu_kernels", "auto")
+    as_in_format_1 = "layers" if config.experiment.bonus.online else "auto"
+    last_start["cpu_kernels"] = settings.get("cpu_kernels", as_in_format_1)
     placement, checkpoint = resolve_placement(config, last_start), checked_checkpoint(config, stored)
     found = checkpoint, summary, last_start, stored.saved_frames, stored.file_settings, stored.first_format
     inheritance, record = None if checkpoint else own_inheritance(config, stored), stored.record

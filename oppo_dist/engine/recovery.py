@@ -27,6 +27,8 @@ class Recovery:
             experiment.num_groups, experiment.policy_lag + 1, placement.actor_timeout_seconds / 2
         )
         self._redis, self._runtime = redis, runtime
+        # An environment that failed its check would lose its episode with each move.
+        self._may_move = plan.config.placement.balance_actors and not plan.warnings
         self._attempt, self._furthest, self._failures = 0, -1, 0
 
     def begin(self, on_actor_loss: Callable[[str], None]) -> RoundLoop:
@@ -38,7 +40,7 @@ class Recovery:
             self._runtime.service(self._limits) if self._redis is None else RedisService(self._redis, self._limits)
         )
         stages = Stages(self._job, self._runtime, service)
-        actors = ActorPool(self._job, self._runtime, service, on_actor_loss)
+        actors = ActorPool(self._job, self._runtime, service, on_actor_loss, may_move=self._may_move)
         stages.assemble()
         return RoundLoop(self._job, service, actors, stages, self._attempt)
 

@@ -13,7 +13,7 @@
 
 from collections.abc import Iterator
 
-from oppo_actors.arrays import Arrays
+from oppo_actors.arrays import Arrays, Parcel
 from oppo_actors.bonuses.logs import means
 from oppo_dist.engine.actor_pool import ActorPool, Assignment
 from oppo_dist.engine.finished_round import FinishedRound, summarise
@@ -34,7 +34,7 @@ class RoundLoop:
         self._service, self.actors, self.stages = service, actors, stages
         self.rounds = 0
         self.weights: dict[int, Future[Arrays]] = {}  # The last `policy_lag` + 1 versions. Version k follows k rounds.
-        self.end_states: dict[int, Arrays] = {}  # Each group's, after the last finished round.
+        self.end_states: dict[int, Parcel] = {}  # Each group's, after the last finished round.
         self.ahead: Assignment | None = None  # The next round, if the actors have begun it.
 
     def step(self, *, play_ahead: bool, score_ahead: bool) -> FinishedRound:

@@ -29,6 +29,7 @@ from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.folder import Folder
 
 T = TypeVar("T")
+CROWDED_SECONDS = 10  # The user is told once the learner has been short of cores for so long.
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ class Training:
         self._recovery: Recovery | None = None
         self._loop: RoundLoop | None = None
         self._warnings = list(_warnings(self.plan, config))
-        self._clock = self._left_at = self._away = 0.0
+        self._clock = self._left_at = self._away = self._crowded = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -196,6 +197,7 @@ class Training:
         for name, seconds in round_.metrics.items():
             if name.endswith("_waiting_seconds"):
                 round_.metrics[name] = max(seconds - away, 0.0)
+        self._note_crowding(round_.metrics["learn_crowded_seconds"])
         evaluation = []
         if self.plan.evaluation_follows(loop.rounds):
             evaluation = evaluate(self.plan.config, loop.newest_weights())
@@ -205,6 +207,15 @@ class Training:
             self._save()
         totals, score = recorder.totals, recorder.scores.mean
         return RoundResult(totals.frames, totals.steps, totals.updates, totals.episodes, score, row, episodes)
+
+    def _note_crowding(self, seconds: float) -> None:
+        before, self._crowded = self._crowded, self._crowded + seconds
+        if before < CROWDED_SECONDS <= self._crowded:
+            log.warning(
+                "other processes are using this machine's cores, so the learner's %d threads share those that are "
+                "left. That is slower, and changes no result",
+                self.plan.placement.learner_threads,
+            )
 
     def _save(self) -> None:
         loop, recorder = self._running()

@@ -3,13 +3,13 @@
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
 
-from oppo_actors.arrays import Arrays
+from oppo_actors.arrays import Arrays, Parcel
 from oppo_actors.bonuses.building import build_bonus
 from oppo_actors.bonuses.logs import Logged
 from oppo_actors.bonuses.scorers import ActorScorer, OnlineScorer
@@ -23,9 +23,10 @@ from oppo_dist.config.resolve import Resolved
 from oppo_dist.engine import rendezvous
 from oppo_dist.errors import RunFailed
 from oppo_dist.resources import gpus, machine
+from oppo_dist.resources.crowding import CrowdingWatch
 from oppo_dist.resources.estimates import check_replay_fits
 from oppo_dist.resources.placement import ResolvedPlacement
-from oppo_dist.service.base import RolloutService, RoundKey
+from oppo_dist.service.base import RedoneDifferently, RolloutService, RoundKey
 from oppo_dist.store.checkpoints import ReplayDelta
 from oppo_learners.building import build_learner, build_policy
 from oppo_learners.learner import Learner, LearnerParts, UpdateResult
@@ -51,7 +52,8 @@ class Job:
     def hardware(self, device: str, threads: int = 1) -> Hardware:
         """Return a worker's hardware. Only the learner's device uses bf16: a GPU's says nothing of the actors' CPUs."""
         bf16 = self.placement.precision == "bf16" and device == self.placement.device
-        return Hardware(torch.device(device), threads, bf16, self.placement.cpu_kernels != "off")
+        kernels = self.placement.cpu_kernels
+        return Hardware(torch.device(device), threads, bf16, kernels != "off", online_kernels=kernels == "auto")
 
     def bonus(self, hardware: Hardware) -> Any:
         return build_bonus(self.experiment, self.sources.get(BONUS_FILE), self.envs.info, hardware)
@@ -72,13 +74,14 @@ class Timing:
 
     busy: float = 0.0
     waiting: float = 0.0
+    crowded: float = 0.0  # The part of `busy` for which other processes left it fewer cores than it has threads.
 
 
 @dataclass(frozen=True)
 class RolloutResult:
     """An env actor returns this to the driver. The segment itself goes to the rollout service."""
 
-    end_state: Arrays
+    end_state: Parcel
     episodes: list[Episode]
     room_ids: list[int]
     position_ids: list[int]
@@ -86,6 +89,8 @@ class RolloutResult:
     timing: Timing
     warnings: tuple[str, ...] = ()
     logged: Logged = field(default_factory=dict)
+    is_stored: bool = True  # False if the service already held another actor's segment, and that one differs.
+    adoption_seconds: float = 0.0  # What it took to take the group over, if this is its first round here.
     processor: str = field(default_factory=machine.processor)
 
 
@@ -110,10 +115,12 @@ class ActorWorker(_Worker):
         experiment, env, hardware = job.experiment, job.envs.info, job.hardware("cpu")
         scorer = ActorScorer(experiment, env, job.bonus(hardware)) if experiment.bonus.on_actors else None
         self._actor = Actor(experiment, job.envs, job.policy(hardware), scorer, job.info_keys)
-        self._version: int | None = None
+        self._adoption_seconds: dict[int, float] = {}
 
-    def adopt(self, group: int, state: Arrays | None, for_warm_up: bool) -> None:
-        self._actor.adopt(group, state, for_warm_up=for_warm_up)
+    def adopt(self, group: int, state: Parcel | None, for_warm_up: bool) -> None:
+        start = time.perf_counter()
+        self._actor.adopt(group, None if state is None else state.open(), for_warm_up=for_warm_up)
+        self._adoption_seconds[group] = time.perf_counter() - start
 
     def release(self, group: int) -> None:
         self._actor.release(group)
@@ -121,18 +128,31 @@ class ActorWorker(_Worker):
     def warm_up(self, key: RoundKey, group: int, part: int, steps: int) -> RolloutResult:
         rollout, end_state = self._actor.warm_up(group, part, steps)
         self._service.put(key, group, rollout.segment)
-        return RolloutResult(end_state, [], [], [], [], Timing())
+        return RolloutResult(Parcel(end_state), [], [], [], [], Timing())
 
-    def play(self, key: RoundKey, group: int, version: int, weights: Arrays) -> RolloutResult:
+    def play(self, key: RoundKey, group: int, weights: Arrays | None) -> RolloutResult:
+        """Play with these weights, or else with the last ones."""
         with self._timed() as timing:
-            if version != self._version:
+            if weights is not None:
                 self._actor.load(weights)
-                self._version = version
             rollout, end_state = self._actor.play(group, key.round)
-            self._service.put(key, group, rollout.segment)
+            is_stored = False
+            with suppress(RedoneDifferently):
+                self._service.put(key, group, rollout.segment)
+                is_stored = True
         rewarded = (rollout.segment.rewards > 0).nonzero()[0][:1].tolist()
-        found = rollout.episodes, rollout.room_ids, rollout.position_ids
-        return RolloutResult(end_state, *found, rewarded, timing, rollout.warnings, rollout.logged)
+        return RolloutResult(
+            end_state=Parcel(end_state),
+            episodes=rollout.episodes,
+            room_ids=rollout.room_ids,
+            position_ids=rollout.position_ids,
+            rewarded_steps=rewarded,
+            timing=timing,
+            warnings=rollout.warnings,
+            logged=rollout.logged,
+            is_stored=is_stored,
+            adoption_seconds=self._adoption_seconds.pop(group, 0.0),
+        )
 
 
 class BonusWorker(_Worker):
@@ -164,6 +184,7 @@ class LearnerWorker(_Worker):
         super().__init__(service)
         self._job, self._rank = job, rank
         self._departing: dict[int, Arrays] = {}
+        self._crowding = CrowdingWatch(job.placement.learner_threads, lambda: self._learner.threads_spin())
 
     def open_rendezvous(self, host: str) -> rendezvous.Rendezvous:
         return rendezvous.open_rendezvous(host)
@@ -181,14 +202,16 @@ class LearnerWorker(_Worker):
         self._learner = job.learner(world)
 
     def warm_up(self, key: RoundKey) -> None:
-        self._learner.warm_up(self._service.read(key))
+        with self._crowding.watching():
+            self._learner.warm_up(self._service.read(key))
 
     def learn(self, key: RoundKey, logged: dict[str, float]) -> tuple[UpdateResult, Timing]:
-        with self._timed() as timing:
+        with self._timed() as timing, self._crowding.watching():
             segment = self._service.read(key, scored=self._job.experiment.bonus.online)
             update = self._learner.learn(segment, key.round, logged)
             if self._job.placement.overlap and self._rank == 0:
                 self._departing[key.round + 1] = self.weights()
+        timing.crowded = self._crowding.crowded_seconds
         return update, timing
 
     def departing_weights(self, version: int) -> Arrays:

@@ -67,9 +67,11 @@ def fit_placement(
     processes = experiment.bonus.online + learners + 1 + (0 if cluster else min(actors, cores)) if on_ray else 1
     may_find_gpu = ray is not None and not ray.is_joined and placement.device == "auto"
     memory = _check_memory(config, "cuda" if may_find_gpu else device, processes, cards)
+    keeps_layers = (placement.cpu_kernels, last_start.get("cpu_kernels")) == ("auto", "layers")
     return ResolvedPlacement(
         **asdict(replace(devices, warnings=warnings)),
-        **placement.model_dump(include={"runtime", "learners", "cpu_kernels", *TIMEOUTS}),
+        **placement.model_dump(include={"runtime", "learners", *TIMEOUTS}),
+        cpu_kernels="layers" if keeps_layers else placement.cpu_kernels,
         cluster=cluster,
         actors=actors,
         learner_threads=threads,

@@ -73,8 +73,8 @@ class Runtime(ABC):
     def share(self, value: T) -> Future[T]: ...
 
     @abstractmethod
-    def wait(self, futures: Sequence[Future[Any]], seconds: float) -> list[Future[Any]]:
-        """Wait until one is done or has failed, or the time is up, and return all that are."""
+    def wait(self, futures: Sequence[Future[Any]], seconds: float, count: int = 1) -> list[Future[Any]]:
+        """Wait until `count` are done or have failed, or the time is up, and return all that are."""
 
     @abstractmethod
     def result(self, future: Future[T]) -> T:

@@ -34,7 +34,7 @@ class InlineRuntime(Runtime):
     def share(self, value: T) -> Future[T]:
         return Future("driver", value)
 
-    def wait(self, futures: Sequence[Future[Any]], seconds: float) -> list[Future[Any]]:
+    def wait(self, futures: Sequence[Future[Any]], seconds: float, count: int = 1) -> list[Future[Any]]:
         return list(futures)
 
     def result(self, future: Future[T]) -> T:

@@ -1,13 +1,16 @@
 """The rollout service's interface, and the errors that its back ends share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from oppo_actors.rollout.segment import Segment, join
+from oppo_actors.rollout.segment import Segment
 from oppo_dist.errors import Lost
+
+Payload = TypeVar("Payload")
 
 
 class RoundKey(NamedTuple):
@@ -49,22 +52,25 @@ class RolloutService(ABC):
     def release(self, key: RoundKey) -> None:
         """Forget a round. Rounds are released in order."""
 
-    def _join(self, key: RoundKey, segments: dict[int, Segment], novelty: np.ndarray | None, scored: bool) -> Segment:
-        """Return the result of `read`, given all that the back end holds of the round."""
+    def _in_order(self, key: RoundKey, segments: Mapping[int, Payload]) -> list[Payload]:
         if missing := sorted(set(range(self._limits.groups)) - segments.keys()):
             raise Lost(f"the rollout service has lost groups {missing} of round {key.round}")
-        joined = join([segments[group] for group in range(self._limits.groups)])
-        if not scored:
-            return joined
-        if novelty is None:
-            raise Lost(f"the rollout service has lost the novelty of round {key.round}")
-        return replace(joined, novelty=novelty)
+        return [segments[group] for group in range(self._limits.groups)]
+
+
+def with_novelty(key: RoundKey, joined: Segment, novelty: np.ndarray | None) -> Segment:
+    if novelty is None:
+        raise Lost(f"the rollout service has lost the novelty of round {key.round}")
+    return replace(joined, novelty=novelty)
 
 
 def too_far_ahead(key: RoundKey) -> RuntimeError:
     return RuntimeError(f"round {key.round} is ahead of the learner by more than the lag allows")
 
 
-def redone_differently(key: RoundKey, group: int) -> Lost:
+class RedoneDifferently(Lost):
     """Mixed processors can redo a segment differently. The group's end state then does not fit the stored segment."""
-    return Lost(f"group {group} of round {key.round} came out differently when it was redone")
+
+
+def redone_differently(key: RoundKey, group: int) -> RedoneDifferently:
+    return RedoneDifferently(f"group {group} of round {key.round} came out differently when it was redone")

@@ -1,14 +1,20 @@
 """The rollout service inside one process, and its buffer of rounds, which the Ray back end uses too."""
 
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic
 
 import numpy as np
 
-from oppo_actors.rollout.segment import Segment
-from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently, too_far_ahead
-
-Payload = TypeVar("Payload")
+from oppo_actors.rollout.segment import Segment, join
+from oppo_dist.service.base import (
+    Payload,
+    RolloutService,
+    RoundKey,
+    ServiceLimits,
+    redone_differently,
+    too_far_ahead,
+    with_novelty,
+)
 
 
 @dataclass
@@ -66,7 +72,8 @@ class MemoryService(RolloutService):
 
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
         held = self._buffer.read(key)
-        return self._join(key, held.segments, held.novelty, scored)
+        joined = join(self._in_order(key, held.segments))
+        return with_novelty(key, joined, held.novelty) if scored else joined
 
     def release(self, key: RoundKey) -> None:
         self._buffer.release(key)

@@ -6,8 +6,15 @@ import uuid
 import numpy as np
 
 from oppo_actors.arrays import decode, encode
-from oppo_actors.rollout.segment import Segment
-from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently, too_far_ahead
+from oppo_actors.rollout.segment import Segment, join_encoded
+from oppo_dist.service.base import (
+    RolloutService,
+    RoundKey,
+    ServiceLimits,
+    redone_differently,
+    too_far_ahead,
+    with_novelty,
+)
 from oppo_dist.service.redis_link import RedisLink
 
 EXPIRY_SECONDS = 24 * 3600
@@ -54,10 +61,10 @@ class RedisService(RolloutService):
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
         with self._link.client(self._limits.timeout_seconds) as client:
             stream = client.xrange(self._keys(key)[1])
-        entries = {name.decode(): decode(data) for _, entry in stream for name, data in entry.items()}
-        novelty = entries.pop(_NOVELTY, {}).get(_NOVELTY)
-        segments = {int(group): Segment(**arrays) for group, arrays in entries.items()}
-        return self._join(key, segments, novelty, scored)
+        entries = {name.decode(): data for _, entry in stream for name, data in entry.items()}
+        novelty = decode(entries.pop(_NOVELTY))[_NOVELTY] if _NOVELTY in entries else None
+        joined = join_encoded(self._in_order(key, {int(group): data for group, data in entries.items()}))
+        return with_novelty(key, joined, novelty) if scored else joined
 
     def release(self, key: RoundKey) -> None:
         with self._link.client(self._limits.timeout_seconds) as client:

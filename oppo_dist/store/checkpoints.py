@@ -14,7 +14,7 @@ import numpy as np
 import safetensors.numpy
 from pydantic import TypeAdapter
 
-from oppo_actors.arrays import Arrays, decode, encode, prefixed, under
+from oppo_actors.arrays import Arrays, by_prefix, decode, encode, prefixed, under
 from oppo_dist.errors import Damaged
 from oppo_dist.store.documents import reading, sealed
 from oppo_dist.store.folder import Folder
@@ -160,7 +160,7 @@ class Checkpoints:
         versions = [int(name[8:].partition(".")[0]) for name in checkpoint.files if name.startswith("weights-")]
         return Snapshot(
             rounds=checkpoint.totals.rounds,
-            groups={int(group): under(group, groups) for group in {name.partition("/")[0] for name in groups}},
+            groups={int(group): state for group, state in by_prefix(groups).items()},
             weights={version: self._tensors(checkpoint, _weights_name(version)) for version in versions},
             learner=self.learner(checkpoint),
             bonus=self.bonus(checkpoint),

@@ -39,6 +39,16 @@ def test_a_stored_run_opens_whole_and_goes_on(tmp_path, stored):
     assert longer.summary["weights_sha256"] != summary["weights_sha256"]
 
 
+@pytest.mark.parametrize(("name", "kernels"), [("rainbow", "layers"), ("rnd", "auto")])
+def test_an_online_bonus_of_format_1_keeps_the_rounding_that_it_began_with(tmp_path, name, kernels):
+    out = shutil.copytree(STORED / "format-1" / name, tmp_path / "run")
+    config, frames = Config.from_file(out / "config.yaml"), load_run(out).summary["frames"]
+    for times in (2, 3):  # The second time from format 2.
+        run = train(config.replace(frames=times * frames), out)
+        assert run.config["cpu_kernels"] == kernels
+        assert "cpu_kernels" not in [change["what"] for change in run.summary["changes"]]
+
+
 def test_the_command_that_began_a_run_resumes_it_with_the_default_that_it_began_with(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (stored,) = shutil.copytree(STORED / "default-folder-1", tmp_path / "runs").iterdir()

@@ -5,6 +5,7 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import ray
@@ -16,6 +17,9 @@ from oppo_dist.runtimes.on_ray.loopback import loopback_ray
 from oppo_dist.runtimes.on_ray.quirks import keeping_signal_handlers, plain_logs
 
 CONNECT_SECONDS = 10
+
+reserved: ContextVar[FoundRay | None] = ContextVar("reserved", default=None)
+"""A task sets this to what it holds for a run's workers. They then stay on its node and GPU, and reserve nothing."""
 
 
 @contextmanager
@@ -40,13 +44,13 @@ def running_ray(address: str | None) -> FoundRay | None:
     if not ray.is_initialized():
         return None
     resources = ray.cluster_resources()
-    return FoundRay(may_grow(address), int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+    return reserved.get() or FoundRay(may_grow(address), int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
 
 
 def may_grow(address: str | None) -> bool:
     """Return whether nodes may join this Ray. A Slurm job or a placement group holds all that it ever will."""
     nodes = live_nodes()
-    if ray.util.get_current_placement_group() or any(FIXED_SIZE in node["Labels"] for node in nodes):
+    if reserved.get() or ray.util.get_current_placement_group() or any(FIXED_SIZE in node["Labels"] for node in nodes):
         return False
     return address is not None or machine.in_ray_job() or len(nodes) > 1
 

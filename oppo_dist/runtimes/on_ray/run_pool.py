@@ -11,8 +11,9 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from oppo_dist.interrupts import POLL_SECONDS, Reminder
 from oppo_dist.resources import gpus, machine
+from oppo_dist.resources.ray_nodes import FoundRay
 from oppo_dist.resources.reservations import RunNeeds
-from oppo_dist.runtimes.on_ray.connection import live_nodes
+from oppo_dist.runtimes.on_ray.connection import live_nodes, reserved
 from oppo_dist.runtimes.on_ray.loopback import RayWatch
 from oppo_dist.runtimes.on_ray.quirks import one_line
 from oppo_dist.store.folder import Folder
@@ -110,8 +111,7 @@ class RunPool:
                 options["label_selector"] = {_NODE_ID: f"in({','.join(sorted(set(self._allowed) - avoided))})"}
             elif avoided:
                 options["label_selector"] = {_NODE_ID: f"!in({','.join(sorted(avoided))})"}
-        hide_gpus = not needs.own_actors and not needs.gpus
-        self._tasks[key] = self._task.options(**options).remote(self._board, key, hide_gpus, work, *args)
+        self._tasks[key] = self._task.options(**options).remote(self._board, key, needs, work, *args)
 
     def poll(self, seconds: float) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return, by key, the last report of each run under way, and the result or `RunLost` of each that has ended."""
@@ -170,8 +170,10 @@ class _ProgressBoard:
         return set(self._reports)
 
 
-def _work(board: Any, key: str, hide_gpus: bool, work: Callable[..., Any], *args: Any) -> Any:
-    if hide_gpus:  # So that `device: auto` cannot take a GPU that was given to other runs.
+def _work(board: Any, key: str, needs: RunNeeds, work: Callable[..., Any], *args: Any) -> Any:
+    if needs.inner_actors:
+        reserved.set(FoundRay(cluster=False, cpus=needs.inner_actors, gpus=1))
+    if not (needs.own_actors or needs.gpus):  # So that `device: auto` cannot take a GPU that was given to other runs.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     def report(progress: Any) -> bool:

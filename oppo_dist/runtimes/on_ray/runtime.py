@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -14,13 +15,12 @@ from oppo_dist.errors import InputError, Lost, WorkerLost, many
 from oppo_dist.interrupts import POLL_SECONDS, Reminder
 from oppo_dist.resources import gpus
 from oppo_dist.runtimes.base import Future, Runtime, T, Worker, WorkerNeeds
-from oppo_dist.runtimes.on_ray.connection import connected, may_grow
+from oppo_dist.runtimes.on_ray.connection import connected, may_grow, reserved
 from oppo_dist.runtimes.on_ray.host import Host
 from oppo_dist.runtimes.on_ray.loopback import RayWatch
 from oppo_dist.runtimes.on_ray.quirks import one_line
-from oppo_dist.runtimes.on_ray.service import RayService
+from oppo_dist.runtimes.on_ray.service import PieceBuffer, RayService
 from oppo_dist.service.base import ServiceLimits
-from oppo_dist.service.memory import RoundBuffer
 from oppo_dist.user_code import as_failure
 
 ASIDE = "aside"
@@ -59,7 +59,7 @@ class RayRuntime(Runtime):
         return [gpus.Gpu(host="its node", problem=f"{GPU_TRIES} processes died trying it; at last, {problem}")]
 
     def service(self, limits: ServiceLimits) -> RayService:
-        buffer = self._start("rollout service", WorkerNeeds(), _named("RolloutService", RoundBuffer), limits.max_rounds)
+        buffer = self._start("rollout service", WorkerNeeds(), _named("RolloutService", PieceBuffer), limits.max_rounds)
         return RayService(buffer, limits)
 
     def spawn(self, name: str, needs: WorkerNeeds, cls: type[T], *args: Any) -> Worker[T]:
@@ -82,11 +82,11 @@ class RayRuntime(Runtime):
         self._watch.check()
         return Future("driver", ray.put(value))
 
-    def wait(self, futures: Sequence[Future[Any]], seconds: float) -> list[Future[Any]]:
+    def wait(self, futures: Sequence[Future[Any]], seconds: float, count: int = 1) -> list[Future[Any]]:
         self._watch.check()
         references = [future.handle for future in futures]
-        done, rest = ray.wait(references, timeout=seconds, fetch_local=False)
-        if done and rest:
+        done, rest = ray.wait(references, num_returns=count, timeout=seconds, fetch_local=False)
+        if len(done) == count and rest:
             done += ray.wait(rest, num_returns=len(rest), timeout=0, fetch_local=False)[0]
         finished = set(done)
         return [future for future in futures if future.handle in finished]
@@ -120,9 +120,12 @@ class RayRuntime(Runtime):
         self._cleanup.close()
 
     def _start_host(self, name: str, needs: WorkerNeeds, cls: type) -> Any:
-        if needs.beside is None:
+        if reserved.get():
+            needs, (node, visible) = replace(needs, cpus=0, gpus=0), _node_and_gpus(None)
+        elif needs.beside is not None:
+            node, visible = self.result(self.submit(needs.beside, _node_and_gpus))
+        else:
             return self._start(name, needs, _named(cls.__name__, Host))
-        node, visible = self.result(self.submit(needs.beside, _node_and_gpus))
         host = self._start(name, needs, _named(cls.__name__, Host), node=node)
         host.call.remote(lambda _: os.environ.update(visible))
         return host

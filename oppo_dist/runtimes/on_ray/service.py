@@ -8,24 +8,34 @@ import numpy as np
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from oppo_actors.arrays import decode, encode
-from oppo_actors.rollout.segment import Segment
+from oppo_actors.arrays import encode
+from oppo_actors.rollout.segment import Segment, join_encoded
 from oppo_dist.errors import Lost
 from oppo_dist.interrupts import POLL_SECONDS
 from oppo_dist.runtimes.on_ray.loopback import RayWatch
 from oppo_dist.runtimes.on_ray.quirks import one_line
-from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently
+from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently, with_novelty
+from oppo_dist.service.memory import RoundBuffer
+
+PIECE_BYTES = 90_000
+"""Ray sends an argument of under 100 kB within the call. A larger one costs double, through two object stores."""
+
+
+class PieceBuffer(RoundBuffer[bytes]):
+    def put_pieces(self, key: RoundKey, group: int, *pieces: bytes) -> bytes | None:
+        return self.put(key, group, b"".join(pieces))
 
 
 class RayService(RolloutService):
-    """A handle that is sent to every worker. `buffer` is a `RoundBuffer` of bytes that runs as a Ray actor."""
+    """A handle that is sent to every worker. `buffer` is a `PieceBuffer` that runs as a Ray actor."""
 
     def __init__(self, buffer: Any, limits: ServiceLimits) -> None:
         self._buffer, self._limits = buffer, limits
 
     def put(self, key: RoundKey, group: int, segment: Segment) -> None:
         encoded = encode(segment.arrays())
-        if self._get(self._buffer.put.remote(key, group, encoded)) not in (None, encoded):
+        pieces = (encoded[start : start + PIECE_BYTES] for start in range(0, len(encoded), PIECE_BYTES))
+        if self._get(self._buffer.put_pieces.remote(key, group, *pieces)) not in (None, encoded):
             raise redone_differently(key, group)
 
     def put_novelty(self, key: RoundKey, novelty: np.ndarray) -> None:
@@ -33,8 +43,8 @@ class RayService(RolloutService):
 
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
         held = self._get(self._buffer.read.remote(key))
-        segments = {group: Segment(**decode(data)) for group, data in held.segments.items()}
-        return self._join(key, segments, held.novelty, scored)
+        joined = join_encoded(self._in_order(key, held.segments))
+        return with_novelty(key, joined, held.novelty) if scored else joined
 
     def release(self, key: RoundKey) -> None:
         self._get(self._buffer.release.remote(key))

@@ -96,7 +96,9 @@ PUBLISHED = {
     "taiga-rnd-second-set": TAIGA_RND,
     "taiga-pixelcnn-released": PIXELCNN | {"bonus.beta": 0.5, "bonus.c": 0.1},
     "oppo-1b": OPPO_ATARI | BILLION,
+    "oppo-1b-wide": OPPO_ATARI | BILLION | {"num_envs": 1024, "bonus.train_fraction": 32 / 1024},
     "rainbow-1b": TAIGA_RND | BILLION,
+    "rainbow-1b-batched": GREEDY | BILLION | {"bonus.name": "rnd", "bonus.online": False, "bonus.scaling": "return"},
 }
 
 
@@ -110,7 +112,7 @@ def test_a_preset_holds_the_published_constants(name):
     assert {key: config[key] for key in PUBLISHED[name]} == PUBLISHED[name]
 
 
-@pytest.mark.parametrize("name", ["oppo-1b", "rainbow-1b"])
+@pytest.mark.parametrize("name", ["oppo-1b", "oppo-1b-wide", "rainbow-1b", "rainbow-1b-batched"])
 def test_a_billion_frame_preset_can_spread_and_keeps_the_tables_budgets(name):
     config = from_preset(name)
     assert config["num_envs"] // config["group_size"] >= 8

@@ -80,7 +80,7 @@ def test_another_processor_is_recorded_for_the_driver_and_for_an_actor(tmp_path,
     assert change == {"frames": 256, "what": "processor", "from": "Zen 2", "to": here}
 
     result = workers.RolloutResult
-    monkeypatch.setattr(workers, "RolloutResult", lambda *fields: result(*fields, processor="Graviton"))
+    monkeypatch.setattr(workers, "RolloutResult", lambda **fields: result(**fields, processor="Graviton"))
     summary = train(config, tmp_path).summary
     assert summary["changes"] == [
         change,

@@ -45,6 +45,13 @@ def service(request):
     return MemoryService(SHAPE) if request.param == "memory" else on_redis(request.getfixturevalue("redis_server"))
 
 
+def test_a_segment_larger_than_a_message_arrives_whole(service):
+    key, noise = RoundKey(1, 0), np.random.default_rng(0).integers(256, size=(2, 4, 1, 70_001), dtype=np.uint8)
+    for group, frames in enumerate(noise):
+        service.put(key, group, replace(segment(0), frames=frames, last_frames=frames[:0, 0]))
+    np.testing.assert_array_equal(service.read(key).frames, np.concatenate(noise, axis=1))
+
+
 def test_rounds_come_in_group_order_once_each_and_within_the_bound(service):
     first, second, third = (RoundKey(1, round_) for round_ in (-1, 0, 1))
     service.put(first, 1, segment(11))
