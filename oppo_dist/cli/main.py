@@ -156,7 +156,7 @@ def study(
     set_: Annotated[list[str] | None, option("KEY=VALUE", "A setting for every method; repeatable.", "--set")] = None,
     address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private one.")] = None,
     parallel: Annotated[int | None, option("N", "At most so many runs at once.", min=1)] = None,
-    runs_per_gpu: Annotated[int | None, option("N", "Default: up to 4, as memory allows.", min=1, max=100)] = None,
+    runs_per_gpu: Annotated[int | None, option("N", "Default: as its memory and cores allow.", min=1, max=100)] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the runs and their needs, and stop.")] = False,
     doctor: Annotated[bool, DOCTOR_FLAG] = False,
 ) -> None:
@@ -272,7 +272,9 @@ def probe(
 @app.command()
 @exit_statuses()
 def bench(
-    parts: Annotated[list[str] | None, typer.Argument(metavar="[ppo|oppo|rnd|rainbow|bonuses]...")] = None,
+    parts: Annotated[
+        list[str] | None, typer.Argument(metavar="[ppo|oppo|rnd|rainbow|rainbow-rnd|minigrid|e3b|ngu|bonuses]...")
+    ] = None,
     rounds: Annotated[int, typer.Option(metavar="N", min=1, help="Rounds that are timed.")] = 2,
     runtime: Annotated[str | None, option("ray|inline", "Default: ray, if it is installed.")] = None,
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",

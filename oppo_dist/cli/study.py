@@ -39,14 +39,18 @@ def print_dry_run(study: Study, folder: Folder | None, runs_per_gpu: int | None)
     width, left = max(len(run.entry.path) for run in study.runs), Counter[str]()
     needs: dict[str, dict[str, None]] = {label: {} for label in study.index.methods}
     card = gpus.try_gpu() if gpus.count() else None
-    here = GpuNodes(card.memory_bytes, card.is_exclusive) if card and not card.problem else None
+    cores = max(machine.cores() // max(gpus.count(), 1), 1)
+    here = GpuNodes(card.memory_bytes, card.is_exclusive, cores) if card and not card.problem else None
     for run in study.runs:
         entry = run.entry
         now = progress.get(entry.path, Progress("waiting", 0, entry.frames))
         left.update(runs=int(now.state != "done"), frames=now.frames_left)
         state = "" if now.state == "waiting" else f"  {now.state} at {now.frames:,}"
         print(f"{entry.path:<{width}}  {entry.frames:>13,} frames{state}")
-        without, with_ = (needs_of(run.like, has_gpus, runs_per_gpu, here) for has_gpus in (False, True))
+        without, with_ = (
+            needs_of(run.like, has_gpus, runs_per_gpu, here, may_add_actors=run.may_add_actors)
+            for has_gpus in (False, True)
+        )
         needs[entry.method][f"{without}" if without == with_ else f"{with_} (with no GPU: {without})"] = None
 
     print(f"\n{_headline(study.index)}")

@@ -1,11 +1,10 @@
 """What a run of a study reserves."""
 
+import math
 from dataclasses import dataclass
 
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.resources.estimates import GPU_BYTES_BESIDE_REPLAY, USABLE_SHARE, replay_size, working_bytes
-
-MAX_RUNS_PER_GPU = 4
 
 
 @dataclass(frozen=True)
@@ -14,8 +13,10 @@ class GpuNodes:
 
     card_bytes: int = 16_000_000_000
     is_exclusive: bool = False
-    unlisted_cores: int | None = None
-    """The cores beside each GPU, if the nodes declare none to Ray, as those of `cluster/` do to keep env actors off."""
+    cores: int = 4  # Beside each GPU.
+    are_cores_listed: bool = True
+    """The nodes of `cluster/` declare no cores to Ray, to keep env actors off."""
+    most_runs: float = math.inf  # The study has so many runs at a time for each GPU.
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,23 @@ class RunNeeds:
     cpus: int
     gpus: float
     memory_bytes: int
-    own_actors: bool  # Whether the run starts Ray actors, which reserve for themselves. Otherwise it is one process.
+    own_actors: bool  # Whether the run starts Ray actors, which reserve for themselves. Otherwise it is one task.
+    inner_actors: int = 0  # Such a task may start so many env actors, within what it has reserved.
 
     def __str__(self) -> str:
         gpus = "" if not self.gpus else f", {self.gpus:g} GPU" if self.gpus >= 1 else f", 1/{int(1 / self.gpus)} GPU"
         return f"{self.cpus} core{'s' * (self.cpus != 1)}{gpus}, {self.memory_bytes / 1e9:.1f} GB"
 
 
-def needs_of(run: Resolved, has_gpus: bool, runs_per_gpu: int | None = None, nodes: GpuNodes | None = None) -> RunNeeds:
+def needs_of(
+    run: Resolved,
+    has_gpus: bool,
+    runs_per_gpu: int | None = None,
+    nodes: GpuNodes | None = None,
+    *,
+    may_add_actors: bool = False,
+) -> RunNeeds:
+    """As many runs share a GPU as its memory and its cores hold. With `may_add_actors`, spare cores become actors."""
     nodes = nodes or GpuNodes()
     experiment, placement, env = run.experiment, run.placement, run.envs.info
     # A small network is quicker on the core that steps its environments. A run with actors resolves `auto` itself.
@@ -43,16 +53,18 @@ def needs_of(run: Resolved, has_gpus: bool, runs_per_gpu: int | None = None, nod
     if placement.runtime == "ray":
         actors, online = placement.actors or 1, experiment.bonus.online
         memory = working_bytes(run, actors + online + placement.learners + 1) + filled
-        stages = 0 if learns_on_gpu and nodes.unlisted_cores else online + placement.learners * threads
+        stages = 0 if learns_on_gpu and not nodes.are_cores_listed else online + placement.learners * threads
         return RunNeeds(actors + stages, placement.learners * learns_on_gpu, memory, True)
     if not (learns_on_gpu or placement.bonus_device == "cuda"):
         return RunNeeds(threads, 0, working_bytes(run, 1) + filled, False)
-    # Ray counts in ten-thousandths, so a share is rounded down for a whole number of them to fit.
-    share = 10_000 // (runs_per_gpu or _runs_per_gpu(nodes, replay.bytes if learns_on_gpu else 0, threads)) / 10_000
-    return RunNeeds(0 if nodes.unlisted_cores else threads, share, working_bytes(run, 1) + filled, False)
 
-
-def _runs_per_gpu(nodes: GpuNodes, replay_bytes: int, threads: int) -> int:
-    by_memory = int(USABLE_SHARE * nodes.card_bytes) // (replay_bytes + GPU_BYTES_BESIDE_REPLAY)
-    by_cores = nodes.unlisted_cores // threads if nodes.unlisted_cores else MAX_RUNS_PER_GPU
-    return 1 if nodes.is_exclusive else max(1, min(by_memory, by_cores, MAX_RUNS_PER_GPU))
+    by_memory = int(USABLE_SHARE * nodes.card_bytes) // (replay.bytes * learns_on_gpu + GPU_BYTES_BESIDE_REPLAY)
+    fitting = 1 if nodes.is_exclusive else int(min(by_memory, nodes.cores // threads, nodes.most_runs))
+    sharing = runs_per_gpu or max(fitting, 1)
+    spare = nodes.cores // sharing if may_add_actors and learns_on_gpu and not nodes.is_exclusive else 0
+    overlaps, online = experiment.policy_lag > 0, experiment.bonus.online
+    actors = min(experiment.num_groups, spare - overlaps * (threads + online))
+    share = 10_000 // sharing / 10_000  # Ray counts in ten-thousandths, and a whole number of shares must fit.
+    if actors < 2 - overlaps:
+        return RunNeeds(threads * nodes.are_cores_listed, share, working_bytes(run, 1) + filled, False)
+    return RunNeeds(spare * nodes.are_cores_listed, share, working_bytes(run, actors + online + 2), False, actors)

@@ -1,6 +1,7 @@
 """The study's driver, which hands runs to Ray until all have ended or a stop is requested."""
 
 import logging
+import math
 import threading
 import time
 from collections import Counter, deque
@@ -121,11 +122,19 @@ class _Driver:
             log.warning("unless %s is on shared storage, it is lost with this node; a bucket outlives it", folder)
         self._uses_new_nodes = self._grows and not folder.is_local
         supply = _gpu_supply(pool, configs.values(), self._uses_new_nodes)
+        if supply is not None and not self._uses_new_nodes:
+            at_a_time = min(len(configs), packing.parallel or len(configs))
+            supply = replace(supply, most_runs=math.ceil(at_a_time / sum(node.gpus for node in pool.nodes())))
+        is_open = {run.entry.path: run.may_add_actors for run in found.study.runs}
         self._needs = {
-            path: needs_of(config.resolved, supply is not None, packing.runs_per_gpu, supply)
-            for path, config in configs.items()
+            path: needs_of(
+                each.resolved, supply is not None, packing.runs_per_gpu, supply, may_add_actors=is_open[path]
+            )
+            for path, each in configs.items()
         }
         for path, needs in self._needs.items():
+            if needs.inner_actors:
+                configs[path] = configs[path].replace(runtime="ray", actors=needs.inner_actors)
             if needs.own_actors and not needs.gpus and configs[path]["device"] == "auto":
                 configs[path] = configs[path].replace(device="cpu")  # Or each would try the GPUs again, and warn.
         self._may_queue = self._uses_new_nodes and not any(needs.own_actors for needs in self._needs.values())
@@ -225,9 +234,11 @@ def _gpu_supply(pool: RunPool, configs: Collection[Config], uses_new_nodes: bool
         log.warning("%s, since %s", outcome, complaint)
     if not (usable := [each for each in tried if not each.gpu.problem]):
         return GpuNodes() if nodes else None  # Their GPUs were too busy to be tried.
-    gpus_without_cpus = {node.id: node.gpus for node in nodes if not node.cpus}
-    cores = [int(each.cores / gpus_without_cpus[each.node]) or 1 for each in usable if each.node in gpus_without_cpus]
-    cards = [each.gpu for each in usable]
+    by_id, cards = {node.id: node for node in nodes}, [each.gpu for each in usable]
+    hosts = [(by_id[each.node], each.cores) for each in usable if each.node in by_id]
     return GpuNodes(
-        min(card.memory_bytes for card in cards), any(card.is_exclusive for card in cards), min(cores, default=None)
+        min(card.memory_bytes for card in cards),
+        any(card.is_exclusive for card in cards),
+        min((int((node.cpus or cores) / node.gpus) or 1 for node, cores in hosts), default=1),
+        all(node.cpus for node, _ in hosts),
     )

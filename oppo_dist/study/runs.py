@@ -34,6 +34,7 @@ class PlannedRun:
     settings: Flat
     like: Resolved
     """This run differs from `like` at most in its seed and its Atari game, and so needs the same resources."""
+    may_add_actors: bool = False  # Whether the study leaves it open if the run is one process.
 
     @cached_property
     def config(self) -> Config:
@@ -125,7 +126,7 @@ def _plan_method(
             for seed in definition.seeds:
                 entry = StudyRun(_run_path(env, label, typed, seed), env, label, seed, typed, frames)
                 own_settings = settings | {"env": definition.references.get(env, env), "seed": seed}
-                runs.setdefault(entry.path, PlannedRun(entry, own_settings, like))
+                runs.setdefault(entry.path, PlannedRun(entry, own_settings, like, "runtime" not in given))
     own.refuse_unused()
     _check_grid(grid, list(runs.values()), len(definition.budgets) * len(definition.seeds))
     return list(runs.values())

@@ -85,6 +85,20 @@ class TestOneNode:
 
 
 @LONG
+def test_a_study_of_one_run_gives_it_the_cores_beside_the_gpu(tmp_path):
+    gpus, study = PretendedGpus(tmp_path, T4), write_study(tmp_path)
+    command = "study", study, "--set", "group_size=2"
+    with patch.dict(os.environ, gpus.environment), loopback_ray(cpus=2, gpus=1):
+        assert invoke(*command, "--out", tmp_path / "spread").exit_code == 0
+        ((_, _, card),) = gpus.uses("LearnerWorker")
+        assert invoke(*command, "--out", tmp_path / "inline", "--set", "runtime=inline").exit_code == 0
+    spread, inline = (load_run(tmp_path / name / "pong/ppo/seed-0") for name in ("spread", "inline"))
+    assert (spread.metrics["actors"].to_pylist(), inline.metrics["actors"].to_pylist()) == ([2], [1])
+    assert (spread.summary["device"], card) == ("cuda", "0")
+    assert spread.summary["weights_sha256"] == inline.summary["weights_sha256"]
+
+
+@LONG
 def test_a_cluster_is_asked_and_a_node_with_an_unusable_card_gets_no_gpu_runs(tmp_path):
     gpus = PretendedGpus(tmp_path, T4)
     with many_nodes(gpus.environment, num_cpus=1) as cluster:

@@ -6,7 +6,7 @@ import pytest
 
 from oppo_actors.envs.atari import AtariFactory
 from oppo_dist.api.config import Config
-from oppo_dist.resources.reservations import needs_of
+from oppo_dist.resources.reservations import GpuNodes, needs_of
 from oppo_dist.study.definition import preset_names, read_definition
 from oppo_dist.study.game_sets import GAME_SETS, TAXONOMY, taxonomy_class
 from oppo_dist.study.runs import plan_study
@@ -94,5 +94,23 @@ def test_runs_share_a_gpu_as_far_as_their_replays_allow(monkeypatch):
     assert needs(True, algo="rainbow") == (1, 1)
     assert needs(True, 3, algo="rainbow") == (1, 0.3333)
     assert needs(True, env="bandit_tile") == needs(True, device="cpu") == needs(False) == (1, 0)
-    assert needs(False, device="cuda", learner_threads=2) == (2, 0.25)
+    assert needs(False, device="cuda", learner_threads=2) == (2, 0.5)  # A node that was not asked has 4 cores.
     assert needs(True, runtime="ray", actors=4, learner_threads=1, bonus="cts") == (6, 1)
+
+
+@pytest.mark.parametrize(
+    ("algo", "nodes", "expected"),
+    [
+        ("ppo", GpuNodes(80 * 10**9, cores=16), (1, 1 / 16, 0)),  # A run for each core.
+        ("ppo", GpuNodes(24 * 10**9, cores=16), (2, 1 / 8, 2)),  # The card holds 8, so each gets two actors.
+        ("ppo", GpuNodes(80 * 10**9, cores=16, most_runs=2), (8, 1 / 2, 4)),  # There are only 4 groups.
+        ("ppo", GpuNodes(80 * 10**9, is_exclusive=True, cores=16), (1, 1, 0)),
+        ("rainbow", GpuNodes(40 * 10**9, cores=6), (2, 0.3333, 1)),  # Its learner works while the actor plays.
+        ("rainbow", GpuNodes(24 * 10**9, cores=8, are_cores_listed=False), (0, 1 / 2, 2)),
+    ],
+)
+def test_runs_and_their_actors_fill_the_cores_beside_a_gpu(algo, nodes, expected):
+    run = Config(env="pong", algo=algo, runtime="inline").resolved
+    needs = needs_of(run, True, None, nodes, may_add_actors=True)
+    assert (needs.cpus, needs.gpus, needs.inner_actors) == expected
+    assert needs_of(run, True, None, nodes).inner_actors == 0
