@@ -1,4 +1,6 @@
-"""What each stage of the two 1B-frame presets would take in all, from its cost on this machine. Run nothing beside it.
+"""What each stage of the 1B-frame presets would take in all, from its cost on this machine. Run nothing beside it.
+
+All is in fp32, as the actors are beside a GPU.
 
 usage: billion.py
 """
@@ -7,15 +9,15 @@ from oppo_dist import Config
 from oppo_dist.bench.stage_costs import bonus_cost, recorded_segment, stage_costs
 from oppo_dist.bench.workloads import LEARN_AT_ONCE
 
-PRESETS = {"oppo-1b": {}, "rainbow-1b": LEARN_AT_ONCE}
+PRESETS = {"oppo-1b": {}, "oppo-1b-wide": {}, "rainbow-1b": LEARN_AT_ONCE, "rainbow-1b-batched": LEARN_AT_ONCE}
+NUM_ENVS = 32  # A step costs the same among more, and a wide round would take minutes.
 
 for preset, learning_at_once in PRESETS.items():
-    config = Config(preset=preset, runtime="inline", **learning_at_once)
-    experiment, costs = config.resolved.experiment, stage_costs(config)
+    config = Config(preset=preset, runtime="inline", precision="fp32", **learning_at_once)
+    experiment, costs = config.resolved.experiment, stage_costs(config.replace(num_envs=NUM_ENVS))
     steps = config["frames"] / config.resolved.envs.info.frames_per_step
     stages = {
         "acting, one core": costs.emulation + costs.inference + costs.scoring,
-        "transport, one core": costs.transport,
         "online bonus": bonus_cost(config, recorded_segment(config)[0]) if experiment.bonus.online else 0,
         "learner": costs.sampling + costs.update,
     }

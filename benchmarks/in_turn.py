@@ -70,6 +70,8 @@ if __name__ == "__main__":
     turns = parser.parse_args().turns
     with ExitStack() as stack:
         compare("oppo", {name: start(stack, name) for name in ("ppo", "oppo", "rnd")}, 3 * turns)
+    with ExitStack() as stack:
+        compare("rainbow-rnd", {name: start(stack, name) for name in ("rainbow", "rainbow-rnd")}, turns)
     for name in ("ppo", "oppo", "rainbow"):
         with ExitStack() as stack:
             runs = {"inline": start(stack, name, "inline"), name: start(stack, name)}

@@ -28,7 +28,7 @@ def install():
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--upgrade"]
         subprocess.run([*pip, "--target", folder, "-r", requirements], check=True)
         ready.write_text(requirements.read_text())
-    sys.path.insert(0, str(folder))
+    return folder
 
 
 def is_rounding(ours, theirs):
@@ -69,7 +69,7 @@ def main():
     parser.add_argument("bonuses", nargs="*")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    install()
+    sys.path.insert(0, str(install()))
     from peers.rlexplore_pairs import PAIRS  # This imports what was just installed.
 
     if unknown := set(arguments.bonuses) - set(PAIRS):

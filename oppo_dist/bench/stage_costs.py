@@ -9,7 +9,7 @@ import torch
 
 from oppo_actors.arrays import decode, encode
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES, spec_of
-from oppo_actors.bonuses.scorers import BATCH_SIZES, ActorScorer
+from oppo_actors.bonuses.scorers import BATCH_SIZES, ActorScorer, OnlineScorer
 from oppo_actors.determinism import threads
 from oppo_actors.devices import keep_freed_memory
 from oppo_actors.nn.inference import acting
@@ -77,7 +77,9 @@ def bonus_costs(device: str) -> dict[str, float]:
     """Return each bonus's `bonus_cost` on Montezuma's Revenge, and under `emulation` the cost of a step of the game."""
     base = Config(env="MontezumaRevenge", runtime="inline", device=device)
     segment, emulation = recorded_segment(base)
-    return {"emulation": emulation} | {name: bonus_cost(base.replace(bonus=name), segment) for name in BUILT_IN_BONUSES}
+    configs = {name: base.replace(bonus=name) for name in BUILT_IN_BONUSES}
+    configs |= {f"{name}, online": configs[name].replace(**{"bonus.online": True}) for name in ("rnd", "icm")}
+    return {"emulation": emulation} | {name: bonus_cost(config, segment) for name, config in configs.items()}
 
 
 def bonus_cost(config: Config, segment: Segment) -> float:
@@ -110,11 +112,11 @@ def _scoring(job: Job, segment: Segment) -> float:
     experiment = job.experiment
     if experiment.bonus.online:
         where = job.hardware(job.placement.bonus_device)
-        bonus = job.bonus(where)
+        online = OnlineScorer(experiment, job.bonus(where), where.device)
         size = BATCH_SIZES["images"] if spec_of(experiment.bonus.name).is_neural else None
         batch = Transitions.of(segment, where.device)[:size]
         with threads(1), torch.no_grad():
-            return _milliseconds(lambda: bonus.update(batch[:]).cpu()) / len(batch)
+            return _milliseconds(lambda: online.update(batch[:]).cpu()) / len(batch)
     scorer = ActorScorer(experiment, job.envs.info, job.bonus(job.hardware("cpu")))
     scorer.adopt(0, segment.actions.shape[1])
     with acting():

@@ -12,12 +12,18 @@ from oppo_dist.errors import InputError, suggestion
 
 LEARN_AT_ONCE = {"rainbow.min_replay_steps": 1_000, "rainbow.epsilon_decay_steps": 1}
 """With these, Rainbow learns almost from the start and, like a trained agent, asks its network at every step."""
+_MINIGRID = {"algo": "ppo", "env": "MiniGrid-MultiRoom-N7-S4-v0"}
 WORKLOADS: dict[str, dict[str, Any]] = {
     "ppo": {"algo": "ppo", "env": "Pong", "network": "nature"},
     "oppo": {"algo": "oppo", "env": "MontezumaRevenge", "bonus.warmup_steps": 8},
     "rnd": {"algo": "ppo", "bonus": "rnd", "env": "MontezumaRevenge", "bonus.warmup_steps": 8},
     "rainbow": {"algo": "rainbow", "env": "Pong", **LEARN_AT_ONCE},
+    "rainbow-rnd": {"algo": "rainbow", "bonus": "rnd", "env": "Pong", "bonus.warmup_steps": 8, **LEARN_AT_ONCE},
+    "minigrid": _MINIGRID,
+    "e3b": _MINIGRID | {"bonus": "e3b"},
+    "ngu": _MINIGRID | {"bonus": "ngu"},
 }
+USUAL = "ppo", "oppo", "rnd", "rainbow"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from oppo_dist.api.config import Config
 from oppo_dist.bench.stage_costs import bonus_costs, stage_costs
-from oppo_dist.bench.workloads import WORKLOADS, end_to_end, workload
+from oppo_dist.bench.workloads import USUAL, end_to_end, workload
 from oppo_dist.engine.placing import resolve_placement_here
 
 _STAGES = ("emulation", "inference", "scoring", "transport", "sampling", "update")
@@ -16,7 +16,7 @@ _STAGES = ("emulation", "inference", "scoring", "transport", "sampling", "update
 def print_benchmarks(
     parts: list[str] | None, rounds: int, runtime: str | None, device: str, precision: str, as_json: bool
 ) -> None:
-    names = [name.lower() for name in parts or (*WORKLOADS, "bonuses")]
+    names = [name.lower() for name in parts or (*USUAL, "bonuses")]
     placement = {"runtime": runtime or ("ray" if find_spec("ray") else "inline"), "device": device}
     configs = {name: workload(name, precision=precision, **placement) for name in names if name != "bonuses"}
     results = {}
@@ -50,5 +50,5 @@ def _workload_lines(name: str, result: dict[str, Any]) -> list[str]:
 
 
 def _bonus_lines(costs: dict[str, float]) -> list[str]:
-    rows = (f"  {name:<10} {cost:8.3f} ms a step, {1000 / cost:9,.0f} steps/s" for name, cost in costs.items())
+    rows = (f"  {name:<12} {cost:8.3f} ms a step, {1000 / cost:9,.0f} steps/s" for name, cost in costs.items())
     return ["bonuses: scoring Montezuma's Revenge, one core each", *rows]
