@@ -81,6 +81,7 @@ def test_a_video_scores_with_dropout_off_as_the_actors_do(tmp_path):
     np.testing.assert_allclose(novelty, novelty[0], rtol=1e-6)
 
 
+@pytest.mark.long
 def test_batch_norm_learns_the_same_on_two_learners(local_ray, tmp_path):
     config = own(tmp_path, LEARNED.replace("LAYER", "BatchNorm1d(8)"), 2, **{"bonus.epochs": 1})
     runs = train(config, tmp_path / "one"), train(config.replace(runtime="ray", actors=1, learners=2), tmp_path / "two")

@@ -64,7 +64,9 @@ def own_config(folder, **more):
     return Config(**parts | sizes | more)
 
 
-@pytest.mark.parametrize("agent", [RECURRENT, LIGHT_RAINBOW], ids=["oppo gru", "rainbow"])
+@pytest.mark.parametrize(
+    "agent", [RECURRENT, pytest.param(LIGHT_RAINBOW, marks=pytest.mark.long)], ids=["oppo gru", "rainbow"]
+)
 def test_inline_two_actors_and_a_resume_agree(tmp_path, local_ray, agent):
     inline = own_config(tmp_path / "code", **agent)
     on_ray = inline.replace(runtime="ray", actors=2)

@@ -24,13 +24,13 @@ def endless(env="bandit_tile", **more):
     return small("ppo", env, "none", 10**6, **{"runtime": "ray", "actors": 1, "checkpoint_every": interval} | more)
 
 
+@LONG
 @pytest.mark.parametrize(
     ("victim", "config"),
     [
-        ("raylet", endless()),
-        *(pytest.param(name, endless(), marks=LONG) for name in ("gcs_server", "DashboardAgent", "RuntimeEnvAgent")),
+        *((name, endless()) for name in ("raylet", "gcs_server", "DashboardAgent", "RuntimeEnvAgent")),
         # A group's state is then large enough to pass through the object store.
-        *(pytest.param(name, endless("Pong", num_envs=8, group_size=8), marks=LONG) for name in ("raylet", "Agent")),
+        *((name, endless("Pong", num_envs=8, group_size=8)) for name in ("raylet", "Agent")),
     ],
 )
 def test_a_run_outlives_its_private_ray(tmp_path, victim, config):

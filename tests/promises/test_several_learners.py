@@ -23,7 +23,7 @@ def first_gradients(run):
     return {name: 10 * array for name, array in state.items() if name.endswith(("exp_avg", "priorities"))}
 
 
-@pytest.mark.parametrize(("algo", "bonus"), [("oppo", "rnd"), ("rainbow", "none")])
+@pytest.mark.parametrize(("algo", "bonus"), [("oppo", "rnd"), pytest.param("rainbow", "none", marks=pytest.mark.long)])
 def test_two_learners_compute_the_gradient_of_one_and_stay_identical(local_ray, tmp_path, algo, bonus):
     """Each checkpoint compares the learners' weights and priorities, and the run fails if they differ."""
     config = small(algo, "MsPacman", bonus, 4, checkpoint_every=1, keep_checkpoints=9, **ONE_UPDATE_A_ROUND[algo])

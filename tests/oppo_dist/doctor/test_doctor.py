@@ -42,6 +42,7 @@ def lines(output):
     return {check: (status, detail) for status, check, detail in found}
 
 
+@pytest.mark.long
 def test_it_passes_here_without_ray_and_leaves_nothing(tmp_path, redis_server):
     (tmp_path / "ray.py").write_text("raise ImportError('Ray is not installed')")
     options = "--device", "cpu", "--learners", 2, "--out", "new/run", "--redis", redis_server.url, "--json"

@@ -111,4 +111,6 @@ def test_every_built_in_bonus_is_exact_on_every_kind_of_observation(env, bonus):
     if bonus in ("cts", "pixelcnn") and env not in ("Colour", "Pong"):
         pytest.skip("it needs images")
     found = probed(bonus, "algo=rainbow", env=env)
-    assert found["ok"] and found["scale"]["novelty"]["max"] > 0
+    assert found["ok"]
+    if (env, bonus) != ("Colour", "re3"):  # There are six pictures, so the nearest neighbours of each are its copies.
+        assert found["scale"]["novelty"]["max"] > 0
