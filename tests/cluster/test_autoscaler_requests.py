@@ -66,6 +66,7 @@ def launches(requests):
         yield {each.instance_type: each.count for each in reply.to_launch}
 
 
+@pytest.mark.long
 def test_a_run_gets_a_gpu_node_for_its_learner_and_cpu_nodes_for_its_actors(cluster):
     with job(cluster, "train", "--preset", "oppo-1b", "--device", "cuda", "--out", "s3://runs/run") as asks_for:
         assert list(launches(asks_for(1, "GPU"))) == [{"learner": 1}] * 3

@@ -33,6 +33,7 @@ def answers(run, out):
     return evaluations, facts, Folder(out).read("tables/curves.csv")
 
 
+@pytest.mark.long
 def test_rainbow_is_stopped_resumed_extended_and_read_as_on_a_disk(server, uri, tmp_path):
     config, run = small("rainbow", "bandit_tile", "count", 6, checkpoint_every=512, keep_at=[512]), f"{uri}/run"
     assert train_until(config, run, 3).summary["status"] == "interrupted"

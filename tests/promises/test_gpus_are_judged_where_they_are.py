@@ -30,6 +30,7 @@ def gpus(tmp_path_factory):
 
 
 class TestOneNode:
+    @pytest.mark.long
     def test_the_learners_try_their_own_cards_and_the_bonus_shares_the_first(self, gpus, tmp_path):
         gpus.become(T4)
         config = small("rainbow", "Pong", "pixelcnn", 2, runtime="ray", learners=2, actors=1)

@@ -30,6 +30,7 @@ def test_oppo_with_counts_ends_on_the_better_goal_in_nine_seeds_of_ten(tmp_path)
     assert sum(goal > 0.45 for goal in goals) >= 9
 
 
+@pytest.mark.long
 def test_rainbow_learns_cartpole(tmp_path):
     """Random play lasts about 22 steps."""
     scores = train(Config(algo="rainbow", env="CartPole-v1", frames="24k", runtime="inline"), tmp_path).episodes[

@@ -33,8 +33,8 @@ def on_ray(config, actors, out):
 @pytest.mark.parametrize(
     ("env", "bonus", "lag"),
     [
-        pytest.param("bandit_tile", "count", 1, marks=pytest.mark.long),
-        ("Qbert", "rnd", 0),
+        ("bandit_tile", "count", 1),
+        pytest.param("Qbert", "rnd", 0, marks=pytest.mark.long),
         pytest.param("bandit_tile", "count", 0, marks=pytest.mark.long),
         pytest.param("Qbert", "rnd", 1, marks=pytest.mark.long),
         pytest.param("MontezumaRevenge", "rnd", 0, marks=pytest.mark.long),
@@ -56,6 +56,7 @@ def test_oppo_computes_the_same_when_stopped_and_resumed(tmp_path, env, bonus, l
     assert_same_result(stopped_and_resumed(config, tmp_path / "stopped"), train(config, tmp_path / "whole"))
 
 
+@pytest.mark.long
 def test_a_run_stopped_on_ray_while_the_bonus_is_ahead_resumes_inline(local_ray, tmp_path):
     config = small("rainbow", "bandit_tile", "count", ROUNDS)
     run = stopped_and_resumed(config.replace(runtime="ray", actors=2), tmp_path / "stopped", resume_as=config)

@@ -157,6 +157,7 @@ def with_read_only(folders, *command, **options):
     )
 
 
+@pytest.mark.long
 def test_atari_runs_with_a_read_only_installation_and_home(tmp_path):
     driver, root = Driver(small("ppo", "Pong", "cts", 1), tmp_path), Path(__file__).parents[2]
     environment = {name: value for name, value in driver.environment.items() if "CACHE" not in name}

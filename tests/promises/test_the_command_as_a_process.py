@@ -25,12 +25,12 @@ LONG = pytest.mark.long
 @pytest.mark.parametrize(
     ("number", "runtime"),
     [
-        (signal.SIGINT, "ray"),
+        pytest.param(signal.SIGINT, "ray", marks=LONG),
         (signal.SIGTERM, "inline"),
-        (signal.SIGHUP, "inline"),
+        pytest.param(signal.SIGHUP, "inline", marks=LONG),
         pytest.param(signal.SIGHUP, "ray", marks=LONG),
         pytest.param(signal.SIGTERM, "ray", marks=LONG),
-        pytest.param(signal.SIGINT, "inline", marks=LONG),
+        (signal.SIGINT, "inline"),
     ],
 )
 def test_a_signal_saves_a_checkpoint_and_leaves_no_process(tmp_path, number, runtime):

@@ -16,7 +16,8 @@ def without_kernels(tmp_path_factory):
     return product
 
 
-@pytest.mark.parametrize(("algo", "bonus"), [pytest.param("oppo", "rnd", marks=pytest.mark.long), ("rainbow", "icm")])
+@pytest.mark.parametrize(("algo", "bonus"), [("oppo", "rnd"), ("rainbow", "icm")])
+@pytest.mark.long
 def test_off_gives_the_same_run_with_the_folder_deleted(without_kernels, tmp_path, algo, bonus):
     expected = train(small(algo, "pong", bonus, rounds=3, cpu_kernels="off"), tmp_path / "with")
     without_kernels.succeed("train", tmp_path / "with/config.yaml", "--out", tmp_path / "without")

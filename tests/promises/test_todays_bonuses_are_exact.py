@@ -60,9 +60,8 @@ def test_they_resume_on_other_observations_and_score_an_evaluation(tmp_path, bon
     assert novelty_trace(agent, open_scorer(agent, trust=False), [1, 0, 1], seed=0).shape == (3,)
 
 
-@pytest.mark.parametrize(
-    ("algo", "bonus"), [pytest.param(*pair, marks=[pytest.mark.long] * (pair != ("oppo", "ngu"))) for pair in PAIRS]
-)
+@pytest.mark.parametrize(("algo", "bonus"), PAIRS)
+@pytest.mark.long
 def test_two_actors_change_nothing(tmp_path, local_ray, algo, bonus):
     config = tiny(algo, bonus)
     assert_same_result(

@@ -119,6 +119,7 @@ def test_training_and_acting_leave_the_callers_torch_alone(tmp_path):
     assert torch.equal(torch.get_rng_state(), before[0]) and torch.get_num_threads() == before[1]
 
 
+@pytest.mark.long
 def test_a_run_inside_the_callers_ray_leaves_it_up_with_every_core_free(run, tmp_path, local_ray):
     import ray
 

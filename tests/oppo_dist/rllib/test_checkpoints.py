@@ -37,7 +37,8 @@ assert not ray.is_initialized(), "Ray was started again, with its defaults"
 """
 
 
-@pytest.mark.parametrize("runners", [0, pytest.param(1, marks=pytest.mark.long)])
+@pytest.mark.parametrize("runners", [0, 1])
+@pytest.mark.long
 def test_rllib_python_and_the_command_line_agree_and_so_does_a_checkpoint_in_a_new_process(build, tmp_path, runners):
     """The new process has no Ray, so it also shows what building an algorithm starts and leaves behind."""
     cases = {"oppo": ("rnd", "oppo.beta"), "rainbow": ("count", "bonus.beta")}

@@ -88,6 +88,7 @@ def is_gone(process):
 
 
 @pytest.mark.usefixtures("local_ray")
+@pytest.mark.long
 def test_an_interrupted_study_saves_its_runs_and_ends_as_each_would_alone(tmp_path):
     file, out = write_study(tmp_path, SMALL + OWN_BONUS.replace("LEVELS", "[0.5, 2]")), tmp_path / "out"
     with running(file, "--out", out, "--parallel", 1) as study:
