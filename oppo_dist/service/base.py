@@ -58,7 +58,10 @@ class RolloutService(ABC):
         return [segments[group] for group in range(self._limits.groups)]
 
 
-def with_novelty(key: RoundKey, joined: Segment, novelty: np.ndarray | None) -> Segment:
+def as_read(key: RoundKey, joined: Segment, novelty: np.ndarray | None, scored: bool) -> Segment:
+    """Return the result of `read`, given what the back end holds of the round."""
+    if not scored:
+        return joined
     if novelty is None:
         raise Lost(f"the rollout service has lost the novelty of round {key.round}")
     return replace(joined, novelty=novelty)

@@ -11,9 +11,9 @@ from oppo_dist.service.base import (
     RolloutService,
     RoundKey,
     ServiceLimits,
+    as_read,
     redone_differently,
     too_far_ahead,
-    with_novelty,
 )
 
 
@@ -73,7 +73,7 @@ class MemoryService(RolloutService):
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
         held = self._buffer.read(key)
         joined = join(self._in_order(key, held.segments))
-        return with_novelty(key, joined, held.novelty) if scored else joined
+        return as_read(key, joined, held.novelty, scored)
 
     def release(self, key: RoundKey) -> None:
         self._buffer.release(key)

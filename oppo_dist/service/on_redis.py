@@ -11,9 +11,9 @@ from oppo_dist.service.base import (
     RolloutService,
     RoundKey,
     ServiceLimits,
+    as_read,
     redone_differently,
     too_far_ahead,
-    with_novelty,
 )
 from oppo_dist.service.redis_link import RedisLink
 
@@ -64,7 +64,7 @@ class RedisService(RolloutService):
         entries = {name.decode(): data for _, entry in stream for name, data in entry.items()}
         novelty = decode(entries.pop(_NOVELTY))[_NOVELTY] if _NOVELTY in entries else None
         joined = join_encoded(self._in_order(key, {int(group): data for group, data in entries.items()}))
-        return with_novelty(key, joined, novelty) if scored else joined
+        return as_read(key, joined, novelty, scored)
 
     def release(self, key: RoundKey) -> None:
         with self._link.client(self._limits.timeout_seconds) as client:

@@ -14,7 +14,7 @@ from oppo_dist.errors import Lost
 from oppo_dist.interrupts import POLL_SECONDS
 from oppo_dist.runtimes.on_ray.loopback import RayWatch
 from oppo_dist.runtimes.on_ray.quirks import one_line
-from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently, with_novelty
+from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, as_read, redone_differently
 from oppo_dist.service.memory import RoundBuffer
 
 PIECE_BYTES = 90_000
@@ -44,7 +44,7 @@ class RayService(RolloutService):
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
         held = self._get(self._buffer.read.remote(key))
         joined = join_encoded(self._in_order(key, held.segments))
-        return with_novelty(key, joined, held.novelty) if scored else joined
+        return as_read(key, joined, held.novelty, scored)
 
     def release(self, key: RoundKey) -> None:
         self._get(self._buffer.release.remote(key))
