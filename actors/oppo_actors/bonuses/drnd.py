@@ -67,18 +67,17 @@ class DRND(LearnedBonus):
         self.replay = VisitReplay(env, targets, capacity) if estimate == "count" else None
 
     def novelty(self, batch: Transitions) -> Tensor:
-        predicted, targets = self._outputs(batch.frame)
+        predicted, targets = self.predictor(batch.frame), self._target_outputs(batch.frame)
         return (
             paper_bonus(predicted, targets, self._alpha) if self.replay is None else inverse_count(predicted, targets)
         )
 
     def loss(self, batch: Transitions) -> Tensor:
         if self.replay is None:
-            frames, shares = batch.frame, self._drawn(batch.uniform).float()
+            frames, target = batch.frame, self._mixed(batch.frame, self._drawn(batch.uniform).float())
         else:
-            frames, shares = self.replay.sample(batch.uniform)
-        predicted, targets = self._outputs(frames)
-        return (predicted - (shares[:, :, None] * targets).sum(1)).square().mean(1)
+            frames, target = self.replay.sample_targets(batch.uniform, self._mixed)
+        return (self.predictor(frames) - target).square().mean(1)
 
     def observe(self, batch: Transitions) -> None:
         for network in self.modules():
@@ -90,5 +89,8 @@ class DRND(LearnedBonus):
     def _drawn(self, uniform: Tensor) -> Tensor:
         return functional.one_hot((uniform * len(self.targets)).long(), len(self.targets))
 
-    def _outputs(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        return self.predictor(frames), torch.stack([target(frames) for target in self.targets], 1)
+    def _mixed(self, frames: Tensor, shares: Tensor) -> Tensor:
+        return (shares[:, :, None] * self._target_outputs(frames)).sum(1)
+
+    def _target_outputs(self, frames: Tensor) -> Tensor:
+        return torch.stack([target(frames) for target in self.targets], 1)

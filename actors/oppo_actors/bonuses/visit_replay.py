@@ -1,5 +1,6 @@
 """A network can count only if it keeps fitting each visit's random label, drawn once. This replay holds them."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import torch
@@ -29,19 +30,33 @@ class VisitReplay(LearnerOnly):
         self._capacity, self._added = capacity, 0
         self._slots: dict[int, int] = {}
         self._keys: list[int] = []
+        self._targets: Tensor | None = None
         self.register_buffer("_frames", torch.zeros(1, *env.frame_shape, dtype=getattr(torch, env.dtype)), False)
         self.register_buffer("_sums", torch.zeros(1, label_size + 1, dtype=torch.float64), False)  # Visits come last.
 
     def add(self, frames: Tensor, labels: Tensor) -> Tensor:
         """Add a visit to each frame, with its label [N, label_size]. Return the frames that are new."""
+        self._targets = None
         parts = zip(frames.split(self._capacity), labels.split(self._capacity), strict=True)
         return torch.cat([self._add(*part) for part in parts])
 
     def sample(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
         """Return the frames and the mean labels of the slots that numbers in [0, 1) choose."""
-        slots = (uniform * len(self._keys)).long()
-        sums = self._sums[slots]
-        return self._frames[slots], (sums[:, :-1] / sums[:, -1:].clamp(min=1)).float()
+        return self._read((uniform * len(self._keys)).long())
+
+    def sample_targets(self, uniform: Tensor, target_of: Callable[[Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """Sample likewise, but return `target_of(frames, mean labels)` in place of the labels.
+
+        While there are no more slots than draws, each slot's target is computed once, and kept until the next `add`.
+        """
+        size = len(self._keys)
+        slots = (uniform * size).long()
+        if not 0 < size <= len(slots):
+            frames, means = self._read(slots)
+            return frames, target_of(frames, means)
+        if self._targets is None:
+            self._targets = target_of(*self._read(slice(size)))
+        return self._frames[slots], self._targets[slots]
 
     def get_extra_state(self) -> Tensor:
         """Return only the slots that are in use, as bytes."""
@@ -50,7 +65,7 @@ class VisitReplay(LearnerOnly):
         return torch.cat([part.flatten().view(torch.uint8) for part in parts])
 
     def set_extra_state(self, state: Any) -> None:
-        self._added = int(state[:8].view(torch.int64))
+        self._added, self._targets = int(state[:8].view(torch.int64)), None
         size = min(self._added, self._capacity)
         self._grow(size)
         end = 8 + self._sums[:size].nbytes
@@ -58,6 +73,10 @@ class VisitReplay(LearnerOnly):
             buffer[:size] = data.view(buffer.dtype).view(size, *buffer.shape[1:])
         self._keys = hashes(self._frames[:size].cpu().numpy())
         self._slots = {key: slot for slot, key in enumerate(self._keys)}
+
+    def _read(self, slots: Tensor | slice) -> tuple[Tensor, Tensor]:
+        sums = self._sums[slots]
+        return self._frames[slots], (sums[:, :-1] / sums[:, -1:].clamp(min=1)).float()
 
     def _add(self, frames: Tensor, labels: Tensor) -> Tensor:
         keys, new = hashes(frames.cpu().numpy()), dict[int, int]()

@@ -110,6 +110,19 @@ def test_the_visit_replay_equals_a_dict_that_forgets_its_oldest_key(capacity):
         assert dict(zip(frames[:, 0].tolist(), means[:, 0].tolist(), strict=True)) == pytest.approx(expected)
 
 
+def test_the_visit_replays_targets_follow_each_new_visit_and_a_loaded_state():
+    rng, replay, states = np.random.default_rng(0), VisitReplay(LINE, 1, capacity=6), []
+    for _ in range(40):
+        replay.add(T([[float(rng.integers(9))]]), T([[rng.normal()]]))
+        states.append(replay.state_dict())
+        for draws in rng.integers(1, 12, 4):
+            if rng.random() < 0.2:
+                replay.load_state_dict(states[rng.integers(len(states))])
+            uniform = T(rng.random(draws))
+            (frames, means), found = replay.sample(uniform), replay.sample_targets(uniform, torch.sub)
+            assert found[0].equal(frames) and found[1].equal(frames - means)
+
+
 def test_a_round_with_more_frames_than_the_replay_holds_leaves_the_last():
     replay = VisitReplay(LINE, 1, capacity=3)
     replay.add(values := torch.arange(8.0)[:, None], values)
