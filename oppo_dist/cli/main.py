@@ -216,11 +216,14 @@ def report(
     ylim: Annotated[
         list[str] | None, option("[GAME=]LOW:HIGH", "The curves' range of scores, in all games or one; repeatable.")
     ] = None,
+    target: Annotated[
+        list[str] | None, option("[GAME=]SCORE", "Also show how long each run took to reach this score; repeatable.")
+    ] = None,
 ) -> None:
     """Write one HTML page, with its figures as PDF and PNG and its tables as CSV and LaTeX."""
     from oppo_dist.cli.report import FigureFlags, make_report
 
-    flags = FigureFlags(method or [], rename or [], color or [], size, x_axis, xlim, ylim or [])
+    flags = FigureFlags(method or [], rename or [], color or [], size, x_axis, xlim, ylim or [], target or [])
     make_report(sources, out, baseline, window, estimator, skip_damaged, flags)
 
 

@@ -20,6 +20,7 @@ class FigureFlags(NamedTuple):
     x_axis: str | None
     xlim: str | None
     ylims: list[str]
+    targets: list[str]
 
 
 def make_report(
@@ -36,7 +37,7 @@ def make_report(
     except InputError as error:
         raise InputError(str(error).replace("frames", "--window", 1)) from None
     from oppo_dist.report.build import write_report  # This loads the plotting libraries, which takes a while.
-    from oppo_dist.report.choices import Choices, read_size, read_unit, read_x_limits, read_y_limits
+    from oppo_dist.report.choices import Choices, read_size, read_targets, read_unit, read_x_limits, read_y_limits
     from oppo_dist.report.estimators import ESTIMATORS
     from oppo_dist.report.output import PAGE
 
@@ -50,6 +51,7 @@ def make_report(
         unit=None if flags.x_axis is None else read_unit(flags.x_axis),
         x_limits=(None, None) if flags.xlim is None else read_x_limits(flags.xlim),
         y_limits=read_y_limits(flags.ylims),
+        targets=read_targets(flags.targets),
     )
     folder = Folder(out)
     written = write_report(sources, folder, baseline, frames, name, skip_damaged, choices)

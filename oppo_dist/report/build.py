@@ -24,6 +24,7 @@ from oppo_dist.report.sections import (
     inventory,
     learning,
     sweeps,
+    target,
 )
 from oppo_dist.report.sources import find_runs
 from oppo_dist.report.table_formats import as_csv, as_latex
@@ -79,7 +80,7 @@ def part_files(sections: Sequence[Section]) -> Files:
 
 def sections_of(results: Results) -> list[Section]:
     """Return the page's sections in order. One that has nothing to show has no parts, and may still warn."""
-    others = evaluations, areas, aggregates, exploration, sweeps, inventory
+    others = target, evaluations, areas, aggregates, exploration, sweeps, inventory
     return [learning.curves(results), learning.scores(results), *(module.section(results) for module in others)]
 
 

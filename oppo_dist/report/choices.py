@@ -1,4 +1,4 @@
-"""The flags that shape a report for a paper are read here: its methods, their colours, and the figures' axes."""
+"""The flags that shape a report for a paper are read here: its methods, their colours, its axes and its target."""
 
 import math
 import re
@@ -38,6 +38,7 @@ class Choices:
     unit: str | None = None  # One of `UNITS`, for the axis of training time.
     x_limits: Limits = (None, None)  # In that unit.
     y_limits: dict[str, Limits] = field(default_factory=dict)  # By game. Those under "" are for all other games.
+    targets: dict[str, float] = field(default_factory=dict)  # The scores to reach, by game in the same way.
 
 
 NO_CHOICES = Choices()
@@ -73,6 +74,19 @@ def read_x_limits(text: str) -> Limits:
 def read_y_limits(texts: Sequence[str]) -> dict[str, Limits]:
     pairs = (text.rpartition("=") for text in texts)
     return {game.strip(): _limits("--ylim", ends, _score, "-21:21, 0: or Pong=-21:21") for game, _, ends in pairs}
+
+
+def read_targets(texts: Sequence[str]) -> dict[str, float]:
+    targets: dict[str, float] = {}
+    for text in texts:
+        game, _, number = (part.strip() for part in text.rpartition("="))
+        try:
+            score = _score(number.replace("−", "-"))
+        except (ValueError, IndexError):
+            raise InputError(f"--target cannot be {text!r}; give a score, such as 0.9 or Pong=18") from None
+        if targets.setdefault(game, score) != score:
+            raise InputError(f"--target is given twice for {game or 'all games'}; a game has one target")
+    return targets
 
 
 def read_colour(text: str) -> str:

@@ -91,7 +91,7 @@ class Digest:
 
     run: FoundRun
     curves: dict[str, np.ndarray]
-    """`score`, and any of `goal`, `cells`, `COUNTS` and `RATIOS`, have a value at each point, or NaN past the end."""
+    """`score`, and any of `episodes`, `goal`, `cells`, `COUNTS` and `RATIOS`, are NaN at points past the run's end."""
     final: float
     area: float
     """This is the score curve's mean height. It and `final` are NaN unless there is a score at `Timeline.final`."""
@@ -131,6 +131,7 @@ def digest(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Digest:
 
     estimates = {name: estimator.estimate(episodes, every[name], points, window) for name in _AVERAGED if name in every}
     curves = {name: means for name, (means, _) in estimates.items()}
+    curves["episodes"] = episodes.frames.searchsorted(points, "right").astype(float)
     if visits and has_cells:
         curves["coverage"] = visits.coverage(points)
     if has_goals or has_rooms:

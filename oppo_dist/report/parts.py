@@ -11,15 +11,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class FirstReward(NamedTuple):
-    """This holds the median over seeds of the frames until the first reward, and how many of the seeds found one."""
+class MedianWait(NamedTuple):
+    """This holds the median over seeds of a wait, such as for the first reward, and how many seeds' waits ended."""
 
     median: float
     found: int
     seeds: int
 
 
-Cell = str | int | float | Spread | Interval | FirstReward | None
+Cell = str | int | float | Spread | Interval | MedianWait | None
 Files = dict[str, bytes]  # The content of each file, by its path in the report's folder.
 
 

@@ -2,8 +2,9 @@
 
 import reprlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from oppo_actors.fields import Flat
 from oppo_dist.errors import Damaged, InputError, suggestion
@@ -23,6 +24,8 @@ from oppo_dist.report.tuning import Tuning, tune
 from oppo_dist.report.wording import listing
 from oppo_dist.store.study_reader import damage_among_runs
 
+Value = TypeVar("Value")
+
 
 @dataclass(frozen=True)
 class Results:
@@ -38,6 +41,7 @@ class Results:
     colours: dict[str, str]  # Those that the user chose.
     axis: TimeAxis
     score_limits: dict[str, Limits]  # The range of the score axis in each game.
+    targets: dict[str, float]  # The score to reach, in each game that has one.
 
     @property
     def own_methods(self) -> list[str]:
@@ -75,7 +79,9 @@ def read_results(
     selection = select(sources, choices)
     sources = selection.sources
     baseline = None if baseline is None else selection.names.find("--baseline", baseline)
-    limits = _score_limits(choices, list(dict.fromkeys(run.env for run in sources.runs)))
+    games = list(dict.fromkeys(run.env for run in sources.runs))
+    limits = dict.fromkeys(games, (None, None)) | _by_game("--ylim", choices.y_limits, games)
+    targets = _by_game("--target", choices.targets, games)
     _check_poolable(sources.runs)
     begun: dict[str, list[FoundRun]] = defaultdict(list)
     for run in sources.runs:
@@ -108,7 +114,9 @@ def read_results(
     }
     sources, baseline = replace(sources, runs=runs), baseline or _usual_baseline(sources)
     axis = TimeAxis(choices.unit, choices.x_limits)
-    return Results(sources, digests, timelines, methods, tunings, baseline, estimator, selection.colours, axis, limits)
+    return Results(
+        sources, digests, timelines, methods, tunings, baseline, estimator, selection.colours, axis, limits, targets
+    )
 
 
 def _check_poolable(runs: Sequence[FoundRun]) -> None:
@@ -142,12 +150,13 @@ def _usual_baseline(sources: Sources) -> str:
     return [*named, *plain, sources.runs[0].method][0]
 
 
-def _score_limits(choices: Choices, games: list[str]) -> dict[str, Limits]:
-    limits = dict.fromkeys(games, choices.y_limits.get("", (None, None)))
-    for name in filter(None, choices.y_limits):
+def _by_game(flag: str, given: Mapping[str, Value], games: list[str]) -> dict[str, Value]:
+    """Return a flag's values under the names that the runs store. The one under "" is for all other games."""
+    values = dict.fromkeys(games, given[""]) if "" in given else {}
+    for name in filter(None, given):
         if (game := game_named(name, games)) not in games:
             raise InputError(
-                f"--ylim {name!r} is not among the games{suggestion(name, games)}. They are {', '.join(games)}"
+                f"{flag} {name!r} is not among the games{suggestion(name, games)}. They are {', '.join(games)}"
             )
-        limits[game] = choices.y_limits[name]
-    return limits
+        values[game] = given[name]
+    return values

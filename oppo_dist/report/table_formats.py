@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from oppo_dist.report.parts import Cell, FirstReward, Table
+from oppo_dist.report.parts import Cell, MedianWait, Table
 from oppo_dist.report.statistics import Interval, Spread
 from oppo_dist.report.wording import MISSING, decimal_text, decimals, short
 
@@ -47,7 +47,7 @@ def shown(cell: Cell) -> str:
             places = decimals(value if math.isnan(low) else max(abs(low), abs(high)))
             ends = "" if math.isnan(low) else f" [{decimal_text(low, places)}, {decimal_text(high, places)}]"
             return decimal_text(value, places) + ends
-        case FirstReward(median, found, seeds):
+        case MedianWait(median, found, seeds):
             return f"{short(median) if math.isfinite(median) else decimal_text(median)} ({found} of {seeds})"
         case str():
             return cell

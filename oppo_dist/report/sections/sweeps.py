@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from oppo_dist.report.drawing import LineStyle, add_legend, label_figure, panels, short_ticks
+from oppo_dist.report.grid_axis import value_places, value_ticks
 from oppo_dist.report.parts import Cell, Files, Plot, Section, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.time_axis import TimeAxis
@@ -57,6 +58,12 @@ def section(results: Results) -> Section:
         "runs, so its scores are optimistic: for a fair comparison run winners.yaml, which has fresh seeds.",
         *(f"The grid of {method}: {text}" for method, tuning in tunings.items() for text in tuning.pool.left_out),
         *(
+            f"The grid of {method} changes the environment's {key}, so its winner may be only the easiest task."
+            for method, tuning in tunings.items()
+            for key in tuning.winner.grid
+            if key.startswith(("env_kwargs.", "env_wrappers"))
+        ),
+        *(
             f"Every point in the grid of {method} has the same final score, so its winner says little."
             for method, tuning in tunings.items()
             if len(tuning.ranking) > 1 and len({point.final for point in tuning.ranking}) == 1
@@ -88,7 +95,7 @@ def _sensitivity(tunings: dict[str, Tuning], score: str) -> Figure:
     shown = [(method, key) for method, tuning in tunings.items() for key in tuning.winner.grid]
     figure, axes = panels([method for method, _ in shown], extra_height=0.8)
     for panel, (method, key) in zip(axes, shown, strict=True):
-        _key_panel(panel, tunings[method], key, 60 if len(axes) == 1 else 28)
+        _key_panel(panel, tunings[method], key)
     figure.supylabel(f"Final {score}")
     keys = {"Winner": _STAR, "Best point with this value, ± standard error": _BEST}
     keys |= {"Other points": _DOT} if len(shown) > len(tunings) else {}
@@ -96,22 +103,15 @@ def _sensitivity(tunings: dict[str, Tuning], score: str) -> Figure:
     return figure
 
 
-def _key_panel(panel: Axes, tuning: Tuning, key: str, room_in_letters: int) -> None:
-    """Plot final scores against one key's values, evenly spaced: sweeps are often geometric, or hold 0 or a name."""
-    values = [point.grid.get(key) for point in tuning.ranking]
-    values.sort(key=lambda value: (0, value) if isinstance(value, int | float) else (1, setting(value)))
-    places = {text: at for at, text in enumerate(dict.fromkeys(map(setting, values)))}
+def _key_panel(panel: Axes, tuning: Tuning, key: str) -> None:
+    places = value_places(point.grid.get(key) for point in tuning.ranking)
     place = {point.name: places[setting(point.grid.get(key))] for point in tuning.ranking}
     best = {place[point.name]: point for point in sorted(tuning.ranking, key=lambda point: point.final)}
     panel.plot(list(place.values()), [point.final for point in tuning.ranking], **_DOT)
     line = [best[at] for at in sorted(best)]
     panel.errorbar(sorted(best), [point.final for point in line], [point.error for point in line], capsize=2, **_BEST)
     panel.plot(place[tuning.winner.name], tuning.winner.final, **_STAR)
-    labels = [text if len(text) <= 14 else f"…{text[-13:]}" for text in places]
-    every = math.ceil(len(labels) / 14)
-    is_crowded = len(labels) * (max(map(len, labels)) + 1) > room_in_letters
-    panel.set_xticks(range(0, len(labels), every), labels[::every], rotation=90 if is_crowded else 0)
-    panel.set(xlabel=key, xlim=(-0.5, len(labels) - 0.5))
+    value_ticks(panel, key, list(places))
     short_ticks(panel.yaxis, 6)
 
 
