@@ -5,16 +5,12 @@ usage: dopamine_rainbow.py STEPS
 
 import sys
 import time
-from unittest.mock import MagicMock
 
-# Dopamine imports these, which no longer import, and its Rainbow uses neither.
-for name in ("baselines", "baselines.common", "tensorflow_probability", "tensorflow_probability.substrates"):
-    sys.modules[name] = MagicMock()
-
-import gin  # noqa: E402
-import numpy as np  # noqa: E402
-from dopamine.discrete_domains import atari_lib  # noqa: E402
-from dopamine.jax.agents.rainbow.rainbow_agent import JaxRainbowAgent  # noqa: E402
+import dopamine_imports  # noqa: F401
+import gin
+import numpy as np
+from dopamine.discrete_domains import atari_lib
+from dopamine.jax.agents.rainbow.rainbow_agent import JaxRainbowAgent
 
 MIN_REPLAY_STEPS, COMPILING_STEPS = 1_000, 100
 
