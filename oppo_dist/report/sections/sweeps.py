@@ -58,12 +58,6 @@ def section(results: Results) -> Section:
         "runs, so its scores are optimistic: for a fair comparison run winners.yaml, which has fresh seeds.",
         *(f"The grid of {method}: {text}" for method, tuning in tunings.items() for text in tuning.pool.left_out),
         *(
-            f"The grid of {method} changes the environment's {key}, so its winner may be only the easiest task."
-            for method, tuning in tunings.items()
-            for key in tuning.winner.grid
-            if key.startswith(("env_kwargs.", "env_wrappers"))
-        ),
-        *(
             f"Every point in the grid of {method} has the same final score, so its winner says little."
             for method, tuning in tunings.items()
             if len(tuning.ranking) > 1 and len({point.final for point in tuning.ranking}) == 1

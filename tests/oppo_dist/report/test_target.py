@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from oppo_dist.report.choices import Choices
-from oppo_dist.report.sections import sweeps
 from oppo_dist.report.sections.target import settled
 from tests.command_line import invoke
 from tests.oppo_dist.report.legibility import check_plot
@@ -74,7 +73,6 @@ def test_a_grid_is_drawn_with_all_methods_in_one_panel(tmp_path, monkeypatch):
         np.testing.assert_allclose(medians, [[[0, 4], [1, 10]], [[1, math.inf], [2, 60]]], atol=0.05)
         assert [label.get_text() for label in panel.get_xticklabels()] == ["10", "20", "30"]
     check_plot(plots["target_episodes"], monkeypatch)
-    assert f"The grid of a changes the environment's {key}" in " ".join(sweeps.section(results).warnings)
 
 
 @pytest.mark.parametrize(
