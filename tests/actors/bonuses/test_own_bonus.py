@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,24 @@ def test_simhash_counts_a_games_frames_and_tells_them_apart():
     bonus = build_bonus(config.experiment, config.bonus_source, info)
     batch = Transitions.of(segment)
     assert bonus.update(batch[np.array([0, 0, 31, 0])]).tolist() == pytest.approx([1, 1 / 2, 1, 1 / 3])
+
+
+def test_patch_counts_pays_for_the_rarest_patch_that_is_new_since_the_last_reward():
+    config = Config(env="MontezumaRevenge", bonus=f"{ROOT}/examples/patch_counts.py:PatchCounts").resolved
+    info, segment = real_game()
+    bonus, batch = build_bonus(config.experiment, config.bonus_source, info), Transitions.of(segment)
+    batch.reward[20] = 100
+    levels = batch.frame.numpy().reshape(-1, 21, 4, 21, 4).sum((2, 4), dtype=int) * 8 // (16 * 255)
+    frames = [set(enumerate(each.ravel())) for each in levels]
+    bonus.observe(batch[:8])
+    visits, seen, expected, paid = Counter(feature for frame in frames[:8] for feature in frame), set(), [], []
+    memory = {name: tensor[None] for name, tensor in bonus.initial_memory().items()}
+    for step, frame in enumerate(frames):
+        expected.append(max((1 / (1 + visits[feature]) for feature in frame - seen), default=0))
+        seen = frame if step == 20 else seen | frame
+        novelty, memory = bonus.step(memory, batch[step : step + 1])
+        paid.append(novelty.item())
+    assert paid == pytest.approx(expected) and len(set(expected)) > 2
 
 
 def test_an_edited_file_is_refused_on_resume_and_a_moved_one_is_not(tmp_path):
