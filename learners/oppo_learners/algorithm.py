@@ -38,7 +38,6 @@ class Algorithm(ABC, Generic[E]):
     uses: ClassVar[tuple[str, ...]]
     """It reads these keys and sections (`ppo.`). Those that only other learners list here are refused."""
     networks: ClassVar[tuple[str, ...]] = tuple(NETWORKS)  # The built-in ones that it takes.
-    default_bonus: ClassVar[str] = "none"
     extra_networks: ClassVar[int] = 0  # Further copies of the network in a checkpoint, such as a target.
     network_settings: ClassVar[tuple[str, ...]] = ()  # Those of its own keys that shape the network.
     has_value_heads: ClassVar[bool] = False  # Whether the network has values apart from its policy.
@@ -47,6 +46,10 @@ class Algorithm(ABC, Generic[E]):
     @abstractmethod
     def defaults(self, envs: EnvFactory) -> Flat:
         """Return its defaults. They do not depend on the bonus, so that two bonuses are compared on equal terms."""
+
+    def default_bonus(self, env: EnvInfo) -> str:
+        """Return the name of the bonus that it has unless the user names one."""
+        return "none"
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
         """Return the defaults of `bonus.*`. `tuned` are those that the bonus itself names for this learner."""

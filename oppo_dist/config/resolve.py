@@ -79,8 +79,10 @@ def _resolve(user: Flat, sources: Sources) -> Resolved:
     given = (inherited(preset, typed) if preset else {}) | typed
     algorithm = ALGORITHMS[given.get("algo", FIELDS["algo"].default)]
     name = _env_name(given)
-    bonus = choose_bonus(given.get("bonus.name", algorithm.default_bonus), sources.get(BONUS_FILE))
+    bonus = choose_bonus(given.get("bonus.name", "none"), sources.get(BONUS_FILE))
     envs = _environment(name, given, sources, bonus)
+    if "bonus.name" not in given:
+        bonus = choose_bonus(algorithm.default_bonus(envs.info), None)
     if preset:
         check_suits(preset, envs)
     check_observations(bonus, envs)

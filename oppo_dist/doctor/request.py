@@ -12,6 +12,8 @@ from oppo_dist.resources import machine
 from oppo_dist.store.folder import Folder
 from oppo_learners.registry import ALGORITHMS
 
+GAME = "MsPacman"
+
 
 class Agent(NamedTuple):
     """An agent is a learner with a bonus, which the doctor trains for a moment."""
@@ -36,7 +38,9 @@ AGENTS: tuple[Agent, ...] = (
     Agent("rainbow", "pixelcnn"),
 )
 AGENTS += tuple(
-    Agent(name, each.default_bonus) for name, each in ALGORITHMS.items() if name not in {a.algo for a in AGENTS}
+    Agent(name, Config(algo=name, env=GAME)["bonus.name"])
+    for name in ALGORITHMS
+    if name not in {a.algo for a in AGENTS}
 )
 AGENTS += tuple(Agent("ppo", name) for name in BUILT_IN_BONUSES if name not in {each.bonus for each in AGENTS})
 """These cover every learner, and every bonus in each way that it can learn."""

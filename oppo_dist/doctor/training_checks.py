@@ -15,7 +15,7 @@ from oppo_actors.cuda_graph import NO_GRAPH
 from oppo_actors.determinism import threads, without_tf32
 from oppo_actors.devices import Hardware
 from oppo_dist.api.config import Config
-from oppo_dist.doctor.request import Agent
+from oppo_dist.doctor.request import GAME, Agent
 from oppo_dist.engine import rendezvous
 from oppo_dist.engine.training import Training
 from oppo_dist.resources import gpus, machine
@@ -109,7 +109,7 @@ def check_sum(address: rendezvous.Rendezvous, host: str, rank: int, size: int, d
 def _tiny(agent: Agent, device: str) -> Config:
     """Return a config whose rounds have 16 steps of Atari and two updates."""
     algo, bonus, as_online = agent
-    settings: dict[str, Any] = {"algo": algo, "bonus": bonus, "env": "MsPacman", "num_envs": 2, "rollout_steps": 8}
+    settings: dict[str, Any] = {"algo": algo, "bonus": bonus, "env": GAME, "num_envs": 2, "rollout_steps": 8}
     settings |= {"frames": ROUNDS * 64, "runtime": "inline", "precision": "fp32", "learner_threads": 1}
     settings |= ALGORITHMS[algo].smoke_test | ({"bonus.online": True} if as_online else {})
     config = Config(**settings, device=device)

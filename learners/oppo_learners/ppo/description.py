@@ -108,12 +108,16 @@ class PPODescription(Algorithm[PPOExperiment]):
 
 
 class OPPODescription(PPODescription):
-    name, title, default_bonus = "oppo", "OPPO", "rnd"
+    name, title = "oppo", "OPPO"
     uses = "ppo.", "oppo.", "rnn", "rnn_width", "bonus.episodic"
 
     def defaults(self, envs: EnvFactory) -> Flat:
         """Return PPO's defaults, with a lower c where states are few: η₂ becomes small, and a c of 1 would hide it."""
         return super().defaults(envs) | ({"oppo.c": 1e-3} if envs.info.is_one_hot else {})
+
+    def default_bonus(self, env: EnvInfo) -> str:
+        """Return the paper's bonus or, for MiniGrid's symbols, the one that won the study `minigrid`."""
+        return "noveld" if env.symbols else "rnd"
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
         own = {"bonus.scaling": "none" if is_count else "return", "bonus.gamma": round(values["gamma"] ** 2, 12)}

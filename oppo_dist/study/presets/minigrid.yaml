@@ -1,4 +1,4 @@
-# MiniGrid, with the weights that won on MultiRoom on other seeds. Report with --target 0.8 --window 20k.
+# MiniGrid, with the weights that won on MultiRoom on other seeds.
 envs: [MiniGrid-MultiRoom-N7-S4-v0, MiniGrid-KeyCorridorS3R3-v0]
 seeds: 3
 frames: {default: 1M, MiniGrid-MultiRoom-N7-S4-v0: 300k}

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from oppo_dist import Config, InputError, make_env, train
+from oppo_dist.study.definition import read_definition
+from oppo_dist.study.runs import plan_study
 from tests.small_runs import assert_same_result, train_until
 
 
@@ -74,6 +76,14 @@ def test_minigrids_wrappers_work_and_a_resume_keeps_the_cells(tmp_path, wrappers
     assert_same_result(run := train(config, tmp_path / "resumed"), train(config, tmp_path / "whole"))
     assert run.summary["warnings"] == []
     assert run.episodes["cells"].to_pylist() == [len(each) for each in run.episodes["cell_ids"].to_pylist()]
+
+
+def test_the_default_agent_on_minigrids_symbols_is_the_winner_of_the_study():
+    (run,) = plan_study(read_definition("minigrid")).runs[:1]
+    assert run.entry.method == "oppo-noveld"
+    assert Config(env=run.entry.env, group_size=32).resolved.experiment == run.config.resolved.experiment
+    assert Config(env=run.entry.env, algo="ppo")["bonus.name"] == "none"
+    assert Config(env=run.entry.env, env_wrappers=["minigrid.wrappers:RGBImgPartialObsWrapper"])["bonus.name"] == "rnd"
 
 
 def test_without_the_extra_the_error_has_the_line_to_install_it(monkeypatch):

@@ -151,7 +151,11 @@ def test_the_defaults_given_in_words_are_the_codes():
     episodic = [issubclass(bonus_class(name), oppo_dist.EpisodicBonus) for name in BUILT_IN_BONUSES]
     worded = {
         "clip_rewards": ("on for Atari only", [{}, tile, gym], [True, False, False]),
-        "bonus.name": ("rnd for OPPO, else none", [{}, {"algo": "ppo"}, {"algo": "rainbow"}], ["rnd", "none", "none"]),
+        "bonus.name": (
+            "rnd for OPPO, or noveld on MiniGrid's symbols; else none",
+            [{}, {"env": ENVS[1]}, {"algo": "ppo"}, {"algo": "rainbow"}],
+            ["rnd", "noveld", "none", "none"],
+        ),
         "bonus.online": ("on for `count`, `cts` and `pixelcnn`", with_ppo, online),
         "bonus.episodic": ("on for episodic bonuses", with_ppo, episodic),
         "bonus.root": ("on for the counts but `episodic_count`", with_ppo, rooted),
