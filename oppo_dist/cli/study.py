@@ -58,7 +58,7 @@ def print_dry_run(study: Study, folder: Folder | None, runs_per_gpu: int | None)
         print(f"  {label}: {many(count, 'run')}, each {', or '.join(needs[label])}")
     print(f"left to train: {many(left['runs'], 'run')}, {left['frames']:,} frames")
     memory = machine.memory_bytes() / 1e9
-    print(f"this machine has {machine.cores()} cores, {gpus.count()} GPUs and {memory:.1f} GB")
+    print(f"this machine has {many(machine.cores(), 'core')}, {many(gpus.count(), 'GPU')} and {memory:.1f} GB")
     if card and card.problem:
         print(card.complaint)
 
@@ -84,7 +84,7 @@ def run_with_table(
         print("interrupted; the same command resumes the study", flush=True)
         raise KeyboardInterrupt
     if failures:
-        raise RunFailed(f"{len(failures):,} of {len(progress):,} runs failed; the same command tries them again")
+        raise RunFailed(f"{len(failures):,} of {many(len(progress), 'run')} failed; the same command tries them again")
     print(f"results are in {folder}")
 
 

@@ -63,7 +63,7 @@ def train_with_progress(config: Config, out: str | None, doctor: bool) -> None:
             raise
     end = progress_of(read_run(plan.folder, lambda run: run.summary), plan.config.frames, False, [])
     score = f"{'' if end.score is None else 'score '}{describe_score(end)}"
-    print(f"done: {end.frames:,} frames, {end.episodes:,} episodes, {score}")
+    print(f"done: {end.frames:,} frames, {many(end.episodes, 'episode')}, {score}")
     print(f"results are in {plan.folder}")
 
 

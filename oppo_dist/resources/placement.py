@@ -6,7 +6,7 @@ from typing import Any
 
 from oppo_dist.config.placement import TIMEOUTS
 from oppo_dist.config.resolve import Resolved
-from oppo_dist.errors import InputError
+from oppo_dist.errors import InputError, many
 from oppo_dist.resources import machine
 from oppo_dist.resources.devices import Devices, choose_devices, gpu_count, is_same_device
 from oppo_dist.resources.estimates import check_replay_fits, replay_size, working_bytes
@@ -57,12 +57,13 @@ def fit_placement(
     own_cores = cores - others if cluster or (can_overlap and cores >= 4 * others) else cores
     automatic = 1 if is_light or device == "cuda" else min(max(own_cores // learners, 1), MAX_AUTO_THREADS)
     threads = placement.learner_threads or learner_threads or automatic
+    has = many(cores, "core")
     if threads > cores and placement.learner_threads and threads != learner_threads and ray is None:
-        raise InputError(f"learner_threads is {threads}, and this machine has {cores} cores; use {cores} or fewer")
+        raise InputError(f"learner_threads is {threads}, and this machine has {has}; use {cores} or fewer")
     overlap = can_overlap and (cluster or threads == 1 or threads * learners + others <= cores)
     warnings = devices.warnings
     if threads > cores and device == "cpu":
-        warnings += (f"learner_threads is {threads} on {cores} cores, which is slow; fewer would change the rounding",)
+        warnings += (f"learner_threads is {threads} on {has}, which is slow; fewer would change the rounding",)
 
     processes = experiment.bonus.online + learners + 1 + (0 if cluster else min(actors, cores)) if on_ray else 1
     may_find_gpu = ray is not None and not ray.is_joined and placement.device == "auto"
@@ -93,8 +94,8 @@ def _actors(config: Resolved, cores: int, device: str, ray: FoundRay | None) -> 
         raise InputError(f"{asked} actors need {asked} cores, and {holder} has {room}; use --actors {most}")
     if asked > groups:
         raise InputError(
-            f"{asked} actors are more than the {groups} groups (num_envs / group_size), so some would sit idle; "
-            f"use --actors {groups}"
+            f"{asked} actors are more than the {many(groups, 'group')} (num_envs / group_size), so some would sit "
+            f"idle; use --actors {groups}"
         )
     return asked
 

@@ -32,7 +32,7 @@ def describe_run(progress: Progress) -> list[str]:
         "time left": progress.frames_left
         and _duration(progress.seconds_left) + ("" if progress.is_live else " of training"),
         "score": describe_score(progress),
-        "restarts": f"{progress.restarts}, and {progress.recoveries} failures survived",
+        "restarts": f"{progress.restarts}, and {many(progress.recoveries, 'failure')} survived",
         "waiting for": STAGES.get(progress.slowest_stage or ""),
     }
     stages = [
