@@ -6,8 +6,13 @@ from pathlib import Path
 DOCS = Path(__file__).parent.parent / "docs"
 
 
+def code_blocks(text, language):
+    """The text of each of a page's blocks in that language."""
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
 def python_examples(page):
     """The text of each of the page's Python blocks."""
-    examples = re.findall(r"^```python\n(.*?)^```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    examples = code_blocks((DOCS / page).read_text(encoding="utf-8"), "python")
     assert examples, f"{page} has no examples"
     return examples

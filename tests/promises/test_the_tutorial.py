@@ -2,7 +2,6 @@
 
 import csv
 import os
-import re
 import subprocess
 import sys
 from collections import Counter
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from oppo_dist.study.definition import read_definition
-from tests.manual import DOCS
+from tests.manual import DOCS, code_blocks
 
 PAGE = (DOCS / "tutorial.md").read_text(encoding="utf-8")
 EXAMPLES = DOCS.parent / "examples"
@@ -27,7 +26,7 @@ def test_the_page_shows_the_very_study_files(name):
 def test_the_commands_lead_to_the_figure(tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for commands in re.findall(r"^```sh\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE):
+    for commands in code_blocks(PAGE, "sh"):
         subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
 
     paper = tmp_path / "runs/tutorial/paper"

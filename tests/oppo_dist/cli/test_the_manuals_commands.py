@@ -7,13 +7,13 @@ import pytest
 from typer.main import get_command
 
 from oppo_dist.cli.main import app
-from tests.manual import DOCS
+from tests.manual import DOCS, code_blocks
 
 
 def commands(page):
     """The arguments of each command in a shell block, and of each `study` of a preset or a file in the prose."""
     text = page.read_text(encoding="utf-8").replace("\\\n", " ")
-    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    blocks = "".join(code_blocks(text, "sh"))
     lines = re.findall(r"(?:^|&& )oppo-dist (.*?)(?= && | \| |$)", blocks, re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines + re.findall(r"`oppo-dist (study [a-z].*?)`", text)]
 
