@@ -56,7 +56,7 @@ class Adam:
         """
         self._lr.fill_(lr)
         for moment in self._slots["exp_avg"]:
-            moment.masked_fill_(moment.abs() < NEGLIGIBLE, 0)
+            torch.hardshrink(moment, NEGLIGIBLE, out=moment)
 
     @torch.no_grad()
     def step(self) -> None:
