@@ -1,6 +1,6 @@
 # Rainbow's default loop beside Dopamine's. The budget lets the episodes that begin in the first million frames end.
 envs: Amidar
-seeds: 2
+seeds: 1
 frames: 1040k
 base:
   preset: taiga-epsilon-greedy

@@ -1,0 +1,28 @@
+"""The manual's table of the Amidar study, from its folder.
+
+usage: amidar_table.py STUDY
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from oppo_dist import load_run
+
+SPAN, FRAMES_PER_STEP = 1_000_000, 4
+
+
+def standard_error(scores):
+    """The error of the mean. Differences of neighbours leave out the rise that comes from learning."""
+    return np.sqrt(np.mean(np.diff(scores) ** 2) / 2 / len(scores))
+
+
+if __name__ == "__main__":
+    for folder in sorted(Path(sys.argv[1], "amidar").glob("*/seed-*")):
+        run = load_run(folder)
+        ends, lengths, scores = (run.episodes[name].to_numpy() for name in ("frames", "length", "score"))
+        starts = ends - lengths * FRAMES_PER_STEP * run.config["num_envs"]
+        ended, begun = scores[ends <= SPAN], scores[starts < SPAN]
+        cells = len(ended), f"{ended.mean():.1f} ± {standard_error(ended):.1f}", f"{begun.mean():.1f}"
+        print("", folder.parent.name, folder.name, *cells, "", sep=" | ")
