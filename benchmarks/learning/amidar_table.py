@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from oppo_actors.envs.atari import FRAME_SKIP
 from oppo_dist import load_run
 
-SPAN, FRAMES_PER_STEP = 1_000_000, 4
+SPAN = 1_000_000
 
 
 def standard_error(scores):
@@ -22,7 +23,7 @@ if __name__ == "__main__":
     for folder in sorted(Path(sys.argv[1], "amidar").glob("*/seed-*")):
         run = load_run(folder)
         ends, lengths, scores = (run.episodes[name].to_numpy() for name in ("frames", "length", "score"))
-        starts = ends - lengths * FRAMES_PER_STEP * run.config["num_envs"]
+        starts = ends - lengths * FRAME_SKIP * run.config["num_envs"]
         ended, begun = scores[ends <= SPAN], scores[starts < SPAN]
         cells = len(ended), f"{ended.mean():.1f} ± {standard_error(ended):.1f}", f"{begun.mean():.1f}"
         print("", folder.parent.name, folder.name, *cells, "", sep=" | ")
