@@ -143,7 +143,7 @@ def _as_stored(key: str, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_as_stored(key, each) for each in value]
     if isinstance(value, dict) and all(isinstance(name, str) for name in value):
-        return {name: _as_stored(key, each) for name, each in sorted(value.items())}
+        return {name: _as_stored(key, each) for name, each in value.items()}
     if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
         return value
     raise ValueError(

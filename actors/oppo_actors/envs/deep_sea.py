@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from oppo_actors.envs.gymnasium_env import GymnasiumEnv
 from oppo_actors.envs.gymnasium_factory import GymnasiumFactory
+from oppo_actors.envs.score_ranges import keeps_rewards
 from oppo_actors.fields import Flat
 
 DEFAULT_SIZE, MAX_SIZE = 10, 128
@@ -74,6 +75,11 @@ class DeepSeaFactory(GymnasiumFactory):
     def cell_map(cls, settings: Flat) -> list[str]:
         size = settings.get("env_kwargs.size", DEFAULT_SIZE)
         return [row.ljust(size) for row in ("S", *("." * cells for cells in range(2, size)), "." * (size - 1) + "G")]
+
+    @classmethod
+    def score_range(cls, name: str, settings: Flat) -> tuple[float, float] | None:
+        """Going left scores 0. A path that wastes moves to the right is at most `TOTAL_COST` below that."""
+        return (0.0, 1 - TOTAL_COST) if keeps_rewards(settings) else None
 
     def _inspect(self, env: gymnasium.Env, settings: Mapping[str, Any]) -> None:
         super()._inspect(env, settings)

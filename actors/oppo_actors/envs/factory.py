@@ -30,8 +30,8 @@ class EnvFactory(ABC):
     reading: str  # How the observations are read, for the start-up lines.
     has_pictures = True  # Whether `Env.picture` can draw it.
     has_small_rewards = True  # Whether they are at most about 1, after any default clipping.
-    action_meanings: tuple[str, ...] = ()  # An export's metadata has these two, in place of those of any `recipe`.
-    recipe_note: str | None = None
+    action_meanings: tuple[str, ...] = ()  # It is empty if the environment does not name its actions.
+    recipe_note: str | None = None  # An export's metadata has it, in place of that of any `recipe`.
     is_numbered = False  # Whether the run's environments may differ by their index.
 
     def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:
@@ -58,6 +58,15 @@ class EnvFactory(ABC):
         """
         return None
 
+    @classmethod
+    def score_range(cls, name: str, settings: Flat) -> tuple[float, float] | None:
+        """Return the worst and the best score of an episode, if the environment's name and its settings fix them.
+
+        Reports map these to 0 and 1 before they average tasks, so this makes no environment and runs none of a user's
+        code. A setting that `settings` lacks has its default.
+        """
+        return None
+
     def stored_settings(self) -> Flat:
         """Return the settings that only the environment itself could read or fill in, as a run stores them."""
         return {}
@@ -66,6 +75,27 @@ class EnvFactory(ABC):
         """Return the keys and the sections that have no effect on this environment, each with the reason."""
         reason = f"{self.name} is not a Gymnasium environment, and has its settings under {self.kind}"
         return dict.fromkeys(("env_kwargs.", "env_wrappers", "pictures", "log_info"), reason)
+
+    def unsupported_settings(self) -> dict[str, str]:
+        """Return the keys that would mean something on this environment but are not implemented, each with advice.
+
+        A study may skip an unused setting for one of its tasks, but never an unsupported one.
+        """
+        return {"env_wrappers": "only Gymnasium environments take wrappers"}
+
+    def protocol_lines(self) -> list[str]:
+        """Return the start-up lines that say how the environment is played, if its name does not fix that."""
+        return []
+
+    def interface_names(self) -> dict[str, list[str]]:
+        """Return the names of the observation's `entries` and of the `actions`, in the order that a network has them.
+
+        A list is empty if the environment gives no such names.
+        """
+        return {"entries": [], "actions": list(self.action_meanings)}
+
+    def check_new_run(self) -> None:  # noqa: B027
+        """Raise `BrokenRule` if a run would not train on what the user asked for. A run that has begun is not asked."""
 
     def check(self) -> str | None:
         """Try the environment. Raise `BrokenRule` if it cannot be trained on, and return a warning if one is due."""

@@ -18,6 +18,7 @@ from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.gymnasium_env import GymnasiumEnv, layers_of
 from oppo_actors.envs.observations import Leaf, Reader, Recipe, format_1_pictures, leaves_of, usual_pictures
+from oppo_actors.envs.score_ranges import known_range
 from oppo_actors.envs.wrappers import name_and_arguments, stored_wrappers, wrapped
 from oppo_actors.fields import Flat
 from oppo_actors.sources import NO_SOURCES, Source, Sources, describe_error, names_file, split
@@ -56,12 +57,19 @@ class GymnasiumFactory(EnvFactory):
         finally:
             probe.close()
 
+    @classmethod
+    def score_range(cls, name: str, settings: Flat) -> tuple[float, float] | None:
+        return known_range(name, settings)
+
     def stored_settings(self) -> Flat:
         kwargs = {f"env_kwargs.{name}": value for name, value in self._kwargs.items()}
         return kwargs | {"env_wrappers": self._wrappers, "pictures": self._pictures}
 
     def unused_settings(self) -> dict[str, str]:
         return {} if self._holds_pictures else {"pictures": f"the observations of {self.label} hold no picture"}
+
+    def unsupported_settings(self) -> dict[str, str]:
+        return {}
 
     def check(self) -> str | None:
         from oppo_actors.envs.check import irreproducibility  # It loads torch.

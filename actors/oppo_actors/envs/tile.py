@@ -48,6 +48,21 @@ class TileFactory(EnvFactory):
     def cell_map(cls, settings: Flat) -> list[str]:
         return settings["tile.map"].split()
 
+    @classmethod
+    def score_range(cls, name: str, settings: Flat) -> tuple[float, float] | None:
+        """Return the range of the expected scores. One episode's noise may take it outside."""
+        defaults = TileSettings()
+        marks = settings.get("tile.map", defaults.map)
+        goals = {
+            "G": settings.get("tile.high_mean", defaults.high_mean),
+            "g": settings.get("tile.low_mean", defaults.low_mean),
+        }
+        scores = [0.0, *(float(mean) for mark, mean in goals.items() if mark in marks)]
+        return (min(scores), max(scores)) if any(scores) else None
+
+    def unsupported_settings(self) -> dict[str, str]:
+        return super().unsupported_settings() | {"env_kwargs.max_episode_steps": "set tile.max_steps"}
+
     def unused_settings(self) -> dict[str, str]:
         goals = {"tile.high_mean": "G", "tile.low_mean": "g"}
         absent = {key: f"the map has no {mark}" for key, mark in goals.items() if mark not in self.settings.map}

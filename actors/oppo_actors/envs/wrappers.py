@@ -23,7 +23,7 @@ def stored_wrappers(wrappers: Sequence[Wrapper], sources: Sources) -> list[Wrapp
     stored: list[Wrapper] = []
     for name, given in map(name_and_arguments, wrappers):
         arguments = storable(_find(name, sources), given, _section(name), skip=1)
-        name = ":".join(_halves(name))
+        name = full_name(name)
         stored.append({name: arguments} if arguments else name)
     return stored
 
@@ -35,6 +35,11 @@ def wrapped(env: gymnasium.Env, wrappers: Sequence[Wrapper], sources: Sources) -
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"the wrapper {split(name)[1]} returned {type(env).__name__}, and not a gymnasium.Env")
     return env
+
+
+def full_name(name: str) -> str:
+    """Return a wrapper's name as a run stores it, with its module or its file."""
+    return ":".join(_halves(name))
 
 
 def is_loaded_wrapper(name: str) -> bool:

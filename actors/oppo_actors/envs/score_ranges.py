@@ -1,0 +1,43 @@
+"""The worst and the best scores of well-known Gymnasium environments, found from their settings alone."""
+
+from oppo_actors.envs.minigrid import is_minigrid_id
+from oppo_actors.envs.wrappers import full_name, name_and_arguments
+from oppo_actors.fields import Flat
+
+_RANGES = {
+    "Acrobot-v1": (-500.0, 0.0),
+    "Blackjack-v1": (-1.0, 1.0),
+    "CartPole-v0": (0.0, 200.0),
+    "CartPole-v1": (0.0, 500.0),
+    "FrozenLake-v1": (0.0, 1.0),
+    "FrozenLake8x8-v1": (0.0, 1.0),
+    "MountainCar-v0": (-200.0, 0.0),
+}
+_ARGUMENTS_THAT_KEEP_RANGE = {"desc", "is_slippery", "map_name", "render_mode", "success_rate"}
+_WRAPPERS_THAT_KEEP_REWARDS = {
+    "gymnasium.wrappers": (
+        "DelayObservation DiscretizeObservation DtypeObservation FilterObservation FlattenObservation "
+        "FrameStackObservation GrayscaleObservation RecordEpisodeStatistics RescaleObservation ReshapeObservation "
+        "ResizeObservation StickyAction TimeAwareObservation"
+    ),
+    "minigrid.wrappers": (
+        "DictObservationSpaceWrapper DirectionObsWrapper FlatObsWrapper FullyObsWrapper ImgObsWrapper "
+        "MoveActionWrapper OneHotPartialObsWrapper ReseedWrapper RGBImgObsWrapper RGBImgPartialObsWrapper "
+        "StochasticActionWrapper SymbolicObsWrapper ViewSizeWrapper"
+    ),
+}
+
+
+def known_range(name: str, settings: Flat) -> tuple[float, float] | None:
+    if not keeps_rewards(settings):
+        return None
+    if is_minigrid_id(name) and ":" not in name:
+        return (-1.0, 1.0) if "Dynamic-Obstacles" in name else (0.0, 1.0)  # Only a collision there costs anything.
+    arguments = {key.removeprefix("env_kwargs.") for key in settings if key.startswith("env_kwargs.")}
+    return _RANGES.get(name) if arguments <= _ARGUMENTS_THAT_KEEP_RANGE else None
+
+
+def keeps_rewards(settings: Flat) -> bool:
+    """Return whether each of `env_wrappers` is known to leave the rewards and the episodes' ends as they are."""
+    known = {f"{module}:{name}" for module, names in _WRAPPERS_THAT_KEEP_REWARDS.items() for name in names.split()}
+    return all(full_name(name) in known for name, _ in map(name_and_arguments, settings.get("env_wrappers", [])))
