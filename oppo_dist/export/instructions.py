@@ -6,7 +6,7 @@ from typing import Any
 
 from oppo_actors.envs.observations import Operation
 from oppo_actors.sources import names_file, split
-from oppo_dist.export.privacy import LEFT_OUT
+from oppo_dist.config.privacy import WITHHELD
 
 
 def instructions(metadata: dict[str, Any]) -> str:
@@ -41,8 +41,8 @@ def _environment(environment: dict[str, Any], name: str) -> Iterator[str]:
     names = [entry or "", *(wrapper["name"] for wrapper in environment["wrappers"])]
     if files := [split(each)[0] for each in names if names_file(each)]:
         yield f"The run's folder holds {', '.join(files)}."
-    if LEFT_OUT in json.dumps(environment):
-        yield f"{LEFT_OUT} stands for a path, a URL, a secret or an object, which you must supply."
+    if WITHHELD in json.dumps(environment):
+        yield f"{WITHHELD} ...> stands for a long text, a path, a URL, a secret or an object, which you must supply."
     if environment["note"]:
         yield environment["note"]
 

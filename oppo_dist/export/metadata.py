@@ -1,5 +1,6 @@
 """An exported file says how to use it, and which run it came from. This builds that record; see `docs/export.md`."""
 
+from collections.abc import Collection
 from typing import Any
 
 import onnx
@@ -10,8 +11,8 @@ from oppo_actors.envs.observations import HasRecipe, Operation, Recipe, operatio
 from oppo_actors.nn.policy_graph import OBSERVATIONS, PolicyGraph, Port
 from oppo_dist.config.experiment import experiment_settings
 from oppo_dist.config.keys import nest
+from oppo_dist.config.privacy import shareable, shareable_settings
 from oppo_dist.evaluation.agent import StoredAgent
-from oppo_dist.export.privacy import shareable
 from oppo_dist.store.checkpoints import weights_sha256
 from oppo_learners.registry import ALGORITHMS
 
@@ -30,10 +31,10 @@ def metadata_of(agent: StoredAgent, graph: PolicyGraph, model: onnx.ModelProto) 
             "env": agent.experiment.env,
             "frames": agent.frames,
             "weights_sha256": weights_sha256(agent.weights),
-            "experiment": shareable(nest(experiment_settings(agent.run.settings))),
-            "versions": shareable(agent.run.last_summary.get("versions", {})),
+            "experiment": nest(experiment_settings(shareable_settings(agent.run.settings))),
+            "versions": agent.run.last_summary.get("versions", {}),
         },
-        "environment": shareable(recipe.environment),
+        "environment": _shareable_environment(recipe.environment, agent.run.settings.get("share") or ()),
         "preprocessing": recipe.preprocessing,
         "inputs": [_described(value, ports[value.name]) for value in model.graph.input],
         "outputs": [_described(value, ports[value.name]) for value in model.graph.output],
@@ -62,6 +63,16 @@ def recipe_of(envs: EnvFactory) -> Recipe:
         preprocessing=recipe.preprocessing + _last_operations(envs.info),
         action_meanings=list(envs.action_meanings or recipe.action_meanings),
     )
+
+
+def _shareable_environment(environment: dict[str, Any], share: Collection[str]) -> dict[str, Any]:
+    """Withhold the private parts of the arguments. The names of the code that takes them stay."""
+    own_share = [key.removeprefix("env_kwargs.") for key in share]
+    return environment | {
+        "registered_kwargs": shareable(environment["registered_kwargs"], own_share),
+        "kwargs": shareable(environment["kwargs"], own_share),
+        "wrappers": [each | {"kwargs": shareable(each["kwargs"], share)} for each in environment["wrappers"]],
+    }
 
 
 def _last_operations(info: EnvInfo) -> list[Operation]:
