@@ -171,7 +171,7 @@ class Recorder:
         return {name: table.extent for name, table in self._tables.items()}
 
     def _record(self, extents: dict[str, Extent]) -> Record:
-        return Record(self._settings, extents, dict(self._kept), self._plan.first_format, self._plan.parent)
+        return Record(self._settings, extents, dict(self._kept), parent=self._plan.parent)
 
     def _write_summary(self, extents: dict[str, Extent], status: str, error: str | None = None) -> None:
         write_summary(self._folder, self._summary(status, error) | {"record": asdict(self._record(extents))})

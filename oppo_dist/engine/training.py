@@ -74,7 +74,7 @@ class Training:
         self._recorder: Recorder | None = None
         self._recovery: Recovery | None = None
         self._loop: RoundLoop | None = None
-        self._warnings = list(_warnings(self.plan, config))
+        self._warnings = list(_warnings(self.plan))
         self._clock = self._left_at = self._away = self._crowded = 0.0
 
     def __enter__(self) -> Self:
@@ -248,15 +248,9 @@ class Training:
         self._recorder.roll_back(str(loss))
 
 
-def _warnings(plan: Plan, asked: Resolved) -> Iterator[str]:
+def _warnings(plan: Plan) -> Iterator[str]:
     """Yield a warning for each thing that the user asked for, or would expect, and will not get."""
     yield from plan.warnings
     yield from plan.notes
-    if plan.config.envs.info != asked.envs.info:
-        yield f"the observations stay as they were read when this run began; a new run gets {asked.envs.reading}"
-    else:
-        for key in sorted(asked.settings.keys() - {"pictures", "parent_sha256"}):
-            if (value := plan.config.settings[key]) != asked.settings[key]:
-                yield f"{key} stays {value}, the default when this run began; a new run gets {asked.settings[key]}"
     for budget in plan.budgets_missed:
         yield f"keep_at names {budget:,} frames, which the run has already passed, so those weights cannot be kept"

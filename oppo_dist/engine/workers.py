@@ -52,8 +52,7 @@ class Job:
     def hardware(self, device: str, threads: int = 1) -> Hardware:
         """Return a worker's hardware. Only the learner's device uses bf16: a GPU's says nothing of the actors' CPUs."""
         bf16 = self.placement.precision == "bf16" and device == self.placement.device
-        kernels = self.placement.cpu_kernels
-        return Hardware(torch.device(device), threads, bf16, kernels != "off", online_kernels=kernels == "auto")
+        return Hardware(torch.device(device), threads, bf16, self.placement.cpu_kernels != "off")
 
     def bonus(self, hardware: Hardware) -> Any:
         return build_bonus(self.experiment, self.sources.get(BONUS_FILE), self.envs.info, hardware)

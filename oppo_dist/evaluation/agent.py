@@ -8,7 +8,6 @@ from oppo_actors.rollout.actor import Policy
 from oppo_actors.sources import Sources
 from oppo_dist.api.policy import cpu_of, loaded_policy
 from oppo_dist.api.stored_code import open_environments
-from oppo_dist.engine.resuming import fitting
 from oppo_dist.errors import InputError
 from oppo_dist.store.checkpoints import Checkpoint
 from oppo_dist.store.folder import Folder
@@ -45,9 +44,9 @@ def open_agent(folder: Folder, at: int | None, trust: bool) -> StoredAgent:
     def read(run: StoredRun) -> StoredAgent:
         envs, sources = open_environments(run, trust, "add --trust if you trust it")
         if at is not None:
-            return StoredAgent(run, envs, sources, fitting(run.kept_weights(at), run, envs.info), at, None)
+            return StoredAgent(run, envs, sources, run.kept_weights(at), at, None)
         checkpoint = run.newest_checkpoint()
-        weights = fitting(run.checkpoints.weights(checkpoint), run, envs.info)
+        weights = run.checkpoints.weights(checkpoint)
         return StoredAgent(run, envs, sources, weights, checkpoint.totals.frames, checkpoint)
 
     return read_run(folder, read)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -99,6 +100,12 @@ class Actor:
         self._groups.pop(group).close()
         if self._scorer is not None:
             self._scorer.release(group)
+
+    def close(self) -> None:
+        """Close every environment, even if one of them raises."""
+        with ExitStack() as stack:
+            for group in list(self._groups):
+                stack.callback(self.release, group)
 
     def play(self, group: int, round_: int) -> tuple[Rollout, Arrays]:
         """Play one round of a group, and return its rollout and the group's end state."""
