@@ -1,0 +1,180 @@
+"""The task within a run's settings: what is played, as opposed to the method that plays it.
+
+Scores are compared only within a task. Nothing here makes an environment or executes a user's file.
+"""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+from oppo_actors.envs.registry import FAMILIES, family_of
+from oppo_actors.envs.wrappers import Wrapper, name_and_arguments
+from oppo_actors.fields import Flat
+from oppo_actors.sources import names_file, split
+from oppo_dist.config.keys import FIELDS, FILE_TEXTS
+from oppo_dist.config.privacy import shareable_setting
+from oppo_dist.config.references import ENV_FILE, checksum_key, is_file, mapped, stored_files
+
+WRAPPERS = "env_wrappers"
+_SECTIONS = ("env_kwargs", *(family.kind for family in FAMILIES))
+_CHECKSUMS = (checksum_key(ENV_FILE), checksum_key("wrapper"))
+
+
+def is_task_key(key: str) -> bool:
+    """Return whether a setting belongs to the task. The checksums of its environment and wrapper files do too."""
+    return key in ("env", WRAPPERS) or key.partition(".")[0] in _SECTIONS or key.startswith(_CHECKSUMS)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """An environment with its arguments, its wrappers and its family's protocol.
+
+    Two tasks are equal if they play alike, whether or not a default is spelled out, and wherever their files lie.
+    """
+
+    settings: Flat
+    """The task's resolved keys. They may hold paths and secrets, so show `description` instead."""
+    file_names: Mapping[str, str] = field(default_factory=dict)
+    """The file that a text such as `tile.map` was read from, by key, where it is known. Only titles use it."""
+
+    @property
+    def env(self) -> str:
+        """The environment's name. A user's own is `FILE.py:Name`, without the file's folder."""
+        return short_name(self.settings["env"])
+
+    @property
+    def wrappers(self) -> list[Wrapper]:
+        return self.settings.get(WRAPPERS) or []
+
+    @cached_property
+    def changed(self) -> Flat:
+        """The settings in which the task differs from its plain environment."""
+        return {
+            key: value
+            for key, value in sorted(self.settings.items())
+            if key != "env" and not key.startswith(_CHECKSUMS)
+            if key not in self._defaults or _canonical(value) != _canonical(self._defaults[key])
+        }
+
+    @property
+    def description(self) -> str:
+        """The environment and all that the task changes in it, as a text that may leave the run folder."""
+        return " ".join([self.env, *(self._phrase(key) for key in _in_title_order(self.changed))])
+
+    def __eq__(self, other: object) -> bool:
+        return self._identity == other._identity if isinstance(other, Task) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @cached_property
+    def _identity(self) -> str:
+        def by_content(stored_as: str, name: Any) -> Any:
+            checksum = self.settings.get(checksum_key(stored_as))
+            return f"{checksum}:{split(name)[1]}" if checksum and is_file(stored_as, name) else name
+
+        return _canonical(mapped({"env": self.settings["env"]} | self.changed, by_content))
+
+    @cached_property
+    def _defaults(self) -> Flat:
+        family = family_of(self.settings["env"])
+        fields = {key: info.default for key, info in FIELDS.items() if key.startswith(f"{family.kind}.")}
+        return {WRAPPERS: []} | fields | family.defaults(self.settings)
+
+    def _phrase(self, key: str) -> str:
+        """Return how a title shows one setting, such as `size=10`, or nothing if its value is unknown."""
+        if key == WRAPPERS:
+            return " ".join(f"+ {_wrapper_phrase(each)}" for each in shareable_setting(key, self.wrappers))
+        if key not in self.settings and key not in self._defaults:
+            return ""
+        value = (self._defaults | self.settings)[key]
+        if key in FILE_TEXTS:
+            value = self.file_names.get(key) or (_short_hash(value) if key in self.changed else "default")
+        return f"{key.rpartition('.')[2]}={_value_text(shareable_setting(key, value))}"
+
+
+def task_of(settings: Flat, own_wrappers: int = 0) -> Task:
+    """Return the task in resolved settings, such as a stored run's.
+
+    The last `own_wrappers` wrappers are left out, as the method's. Only a study knows of such: see `StudyRun`.
+    """
+    kept = {key: value for key, value in settings.items() if is_task_key(key) and not key.startswith(_CHECKSUMS)}
+    wrappers = kept.pop(WRAPPERS, None) or []
+    if len(wrappers) > own_wrappers:
+        kept[WRAPPERS] = wrappers[: len(wrappers) - own_wrappers]
+    checksums = [checksum_key(file) for file in stored_files(kept)]
+    return Task(kept | {key: settings[key] for key in checksums if key in settings})
+
+
+def titles(tasks: Sequence[Task], names: Mapping[Task, str] | None = None) -> dict[Task, str]:
+    """Give each task a title of its own: its name, or else its environment's, and what tells it from its namesakes.
+
+    So Pong alone is `pong`, and two sizes of Deep Sea are `deep_sea size=10` and `deep_sea size=20`. Titles may leave
+    the run folder: a value that `privacy.py` withholds stands as its mark.
+    """
+    namesakes: defaultdict[str, list[Task]] = defaultdict(list)
+    for task in dict.fromkeys(tasks):
+        namesakes[(names or {}).get(task, task.env)].append(task)
+    found = {}
+    for name, group in namesakes.items():
+        keys = _in_title_order(_differing_keys(group))
+        for task in group:
+            found[task] = " ".join(filter(None, [name, *(task._phrase(key) for key in keys)]))
+    return _made_distinct({task: found[task] for task in tasks})
+
+
+def short_name(name: str) -> str:
+    """Return the name of an environment or a wrapper without the folder of its file."""
+    return PurePath(name).name if names_file(name) else name
+
+
+def _differing_keys(tasks: list[Task]) -> set[str]:
+    keys = {key for task in tasks for key in task.changed}
+    return {
+        key for key in keys if len({_canonical([key in task.changed, task.changed.get(key)]) for task in tasks}) > 1
+    }
+
+
+def _in_title_order(keys: set[str] | Flat) -> list[str]:
+    return sorted(keys, key=lambda key: (key == WRAPPERS, key))
+
+
+def _made_distinct(found: dict[Task, str]) -> dict[Task, str]:
+    """Number the tasks whose titles are still equal, as those of two versions of one file are."""
+    counts = Counter(found.values())
+    seen: Counter[str] = Counter()
+    distinct = {}
+    for task, title in found.items():
+        seen[title] += 1
+        distinct[task] = f"{title} (version {seen[title]})" if counts[title] > 1 else title
+    return distinct
+
+
+def _wrapper_phrase(wrapper: Wrapper) -> str:
+    name, arguments = name_and_arguments(wrapper)
+    listed = ", ".join(f"{key}={_value_text(value)}" for key, value in arguments.items())
+    return split(name)[1] + (f"({listed})" if listed else "")
+
+
+def _value_text(value: Any) -> str:
+    return value if isinstance(value, str) and value.isprintable() else json.dumps(value, ensure_ascii=False)
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:6]
+
+
+def _canonical(value: Any) -> str:
+    """Return a text that is equal for equal values. 1.0 is 1, but true is not, and the order of a mapping counts."""
+    parsed = json.loads(json.dumps(value, default=repr), parse_float=_whole_if_possible)
+    return json.dumps(parsed)
+
+
+def _whole_if_possible(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
