@@ -85,5 +85,6 @@ class DeepSeaFactory(GymnasiumFactory):
         super()._inspect(env, settings)
         self._env_type = DeepSeaEnv
 
-    def _find_spec(self) -> EnvSpec:
-        return EnvSpec(self.kind, f"{__name__}:{DeepSea.__name__}")
+    @classmethod
+    def _find_spec(cls, name: str) -> EnvSpec:
+        return EnvSpec(cls.kind, f"{__name__}:{DeepSea.__name__}")

@@ -50,6 +50,11 @@ class EnvFactory(ABC):
         return {"frames": 1_000_000, "clip_rewards": False}
 
     @classmethod
+    def default_arguments(cls, name: str) -> Flat:
+        """Return the `env_kwargs.*` that an environment has unless told otherwise, if no user's code must run to tell."""
+        return {}
+
+    @classmethod
     def cell_map(cls, settings: Flat) -> list[str] | None:
         """Return the rows of the map on which `Env.cells` counts, row by row, if a run's stored settings fix one.
 

@@ -41,7 +41,7 @@ class GymnasiumFactory(EnvFactory):
         super().__init__(name, settings, sources)
         self._sources, self._source = sources, sources[split(name)[0]] if names_file(name) else None
         self.label = f"{self._source.file_name}:{split(name)[1]}" if self._source else name
-        self._registered = None if self._source else self._find_spec()
+        self._registered = None if self._source else self._find_spec(name)
         self._wrappers = stored_wrappers(settings.get("env_wrappers", []), sources)
         spec, creator, given = self._split_arguments(settings.get("env_kwargs", {}))
         self._kwargs = storable(creator, given, "env_kwargs", preset=spec.kwargs) if given or self._source else {}
@@ -56,6 +56,19 @@ class GymnasiumFactory(EnvFactory):
             self._inspect(probe, settings)
         finally:
             probe.close()
+
+    @classmethod
+    def default_arguments(cls, name: str) -> Flat:
+        if ":" in name:
+            return {}
+        try:
+            spec = cls._find_spec(name)
+            parameters = inspect.signature(_creator(spec)).parameters.values()
+        except (gymnasium.error.Error, ImportError, AttributeError, ValueError):
+            return {}
+        own = {each.name: each.default for each in parameters if each.default is not each.empty}
+        defaults = {TIME_LIMIT: spec.max_episode_steps} | own | spec.kwargs
+        return {f"env_kwargs.{argument}": value for argument, value in defaults.items()}
 
     @classmethod
     def score_range(cls, name: str, settings: Flat) -> tuple[float, float] | None:
@@ -103,8 +116,9 @@ class GymnasiumFactory(EnvFactory):
     def _make(self, index: int) -> GymnasiumEnv:
         return self._env_type(self._gymnasium_env(index), self.label, self._reader)
 
-    def _find_spec(self) -> EnvSpec:
-        return find_spec(self.name)
+    @classmethod
+    def _find_spec(cls, name: str) -> EnvSpec:
+        return find_spec(name)
 
     def _gymnasium_env(self, index: int) -> gymnasium.Env:
         spec, creator, given = self._split_arguments(self._kwargs)
@@ -117,7 +131,7 @@ class GymnasiumFactory(EnvFactory):
         """Return the spec with any time limit that `kwargs` gives, what it calls, and the arguments for that."""
         spec = self._registered or _spec_in_file(self._source, split(self.name)[1])
         try:
-            creator = spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point or "")
+            creator = _creator(spec)
         except (gymnasium.error.Error, ImportError, AttributeError, ValueError) as error:
             raise ValueError(f"cannot make {self.label}: {error}") from error
         given = dict(kwargs)
@@ -177,6 +191,10 @@ def _spec_in_file(source: Source, name: str) -> EnvSpec:
     spec = gymnasium.registry[name]
     own = namespace.get(split(spec.entry_point)[1]) if isinstance(spec.entry_point, str) else None
     return replace(spec, entry_point=own or spec.entry_point)  # The file is no module that could be imported.
+
+
+def _creator(spec: EnvSpec) -> Callable[..., Any]:
+    return spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point or "")
 
 
 def _action_meanings(env: gymnasium.Env) -> list[str]:

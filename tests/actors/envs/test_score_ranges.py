@@ -1,4 +1,4 @@
-"""A family states its range of scores only where the settings fix it."""
+"""A family states its range of scores and its default arguments only where the settings fix them."""
 
 import pytest
 
@@ -27,3 +27,12 @@ DOOR_KEY = "MiniGrid-DoorKey-5x5-v0"
 )
 def test_the_range_follows_from_the_settings(name, settings, expected):
     assert family_of(name).score_range(name, settings) == expected
+
+
+def test_default_arguments_come_from_the_constructor_and_the_id():
+    def defaults(name):
+        return {key.removeprefix("env_kwargs."): each for key, each in family_of(name).default_arguments(name).items()}
+
+    assert defaults("deep_sea") == {"size": 10, "mapping_seed": 42, "max_episode_steps": None}
+    assert defaults("FrozenLake8x8-v1").items() >= {("map_name", "8x8"), ("is_slippery", True)}
+    assert defaults("pong") == defaults("env.py:Mine") == defaults("Unknown-v0") == {}
