@@ -4,7 +4,7 @@ READY := .venv/.ready
 # The newest that both torch and Ray support.
 NEWEST_PYTHON ?= python3.14
 
-.PHONY: install demo test test-long test-cluster test-versions test-oldest test-newest soak lint bench
+.PHONY: install demo test test-long test-cluster test-gpu test-versions test-oldest test-newest soak lint bench
 
 install: $(READY)
 
@@ -24,6 +24,9 @@ test-long: $(READY)
 
 test-cluster: $(READY)
 	$(BIN)/pytest -m long tests/cluster
+
+test-gpu: $(READY)
+	$(BIN)/python -m tests.gpu
 
 test-versions: test-oldest test-newest
 

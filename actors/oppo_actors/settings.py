@@ -55,7 +55,7 @@ class ActingSettings(Settings):
     env_wrappers: Annotated[list[Any], BeforeValidator(listed_names), AfterValidator(_one_name_each)] = Field(
         default=[]
     )
-    pictures: Annotated[Literal["grey", "stacked", "native", "flat"] | None, AnyCase] = None
+    pictures: Annotated[Literal["grey", "stacked", "native", "unscaled", "symbols", "flat"] | None, AnyCase] = None
     sha256: dict[str, str] = Field(default={})
     seed: Whole = 0
     num_envs: Annotated[Count, Field(le=65_536)] = 32

@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from oppo_actors.fields import Flat
-from oppo_dist.config.keys import FIELDS, describe_unknown, flatten, nest
+from oppo_dist.config.derived import PINNED, is_spelled_out
+from oppo_dist.config.experiment import differences, experiment_settings
+from oppo_dist.config.keys import FIELDS, describe_unknown, flatten, nest, read_value
 from oppo_dist.config.parsing import anchored
-from oppo_dist.config.placement import RAY_ONLY
+from oppo_dist.config.placement import RAY_ONLY, Placement
 from oppo_dist.config.references import KEYS, checksum_keys_of
-from oppo_dist.config.resolve import resolve
+from oppo_dist.config.resolve import Resolved, resolve
 from oppo_dist.config.user_files import read_yaml
+from oppo_dist.store.migrations.settings import upgraded_settings
 from oppo_dist.user_code import exit_is_failure
 
 
@@ -28,7 +31,7 @@ class Config:
     """
 
     def __init__(self, /, **settings: Any) -> None:
-        given = anchored(flatten(settings), Path.cwd())
+        given = anchored(_upgraded(flatten(settings)), Path.cwd())
         with exit_is_failure():  # Resolving runs the user's files, and builds an environment.
             self.resolved = resolve(given)
         self._given = copy.deepcopy(given)
@@ -36,11 +39,20 @@ class Config:
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], /, **overrides: Any) -> Self:
         """Read a YAML file, with `overrides` on top. Paths inside the file are relative to it."""
-        return cls(**_overridden(anchored(flatten(read_yaml(Path(path))), Path(path).parent), flatten(overrides)))
+        in_file = anchored(_upgraded(flatten(read_yaml(Path(path)))), Path(path).parent)
+        changes = flatten(overrides)
+        of_experiment = experiment_settings(changes)
+        if not (of_experiment and is_spelled_out(in_file)):
+            return cls(**_overridden(in_file, changes))
+        # Only the file's own experiment shows which of its values were derived. Its placement does not matter here.
+        stored = cls(**experiment_settings(in_file), **_subset(in_file, "frames", "start_from", "start_from_method"))
+        return cls(**_overridden(_without_derived(in_file, stored.resolved, changes), changes))
 
     def replace(self, /, **changes: Any) -> Self:
         """Return a new config. Defaults that follow from a changed setting change with it."""
-        return type(self)(**_overridden(self._given, flatten(changes)))
+        flat = flatten(changes)
+        given = _without_derived(self._given, self.resolved, flat) if experiment_settings(flat) else self._given
+        return type(self)(**_overridden(given, flat))
 
     def to_dict(self) -> dict[str, Any]:
         """Return every setting that has an effect, nested as in `config.yaml`, so without `address` and `redis`."""
@@ -55,7 +67,9 @@ class Config:
         return key in self.resolved.settings
 
     def __eq__(self, other: object) -> bool:
-        return self.resolved == other.resolved if isinstance(other, Config) else NotImplemented
+        if not isinstance(other, Config):
+            return NotImplemented
+        return self.resolved == other.resolved and not differences(self.resolved.settings, other.resolved.settings)
 
     def __hash__(self) -> int:
         settings = self.resolved.settings
@@ -64,6 +78,31 @@ class Config:
     def __repr__(self) -> str:
         shown = self._given | ({"redis": self["redis"]} if "redis" in self._given else {})
         return f"Config({', '.join(f'{key}={value!r}' for key, value in nest(shown).items())})"
+
+
+def _upgraded(settings: Flat) -> Flat:
+    """Read a copy of a run's settings as that run, though an earlier release wrote them without some of today's."""
+    return upgraded_settings(settings) if is_spelled_out(settings) else settings
+
+
+def _subset(settings: Flat, *keys: str) -> Flat:
+    return {key: settings[key] for key in keys if key in settings}
+
+
+def _without_derived(settings: Flat, resolved: Resolved, changes: Flat) -> Flat:
+    """Leave out the values that were derived, and those of the placement that only spell out a default."""
+    if not is_spelled_out(settings):
+        return settings
+    left_out = resolved.derived | {PINNED}
+    if changes.keys() & {"env", "network", "pictures"} and settings.get("precision") == "bf16":
+        left_out |= {"precision"}  # It is what `auto` came to, and another network may have no bf16.
+    return {
+        key: value for key, value in settings.items() if key not in left_out and not _is_usual_placement(key, value)
+    }
+
+
+def _is_usual_placement(key: str, value: Any) -> bool:
+    return key in Placement.model_fields and read_value(key, value) == FIELDS[key].default
 
 
 def _overridden(settings: Flat, overrides: Flat) -> Flat:

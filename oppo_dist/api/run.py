@@ -9,11 +9,11 @@ import pyarrow as pa
 from oppo_actors.envs.as_gymnasium import AsGymnasium
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.sources import Sources
-from oppo_dist.api.stored_code import open_environments
 from oppo_dist.config.experiment import experiment_settings
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, read_run
 from oppo_dist.store.run_files import as_shown
+from oppo_dist.store.stored_code import open_environments
 
 if TYPE_CHECKING:
     from oppo_dist.api.policy import TrainedPolicy
@@ -41,11 +41,10 @@ class Run:
     def policy(self, seed: int = 0) -> "TrainedPolicy":
         """Return the agent of the newest checkpoint, on the CPU. `seed` is for its random choices."""
         from oppo_dist.api.policy import TrainedPolicy, cpu_of, loaded_policy
-        from oppo_dist.engine.resuming import fitting
 
         envs, sources = self._environments()
         env = envs.info
-        weights = read_run(self.folder, lambda run: fitting(run.checkpoints.weights(run.newest_checkpoint()), run, env))
+        weights = read_run(self.folder, lambda run: run.checkpoints.weights(run.newest_checkpoint()))
         return TrainedPolicy(loaded_policy(self._experiment, env, weights, cpu_of(self.settings), sources), env, seed)
 
     def make_env(self) -> gymnasium.Env:

@@ -113,7 +113,7 @@ def evaluate(
     episodes: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="How many to play.")] = 32,
     at: Annotated[str | None, option("BUDGET", "Weights that keep_at kept, such as 10M. Default: the last.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Whatever it is, no training run shares it.")] = 0,
-    greedy: Annotated[bool, typer.Option("--greedy", help="Always take the best action, as eval_every does.")] = False,
+    greedy: Annotated[bool, typer.Option("--greedy", help="Always take the best action.")] = False,
     video: Annotated[Path | None, option("FILE", "Film the first episode as .gif or .mp4.")] = None,
     trust: Annotated[
         bool,

@@ -31,7 +31,7 @@ RATE_SMOOTHING = 0.2
 def print_dry_run(config: Config, out: str | None) -> None:
     plan = make_plan(config.resolved, run_folder(config.resolved, out))
     plan = replace(plan, placement=resolve_placement_here(plan.config, plan.last_start))
-    print(settings_yaml(config.resolved.portable(plan.stored_settings)), end="")
+    print(settings_yaml(config.resolved.portable(plan.stored_settings), config.resolved.pinned), end="")
     placement, needs = plan.placement, disk_bytes(plan.config, plan.rounds)
     gpus = placement.learners if placement.device == "cuda" else int(placement.bonus_device == "cuda")
     where = "on the driver's node" if placement.cluster else "in all"
@@ -81,6 +81,7 @@ def _describe(plan: Plan) -> list[str]:
         f"{experiment.algo}{bonus} on {plan.config.label('env')}, seed {experiment.seed}: "
         f"{plan.rounds * plan.frames_per_round:,} frames in {many(plan.rounds, 'round')}, into {plan.folder}",
         f"observations: {plan.config.envs.reading}{', normalised' * experiment.normalize_observations}",
+        *plan.config.envs.protocol_lines(),
         f"network {plan.config.label('network')}{width} ({network_spec(experiment.network).summary}){memory}",
         f"{where}; {many(placement.learners, 'learner')} on {device}, {precision}, {threads}",
     ]

@@ -1,6 +1,8 @@
 """The experiment within a run's settings, and how two differ. Nothing here executes a user's file."""
 
+import json
 import reprlib
+import textwrap
 from typing import Any
 
 from oppo_actors.fields import Flat
@@ -27,7 +29,7 @@ def differences(first: Flat, second: Flat) -> dict[str, tuple[Any, Any]]:
 
     If some of these keys are in both mappings, the other differences only follow from those, and are left out.
     """
-    if experiment_settings(first) == experiment_settings(second):
+    if experiment_settings(first) == experiment_settings(second) and _arguments(first) == _arguments(second):
         return {}
     ours, theirs = (flatten(experiment_of(each).model_dump(mode="json")) for each in (first, second))
     pairs = {key: (ours.get(key), theirs.get(key)) for key in ours | theirs}
@@ -36,12 +38,42 @@ def differences(first: Flat, second: Flat) -> dict[str, tuple[Any, Any]]:
     return {key: pair for key, pair in pairs.items() if is_open(key) or (key in first and key in second)} or pairs
 
 
+def experiment_json(nested: dict[str, Any]) -> str:
+    """Return the JSON by which nested settings are hashed. Keys are sorted, except within a user's own arguments."""
+    return json.dumps({key: _in_order(key, nested[key]) for key in sorted(nested)})
+
+
+def _in_order(key: str, value: Any) -> Any:
+    is_section = isinstance(value, dict) and key != "env_wrappers"
+    return {name: value[name] for name in sorted(value)} if is_section else value
+
+
+def _holds_arguments(key: str) -> bool:
+    return is_open(key) or key == "env_wrappers"
+
+
+def _arguments(settings: Flat) -> Flat:
+    return {key: _with_order(value) for key, value in settings.items() if _holds_arguments(key)}
+
+
 def _comparable(key: str, value: Any) -> Any:
-    return value if is_open(key) else guess_type(value)
+    return _with_order(value) if _holds_arguments(key) else guess_type(value)
+
+
+def _with_order(value: Any) -> Any:
+    """Return plain data in a form in which two mappings are equal only if their keys have the same order."""
+    if isinstance(value, dict):
+        return tuple((key, _with_order(each)) for key, each in value.items())
+    return [_with_order(each) for each in value] if isinstance(value, list | tuple) else value
 
 
 def difference_lines(pairs: dict[str, tuple[Any, Any]], first_is: str, second_is: str) -> str:
     return "".join(
-        f"\n  {key}: {reprlib.repr(one)} {first_is}, {reprlib.repr(other)} {second_is}"
+        f"\n  {key}: {_shortened(one)} {first_is}, {_shortened(other)} {second_is}"
         for key, (one, other) in pairs.items()
     )
+
+
+def _shortened(value: Any) -> str:
+    """Return a short `repr`. That of `reprlib` sorts a mapping's keys, and would hide a difference of order."""
+    return textwrap.shorten(repr(value), 120) if isinstance(value, dict | list) else reprlib.repr(value)

@@ -12,8 +12,11 @@ def _auto_is_none(value: Any) -> Any:
     return None if str(value).strip().lower() == "auto" else value
 
 
-def _false_is_off(value: Any) -> Any:
-    return "off" if value is False else value  # That is how PyYAML reads `off`.
+def _on_or_off(value: Any) -> Any:
+    """Undo PyYAML's reading of `on` and `off` as booleans."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return value
 
 
 def _listed(value: Any) -> Any:
@@ -57,15 +60,16 @@ class Placement(Settings):
     bonus_device: Device = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
     learner_threads: CountOrAuto = None
-    cpu_kernels: Annotated[Literal["auto", "layers", "off"], AnyCase, BeforeValidator(_false_is_off)] = "auto"
+    cpu_kernels: Annotated[Literal["auto", "on", "off"], AnyCase, BeforeValidator(_on_or_off)] = "auto"
     checkpoint_every: Count = 250_000
     keep_checkpoints: Count = 2
     keep_at: Budgets = Field(default=[])
     eval_every: Count | None = None
     eval_episodes: Annotated[Count, Field(le=100_000)] = 16
-    eval_greedy: bool = True
+    eval_greedy: bool = False
     log_info: Keys = Field(default=[])
     loggers: Loggers = Field(default=[])
+    share: Keys = Field(default=[])
     start_from: str | None = None
     start_from_method: str | None = None
     actor_timeout_seconds: Positive = 120.0

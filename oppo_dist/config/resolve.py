@@ -1,7 +1,6 @@
 """The one path from the settings that a user gave to a run's: parsed, defaulted, validated and resolved."""
 
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from oppo_actors.envs.factory import EnvFactory
@@ -16,7 +15,8 @@ from oppo_dist.config.bonus_choice import (
     with_held_bonuses,
 )
 from oppo_dist.config.defaults import with_defaults
-from oppo_dist.config.experiment import experiment_of
+from oppo_dist.config.derived import PINNED, is_spelled_out, keys_at_default, read_pinned
+from oppo_dist.config.experiment import experiment_of, experiment_settings
 from oppo_dist.config.keys import FIELDS, nest, refusals
 from oppo_dist.config.network_choice import network_settings
 from oppo_dist.config.parsing import parse
@@ -42,9 +42,11 @@ class Resolved:
     frames: int
     envs: EnvFactory = field(compare=False)
     sources: Sources = field(repr=False)
-    former: "Resolved | None" = field(default=None, compare=False, repr=False)
-    """This is what the same input meant to the release of format 1, if a default in use has changed since."""
-    former_defaults: Flat = field(default_factory=dict, compare=False)  # That release's values of those defaults.
+    pinned: tuple[str, ...] = field(default=(), compare=False)
+    """The keys of the experiment that the user gave although they equal their defaults."""
+    derived: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """The keys that were given only because the input spells out its defaults, as a run's `config.yaml` does."""
+    former_defaults: Flat = field(default_factory=dict, compare=False)
 
     @property
     def algorithm(self) -> Algorithm[Any]:
@@ -64,15 +66,9 @@ class Resolved:
 
 
 def resolve(user: Flat) -> Resolved:
-    stored, sources = with_stored_names(user)
-    config = _resolve(stored, sources)
-    if config.former_defaults:
-        with suppress(InputError):  # That release refused this input, so no run of it began so.
-            return replace(config, former=_resolve(stored | config.former_defaults, sources))
-    return replace(config, former_defaults={})
+    listed_as_pinned = read_pinned(user.get(PINNED))
+    user, sources = with_stored_names({key: value for key, value in user.items() if key != PINNED})
 
-
-def _resolve(user: Flat, sources: Sources) -> Resolved:
     # 1. Parse the values, and find the preset, the learner, the bonus, the environment and the network that they name.
     typed = parse(user)
     preset = None if user.get("preset") is None else find_preset(str(user["preset"]))
@@ -87,18 +83,26 @@ def _resolve(user: Flat, sources: Sources) -> Resolved:
         check_suits(preset, envs)
     check_observations(bonus, envs)
     tuned = bonus.spec.defaults_for(algorithm.name, envs.info)
-    own = (
-        bonus_settings(bonus, given, tuned)
-        | envs.stored_settings()
-        | network_settings(given, sources.get(NETWORK_FILE))
-    )
-    bonus = with_held_bonuses(bonus, given | own, envs.info)
+    of_bonus = bonus_settings(bonus, given, tuned)
+    as_read = {"env": envs.name} | envs.stored_settings() | network_settings(given, sources.get(NETWORK_FILE))
+    bonus = with_held_bonuses(bonus, given | of_bonus | as_read, envs.info)
 
     # 2. Fill in the defaults.
-    values = with_defaults(given | own | {"env": envs.name}, algorithm, envs, bonus)
+    def fill_in(settings: Flat) -> Flat:
+        return with_defaults(settings | bonus_settings(bonus, settings, tuned) | as_read, algorithm, envs, bonus)
+
+    values = fill_in(given)
+    at_default = keys_at_default(given, fill_in)
+    if as_read.get("env_wrappers"):
+        at_default.discard("env_wrappers")
+    if "pictures" in given and not _has_usual_pictures(envs, name, given, sources):
+        at_default.discard("pictures")
+    at_default &= experiment_settings(given).keys()
+    derived = at_default - listed_as_pinned if is_spelled_out(user) else set()
 
     # 3. Validate them.
-    values = effective(values, typed, algorithm, envs, bonus, sources)
+    chosen = {key: value for key, value in typed.items() if key not in derived}
+    values = effective(values, chosen, algorithm, envs, bonus, sources)
     check_combination(values, algorithm, envs, bonus)
     experiment = experiment_of(values)
     check_can_learn(experiment, values["frames"], envs.info)
@@ -106,10 +110,8 @@ def _resolve(user: Flat, sources: Sources) -> Resolved:
     # 4. Resolve them into the records that the rest of the product uses.
     placement = Placement(**{key: value for key, value in values.items() if key in Placement.model_fields})
     shown = values | {"redis": values["redis"] and without_password(values["redis"])}
-    former = dict(bonus.spec.format_1.get(algorithm.name, {}))
-    former |= {"pictures": None} if "pictures" in values and sources.keys() <= {BONUS_FILE} else {}
-    former = {key: value for key, value in former.items() if key not in given}
-    return Resolved(shown, experiment, placement, values["frames"], envs, sources, former_defaults=former)
+    pinned = tuple(key for key in experiment_settings(values) if key in at_default - derived)
+    return Resolved(shown, experiment, placement, values["frames"], envs, sources, pinned, frozenset(derived))
 
 
 def _env_name(given: Flat) -> str:
@@ -135,3 +137,15 @@ def _environment(name: str, given: Flat, sources: Sources, bonus: ChosenBonus) -
     if reads_vectors or ("bonus.bin_width" in given and envs.info.dtype == "uint8"):
         return opened({"pictures": "flat"})
     return opened({"pictures": "grey"}) if bonus.source and bonus.needs_images and envs.info.is_stacked else envs
+
+
+def _has_usual_pictures(envs: EnvFactory, name: str, given: Flat, sources: Sources) -> bool:
+    """Return whether the given `pictures` is what the environment would get with no word of it."""
+    if "pictures" in envs.unused_settings():
+        return given["pictures"] is None
+    others = {key: value for key, value in given.items() if key != "pictures"}
+    try:
+        usual = open_envs(nest(family_of(name).defaults(others) | others | {"env": name}), sources)
+    except ValueError:
+        return False
+    return usual.stored_settings()["pictures"] == given["pictures"]

@@ -10,7 +10,7 @@ from oppo_actors.fields import Flat
 from oppo_actors.settings import check_divides
 from oppo_actors.sources import Sources
 from oppo_dist.config.bonus_choice import ChosenBonus, IgnoredSetting
-from oppo_dist.config.keys import refusals
+from oppo_dist.config.keys import FIELDS, refusals
 from oppo_dist.config.placement import RAY_ONLY
 from oppo_dist.config.references import checksum_key
 from oppo_dist.errors import InputError
@@ -24,6 +24,7 @@ def effective(
     values: Flat, user: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus, sources: Sources
 ) -> Flat:
     """Return the values that have an effect, which are the ones that a run stores. The user may give no others."""
+    _refuse_unsupported(user, algorithm, envs)
     kept = dict(values)
     reasons: dict[str, str] = {}
     fileless = values.keys() - map(checksum_key, sources)
@@ -37,6 +38,18 @@ def effective(
         if key in reasons:
             raise IgnoredSetting(f"{key} would be ignored, because {reasons[key]}", key)
     return kept
+
+
+def _refuse_unsupported(user: Flat, algorithm: Algorithm[Any], envs: EnvFactory) -> None:
+    """Refuse what has a meaning here and cannot be done. A study skips an `IgnoredSetting`, but never one of these."""
+    for key, reason in envs.unsupported_settings().items():
+        if user.get(key):
+            raise InputError(f"{key} is not supported on {envs.label}: {reason}")
+    of_other_learners = {key for other in ALGORITHMS.values() for key in other.uses} - set(algorithm.uses)
+    for key, value in user.items():
+        is_general = "." not in key  # A key of another learner's own section means nothing to this one.
+        if key in of_other_learners and is_general and value != FIELDS[key].default:
+            raise InputError(f"{key} is not supported with algo {algorithm.name}")
 
 
 def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus) -> Iterator[tuple[str, str]]:

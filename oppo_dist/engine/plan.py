@@ -1,7 +1,6 @@
 """What a start would do, worked out from the config and the folder without changing either."""
 
 import hashlib
-import json
 import os
 import re
 from dataclasses import dataclass, field, replace
@@ -14,22 +13,24 @@ from oppo_actors.devices import PLAIN_CPU
 from oppo_actors.errors import BrokenRule
 from oppo_actors.fields import Flat
 from oppo_actors.sources import split
+from oppo_dist.config.experiment import differences, experiment_json
 from oppo_dist.config.keys import refusals
 from oppo_dist.config.placement import NOT_STORED
-from oppo_dist.config.references import ENV_FILE, NETWORK_FILE, stored_files
+from oppo_dist.config.references import BONUS_FILE, ENV_FILE, NETWORK_FILE, stored_files
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.engine.branching import branched, identified, own_inheritance
 from oppo_dist.engine.inheritance import Inheritance
 from oppo_dist.engine.placing import resolve_placement
-from oppo_dist.engine.resuming import as_stored, check_unused, checked_checkpoint, refusal_of_other_experiment
+from oppo_dist.engine.resuming import check_replaceable, check_unused, checked_checkpoint
 from oppo_dist.errors import InputError
 from oppo_dist.resources import machine
 from oppo_dist.resources.placement import ResolvedPlacement
 from oppo_dist.store.checkpoints import KEPT, PACKS, ROOT, Checkpoint
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.names import CONFIG, INHERITED
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
-from oppo_dist.store.record import FORMAT, Parent
-from oppo_dist.store.run_files import CONFIG, INHERITED, library_versions, read_settings
+from oppo_dist.store.record import Parent
+from oppo_dist.store.run_files import library_versions, read_settings
 from oppo_dist.store.tables import SCHEMAS
 from oppo_dist.user_code import exit_is_failure
 from oppo_learners.building import build_policy
@@ -52,9 +53,9 @@ class Plan:
     last_start: dict[str, Any] = field(default_factory=dict)  # The libraries, hardware and learner set-up used then.
     saved_frames: int = 0  # The frames of the newest checkpoint ever saved. If it is damaged, `checkpoint` has fewer.
     file_settings: Flat | None = None  # The settings that are in `config.yaml` now.
-    first_format: int = FORMAT
     outdated_files: tuple[str, ...] = ()  # Files to delete, of another experiment that never finished a round.
     warnings: tuple[str, ...] = ()  # What the check of the environment found.
+    lacks_names: bool = False  # Whether `Record.env_names` is missing, and only the run's own code can give them.
     parent: Parent | None = None
     inheritance: Inheritance | None = None  # It is needed only if there is no checkpoint.
     notes: tuple[str, ...] = ()  # Warnings about this start alone.
@@ -90,7 +91,8 @@ class Plan:
     def is_done(self) -> bool:
         """A run is done if there is nothing to train, and its folder already says so."""
         is_recorded = self.summary.get("status") == "done" and self.summary["frames"] == self.saved_frames
-        return self.rounds_done >= self.rounds and is_recorded and self.file_settings is not None
+        is_complete = self.file_settings is not None and not self.lacks_names
+        return self.rounds_done >= self.rounds and is_recorded and is_complete
 
     def checkpoint_follows(self, rounds: int) -> bool:
         is_due = self._reaches_multiple(rounds, self.config.placement.checkpoint_every)
@@ -137,24 +139,18 @@ def run_folder(config: Resolved, out: str | os.PathLike[str] | Folder | None) ->
     """Return `out`, or else a folder named for the experiment, so that the same command resumes the same run."""
     if out is not None:
         return out if isinstance(out, Folder) else Folder(out)
-    if config.former:
-        former = _default_folder(config.former)
-        if holds_run(former) and read_run(former, lambda run: run.first_format) == 1:
-            return former
     return _default_folder(config)
 
 
 def make_plan(config: Resolved, folder: Folder) -> Plan:
     plan = _plan(config, folder)
-    return replace(plan, warnings=try_users_code(plan.config, is_begun=plan.checkpoint is not None))
+    return replace(plan, warnings=try_users_code(plan.config, is_new=plan.checkpoint is None))
 
 
-def try_users_code(config: Resolved, is_begun: bool = False) -> tuple[str, ...]:
-    """Try the user's code once here, so that it is refused before any process starts. Return any warnings.
-
-    A run that has begun goes on even if its environment would no longer pass the check, which has become stricter.
-    """
-    experiment, env, warning = config.experiment, config.envs.info, None
+def try_users_code(config: Resolved, is_new: bool = True) -> tuple[str, ...]:
+    """Try the user's code once here, so that it is refused before any process starts. Return any warnings."""
+    experiment = config.experiment
+    env = config.envs.info
     with exit_is_failure():
         with refusals():
             if config.bonus_source is not None:
@@ -163,10 +159,11 @@ def try_users_code(config: Resolved, is_begun: bool = False) -> tuple[str, ...]:
             if NETWORK_FILE in config.sources:
                 StateGuard(build_policy(experiment, env, PLAIN_CPU, config.sources).network)
         try:
+            if is_new:
+                config.envs.check_new_run()
             warning = config.envs.check()
         except BrokenRule as error:
-            if not is_begun:
-                raise InputError(str(error)) from None
+            raise InputError(str(error)) from None
     return (warning,) if warning else ()
 
 
@@ -187,22 +184,34 @@ def _new_plan(asked: Resolved, folder: Folder) -> Plan:
 
 
 def _plan_from(stored: StoredRun, asked: Resolved) -> Plan:
-    summary, settings, asked = stored.last_summary, stored.settings, identified(asked, stored)
-    if (config := as_stored(asked, stored)) is None:
-        if refusal := refusal_of_other_experiment(asked, stored):
-            raise refusal
+    summary = stored.last_summary
+    settings = stored.settings
+    config = identified(asked, stored)
+    if differences(settings, config.settings):
+        check_replaceable(config, stored)
         outdated = CONFIG, *stored_files(settings), *([INHERITED] if settings.get("start_from") else [])
-        return replace(_new_plan(asked, stored.folder), summary=summary, outdated_files=outdated)
+        return replace(_new_plan(config, stored.folder), summary=summary, outdated_files=outdated)
 
     resolved = {key: settings[key] for key in _ROUNDING if settings.get(key) not in (None, "auto")}
     last_start = summary.get("versions", {}) | {key: summary.get(key) for key in _HARDWARE} | resolved
-    as_in_format_1 = "layers" if config.experiment.bonus.online else "auto"
-    last_start["cpu_kernels"] = settings.get("cpu_kernels", as_in_format_1)
-    placement, checkpoint = resolve_placement(config, last_start), checked_checkpoint(config, stored)
-    found = checkpoint, summary, last_start, stored.saved_frames, stored.file_settings, stored.first_format
-    inheritance, record = None if checkpoint else own_inheritance(config, stored), stored.record
-    parent = inheritance.parent if inheritance else record.parent if record else None
-    return Plan(config, stored.folder, placement, *found, parent=parent, inheritance=inheritance)
+    placement = resolve_placement(config, last_start)
+    checkpoint = checked_checkpoint(config, stored)
+    inheritance = None if checkpoint else own_inheritance(config, stored)
+    has_names = stored.record is not None and stored.record.env_names is not None
+    recorded_parent = stored.record.parent if stored.record else None
+    return Plan(
+        config,
+        stored.folder,
+        placement,
+        checkpoint=checkpoint,
+        summary=summary,
+        last_start=last_start,
+        saved_frames=stored.saved_frames,
+        file_settings=stored.file_settings,
+        lacks_names=not has_names and bool(config.sources.keys() - {BONUS_FILE, NETWORK_FILE}),
+        parent=inheritance.parent if inheritance else recorded_parent,
+        inheritance=inheritance,
+    )
 
 
 def _default_folder(config: Resolved) -> Folder:
@@ -210,7 +219,7 @@ def _default_folder(config: Resolved) -> Folder:
     # The parent counts by its name, so that the folder is found again when the parent is gone.
     parent = {key: value for key in ("start_from", "start_from_method") if (value := config.settings.get(key))}
     own = experiment.model_dump(mode="json", exclude_defaults=True, exclude={"parent_sha256"})
-    changed = json.dumps(own | parent, sort_keys=True)
+    changed = experiment_json(own | parent)
     env = split(experiment.env)[1] if ENV_FILE in config.sources else experiment.env
     words = experiment.algo, split(experiment.bonus.name)[1], env, f"seed{experiment.seed}"
     name = re.sub(r"[^\w-]+", "_", "-".join(words))

@@ -1,23 +1,20 @@
 """Whether a config can start in a folder, or go on with the run there. Nothing here writes."""
 
 import hashlib
-from dataclasses import replace
+import shlex
 from pathlib import Path
 
-from oppo_actors.arrays import Arrays, under
-from oppo_actors.devices import PLAIN_CPU
-from oppo_actors.envs.base import EnvInfo
 from oppo_actors.fields import Flat
+from oppo_dist.config.derived import is_spelled_out
 from oppo_dist.config.experiment import difference_lines, differences
-from oppo_dist.config.keys import SINCE_FORMAT_1
 from oppo_dist.config.references import checksum_key, stored_files
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import Damaged, InputError
 from oppo_dist.store.checkpoints import KEPT, Checkpoint, kept_name
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.names import CONFIG
 from oppo_dist.store.reader import StoredRun
-from oppo_dist.store.run_files import CONFIG, read_settings
-from oppo_learners.building import build_policy
+from oppo_dist.store.run_files import read_settings
 
 _ELSEWHERE = "choose an empty or a new folder for --out"
 
@@ -30,26 +27,29 @@ def check_unused(folder: Folder, settings: Flat) -> None:
         raise InputError(f"{folder} holds other files, such as {names[0]}, and no run; {_ELSEWHERE}")
 
 
-def as_stored(config: Resolved, stored: StoredRun) -> Resolved | None:
-    """Return the config as the release that began the run read it, or None if the run is another experiment."""
-    readings = [config]
-    if stored.first_format == 1:  # The run may have been given today's default by name.
-        readings = [replace(each, envs=each.envs.unnumbered()) for each in (config.former, config) if each]
-    return next((each for each in readings if not differences(stored.settings, each.settings)), None)
-
-
-def refusal_of_other_experiment(config: Resolved, stored: StoredRun) -> InputError | None:
-    """Return why `config` may not replace the run, or None if it never finished a round and no edit would be lost."""
-    folder, found = stored.folder, differences(stored.settings, config.settings)
+def check_replaceable(config: Resolved, stored: StoredRun) -> None:
+    """Refuse another experiment in a run's folder, unless that run never finished a round and no edit would be lost."""
     if not stored.has_work:
         _check_files_unedited(config, stored)
-        return None
+        return
+    found = differences(stored.settings, config.settings)
     edited = [file for file in stored_files(stored.settings) if file in config.sources and checksum_key(file) in found]
     lines = "".join(f"\n  the {file[:-3]} file was edited; the run's own copy is {file}" for file in edited)
     if all(found.get("parent_sha256", [None])):
         lines += f"\n  start_from has other weights than this run began with; train from its {CONFIG} to go on with it"
     lines += difference_lines({k: v for k, v in found.items() if k not in map(checksum_key, edited)}, "there", "now")
-    return InputError(f"{folder} holds a different experiment; choose another --out, or match its {CONFIG}:{lines}")
+    raise InputError(
+        f"{stored.folder} holds a different experiment:{lines}\n"
+        f"Choose another --out, or continue that run with: {_command_that_continues(stored)}"
+    )
+
+
+def _command_that_continues(stored: StoredRun) -> str:
+    out = shlex.quote(str(stored.folder))
+    if stored.folder.is_local:
+        return f"oppo-dist train {shlex.quote(str(Path(str(stored.folder), CONFIG)))} --out {out}"
+    files = " and ".join([CONFIG, *stored_files(stored.settings)])
+    return f"oppo-dist train {CONFIG} --out {out}, once you have downloaded its {files}"
 
 
 def checked_checkpoint(config: Resolved, stored: StoredRun) -> Checkpoint | None:
@@ -57,8 +57,6 @@ def checked_checkpoint(config: Resolved, stored: StoredRun) -> Checkpoint | None
     _check_files_unedited(config, stored)
     if (checkpoint := stored.resume_point()) is None:
         return None
-    if stored.record is None:
-        fitting(stored.checkpoints.weights(checkpoint), stored, config.envs.info)
     assert checkpoint.record is not None
     for budget in checkpoint.kept_budgets:
         if budget in config.placement.keep_at or stored.folder.exists(f"{KEPT}/{kept_name(budget)}"):
@@ -67,16 +65,6 @@ def checked_checkpoint(config: Resolved, stored: StoredRun) -> Checkpoint | None
             except Damaged as error:
                 raise Damaged(f"{error}. Restore it, or delete it and take {budget} out of keep_at") from None
     return checkpoint
-
-
-def fitting(weights: Arrays, stored: StoredRun, env: EnvInfo) -> Arrays:
-    """Return `weights` if they fit the run's network. In format 1 only their shapes can reveal edited settings."""
-    if stored.record is None:
-        expected = build_policy(stored.experiment, env, PLAIN_CPU).network.state_dict()
-        shapes = {name: tuple(array.shape) for name, array in under("network", weights).items()}
-        if shapes != {name: tuple(tensor.shape) for name, tensor in expected.items()}:
-            raise Damaged(f"{CONFIG} in {stored.folder} describes another network than the run's weights are of")
-    return weights
 
 
 def _check_files_unedited(config: Resolved, stored: StoredRun) -> None:
@@ -96,4 +84,18 @@ def _is_config_of(folder: Folder, settings: Flat) -> bool:
         given = read_settings(folder) or {}
     except Damaged:
         return False
-    return given.keys() | SINCE_FORMAT_1 == settings.keys() | SINCE_FORMAT_1 and not differences(given, settings)
+    return is_spelled_out(given) and not differences(given, settings)
+
+
+def as_stored(config: Resolved, stored: StoredRun) -> Resolved | None:
+    return None if differences(stored.settings, config.settings) else config
+
+
+def refusal_of_other_experiment(config: Resolved, stored: StoredRun) -> InputError | None:
+    try:
+        check_replaceable(config, stored)
+    except Damaged:
+        raise
+    except InputError as error:
+        return error
+    return None

@@ -71,7 +71,9 @@ class Checkpoint:
     packs: dict[str, str]
     first_replay_round: int
     record: Record | None = None
-    """It is None in format 1, until `format_1.completed` adds it."""
+    """The run's settings and tables at this checkpoint. `StoredRun.resume_point` fills it in for older formats."""
+    format: int = FORMAT
+    """The format in which the checkpoint was written."""
 
     @property
     def path(self) -> str:
@@ -188,8 +190,11 @@ class Checkpoints:
         files = {name: self._write(f"{path}/{name}", data) for name, data in _files(snapshot)}
         frozen = Totals(**asdict(totals))
         checkpoint = Checkpoint(frozen, weights_sha256(weights), files, packs, replay.first_round, record)
-        self._folder.write(f"{path}/{MANIFEST}", sealed({"format": FORMAT} | asdict(checkpoint)))
+        self.write_manifest(checkpoint)
         return checkpoint
+
+    def write_manifest(self, checkpoint: Checkpoint) -> None:
+        self._folder.write(f"{checkpoint.path}/{MANIFEST}", sealed(asdict(checkpoint)))
 
     def withdraw_after(self, frames: int) -> None:
         """Delete the manifests of later checkpoints, which a run that goes back to `frames` computes again."""

@@ -19,11 +19,14 @@ from oppo_actors.sources import Source
 from oppo_dist.config.experiment import difference_lines, differences, experiment_of, experiment_settings
 from oppo_dist.config.references import stored_files
 from oppo_dist.errors import Damaged, InputError
-from oppo_dist.store import format_1, tables
+from oppo_dist.store import tables
 from oppo_dist.store.checkpoints import KEPT, MANIFEST, ROOT, Checkpoint, Checkpoints, checkpoint_path, kept_budgets
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.migrations import format_1
+from oppo_dist.store.migrations.settings import upgraded_settings
+from oppo_dist.store.names import CONFIG, SUMMARY, SUMMARY_ADVICE
 from oppo_dist.store.record import Record
-from oppo_dist.store.run_files import CONFIG, SUMMARY, SUMMARY_ADVICE, in_file_order, read_settings, read_summary
+from oppo_dist.store.run_files import in_file_order, read_settings, read_summary
 from oppo_learners.settings import Experiment
 
 T = TypeVar("T")
@@ -86,10 +89,6 @@ class StoredRun:
     def experiment(self) -> Experiment:
         return experiment_of(self.settings)
 
-    @property
-    def first_format(self) -> int:
-        return self.record.first_format if self.record else 1
-
     @cached_property
     def has_work(self) -> bool:
         """Return whether the run ever finished a round. One that did not may be replaced by another experiment."""
@@ -118,12 +117,16 @@ class StoredRun:
 
     def table(self, name: str) -> pa.Table:
         """Return the rows that the summary counts. A killed driver may have left a few more in the files."""
+        if name == "metrics":
+            return tables.with_evaluation_means(self._stored_table(name), self._stored_table("evaluations"))
+        return self._stored_table(name)
+
+    def _stored_table(self, name: str) -> pa.Table:
         summary = self.summary
         if self._summary_record is not None:
             return tables.read_table(self.folder, name, self._summary_record.extent(name))
         if name not in format_1.ROW_COUNTERS:
             return tables.joined(name, [])
-        format_1.check_settings(self.folder, self.settings)
         parts = format_1.read_parts(self.folder, name, summary["frames"], summary.get(format_1.ROW_COUNTERS[name], 0))
         return tables.joined(name, list(parts.values()))
 
@@ -131,15 +134,11 @@ class StoredRun:
         """Return the newest checkpoint. An earlier one never stands in for it, since that would be another agent."""
         if not (frames := max([self.saved_frames, *self._saved])):
             raise InputError(f"{self.folder} has no checkpoint yet")
-        checkpoint = self.checkpoints.manifest(frames)
-        if self.record is None:
-            format_1.check_settings(self.folder, self.settings)
-        return checkpoint
+        return self.checkpoints.manifest(frames)
 
     def kept_weights(self, budget: int) -> Arrays:
         """Return weights that `keep_at` saved. They can be read even if the run's checkpoints were deleted."""
         if self.record is None:
-            format_1.check_settings(self.folder, self.settings)
             kept = format_1.kept_checksums(self.folder)
         else:
             kept = self.record.kept | (self._newest.record.kept if self._newest and self._newest.record else {})
@@ -164,15 +163,16 @@ class StoredRun:
         """
         for other in self.checkpoints.readable(self._saved):
             self._check_same_run(other)
-        if self.record is None:
-            format_1.check_settings(self.folder, self.settings)
         checkpoint = self._newest_whole()
         if checkpoint is not None and checkpoint.record is None:
             checkpoint = format_1.completed(self.folder, checkpoint, self.settings)
-        for name in tables.SCHEMAS:
-            extent = checkpoint.record.extent(name) if checkpoint and checkpoint.record else {}
-            tables.read_table(self.folder, name, extent)
-            tables.check_other_parts(self.folder, name, extent, checkpoint.totals.frames if checkpoint else 0)
+        record = checkpoint.record if checkpoint and checkpoint.record else Record({}, {})
+        complete_until = dict.fromkeys(tables.SCHEMAS, checkpoint.totals.frames if checkpoint else 0)
+        if record.pending_evaluations:  # Their rows may have been written after the checkpoint.
+            complete_until["evaluations"] = record.pending_evaluations[0] - 1
+        for name, frames in complete_until.items():
+            tables.read_table(self.folder, name, record.extent(name))
+            tables.check_other_parts(self.folder, name, record.extent(name), frames)
         return checkpoint
 
     def _newest_whole(self) -> Checkpoint | None:
@@ -214,7 +214,7 @@ class StoredRun:
 
     def _check_same_run(self, checkpoint: Checkpoint) -> None:
         ours, theirs = self.record, checkpoint.record
-        if ours and theirs and (found := differences(ours.settings, theirs.settings)):
+        if ours and theirs and (found := differences(_settings_of(ours), _settings_of(theirs))):
             raise Damaged(
                 f"{SUMMARY} and {checkpoint.path}/{MANIFEST} in {self.folder} are of different runs; move away the one "
                 "that does not belong:" + difference_lines(found, "in the summary", "in the checkpoint")
@@ -229,7 +229,7 @@ class StoredRun:
                 )
             format_1.check_complete(self.folder, given)
             return given | {"frames": format_1.asked_frames(given, self.last_summary)}
-        recorded = self.record.settings
+        recorded = _settings_of(self.record)
         if given is not None and self.has_work:
             lacking = {key: (recorded[key], None) for key in experiment_settings(recorded) if key not in given}
             if found := differences(recorded, given) or lacking:
@@ -238,6 +238,10 @@ class StoredRun:
                     "another experiment another --out:" + difference_lines(found, "in the run", "in the file")
                 )
         return in_file_order(recorded)
+
+
+def _settings_of(record: Record) -> Flat:
+    return upgraded_settings(record.settings)
 
 
 def _holds_work(folder: Folder) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from oppo_actors.fields import Flat
 
-FORMAT = 2
+FORMAT = 3
 """This release writes run folders and studies in this version of the format."""
 
 
@@ -43,9 +43,11 @@ class Record:
     tables: dict[str, Extent]
     kept: dict[str, str] = field(default_factory=dict)
     """This maps the name of each file of weights that `keep_at` saved to its checksum."""
-    first_format: int = FORMAT
-    """The run began in this format, and keeps the defaults of the release that wrote it."""
     parent: Parent | None = None
+    env_names: dict[str, list[str]] | None = None
+    """The names of the observation's entries and of the actions, which a run that starts from this one must match."""
+    pending_evaluations: list[int] = field(default_factory=list)
+    """The frames at which an evaluation is due and has no rows yet. The checkpoint holds the weights for each."""
 
     def extent(self, table: str) -> Extent:
         return self.tables.get(table, {})

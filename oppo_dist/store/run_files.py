@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from typing import Any, Literal
@@ -11,17 +12,18 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from oppo_actors.arguments import Untyped, typed
 from oppo_actors.fields import Flat
+from oppo_dist.config.derived import PINNED
 from oppo_dist.config.experiment import experiment_of
 from oppo_dist.config.keys import FIELDS, flatten, is_open, nest, read_value
 from oppo_dist.config.user_files import MAX_BYTES, parse_settings
 from oppo_dist.errors import Damaged
 from oppo_dist.store.documents import reading, sealed
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.migrations.settings import upgraded_settings
+from oppo_dist.store.names import CONFIG, INHERITED, SUMMARY, SUMMARY_ADVICE
 from oppo_dist.store.record import FORMAT
 
-CONFIG, SUMMARY = "config.yaml", "summary.json"
-INHERITED = "parent.safetensors"
-SUMMARY_ADVICE = "Restore it, or delete it and resume the run, which writes it anew"
+__all__ = ["CONFIG", "INHERITED", "SUMMARY"]
 _LIBRARIES = ("oppo-dist", "torch", "numpy", "ale-py", "gymnasium", "opencv-python-headless", "numba", "ray")
 _FIRST_KEYS = ("algo", "env", "frames", "seed")
 _EXPONENT = re.compile(r"[+-]?[\d.]*\de[+-]?\d+", re.IGNORECASE)
@@ -54,20 +56,22 @@ def settings_from(data: bytes) -> Flat:
         raise ValueError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
     text = data.decode("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     given = flatten(parse_settings(text, "its text"))
+    given.pop(PINNED, None)
+    if missing := [key for key in (*_FIRST_KEYS, "bonus.name") if key not in given]:
+        raise ValueError(f"it has no {missing[0]}")
+    given = upgraded_settings(given)
     own = {key for key in given if key.startswith("bonus.") and key not in FIELDS}
     by_yaml = flatten(yaml.load(text, yaml.CSafeLoader)) if own else {}
     settings = {
         key: _with_exponents(by_yaml[key]) if key in own else typed(read_value(key, value))
         for key, value in given.items()
     }
-    if missing := [key for key in (*_FIRST_KEYS, "bonus.name") if key not in settings]:
-        raise ValueError(f"it has no {missing[0]}")
     experiment_of(settings)
     return settings
 
 
-def write_settings(folder: Folder, settings: Flat) -> None:
-    folder.write(CONFIG, settings_yaml(settings).encode())
+def write_settings(folder: Folder, settings: Flat, pinned: Sequence[str] = ()) -> None:
+    folder.write(CONFIG, settings_yaml(settings, pinned).encode())
 
 
 def in_file_order(settings: Flat) -> Flat:
@@ -81,9 +85,13 @@ def as_shown(settings: Flat) -> dict[str, Any]:
     return nest(in_file_order(settings | automatic))
 
 
-def settings_yaml(settings: Flat) -> str:
+def settings_yaml(settings: Flat, pinned: Sequence[str] = ()) -> str:
+    """Return the text of a `config.yaml`. `pinned` are the keys of `Resolved.pinned`."""
     arguments = {key: _quoted(value) for key, value in settings.items() if is_open(key) or key == "env_wrappers"}
-    return yaml.dump(as_shown(settings | arguments), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    document = as_shown(settings | arguments)
+    if pinned:
+        document[PINNED] = list(pinned)
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def read_summary(folder: Folder) -> dict[str, Any]:
@@ -121,7 +129,7 @@ def _quoted(value: Any) -> Any:
 
 
 class _Summary(BaseModel):
-    """The types of the summary's fields that readers rely on. In format 1 no checksum protects them."""
+    """The types of the summary's fields that readers rely on."""
 
     model_config = ConfigDict(strict=True)
 

@@ -1,8 +1,11 @@
 """A run's tables are Parquet parts, each named for the frame count of its first row."""
 
 import hashlib
+import itertools
 import json
 import re
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -60,6 +63,23 @@ def read_table(folder: Folder, name: str, extent: Extent) -> pa.Table:
 def joined(name: str, parts: list[pa.Table]) -> pa.Table:
     """Return the parts as one table. A column that a part lacks, as those of an earlier format may, is null there."""
     return pa.concat_tables([SCHEMAS[name].empty_table(), *parts], promote_options="permissive")
+
+
+def evaluation_means(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """Return the metrics of one evaluation, given its rows."""
+    return {f"eval_{name}": fmean(row[name] for row in rows) for name in ("score", "length")}
+
+
+def with_evaluation_means(metrics: pa.Table, evaluations: pa.Table) -> pa.Table:
+    """Add each evaluation's means to the round that it followed, whose row was written before it was played."""
+    episodes = evaluations.select(["frames", "score", "length"]).to_pylist()
+    by_frames = itertools.groupby(episodes, lambda row: row["frames"])
+    means = {frames: evaluation_means(list(rows)) for frames, rows in by_frames}
+    for name in next(iter(means.values()), ()):
+        column = [means[frames][name] if frames in means else None for frames in metrics["frames"].to_pylist()]
+        others = [other for other in metrics.column_names if other != name]
+        metrics = metrics.select(others).append_column(name, pa.array(column, pa.float64()))
+    return metrics
 
 
 def part_names(folder: Folder, name: str) -> list[str]:

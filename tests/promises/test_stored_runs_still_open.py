@@ -1,19 +1,19 @@
 """`tests/stored` holds tiny runs of each format, as the release that brought it in wrote them. Never regenerate one."""
 
+import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from oppo_dist import Config, InputError, load_run, train
+from oppo_dist import Config, load_run, train
 from oppo_dist.store.checkpoints import weights_sha256
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun
 from oppo_dist.store.record import FORMAT
 from tests.command_line import invoke
 from tests.promises.damage import report, status
-from tests.small_runs import assert_same_result
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -39,36 +39,22 @@ def test_a_stored_run_opens_whole_and_goes_on(tmp_path, stored):
     assert longer.summary["weights_sha256"] != summary["weights_sha256"]
 
 
-@pytest.mark.parametrize(("name", "kernels"), [("rainbow", "layers"), ("rnd", "auto")])
-def test_an_online_bonus_of_format_1_keeps_the_rounding_that_it_began_with(tmp_path, name, kernels):
-    out = shutil.copytree(STORED / "format-1" / name, tmp_path / "run")
-    config, frames = Config.from_file(out / "config.yaml"), load_run(out).summary["frames"]
-    for times in (2, 3):  # The second time from format 2.
-        run = train(config.replace(frames=times * frames), out)
-        assert run.config["cpu_kernels"] == kernels
-        assert "cpu_kernels" not in [change["what"] for change in run.summary["changes"]]
+def test_a_run_with_the_kernels_of_an_earlier_release_goes_on_with_todays(tmp_path):
+    out = shutil.copytree(STORED / "format-1/rainbow", tmp_path / "run")
+    file = out / "config.yaml"
+    file.write_text(file.read_text() + "cpu_kernels: layers\n")
+    assert train(Config.from_file(file, frames=768), out).config["cpu_kernels"] == "on"
 
 
-def test_the_command_that_began_a_run_resumes_it_with_the_default_that_it_began_with(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (stored,) = shutil.copytree(STORED / "default-folder-1", tmp_path / "runs").iterdir()
-    config = Config(algo="rainbow", bonus="icm", env="bandit_tile", runtime="inline", frames=512)
-    assert config["bonus.alpha"] == 0.005
-    for frames in (512, 1024):  # The second time from format 2.
-        resumed = train(config.replace(frames=frames))
-        assert resumed.path == str(stored) and resumed.config["bonus"]["alpha"] == 0.2
-    assert_same_result(resumed, train(config.replace(frames=1024, bonus={"alpha": 0.2}), tmp_path / "named"))
-    with pytest.raises(InputError, match=r"bonus\.alpha: 0\.2 there, 0\.005 now"):
-        train(config.replace(bonus={"alpha": 0.005}), stored)
+def test_an_old_command_whose_default_has_changed_is_refused_with_the_command_that_continues_the_run(tmp_path):
+    (stored,) = shutil.copytree(STORED / "default-folder-1", tmp_path / "my runs").iterdir()
+    old_command = "train", "--algo", "rainbow", "--bonus", "icm", "--env", "bandit_tile", "--runtime", "inline"
+    refused = invoke(*old_command, "--out", stored)
+    assert refused.exit_code == 2 and "bonus.alpha: 0.2 there, 0.005 now" in refused.stderr
 
-
-def test_a_new_run_that_names_the_former_default_is_not_taken_for_an_old_one(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    config = Config(algo="rainbow", bonus="icm", env="bandit_tile", runtime="inline", frames=1)
-    named = train(config.replace(bonus={"alpha": 0.2}))
-    assert train(config).config["bonus"]["alpha"] == 0.005
-    with pytest.raises(InputError, match="different experiment"):
-        train(config, named.path)
+    advised = shlex.split(refused.stderr.rpartition("continue that run with: oppo-dist")[2])
+    assert invoke(*advised, "--frames", 512).exit_code == 0
+    assert (load_run(stored).summary["frames"], load_run(stored).config["bonus"]["alpha"]) == (512, 0.2)
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from oppo_dist import Config, InputError, load_run, train
+from oppo_dist.store.record import FORMAT
 from tests.command_line import invoke
 from tests.promises.damage import contents, report, status
 from tests.small_runs import assert_same_result, small
 
-COMMAND = "train", "--env", "bandit_tile", "--bonus", "count", "--runtime", "inline"
 FORMAT_1 = Path(__file__).parents[2] / "stored/format-1/oppo"
+COMMAND = "train", "--env", "bandit_tile", "--bonus", "count", "--runtime", "inline"
 BONUS = """\
 import oppo_dist
 
@@ -68,13 +69,6 @@ def test_an_edited_experiment_is_refused_by_every_reader(run, old, new, differen
         assert difference in refusal(run, *command)
     with pytest.raises(InputError, match=difference):
         load_run(run)
-
-
-@pytest.mark.parametrize(("old", "new"), [("lr: 0.001", "lr: 0.01"), ("width: 4", "width: 8"), ("envs: 4", "envs: 8")])
-def test_format_1_shows_an_edit_where_its_other_files_disagree(tmp_path, old, new):
-    edit((run := shutil.copytree(FORMAT_1, tmp_path / "run")) / "config.yaml", old, new)
-    for command in ("train", run / "config.yaml", "--frames", "1k", "--out", run), ("eval", run):
-        assert "config.yaml" in refusal(run, *command)
 
 
 def test_a_copy_without_tables_cannot_be_extended_and_can_still_be_played(run):
@@ -187,7 +181,7 @@ def test_a_budget_that_can_no_longer_be_kept_is_warned_of(run):
 
 
 def test_a_later_format_is_refused_and_not_taken_for_damage(run):
-    (run / "summary.json").write_text(json.dumps({"format": 3}))
+    (run / "summary.json").write_text(json.dumps({"format": FORMAT + 1}))
     assert "upgrade" in refusal(run, *COMMAND, "--out", run)
 
 

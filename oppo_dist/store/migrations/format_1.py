@@ -1,7 +1,4 @@
-"""Reading runs of format 1, which recorded neither their experiment nor the extent of their tables.
-
-Their files are compared with each other wherever they say the same thing twice.
-"""
+"""Reading runs of format 1, which recorded neither their experiment nor the extent of their tables."""
 
 import hashlib
 import math
@@ -16,8 +13,8 @@ from oppo_dist.errors import Damaged
 from oppo_dist.store import tables
 from oppo_dist.store.checkpoints import KEPT, KEPT_NAME, Checkpoint
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.names import CONFIG, SUMMARY, SUMMARY_ADVICE
 from oppo_dist.store.record import Extent, Record
-from oppo_dist.store.run_files import CONFIG, SUMMARY, SUMMARY_ADVICE
 
 _COUNTERS = ("rounds", "frames", "steps", "updates", "episodes")
 _LAST_KEYS = {"ppo": "ppo.normalize_advantages", "oppo": "oppo.eta2", "rainbow": "rainbow.noisy"}
@@ -42,19 +39,6 @@ def check_complete(folder: Folder, settings: Flat) -> None:
     """Refuse a truncated `config.yaml`. It may still be valid YAML, but lacks the key that was written last."""
     if (last := _LAST_KEYS.get(settings["algo"], "algo")) not in settings:
         raise Damaged(f"{CONFIG} in {folder} is incomplete: it has no {last}. Restore it")
-
-
-def check_settings(folder: Folder, settings: Flat) -> None:
-    """Compare `config.yaml` with what the first round's metrics show of the experiment."""
-    for file in tables.part_names(folder, "metrics")[:1]:
-        row = tables.read_part(folder, f"metrics/{file}")[:1].to_pylist()[0]
-        steps = settings.get("num_envs", 0) * settings.get("rollout_steps", 0)
-        for what, column, given in (("lr", "lr", settings.get("lr")), ("num_envs × rollout_steps", "steps", steps)):
-            if row.get("round") == 0 and row.get(column, given) != given:
-                raise Damaged(
-                    f"{CONFIG} in {folder} was edited, or metrics/{file} is another run's; undo that:\n"
-                    f"  {what}: {row[column]} in the run, {given} in the file"
-                )
 
 
 def asked_frames(settings: Flat, summary: dict[str, Any]) -> int:
@@ -87,9 +71,9 @@ def kept_checksums(folder: Folder, frames: float = math.inf) -> dict[str, str]:
 
 
 def completed(folder: Folder, checkpoint: Checkpoint, settings: Flat) -> Checkpoint:
-    """Return the checkpoint with the `Record` that format 2 would have given it."""
+    """Return the checkpoint with the `Record` that it would have today."""
     frames, extents = checkpoint.totals.frames, dict[str, Extent]()
     for name, counter in ROW_COUNTERS.items():
         parts = read_parts(folder, name, frames, getattr(checkpoint.totals, counter))
         extents[name] = {file: tables.describe(part) for file, part in parts.items()}
-    return replace(checkpoint, record=Record(settings, extents, kept_checksums(folder, frames), first_format=1))
+    return replace(checkpoint, record=Record(settings, extents, kept_checksums(folder, frames)))
