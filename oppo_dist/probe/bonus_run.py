@@ -61,8 +61,7 @@ class BonusRun:
     def __init__(self, config: Resolved) -> None:
         self._config, self._experiment, placement = config, config.experiment, config.placement
         bf16 = placement.precision == "bf16" and self._experiment.bonus.on_actors
-        kernels = placement.cpu_kernels
-        self._hardware = replace(CPU, bf16=bf16, cpu_kernels=kernels != "off", online_kernels=kernels == "auto")
+        self._hardware = replace(CPU, bf16=bf16, cpu_kernels=placement.cpu_kernels != "off")
         self._scorer: ActorScorer | OnlineScorer
         if self._experiment.bonus.online:
             self._scorer, trained = OnlineScorer(self._experiment, self._bonus(), CPU.device), None

@@ -35,6 +35,10 @@ class Bonus(nn.Module, ABC):
         """Add a number, or each of a tensor's, to the round's metric `bonus_NAME`, which is their mean."""
         logs.add(name, value)
 
+    def growth_bytes(self) -> int:
+        """Return the most memory that this module takes later, beyond its first tensors and the modules in it."""
+        return 0
+
 
 class ActorBonus(Bonus):
     """This is the base of the two kinds that the env actors score, each with a copy of the learner's weights."""
@@ -96,6 +100,10 @@ class OnlineBonus(Bonus):
 
 class LearnerOnly(nn.Module):
     """The state of such a module in a bonus is checkpointed, but not sent to the actors. A replay is one."""
+
+    def growth_bytes(self) -> int:
+        """Return the most memory that this module takes later, beyond its first tensors and the modules in it."""
+        return 0
 
 
 class AsOnline(OnlineBonus):

@@ -75,7 +75,7 @@ def build_bonus(settings: ActingSettings, source: Source | None, env: EnvInfo, h
     bonus = construct(cls, dict(settings.bonus), env, settings.seed)
     place(bonus, hardware)
     if source is None and hardware.device.type == "cpu":  # A user's subclass may compute anything else.
-        bonus._has_online_kernels = hardware.cpu_kernels and hardware.online_kernels
+        bonus._has_online_kernels = hardware.cpu_kernels
     if isinstance(bonus, LearnedBonus) and not (is_trained(bonus) or (observes(bonus) and not settings.bonus.online)):
         raise ValueError(f"{cls.__name__} has no parameters to train; make it an OnlineBonus")
     if isinstance(bonus, LearnedBonus) and settings.bonus.online:

@@ -13,6 +13,7 @@ from oppo_actors.envs.base import EnvInfo
 from oppo_actors.fields import Count
 
 Capacity = Annotated[Count, Field(le=100_000_000)]
+SLOT_INDEX_BYTES = 150  # A slot's key, in a dict and a list.
 
 
 class VisitReplay(LearnerOnly):
@@ -28,6 +29,7 @@ class VisitReplay(LearnerOnly):
     def __init__(self, env: EnvInfo, label_size: int, capacity: int) -> None:
         super().__init__()
         self._capacity, self._added = capacity, 0
+        self._most_slots = min(capacity, env.frame_shape[0]) if env.is_one_hot else capacity
         self._slots: dict[int, int] = {}
         self._keys: list[int] = []
         self._targets: Tensor | None = None
@@ -57,6 +59,9 @@ class VisitReplay(LearnerOnly):
         if self._targets is None:
             self._targets = target_of(*self._read(slice(size)))
         return self._frames[slots], self._targets[slots]
+
+    def growth_bytes(self) -> int:
+        return self._most_slots * (self._frames[0].nbytes + self._sums[0].nbytes + SLOT_INDEX_BYTES)
 
     def get_extra_state(self) -> Tensor:
         """Return only the slots that are in use, as bytes."""
