@@ -43,7 +43,7 @@ class PPODescription(Algorithm[PPOExperiment]):
     network_settings, has_value_heads = ("rnn",), True
     smoke_test: ClassVar[Flat] = {"ppo.epochs": 1, "ppo.minibatches": 2}
 
-    def defaults(self, envs: EnvFactory) -> Flat:
+    def defaults(self, envs: EnvFactory, given: Flat = {}) -> Flat:  # noqa: B006
         return _DEFAULTS[envs.info.modality]
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
@@ -78,7 +78,7 @@ class PPODescription(Algorithm[PPOExperiment]):
                 "learn; turn it off, lower ppo.minibatches or raise rollout_steps"
             )
 
-    def inherited_network(self, parent: Arrays, fresh: Arrays, heads: Sequence[bool]) -> Arrays:
+    def inherited_network(self, parent: Arrays, fresh: Arrays, heads: Sequence[bool], theirs: Any = None) -> Arrays:
         from oppo_learners.ppo.inheriting import with_value_heads
 
         return with_value_heads(parent, fresh, heads)
@@ -111,9 +111,9 @@ class OPPODescription(PPODescription):
     name, title = "oppo", "OPPO"
     uses = "ppo.", "oppo.", "rnn", "rnn_width", "bonus.episodic"
 
-    def defaults(self, envs: EnvFactory) -> Flat:
+    def defaults(self, envs: EnvFactory, given: Flat = {}) -> Flat:  # noqa: B006
         """Return PPO's defaults, with a lower c where states are few: η₂ becomes small, and a c of 1 would hide it."""
-        return super().defaults(envs) | ({"oppo.c": 1e-3} if envs.info.is_one_hot else {})
+        return super().defaults(envs, given) | ({"oppo.c": 1e-3} if envs.info.is_one_hot else {})
 
     def default_bonus(self, env: EnvInfo) -> str:
         """Return the paper's bonus or, for MiniGrid's symbols, the one that won the study `minigrid`."""

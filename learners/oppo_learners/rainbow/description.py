@@ -42,7 +42,7 @@ class RainbowDescription(Algorithm[RainbowExperiment]):
     network_settings = "rainbow.noisy", "rainbow.atoms"
     smoke_test: ClassVar[Flat] = {"rainbow": {"batch_size": 8, "min_replay_steps": 8, "replay_capacity": 128}}
 
-    def defaults(self, envs: EnvFactory) -> Flat:
+    def defaults(self, envs: EnvFactory, given: Flat = {}) -> Flat:  # noqa: B006
         values: Flat = {"num_envs": 8, "group_size": 4, "policy_lag": 1, "adam_epsilon": 1.5e-4}
         values |= _DEFAULTS[envs.info.modality]
         if envs.info.modality == "images" and not envs.info.has_grey_frames:  # It may take what Atari's does.
