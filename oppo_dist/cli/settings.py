@@ -10,7 +10,7 @@ from oppo_dist.config.keys import flatten, is_open
 from oppo_dist.config.redis_url import quoted
 from oppo_dist.config.user_files import parse_yaml
 from oppo_dist.errors import InputError
-from oppo_dist.store.run_files import CONFIG
+from oppo_dist.store.names import CONFIG
 
 
 def read_config(file: Path | None, flags: Flat, assignments: Iterable[str]) -> Config:

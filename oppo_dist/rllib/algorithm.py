@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -25,10 +26,11 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.tune import Checkpoint, PlacementGroupFactory
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.fields import Flat
 from oppo_actors.rollout.evaluation import play_episodes
 from oppo_dist.api.policy import cpu_of, loaded_policy
 from oppo_dist.engine.training import RoundResult
-from oppo_dist.errors import InputError
+from oppo_dist.errors import Damaged, InputError
 from oppo_dist.interrupts import stop_requests
 from oppo_dist.rllib import results
 from oppo_dist.rllib.config import EngineConfig, check_hooks
@@ -39,9 +41,14 @@ from oppo_dist.rllib.resources import placement_group
 from oppo_dist.rllib.saved_run import RUN, RLlibCheckpoint, as_finished
 from oppo_dist.rllib.startup import start_ray
 from oppo_dist.rllib.working_run import WorkingRun
+from oppo_dist.store.migrations.rllib_states import upgraded_state
+from oppo_dist.store.names import CONFIG
+from oppo_dist.store.run_files import settings_from
 
 FORMAT = 1
 WEIGHTS = "weights"
+_RESTORING: ContextVar[dict[str, Any] | None] = ContextVar("restoring", default=None)
+"""The state that `from_checkpoint` is building an algorithm for, so that its run is never taken for a new one."""
 
 PathLike = str | os.PathLike[str]
 
@@ -89,7 +96,8 @@ class EngineAlgorithm(WithoutRLlibParts):
         for callback in self.callbacks:
             check_hooks(type(callback))
         self._set_up_metrics()
-        self._run = self._open_run(seed=secrets.randbits(31))
+        self._kept_defaults: Flat = {}  # Those of the release that began a restored run, where today's differ.
+        self._run = self._open_run(secrets.randbits(31), _RESTORING.get())
         self._recent: deque[dict[str, Any]] = deque(maxlen=self.config.metrics_num_episodes_for_smoothing)
         self._call("on_algorithm_init", metrics_logger=self.metrics)
 
@@ -152,7 +160,8 @@ class EngineAlgorithm(WithoutRLlibParts):
         if components or not_components:
             raise InputError("the state has no separate components; get_weights() gives the network alone")
         files = as_finished(self._run.files(), self._run.frames)
-        state = {"format": FORMAT, "frames": self._run.frames, "training_iteration": self.iteration}
+        state: dict[str, Any] = {"format": FORMAT, "frames": self._run.frames, "training_iteration": self.iteration}
+        state["kept_defaults"] = self._kept_defaults
         return state | {"metrics_logger": self.metrics.get_state(), RUN: files, WEIGHTS: self._run.weights()}
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -160,12 +169,14 @@ class EngineAlgorithm(WithoutRLlibParts):
         if state.get("format") != FORMAT:
             name = type(self).__name__
             raise InputError(f"this is no whole state of {name} in format {FORMAT}, which this release reads")
-        run = self._open_run(self._run.config["seed"], state[RUN])
+        state = upgraded_state(state, _settings_of_checkpoint)
+        run = self._open_run(self._run.config["seed"], state)
         if (found := run.frames) != state["frames"]:
             run.close()
             raise InputError(f"the checkpoint was saved at {state['frames']:,} frames, but its run/ holds {found:,}")
         self._run.close()
         self._run, self._iteration, self._actor = run, state["training_iteration"], None
+        self._kept_defaults = state["kept_defaults"]
         self.metrics.set_state(state["metrics_logger"])
         self._recent.clear()
         self._recent.extend(run.restored_episodes[-self.config.metrics_num_episodes_for_smoothing :].to_pylist())
@@ -194,9 +205,7 @@ class EngineAlgorithm(WithoutRLlibParts):
     ) -> None:
         if component is not None:
             raise InputError("the state has no separate components: a checkpoint is restored whole")
-        folder = RLlibCheckpoint(path, filesystem)
-        state = pickle.loads(folder.read(f"{self.STATE_FILE_NAME}.pkl"))
-        self.set_state(state | {RUN: folder.read_run()})
+        self.set_state(self._read_state(RLlibCheckpoint(path, filesystem)))
         self._call("on_checkpoint_loaded")
 
     @classmethod
@@ -211,7 +220,11 @@ class EngineAlgorithm(WithoutRLlibParts):
         saved = pickle.loads(folder.read(cls.CLASS_AND_CTOR_ARGS_FILE_NAME))
         if not issubclass(saved["class"], cls):
             raise InputError(f"{path} is a checkpoint of {saved['class'].__name__}, and not of {cls.__name__}")
-        algorithm = saved["class"](saved["ctor_args_and_kwargs"][0][0] if config is None else config)
+        token = _RESTORING.set(upgraded_state(cls._read_state(folder), _settings_of_checkpoint))
+        try:
+            algorithm = saved["class"](saved["ctor_args_and_kwargs"][0][0] if config is None else config)
+        finally:
+            _RESTORING.reset(token)
         try:
             algorithm.restore_from_path(folder.root, filesystem=folder.filesystem)
         except BaseException:
@@ -242,9 +255,15 @@ class EngineAlgorithm(WithoutRLlibParts):
         for name, data in absent_components().items():
             folder.write(name, data)
 
-    def _open_run(self, seed: int, files: dict[str, bytes] | None = None) -> WorkingRun:
-        configure = partial(self.config.engine_config, self._home, in_trial=self._in_trial)
-        return WorkingRun(configure, seed, self.logdir, files)
+    @classmethod
+    def _read_state(cls, folder: RLlibCheckpoint) -> dict[str, Any]:
+        return pickle.loads(folder.read(f"{cls.STATE_FILE_NAME}.pkl")) | {RUN: folder.read_run()}
+
+    def _open_run(self, seed: int, state: dict[str, Any] | None) -> WorkingRun:
+        """Begin a new run, or continue the one in `state`."""
+        defaults = state["kept_defaults"] if state else {}
+        configure = partial(self.config.engine_config, self._home, in_trial=self._in_trial, defaults=defaults)
+        return WorkingRun(configure, seed, self.logdir, state[RUN] if state else None)
 
     def _play_iteration(self) -> list[RoundResult]:
         """Play one round, or as many as the `min_*_per_iteration` settings need. The run can be saved after them."""
@@ -263,3 +282,10 @@ class EngineAlgorithm(WithoutRLlibParts):
 
     def _call(self, hook: str, **kwargs: Any) -> None:
         make_callback(hook, self.callbacks, self.config[f"callbacks_{hook}"], kwargs={"algorithm": self} | kwargs)
+
+
+def _settings_of_checkpoint(config_file: bytes) -> Flat:
+    try:
+        return settings_from(config_file)
+    except ValueError as error:
+        raise Damaged(f"{CONFIG} in the checkpoint's run/ is not as a run writes it: {error}") from None

@@ -12,6 +12,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils import force_list
 from ray.rllib.utils.from_config import NotProvided
 
+from oppo_actors.fields import Flat
 from oppo_dist.api.config import Config
 from oppo_dist.config.keys import FIELDS
 from oppo_dist.errors import InputError, suggestion
@@ -92,11 +93,13 @@ class EngineConfig(AlgorithmConfig):
         """Refuse every setting that the engine cannot honour."""
         self.engine_config(Path.cwd())
 
-    def engine_config(self, home: Path, *, seed: int = 0, in_trial: bool = False) -> Config:
-        """Return the engine's config. Paths are relative to `home`, and `seed` is used if the user chose none."""
+    def engine_config(
+        self, home: Path, *, seed: int = 0, in_trial: bool = False, defaults: Flat | None = None
+    ) -> Config:
+        """Return the engine's config. Paths are relative to `home`. `seed` and `defaults` yield to the user's own."""
         chosen = self.chosen()
         self._refuse_unsupported(chosen)
-        return translate({"seed": seed} | chosen, self.dialect, home, in_trial)
+        return translate({"seed": seed} | chosen, self.dialect, home, in_trial, defaults or {})
 
     def chosen(self) -> dict[str, Any]:
         """Return the settings that the user or a subclass changed, without the attributes that a subclass adds."""

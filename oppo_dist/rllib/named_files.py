@@ -44,7 +44,7 @@ def located(settings: Flat, saved: SavedFiles, home: Path) -> Flat:
 
 
 def _key(stored_as: str) -> str:
-    return "bonus.name" if stored_as == BONUS_FILE else stored_as  # As checkpoints of format 1 have it.
+    return "bonus.name" if stored_as == BONUS_FILE else stored_as
 
 
 def _as_given(name: Any) -> str:

@@ -12,7 +12,8 @@ from oppo_dist.config.references import FILE_NAMES
 from oppo_dist.errors import InputError
 from oppo_dist.store import checkpoints, tables
 from oppo_dist.store.documents import sealed, unsealed
-from oppo_dist.store.run_files import CONFIG, INHERITED, SUMMARY, settings_from, settings_yaml
+from oppo_dist.store.names import CONFIG, INHERITED, SUMMARY
+from oppo_dist.store.run_files import with_budget
 
 RUN = "run"
 
@@ -34,10 +35,8 @@ def as_finished(files: dict[str, bytes], frames: int) -> dict[str, bytes]:
         return files
     summary: dict[str, Any] = unsealed(files[SUMMARY]) | {"status": "done", "budget_frames": frames}
     if "record" in summary:
-        settings = summary["record"]["settings"] = summary["record"]["settings"] | {"frames": frames}
-    else:  # The run was restored from format 1, and has not trained since.
-        settings = settings_from(files[CONFIG]) | {"frames": frames}
-    return files | {CONFIG: settings_yaml(settings).encode(), SUMMARY: sealed(summary)}
+        summary["record"]["settings"]["frames"] = frames
+    return files | {CONFIG: with_budget(files[CONFIG], frames), SUMMARY: sealed(summary)}
 
 
 class RLlibCheckpoint:

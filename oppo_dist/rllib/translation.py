@@ -88,7 +88,7 @@ class Dialect:
     """This adds the settings that take arithmetic, given the defaults of the environment and the preset."""
 
 
-def translate(chosen: Mapping[str, Any], dialect: Dialect, home: Path, in_trial: bool) -> Config:
+def translate(chosen: Mapping[str, Any], dialect: Dialect, home: Path, in_trial: bool, defaults: Flat) -> Config:
     """Return the engine's config. An error that names the engine's key also says which RLlib name gave it."""
     draft = Draft(chosen)
     try:
@@ -96,7 +96,7 @@ def translate(chosen: Mapping[str, Any], dialect: Dialect, home: Path, in_trial:
         _add_placement(draft, in_trial)
         draft.settings = located(draft.settings, chosen.get("_saved_files", {}), home)
         _add_derived(draft, dialect)
-        return Config(**{"keep_checkpoints": 1} | draft.settings)
+        return Config(**{"keep_checkpoints": 1} | defaults | draft.settings)
     except InputError as error:
         words = set(re.findall(r"[\w.]*\w", str(error)))
         glosses = [f"{key} comes from {name}" for key, name in draft.origins.items() if key in words - {name}]

@@ -45,7 +45,7 @@ class WorkingRun:
 
     @property
     def resolved(self) -> Resolved:
-        """This differs from `config` where a restored run keeps the defaults of the release that began it."""
+        """The config as the run has it, with the hash of any parent."""
         return self.training.plan.config
 
     @property

@@ -74,6 +74,11 @@ def write_settings(folder: Folder, settings: Flat, pinned: Sequence[str] = ()) -
     folder.write(CONFIG, settings_yaml(settings, pinned).encode())
 
 
+def with_budget(config_file: bytes, frames: int) -> bytes:
+    """Return a `config.yaml` that a run wrote, with another value for `frames`."""
+    return re.sub(rb"(?m)^frames:.*$", b"frames: %d" % frames, config_file)
+
+
 def in_file_order(settings: Flat) -> Flat:
     order = sorted(settings, key=lambda key: _FIRST_KEYS.index(key) if key in _FIRST_KEYS else 4 + ("." in key))
     return flatten(nest({key: settings[key] for key in order}))

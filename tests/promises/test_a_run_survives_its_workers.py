@@ -17,7 +17,7 @@ def case(algo, env, bonus, faults, marks=(), **more):
 @pytest.mark.parametrize(
     ("algo", "env", "bonus", "faults", "more"),
     [
-        case("oppo", "bandit_tile", "count", ["actor", "bonus"], LONG, policy_lag=1),
+        case("oppo", "bandit_tile", "count", ["actor", "bonus", "learner"], policy_lag=1),
         case("rainbow", "bandit_tile", "none", ["redis"]),
         case("oppo", "MontezumaRevenge", "count", WORKERS, LONG, policy_lag=1),
         case("oppo", "Qbert", "rnd", ["actor", "redis", "learner", "frozen actor", "actor"], LONG),

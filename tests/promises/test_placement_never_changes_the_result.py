@@ -34,7 +34,7 @@ def on_ray(config, actors, out):
     ("env", "bonus", "lag"),
     [
         ("bandit_tile", "count", 1),
-        pytest.param("Qbert", "rnd", 0, marks=pytest.mark.long),
+        ("Qbert", "rnd", 0),
         pytest.param("bandit_tile", "count", 0, marks=pytest.mark.long),
         pytest.param("Qbert", "rnd", 1, marks=pytest.mark.long),
         pytest.param("MontezumaRevenge", "rnd", 0, marks=pytest.mark.long),

@@ -25,7 +25,7 @@ LONG = pytest.mark.long
 @pytest.mark.parametrize(
     ("number", "runtime"),
     [
-        pytest.param(signal.SIGINT, "ray", marks=LONG),
+        (signal.SIGINT, "ray"),
         (signal.SIGTERM, "inline"),
         pytest.param(signal.SIGHUP, "inline", marks=LONG),
         pytest.param(signal.SIGHUP, "ray", marks=LONG),

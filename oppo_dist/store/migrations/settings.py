@@ -30,6 +30,14 @@ def upgraded_settings(stored: Flat) -> Flat:
     return settings
 
 
+def values_of_changed_defaults(settings: Flat) -> Flat:
+    """Return those of an old run's settings that the input which began it may have left to a default since changed."""
+    values = {key: settings[key] for key in CHANGED_DEFAULTS if key in settings}
+    if settings["algo"] == "oppo" and settings["bonus.name"] == "rnd":  # It was the default on more kinds of grid.
+        values["bonus.name"] = "rnd"
+    return values
+
+
 def _unnamed_pictures(settings: Flat) -> str | None:
     """Return how a run with no value for `pictures` read them: as grey frames, or else as plain numbers.
 

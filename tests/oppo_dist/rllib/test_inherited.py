@@ -91,10 +91,10 @@ def test_a_creator_is_told_its_environments_index_in_the_run(build, tmp_path, ru
     assert algorithm.evaluate()["env_runners"]["episode_return_mean"] == 5.5
 
 
-def test_a_run_that_began_with_every_index_0_goes_on_so(local_ray, tmp_path):
-    tune.register_env("levels", lambda context: Level(float(context.vector_index)))
+def test_a_checkpoint_on_a_registered_environment_of_format_1_goes_on(local_ray, tmp_path):
+    tune.register_env("levels", lambda context: Level(0.0))  # Its release gave every copy the index 0.
     path = shutil.copytree(STORED / "rllib-1-levels", tmp_path / "stored")
-    for _ in range(2):  # The second time from format 2.
+    for _ in range(2):  # The second time from today's format.
         algorithm = Algorithm.from_checkpoint(path)
         try:
             assert algorithm.train()["env_runners"]["episode_return_max"] == 0

@@ -22,7 +22,6 @@ def sha256_of(result):
     return load_run(f"{result.checkpoint.path}/run").summary["weights_sha256"]
 
 
-@pytest.mark.long
 def test_a_trial_fits_its_bundles_on_two_cores_and_computes_the_plain_run(local_ray, tmp_path):
     """With every kind of worker: the driver, an env actor, the bonus actor, the rollout service and a learner."""
     register()
