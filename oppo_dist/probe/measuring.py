@@ -8,6 +8,7 @@ from typing import Any
 from oppo_actors.determinism import threads
 from oppo_actors.devices import keep_freed_memory
 from oppo_actors.fields import Flat
+from oppo_dist.config.privacy import shareable_settings
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.probe.bonus_run import BonusRun
 from oppo_dist.probe.cost import Cost, measure_cost
@@ -95,7 +96,8 @@ def _settings(config: Resolved) -> Flat:
     used = config.experiment.model_dump(mode="json")
     settings = {key: used[key] for key in _SHAPE} | {f"env_kwargs.{k}": v for k, v in used["env_kwargs"].items()}
     bonus = {f"bonus.{key}": value for key, value in used["bonus"].items() if key not in ("name", "sha256")}
-    return settings | {key: value for key, value in bonus.items() if key in config.settings}
+    settings |= {key: value for key, value in bonus.items() if key in config.settings}
+    return shareable_settings(settings, config.settings.get("share") or ())
 
 
 def _finite(value: Any) -> Any:

@@ -1,6 +1,8 @@
 """A probe plays at random once, and shows the same recording to every copy of the bonus."""
 
 import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,26 +39,30 @@ def record_warm_up(config: Resolved) -> list[Segment]:
     total, length, groups = experiment.bonus.warmup_steps, experiment.rollout_steps, range(experiment.num_groups)
     if not total:
         return []
-    actor = _actor(config, length, for_warm_up=True)
-    return [
-        join([actor.warm_up(group, part, min(length, total - start))[0].segment for group in groups])
-        for part, start in enumerate(range(0, total, length))
-    ]
+    with _random_actor(config, length, for_warm_up=True) as actor:
+        return [
+            join([actor.warm_up(group, part, min(length, total - start))[0].segment for group in groups])
+            for part, start in enumerate(range(0, total, length))
+        ]
 
 
 def record(config: Resolved, rounds: int, steps: int) -> Recording:
     """Play consecutive rounds of `steps` steps from the start of a run."""
-    actor, recording = _actor(config, steps, for_warm_up=False), Recording([], [])
-    for round_ in range(rounds):
-        start = time.process_time()
-        recording.rounds.append([actor.play(group, round_)[0].segment for group in range(config.experiment.num_groups)])
-        recording.seconds.append(time.process_time() - start)
+    recording = Recording([], [])
+    groups = range(config.experiment.num_groups)
+    with _random_actor(config, steps, for_warm_up=False) as actor:
+        for round_ in range(rounds):
+            start = time.process_time()
+            recording.rounds.append([actor.play(group, round_)[0].segment for group in groups])
+            recording.seconds.append(time.process_time() - start)
     return recording
 
 
-def _actor(config: Resolved, steps: int, *, for_warm_up: bool) -> Actor:
+@contextmanager
+def _random_actor(config: Resolved, steps: int, *, for_warm_up: bool) -> Iterator[Actor]:
+    """Yield an actor that plays every group at random, and close its environments afterwards."""
     settings = config.experiment.model_copy(update={"rollout_steps": steps})
-    actor = Actor(settings, config.envs, _RandomPolicy(config.envs.info.num_actions))
-    for group in range(settings.num_groups):
-        actor.adopt(group, None, for_warm_up=for_warm_up)
-    return actor
+    with closing(Actor(settings, config.envs, _RandomPolicy(config.envs.info.num_actions))) as actor:
+        for group in range(settings.num_groups):
+            actor.adopt(group, None, for_warm_up=for_warm_up)
+        yield actor
