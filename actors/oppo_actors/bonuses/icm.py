@@ -21,7 +21,6 @@ VECTOR_FEATURES = 64
 SPEC = BonusSpec(  # The constants are those of Taïga et al. 2020, appendix A.
     is_static=True,
     tuned={"rainbow": {"bonus.alpha": 0.005, "bonus.beta": 0.005, "bonus.scaling": "none", "bonus.clip_total": True}},
-    format_1={"rainbow": {"bonus.alpha": 0.2}},
     unused_settings=lambda _: {"bonus.scored": "ICM scores whole transitions"},
 )
 

@@ -37,7 +37,6 @@ class BonusSpec:
     is_static: bool = False  # Whether its online step runs the same operations on any data, and so can be a CUDA graph.
     tuned: Mapping[str, Flat] = field(default_factory=dict)  # Defaults that a paper chose for that learner.
     defaults: Callable[[str, EnvInfo], Flat] = lambda _algo, _env: {}  # Ours, for a learner and an environment.
-    format_1: Mapping[str, Flat] = field(default_factory=dict)  # The former values of defaults that have changed.
     released: Mapping[str, Flat] = field(default_factory=dict)  # Allows `bonus.scaling=released`, with its defaults.
     unused_settings: Callable[[EnvInfo], dict[str, str]] = lambda _: {}  # Keys without effect, and the reasons.
     unused_values: Callable[[Flat], dict[str, str]] = lambda _: {}  # The same, given the other settings.
