@@ -16,7 +16,7 @@ from oppo_learners.algorithm import Algorithm
 
 def with_defaults(given: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus) -> Flat:
     values = {key: info.default for key, info in FIELDS.items() if not info.is_required()}
-    values |= envs.defaults(given) | algorithm.defaults(envs) | given
+    values |= envs.defaults(given) | algorithm.defaults(envs, given) | given
     values["frames"] = values["anneal_frames"] or values["frames"]
     values["group_size"] = largest_divisor(values["num_envs"], at_most=values["group_size"])
     if bonus != ChosenBonus():

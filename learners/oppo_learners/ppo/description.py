@@ -117,7 +117,7 @@ class OPPODescription(PPODescription):
 
     def default_bonus(self, env: EnvInfo) -> str:
         """Return the paper's bonus or, for MiniGrid's symbols, the one that won the study `minigrid`."""
-        return "noveld" if env.symbols else "rnd"
+        return "noveld" if any(part.symbols for part in env.layout) else "rnd"
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
         own = {"bonus.scaling": "none" if is_count else "return", "bonus.gamma": round(values["gamma"] ** 2, 12)}
