@@ -10,6 +10,7 @@ from oppo_actors.sources import names_file, split
 from oppo_dist.config.keys import FIELDS, FILE_TEXTS, read_value
 from oppo_dist.config.objects import as_reference
 from oppo_dist.config.placement import URI
+from oppo_dist.config.privacy import WITHHELD
 from oppo_dist.config.references import BONUS_FILE, Inline, is_file, mapped
 from oppo_dist.config.user_files import read_text
 from oppo_dist.errors import InputError
@@ -17,6 +18,9 @@ from oppo_dist.errors import InputError
 
 def parse(user: Flat) -> Flat:
     """Return typed values. A bonus's own settings stay as they are until its class is known."""
+    for key, value in user.items():
+        if WITHHELD in repr(value):
+            raise InputError(f"{key} holds the mark of a value that a report or a tracker withheld; give the value")
     user = {
         key: _file_text(key, value) if key in FILE_TEXTS else value for key, value in user.items() if key != "preset"
     }
