@@ -142,9 +142,10 @@ def run_folder(config: Resolved, out: str | os.PathLike[str] | Folder | None) ->
     return _default_folder(config)
 
 
-def make_plan(config: Resolved, folder: Folder) -> Plan:
+def make_plan(config: Resolved, folder: Folder, *, checks_new_run: bool = True) -> Plan:
+    """Work out a start. Without `checks_new_run`, the caller must call `check_new_run` before it trains."""
     plan = _plan(config, folder)
-    return replace(plan, warnings=try_users_code(plan.config, is_new=plan.checkpoint is None))
+    return replace(plan, warnings=try_users_code(plan.config, is_new=checks_new_run and plan.checkpoint is None))
 
 
 def try_users_code(config: Resolved, is_new: bool = True) -> tuple[str, ...]:
@@ -158,13 +159,21 @@ def try_users_code(config: Resolved, is_new: bool = True) -> tuple[str, ...]:
                 initial_memory(experiment, bonus)
             if NETWORK_FILE in config.sources:
                 StateGuard(build_policy(experiment, env, PLAIN_CPU, config.sources).network)
+        if is_new:
+            check_new_run(config)
         try:
-            if is_new:
-                config.envs.check_new_run()
             warning = config.envs.check()
         except BrokenRule as error:
             raise InputError(str(error)) from None
     return (warning,) if warning else ()
+
+
+def check_new_run(config: Resolved) -> None:
+    """Refuse an environment on which a run would be silently wrong. A run that has begun on it may still go on."""
+    try:
+        config.envs.check_new_run()
+    except BrokenRule as error:
+        raise InputError(str(error)) from None
 
 
 def _plan(config: Resolved, folder: Folder) -> Plan:

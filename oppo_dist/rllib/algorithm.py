@@ -11,7 +11,6 @@ import time
 from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
-from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -47,8 +46,6 @@ from oppo_dist.store.run_files import settings_from
 
 FORMAT = 1
 WEIGHTS = "weights"
-_RESTORING: ContextVar[dict[str, Any] | None] = ContextVar("restoring", default=None)
-"""The state that `from_checkpoint` is building an algorithm for, so that its run is never taken for a new one."""
 
 PathLike = str | os.PathLike[str]
 
@@ -97,7 +94,7 @@ class EngineAlgorithm(WithoutRLlibParts):
             check_hooks(type(callback))
         self._set_up_metrics()
         self._kept_defaults: Flat = {}  # Those of the release that began a restored run, where today's differ.
-        self._run = self._open_run(secrets.randbits(31), _RESTORING.get())
+        self._run = self._open_run(secrets.randbits(31), state=None)
         self._recent: deque[dict[str, Any]] = deque(maxlen=self.config.metrics_num_episodes_for_smoothing)
         self._call("on_algorithm_init", metrics_logger=self.metrics)
 
@@ -205,7 +202,9 @@ class EngineAlgorithm(WithoutRLlibParts):
     ) -> None:
         if component is not None:
             raise InputError("the state has no separate components: a checkpoint is restored whole")
-        self.set_state(self._read_state(RLlibCheckpoint(path, filesystem)))
+        folder = RLlibCheckpoint(path, filesystem)
+        state = pickle.loads(folder.read(f"{self.STATE_FILE_NAME}.pkl"))
+        self.set_state(state | {RUN: folder.read_run()})
         self._call("on_checkpoint_loaded")
 
     @classmethod
@@ -220,11 +219,7 @@ class EngineAlgorithm(WithoutRLlibParts):
         saved = pickle.loads(folder.read(cls.CLASS_AND_CTOR_ARGS_FILE_NAME))
         if not issubclass(saved["class"], cls):
             raise InputError(f"{path} is a checkpoint of {saved['class'].__name__}, and not of {cls.__name__}")
-        token = _RESTORING.set(upgraded_state(cls._read_state(folder), _settings_of_checkpoint))
-        try:
-            algorithm = saved["class"](saved["ctor_args_and_kwargs"][0][0] if config is None else config)
-        finally:
-            _RESTORING.reset(token)
+        algorithm = saved["class"](saved["ctor_args_and_kwargs"][0][0] if config is None else config)
         try:
             algorithm.restore_from_path(folder.root, filesystem=folder.filesystem)
         except BaseException:
@@ -254,10 +249,6 @@ class EngineAlgorithm(WithoutRLlibParts):
         modules.save_to_path(f"{folder.root}/{MODULES}", filesystem=folder.filesystem)
         for name, data in absent_components().items():
             folder.write(name, data)
-
-    @classmethod
-    def _read_state(cls, folder: RLlibCheckpoint) -> dict[str, Any]:
-        return pickle.loads(folder.read(f"{cls.STATE_FILE_NAME}.pkl")) | {RUN: folder.read_run()}
 
     def _open_run(self, seed: int, state: dict[str, Any] | None) -> WorkingRun:
         """Begin a new run, or continue the one in `state`."""
