@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.console import Console
 
+from oppo_dist.config.privacy import shareable_setting
 from oppo_dist.errors import InputError
 from oppo_dist.status.display import describe_run, failure_lines, runs_table, study_line
 from oppo_dist.status.of_study import read_study_progress, seconds_left
@@ -16,7 +17,7 @@ from oppo_dist.store.documents import to_json
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run
 from oppo_dist.store.run_files import CONFIG, SUMMARY
-from oppo_dist.store.study_index import INDEX, StudyIndex, is_study
+from oppo_dist.store.study_index import INDEX, StudyIndex, StudyRun, command_that_continues, is_study
 from oppo_dist.store.study_reader import StoredStudy, damage_among_runs
 
 FORMAT = 1
@@ -65,16 +66,28 @@ def _print_study(
 ) -> None:
     is_driven = folder.is_locked()
     if as_json:
-        runs = [asdict(run) | _fields(progress[run.path]) for run in index.runs]
+        runs = [_run_fields(index, run) | _fields(progress[run.path]) for run in index.runs]
         whole = {"name": index.name, "running": is_driven, "seconds_left": seconds_left(index, progress)}
         print(to_json({"format": FORMAT, "path": str(folder)} | whole | {"runs": runs}))
         return
     every_run |= len(index.runs) <= MAX_ROWS
     if shown := [run for run in index.runs if every_run or progress[run.path].state not in ("done", "waiting")]:
-        Console(width=None if sys.stdout.isatty() else LOG_WIDTH).print(runs_table(shown, progress))
+        Console(width=None if sys.stdout.isatty() else LOG_WIDTH).print(runs_table(index, shown, progress))
     print("\n".join([study_line(index, progress), *failure_lines(index, progress)]))
     if not is_driven and any(each.state != "done" for each in progress.values()):
-        print("the study is not running; the same command resumes it")
+        print(f"the study is not running; resume it with: {command_that_continues(folder)}")
+
+
+def _run_fields(index: StudyIndex, run: StudyRun) -> dict[str, Any]:
+    grid = {key: shareable_setting(key, value) for key, value in run.grid.items()}
+    return {
+        "path": run.path,
+        "env": run.env,
+        "task": index.title(run),
+        "method": run.method,
+        "seed": run.seed,
+        "grid": grid,
+    }
 
 
 def _fields(progress: Progress) -> dict[str, Any]:

@@ -6,7 +6,7 @@ Scores are compared only within a task. Nothing here makes an environment or exe
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
@@ -23,6 +23,7 @@ from oppo_dist.config.references import ENV_FILE, checksum_key, is_file, mapped,
 WRAPPERS = "env_wrappers"
 _SECTIONS = ("env_kwargs", *(family.kind for family in FAMILIES))
 _CHECKSUMS = (checksum_key(ENV_FILE), checksum_key("wrapper"))
+_UNKNOWN = object()  # The default of an argument that only a user's code could tell.
 
 
 def is_task_key(key: str) -> bool:
@@ -58,13 +59,17 @@ class Task:
             key: value
             for key, value in sorted(self.settings.items())
             if key != "env" and not key.startswith(_CHECKSUMS)
-            if key not in self._defaults or _canonical(value) != _canonical(self._defaults[key])
+            if (default := self._default(key)) is _UNKNOWN or _canonical(value) != _canonical(default)
         }
 
     @property
     def description(self) -> str:
         """The environment and all that the task changes in it, as a text that may leave the run folder."""
-        return " ".join([self.env, *(self._phrase(key) for key in _in_title_order(self.changed))])
+        return self.describe()
+
+    def describe(self, share: Collection[str] = ()) -> str:
+        """Return `description` with the values of the arguments in `share`, which would otherwise be withheld."""
+        return " ".join([self.env, *(self._phrase(key, share) for key in _in_title_order(self.changed))])
 
     def __eq__(self, other: object) -> bool:
         return self._identity == other._identity if isinstance(other, Task) else NotImplemented
@@ -80,22 +85,21 @@ class Task:
 
         return _canonical(mapped({"env": self.settings["env"]} | self.changed, by_content))
 
-    @cached_property
-    def _defaults(self) -> Flat:
+    def _default(self, key: str) -> Any:
         family = family_of(self.settings["env"])
-        fields = {key: info.default for key, info in FIELDS.items() if key.startswith(f"{family.kind}.")}
-        return {WRAPPERS: []} | fields | family.defaults(self.settings)
+        if key in FIELDS:
+            return family.defaults(self.settings).get(key, FIELDS[key].default)
+        return family.default_arguments(self.settings["env"]).get(key, _UNKNOWN)
 
-    def _phrase(self, key: str) -> str:
+    def _phrase(self, key: str, share: Collection[str]) -> str:
         """Return how a title shows one setting, such as `size=10`, or nothing if its value is unknown."""
         if key == WRAPPERS:
-            return " ".join(f"+ {_wrapper_phrase(each)}" for each in shareable_setting(key, self.wrappers))
-        if key not in self.settings and key not in self._defaults:
+            return " ".join(f"+ {_wrapper_phrase(each)}" for each in shareable_setting(key, self.wrappers, share))
+        if (value := self.settings.get(key, self._default(key))) is _UNKNOWN:
             return ""
-        value = (self._defaults | self.settings)[key]
         if key in FILE_TEXTS:
             value = self.file_names.get(key) or (_short_hash(value) if key in self.changed else "default")
-        return f"{key.rpartition('.')[2]}={_value_text(shareable_setting(key, value))}"
+        return f"{key.rpartition('.')[2]}={_value_text(shareable_setting(key, value, share))}"
 
 
 def task_of(settings: Flat, own_wrappers: int = 0) -> Task:
@@ -111,11 +115,13 @@ def task_of(settings: Flat, own_wrappers: int = 0) -> Task:
     return Task(kept | {key: settings[key] for key in checksums if key in settings})
 
 
-def titles(tasks: Sequence[Task], names: Mapping[Task, str] | None = None) -> dict[Task, str]:
+def titles(
+    tasks: Sequence[Task], names: Mapping[Task, str] | None = None, share: Collection[str] = ()
+) -> dict[Task, str]:
     """Give each task a title of its own: its name, or else its environment's, and what tells it from its namesakes.
 
     So Pong alone is `pong`, and two sizes of Deep Sea are `deep_sea size=10` and `deep_sea size=20`. Titles may leave
-    the run folder: a value that `privacy.py` withholds stands as its mark.
+    the run folder: a value that `privacy.py` withholds stands as its mark, unless `share` names it.
     """
     namesakes: defaultdict[str, list[Task]] = defaultdict(list)
     for task in dict.fromkeys(tasks):
@@ -124,7 +130,7 @@ def titles(tasks: Sequence[Task], names: Mapping[Task, str] | None = None) -> di
     for name, group in namesakes.items():
         keys = _in_title_order(_differing_keys(group))
         for task in group:
-            found[task] = " ".join(filter(None, [name, *(task._phrase(key) for key in keys)]))
+            found[task] = " ".join(filter(None, [name, *(task._phrase(key, share) for key in keys)]))
     return _made_distinct({task: found[task] for task in tasks})
 
 

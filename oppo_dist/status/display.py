@@ -11,6 +11,7 @@ from rich.console import JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from oppo_dist.config.privacy import shareable_setting
 from oppo_dist.errors import many
 from oppo_dist.status.of_study import seconds_left
 from oppo_dist.status.progress import STAGES, Progress, State
@@ -56,18 +57,20 @@ def describe_score(progress: Progress) -> str:
 def study_line(index: StudyIndex, progress: dict[str, Progress]) -> str:
     counts = Counter(each.state for each in progress.values())
     states = ", ".join(f"{counts[state]:,} {state}" for state in get_args(State) if counts[state])
+    if stalled := sum(each.is_stalled for each in progress.values()):
+        states += f" ({stalled:,} stalled)"
     left = seconds_left(index, progress)
     frames = f"{_percent(progress.values())} of {short(sum(each.budget for each in progress.values()))} frames"
     return f"{index.name}: {states}; {frames}" + ("" if left is None else f"; about {_duration(left)} left")
 
 
-def runs_table(runs: Sequence[StudyRun], progress: dict[str, Progress]) -> Table:
+def runs_table(index: StudyIndex, runs: Sequence[StudyRun], progress: dict[str, Progress]) -> Table:
     """Return a table with a row for each run. Empty columns are left out, to leave room for the names."""
-    rows = [_cells(run, progress[run.path]) for run in runs]
+    rows = [_cells(index, run, progress[run.path]) for run in runs]
     titles = [title for title in (rows[0] if rows else ()) if any(row[title] for row in rows)]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     for title in titles:
-        is_name = title in ("env", "method")
+        is_name = title in ("task", "method")
         justify: JustifyMethod = "left" if is_name or title in ("state", "waits for") else "right"
         table.add_column(title, justify=justify, overflow="fold", no_wrap=not is_name)
     for row in rows:
@@ -75,16 +78,18 @@ def runs_table(runs: Sequence[StudyRun], progress: dict[str, Progress]) -> Table
     return table
 
 
-def _cells(run: StudyRun, progress: Progress) -> dict[str, str]:
-    is_running = progress.state == "running"
-    grid = [f"{key}={value}".replace("\n", "/") for key, value in run.grid.items()]
+def _cells(index: StudyIndex, run: StudyRun, progress: Progress) -> dict[str, str]:
+    is_running = progress.state == "running" and not progress.is_stalled
+    grid = [f"{key}={shareable_setting(key, value)}" for key, value in run.grid.items()]
     return {
-        "env": run.env,
+        "task": index.title(run),
         "method": " ".join([run.method, *grid]),
         "seed": str(run.seed),
-        "state": progress.state,
+        "state": "stalled" if progress.is_stalled else progress.state,
         "done": _percent([progress]),
-        "frames/s": f"{progress.frames_per_second:,.0f}" if progress.frames_per_second else "",
+        "frames/s": f"{progress.frames_per_second:,.0f}"
+        if progress.frames_per_second and not progress.is_stalled
+        else "",
         "left": _duration(progress.seconds_left) if is_running else "",
         "score": "" if progress.score is None else number(progress.score),
         "restarts": str(progress.restarts or ""),

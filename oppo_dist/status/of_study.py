@@ -24,25 +24,32 @@ def read_study_progress(study: StoredStudy) -> tuple[dict[str, Progress], list[D
         progress = progress or Progress("waiting", 0, entry.frames)
         if entry.path in study.failures and progress.state != "done" and not progress.is_live:
             return replace(progress, state="failed", error=study.failures[entry.path])
-        return progress
+        return replace(progress, is_stalled=progress.is_live and entry.path in study.reached.stalled)
 
     entries = study.index.runs
     return dict(zip((entry.path for entry in entries), for_each(read, entries), strict=True)), damage
 
 
 def seconds_left(index: StudyIndex, progress: dict[str, Progress]) -> float | None:
-    """Estimate the time left, if as many runs as now stay under way and new ones go at their method's pace."""
-    rates = defaultdict(list)
+    """Estimate the time left, if as many runs as now stay under way. It is unknown while one of them is stalled.
+
+    A run that has not begun goes at the pace of its method on its task, or else of its method, or else of all methods.
+    """
+    on_task = defaultdict(list)
+    of_method = defaultdict(list)
     for run in index.runs:
         if rate := progress[run.path].frames_per_second:
-            rates[run.method].append(rate)
-    if not rates or not (live := sum(each.is_live for each in progress.values())):
+            on_task[run.task, run.method].append(rate)
+            of_method[run.method].append(rate)
+    live = [each for each in progress.values() if each.is_live]
+    if not of_method or not live or any(each.is_stalled for each in live):
         return None
-    usual = {method: harmonic_mean(each) for method, each in rates.items()}
-    overall = harmonic_mean(list(usual.values()))
-    seconds = [
-        each.frames_left / (each.frames_per_second or usual.get(run.method, overall))
-        for run in index.runs
-        if (each := progress[run.path]).state != "failed"
-    ]
-    return max(sum(seconds) / live, *seconds)
+    task_pace = {key: harmonic_mean(rates) for key, rates in on_task.items()}
+    method_pace = {method: harmonic_mean(rates) for method, rates in of_method.items()}
+    overall = harmonic_mean(list(method_pace.values()))
+    seconds = []
+    for run in index.runs:
+        if (each := progress[run.path]).state != "failed":
+            usual = task_pace.get((run.task, run.method)) or method_pace.get(run.method, overall)
+            seconds.append(each.frames_left / (each.frames_per_second or usual))
+    return max(sum(seconds) / len(live), *seconds)

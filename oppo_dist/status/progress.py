@@ -37,6 +37,8 @@ class Progress:
     episodes: int = 0
     score_episodes: int | None = None
     """`score` averages this many episodes. It is None for runs stored in format 1, which average their last 100."""
+    is_stalled: bool = False
+    """Whether a study has heard nothing from the run for much longer than its rounds take."""
 
     @property
     def is_live(self) -> bool:
@@ -50,7 +52,7 @@ class Progress:
 
     @property
     def seconds_left(self) -> float | None:
-        return self.frames_left / self.frames_per_second if self.frames_per_second else None
+        return self.frames_left / self.frames_per_second if self.frames_per_second and not self.is_stalled else None
 
     @property
     def slowest_stage(self) -> str | None:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from oppo_dist.config.references import stored_env_name
+from oppo_dist.config.task import task_of
 from oppo_dist.errors import Damaged
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
@@ -46,6 +47,8 @@ class StoredStudy:
             if (run.settings["env"], run.settings["seed"]) != (stored_env_name(entry.env), entry.seed):
                 holds = f"seed {run.settings['seed']} of {run.settings['env']}"
                 raise Damaged(f"{folder} is another run: its {CONFIG} gives {holds}. Move it away")
+            if run.has_work and (task := task_of(run.settings, entry.own_wrappers)) != self.index.task_of(entry):
+                raise Damaged(f"{folder} is another run: its {CONFIG} gives the task {task.description}. Move it away")
             if run.summary["frames"] < known:
                 frames = f"it has {run.summary['frames']:,} frames, and had been trained to {known:,}"
                 raise Damaged(f"{folder} is an older copy: {frames}. {_TRAIN_AGAIN}")

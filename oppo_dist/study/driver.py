@@ -6,8 +6,9 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 from oppo_dist.api.config import Config
 from oppo_dist.errors import InputError
@@ -20,10 +21,11 @@ from oppo_dist.runtimes.on_ray.connection import connected, may_grow
 from oppo_dist.runtimes.on_ray.run_pool import RunLost, RunPool
 from oppo_dist.status.progress import Progress
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.study_index import Reached, write_failures, write_index, write_reached
-from oppo_dist.study.runs import PlannedRun, Study
+from oppo_dist.store.study_index import Reached, StudyIndex, write_failures, write_index, write_reached
+from oppo_dist.study.planned import PlannedRun, Study
 from oppo_dist.study.survey import Survey, survey
 from oppo_dist.study.tracking import StudyTracking
+from oppo_dist.study.watchdog import Stopwatch
 from oppo_dist.study.worker import train_one
 
 POLL_SECONDS = 0.5
@@ -31,7 +33,9 @@ RECORD_SECONDS = 30
 QUEUED = 16
 """This many runs are handed to Ray beyond its room. They are the demand for which an autoscaler adds nodes."""
 MAX_LOSSES = 3
-"""A run fails once it has lost its process this many times in a row without getting further than before."""
+"""A run fails once it has lost its process this many times in a row without saving a further checkpoint."""
+FROZEN_SECONDS = 30
+"""A run's process is given at least this long to report again. One that is frozen, or holds the GIL, never does."""
 
 log = logging.getLogger(__name__)
 
@@ -51,24 +55,25 @@ def run_study(
     study: Study,
     folder: Folder,
     packing: Packing,
-    watch: Watcher,
+    watch: Callable[[StudyIndex, dict[str, Progress]], None],
     before_work: Callable[[Collection[Config]], None] = lambda _: None,
-) -> dict[str, Progress]:
-    """Train the study, and return each run's progress by its path, which `watch` is also shown all along.
+) -> Survey:
+    """Train the study, and return it with each run's progress, which `watch` is also shown all along.
 
     A stop saves the runs under way. `before_work` is given the runs that are left to train, if there are any.
     """
     check_installed({name for run in study.runs for name in run.like.placement.loggers})
-    with folder.locked(), closing(StudyTracking(study, folder)) as tracking:
+    with folder.locked(), ExitStack() as stack:
         found = survey(study, folder)
-        study, progress = found.study, found.progress
+        progress = found.progress
+        tracking = stack.enter_context(closing(StudyTracking(found.study, folder)))
         tracking.update(progress)
-        pending = [run for run in study.runs if progress[run.entry.path].state != "done"]
+        pending = [run for run in found.study.runs if progress[run.entry.path].state != "done"]
         for run in pending:
             progress[run.entry.path] = replace(progress[run.entry.path], state="waiting", error=None)
         if not pending:
             _record(folder, found)
-            return progress
+            return found
         # The user's files are read now, so that an edit next week cannot reach the later runs.
         configs = {run.entry.path: _config(run, packing) for run in pending}
         before_work(configs.values())
@@ -76,10 +81,10 @@ def run_study(
             driver = _Driver(pool, folder, packing, configs, found)
             _record(folder, found)
             try:
-                driver.drive(stop, watch, tracking.update)
+                driver.drive(stop, partial(watch, found.study.index), tracking.update)
             finally:
                 driver.record_progress(at_once=True)
-    return progress
+    return found
 
 
 def _config(run: PlannedRun, packing: Packing) -> Config:
@@ -97,7 +102,8 @@ def _record_progress(folder: Folder, found: Survey) -> None:
     runs = found.progress.items()
     write_failures(folder, {path: each.error or "" for path, each in runs if each.state == "failed"})
     saved = {path: each.checkpoint_frames for path, each in runs if each.checkpoint_frames}
-    write_reached(folder, Reached(found.study.index.revision, saved))
+    stalled = [path for path, each in runs if each.is_stalled]
+    write_reached(folder, Reached(found.study.index.revision, saved, stalled))
 
 
 class _Driver:
@@ -108,7 +114,10 @@ class _Driver:
         self._pool, self._folder, self._packing, self._progress = pool, folder, packing, found.progress
         self._configs, self._queue, self._active = configs, deque(configs), set[str]()
         self._losses: Counter[str] = Counter()
-        self._furthest: Counter[str] = Counter()
+        self._furthest = {path: each.checkpoint_frames or 0 for path, each in found.progress.items()}
+        self._templates = {run.entry.path: run.template for run in found.study.runs}
+        self._clock = Stopwatch()
+        self._heard_at: dict[str, float] = {}
 
         # A run with actors of its own is driven, and written, from this machine.
         writes_elsewhere = any(config["runtime"] == "inline" for config in configs.values())
@@ -125,7 +134,7 @@ class _Driver:
         if supply is not None and not self._uses_new_nodes:
             at_a_time = min(len(configs), packing.parallel or len(configs))
             supply = replace(supply, most_runs=math.ceil(at_a_time / sum(node.gpus for node in pool.nodes())))
-        is_open = {run.entry.path: run.may_add_actors for run in found.study.runs}
+        is_open = {path: template.may_add_actors for path, template in self._templates.items()}
         self._needs = {
             path: needs_of(
                 each.resolved, supply is not None, packing.runs_per_gpu, supply, may_add_actors=is_open[path]
@@ -134,7 +143,8 @@ class _Driver:
         }
         for path, needs in self._needs.items():
             if needs.inner_actors:
-                configs[path] = configs[path].replace(runtime="ray", actors=needs.inner_actors)
+                timeouts = asdict(self._templates[path].timeouts)
+                configs[path] = configs[path].replace(runtime="ray", actors=needs.inner_actors, **timeouts)
             if needs.own_actors and not needs.gpus and configs[path]["device"] == "auto":
                 configs[path] = configs[path].replace(device="cpu")  # Or each would try the GPUs again, and warn.
         self._may_queue = self._uses_new_nodes and not any(needs.own_actors for needs in self._needs.values())
@@ -153,10 +163,15 @@ class _Driver:
             if not self._active:
                 return
             reports, ended = self._pool.poll(POLL_SECONDS)
+            stalls_changed = any(each.is_stalled != self._progress[path].is_stalled for path, each in reports.items())
+            self._has_changed |= stalls_changed
             self._progress.update(reports)
+            self._heard_at |= dict.fromkeys(reports, self._clock.seconds())
+            ended |= self._kill_hung(self._active - ended.keys(), stopping)
             for path, outcome in ended.items():
                 self._end(path, outcome, stopping)
-            self.record_progress(at_once=any(self._progress[path].state == "failed" for path in ended))
+            has_failed = any(self._progress[path].state == "failed" for path in ended)
+            self.record_progress(at_once=stalls_changed or has_failed)
             for watch in watchers:
                 try:
                     watch(self._progress)
@@ -169,6 +184,27 @@ class _Driver:
             with suppress(OSError):  # The other runs go on, and the command lists every failure at its end.
                 _record_progress(self._folder, self._found)
             self._recorded, self._has_changed = time.monotonic(), False
+
+    def _kill_hung(self, paths: set[str], stopping: bool) -> dict[str, Progress]:
+        """End the processes that report a hang or no longer report at all, and return how their runs stand."""
+        hung = {}
+        for path in paths & self._heard_at.keys():
+            progress = self._progress[path]
+            limit = (
+                FROZEN_SECONDS
+                if stopping
+                else max(self._templates[path].timeouts.actor_timeout_seconds, FROZEN_SECONDS)
+            )
+            if not progress.is_live:
+                hung[path] = progress
+            elif self._clock.seconds() - self._heard_at[path] > limit:
+                error = f"its process did not answer for {limit:g} s (actor_timeout_seconds)"
+                hung[path] = (
+                    replace(progress, state="died") if stopping else replace(progress, state="failed", error=error)
+                )
+        for path in hung:
+            self._pool.kill(path)
+        return hung
 
     def _check_room(self, needs: RunNeeds) -> None:
         nodes = self._pool.nodes()
@@ -199,23 +235,27 @@ class _Driver:
             cpus, gpus, queued = cpus - needs.cpus, gpus - needs.gpus, queued + 1
             self._active.add(self._queue.popleft())
             location = self._folder.child(path)
-            self._pool.start(path, needs, train_one, self._configs[path], location, self._progress[path])
+            timeouts = self._templates[path].timeouts
+            self._pool.start(path, needs, train_one, self._configs[path], location, timeouts, self._progress[path])
 
     def _end(self, path: str, outcome: Progress | RunLost, stopping: bool) -> None:
         self._active.remove(path)
+        self._heard_at.pop(path, None)
         cause = "something other than the study stopped it"
         if isinstance(outcome, RunLost):
             cause, outcome = outcome.cause, replace(self._progress[path], state="died")
         if outcome.state in ("died", "interrupted") and not stopping:
-            self._losses[path] = 1 if outcome.frames > self._furthest[path] else self._losses[path] + 1
-            self._furthest[path] = max(self._furthest[path], outcome.frames)
+            saved = outcome.checkpoint_frames or 0
+            self._losses[path] = 1 if saved > self._furthest[path] else self._losses[path] + 1
+            self._furthest[path] = max(self._furthest[path], saved)
             if self._losses[path] < MAX_LOSSES:
                 log.warning("%s lost its process, and will resume from its checkpoint: %s", path, cause)
                 self._queue.appendleft(path)
                 outcome = replace(outcome, state="waiting")
             else:
                 outcome = replace(outcome, state="failed", error=f"it lost its process {MAX_LOSSES} times: {cause}")
-        self._progress[path], self._has_changed = outcome, True
+        self._progress[path] = replace(outcome, is_stalled=False)
+        self._has_changed = True
 
 
 def _gpu_supply(pool: RunPool, configs: Collection[Config], uses_new_nodes: bool) -> GpuNodes | None:

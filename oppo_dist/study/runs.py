@@ -1,207 +1,187 @@
-"""Expanding a study's definition into its runs, each with checked settings and a folder of its own."""
+"""Expanding a study's definition into its tasks and its runs, each with checked settings and a folder of its own."""
 
-import hashlib
-import itertools
-import json
 import math
-import re
-from collections import Counter
-from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import PurePath
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from oppo_actors.envs.registry import family_of
-from oppo_actors.fields import Flat
-from oppo_actors.sources import names_file
-from oppo_dist.api.config import Config
-from oppo_dist.config.bonus_choice import IgnoredSetting
-from oppo_dist.config.keys import FILE_TEXTS, read_value
-from oppo_dist.config.references import KEYS, mapped, with_origins
-from oppo_dist.config.resolve import Resolved
+from oppo_actors.arguments import typed
+from oppo_actors.fields import Flat, listed_names
+from oppo_dist.config.keys import is_open
+from oppo_dist.config.task import WRAPPERS, Task, is_task_key, titles
 from oppo_dist.errors import InputError
-from oppo_dist.store.study_index import Method, StudyIndex, StudyRun
-from oppo_dist.study.definition import MAX_RUNS, Definition, within, without
-
-_PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.+=,-]{0,79}")
-
-
-@dataclass(frozen=True)
-class PlannedRun:
-    entry: StudyRun
-    settings: Flat
-    like: Resolved
-    """This run differs from `like` at most in its seed and its Atari game, and so needs the same resources."""
-    may_add_actors: bool = False  # Whether the study leaves it open if the run is one process.
-
-    @cached_property
-    def config(self) -> Config:
-        """Return the run's config, which holds the text of the user's files as they were at the first call."""
-        return Config(**self.settings)
-
-
-@dataclass(frozen=True)
-class Study:
-    index: StudyIndex
-    runs: list[PlannedRun]
-    """The runs are ordered seed by seed, so that a study cut short still compares every method on every game."""
+from oppo_dist.store.study_index import Method, StudyIndex, StudyRun, StudyTask
+from oppo_dist.study.combinations import Combination, combinations, grids_of
+from oppo_dist.study.definition import MAX_RUNS, Definition
+from oppo_dist.study.file_values import Grid, within, without
+from oppo_dist.study.folders import cell_folder, run_path
+from oppo_dist.study.planned import PlannedRun, Skip, Study
+from oppo_dist.study.task_entries import TaskEntry
+from oppo_dist.study.tuned_on import tuned_tasks
 
 
 def plan_study(definition: Definition) -> Study:
-    grids = {label: without(definition.grid, each.settings) | each.grid for label, each in definition.methods.items()}
-    points = sum(math.prod(map(len, grid.values())) for grid in grids.values())
-    if (count := points * len(definition.budgets) * len(definition.seeds)) > MAX_RUNS:
-        raise InputError(f"the study has {count:,} runs, and the limit is {MAX_RUNS:,}")
-
-    shared, methods, runs = _SettingUse(), {}, []
+    _check_size(definition)
+    found: list[Combination] = []
     for label, method in definition.methods.items():
         with within(f"method {label}"):
-            own_runs = _plan_method(definition, label, grids[label], shared)
-        swept = {key: _distinct([run.entry.grid[key] for run in own_runs]) for key in own_runs[0].entry.grid}
-        methods[label] = Method(method.settings, swept)
-        runs += own_runs
+            own = combinations(definition, label)
+            _refuse_unused([*method.settings, *method.grid], own)
+        found += own
     with within("base or grid"):
-        shared.refuse_unused()
+        for key in (*definition.base, *definition.grid):
+            inheriting = [each for each in found if not _overrides(definition.methods[each.method], key)]
+            _refuse_unused([key], inheriting)
 
-    seed_order, env_order = ({key: n for n, key in enumerate(keys)} for keys in (definition.seeds, definition.budgets))
-    runs.sort(key=lambda run: (seed_order[run.entry.seed], env_order[run.entry.env]))
-    frames = Counter(definition.budgets.values()).most_common(1)[0][0]
-    index = StudyIndex(
+    positions = {id(entry): position for position, entry in enumerate(definition.envs)}
+    found.sort(key=lambda each: positions[id(each.entry)])
+    tasks = _tasks(definition, found)
+    runs = _runs(found, [each.task for each in tasks], definition.seeds)
+    index = _index(definition, found, tasks, [run.entry for run in runs])
+    return Study(index, runs, _skips(found, index.titles))
+
+
+def _check_size(definition: Definition) -> None:
+    points = 0
+    for entry in definition.envs:
+        for method in definition.methods.values():
+            points += math.prod(len(values) for grid in grids_of(definition, entry, method) for values in grid.values())
+    if (count := points * len(definition.seeds)) > MAX_RUNS:
+        raise InputError(f"the study has {count:,} runs, and the limit is {MAX_RUNS:,}")
+
+
+def _overrides(method: Method, key: str) -> bool:
+    return key in method.settings or key in method.grid
+
+
+def _refuse_unused(keys: Collection[str], found: list[Combination]) -> None:
+    """A run may skip a setting, so long as that affects some other run."""
+    for key in keys:
+        if found and all(key in each.template.skipped for each in found):
+            raise found[0].template.skipped[key]
+
+
+def _tasks(definition: Definition, found: list[Combination]) -> list[StudyTask]:
+    """Return the distinct tasks. One to which two entries lead counts once, if they agree on its name and budget."""
+    entries: dict[Task, TaskEntry] = {}
+    spellings: defaultdict[Task, list[Flat]] = defaultdict(list)
+    for each in found:
+        first = entries.setdefault(each.task, each.entry)
+        spellings[each.task].append(each.spelling)
+        same = f"for method {each.method}, two entries of envs are the task {each.task.description}"
+        if first.name != each.entry.name:
+            raise InputError(f"{same}, as {first.label} and as {each.entry.label}; keep one of them")
+        if first.frames != each.entry.frames:
+            raise InputError(f"{same}, with {first.frames:,} and with {each.entry.frames:,} frames; keep one of them")
+    names = {task: entry.name for task, entry in entries.items() if entry.name}
+    with within("tuned_on"):
+        tuned = tuned_tasks(definition.tuned_on, titles(list(entries), names), names, spellings)
+    return [StudyTask(task.settings, names.get(task), dict(task.file_names), task in tuned) for task in entries]
+
+
+def _runs(found: list[Combination], tasks: list[Task], seeds: list[int]) -> list[PlannedRun]:
+    cells: dict[tuple[Task, str, str], Combination] = {}
+    for each in found:
+        cells.setdefault((each.task, each.method, repr(each.grid)), each)
+    folders: dict[str, Combination] = {}
+    for each in cells.values():
+        folders[cell_folder(each.entry.label, each.method, each.folder_point, folders)] = each
+
+    positions = {task: position for position, task in enumerate(tasks)}
+    in_order = sorted(folders.items(), key=lambda pair: positions[pair[1].task])
+    runs = []
+    for seed in seeds:
+        for folder, each in in_order:
+            frames, task = each.template.resolved.frames, positions[each.task]
+            path = run_path(folder, seed)
+            entry = StudyRun(path, each.task.env, each.method, seed, each.grid, frames, task, each.own_wrappers)
+            settings = each.template.settings | {"env": each.entry.env, "seed": seed}
+            runs.append(PlannedRun(entry, settings, each.template))
+    return runs
+
+
+def _skips(found: list[Combination], titles: dict[Task, str]) -> list[Skip]:
+    skips: dict[tuple[str, str, str], Skip] = {}
+    for each in found:
+        for key, error in each.template.skipped.items():
+            reason = str(error).removeprefix(f"{key} would be ignored, because ")
+            skip = skips.setdefault((key, each.method, reason), Skip(key, each.method, [], reason))
+            if titles[each.task] not in skip.titles:
+                skip.titles.append(titles[each.task])
+    return list(skips.values())
+
+
+def _index(
+    definition: Definition, found: list[Combination], tasks: list[StudyTask], runs: list[StudyRun]
+) -> StudyIndex:
+    """Return the index, whose definition gives the same runs when `study_yaml` writes it as a file."""
+    arguments = _Arguments(found)
+    frames = Counter(each.template.resolved.frames for each in found).most_common(1)[0][0]
+
+    def written(entry: TaskEntry) -> str | Flat:
+        entry = replace(entry, settings=arguments.settings(entry.settings), grid=arguments.grid(entry.grid))
+        return (replace(entry, frames=None) if entry.frames == frames else entry).as_written()
+
+    methods = {}
+    for label, method in definition.methods.items():
+        swept: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        for each in found:
+            for key, value in each.grid.items() if each.method == label else ():
+                swept[key][repr(value)] = value
+        grid = arguments.grid(_of_tasks(method.grid)) | {key: list(values.values()) for key, values in swept.items()}
+        methods[label] = Method(arguments.settings(method.settings), grid)
+
+    # A key that every method overrides may have no meaning for the winners of a grid, and would then be refused.
+    overridden = [key for key in definition.base if all(_overrides(each, key) for each in definition.methods.values())]
+    sources = [source for each in found for source in each.template.resolved.sources.values()]
+    return StudyIndex(
         name=definition.name,
-        envs=list(definition.budgets),
-        base={key: value for key, value in definition.base.items() if key in shared.used},
+        envs=[written(entry) for entry in definition.envs],
+        base=arguments.settings(without(definition.base, {*overridden, *definition.grid} - {WRAPPERS})),
         methods=methods,
         seeds=definition.seeds,
         frames=frames,
         baseline=definition.baseline,
-        runs=[run.entry for run in runs],
-        env_frames={env: budget for env, budget in definition.budgets.items() if budget != frames},
-        tuned_on=definition.tuned_on,
+        runs=runs,
+        tasks=tasks,
+        grid=arguments.grid(_of_tasks(definition.grid)),
+        tuned_on=[each if isinstance(each, str) else written(each) for each in definition.tuned_on],
+        files={source.origin: source.text for source in sources},
     )
-    return Study(index, runs)
 
 
-@dataclass
-class _SettingUse:
-    """Records which settings were used. A run may ignore a setting, so long as it affects some other run."""
-
-    used: set[str] = field(default_factory=set)
-    passed_over: dict[str, InputError] = field(default_factory=dict)
-
-    def note(self, key: str, refusal: InputError | None) -> None:
-        if refusal is None:
-            self.used.add(key)
-        else:
-            self.passed_over.setdefault(key, refusal)
-
-    def refuse_unused(self) -> None:
-        for key, refusal in self.passed_over.items():
-            if key not in self.used:
-                raise refusal
+def _of_tasks(grid: Grid) -> Grid:
+    return {key: values for key, values in grid.items() if is_task_key(key)}
 
 
-def _plan_method(
-    definition: Definition, label: str, grid: dict[str, list[Any]], shared: _SettingUse
-) -> list[PlannedRun]:
-    method, own = definition.methods[label], _SettingUse()
-    runs: dict[str, PlannedRun] = {}
-    for values in itertools.product(*grid.values()):
-        point = dict(zip(grid, values, strict=True))
-        resolved: dict[tuple[str, int], tuple[Flat, Resolved]] = {}
-        for env, frames in definition.budgets.items():
-            # Resolving a game loads its emulator, and what holds for one game's settings holds for all.
-            if (kind := (family_of(env).kind if env in family_of(env).names() else env, frames)) not in resolved:
-                given = definition.base | method.settings | point
-                settings, like, refusals = _effective(
-                    given | {"env": definition.references.get(env, env), "frames": frames}
-                )
-                for key in given:
-                    use = own if key in method.settings or key in method.grid else shared
-                    use.note(key, refusals.get(key))
-                resolved[kind] = settings, like
-            settings, like = resolved[kind]
-            typed = {key: _typed(key, value, like) for key, value in point.items() if key in settings}
-            for seed in definition.seeds:
-                entry = StudyRun(_run_path(env, label, typed, seed), env, label, seed, typed, frames)
-                own_settings = settings | {"env": definition.references.get(env, env), "seed": seed}
-                runs.setdefault(entry.path, PlannedRun(entry, own_settings, like, "runtime" not in given))
-    own.refuse_unused()
-    _check_grid(grid, list(runs.values()), len(definition.budgets) * len(definition.seeds))
-    return list(runs.values())
+class _Arguments:
+    """Gives the arguments of a user's code the types that it declares, which their text in JSON would not keep."""
+
+    def __init__(self, found: list[Combination]) -> None:
+        self._resolved: dict[tuple[str, str], Any] = {}
+        for each in found:
+            resolved = each.template.resolved.portable(each.template.resolved.settings)
+            for key, value in without(each.given, each.template.skipped).items():
+                if key == WRAPPERS:
+                    self._resolved |= {(key, repr(a)): b for a, b in zip(value, resolved[key], strict=True)}
+                elif is_open(key):
+                    self._resolved[key, repr(value)] = resolved[key]
+
+    def settings(self, settings: Flat) -> Flat:
+        return {key: self._value(key, value) for key, value in settings.items()}
+
+    def grid(self, grid: Grid) -> Grid:
+        return {key: [self._value(key, value) for value in values] for key, values in grid.items()}
+
+    def _value(self, key: str, value: Any) -> Any:
+        if key == WRAPPERS:
+            return [self._resolved.get((key, repr(each)), typed(each)) for each in listed_names(value)]
+        return self._resolved.get((key, repr(value)), typed(value)) if is_open(key) else _as_plain_text(value)
 
 
-def _effective(given: Flat) -> tuple[Flat, Resolved, dict[str, InputError]]:
-    """Return the settings that affect this run, the same resolved, and for each other setting why it is ignored."""
-    settings, refusals = _with_placement(given), dict[str, InputError]()
-    while True:
-        try:
-            return settings, Config(**settings).resolved, refusals
-        except IgnoredSetting as error:
-            if error.key not in settings:
-                raise
-            refusals[error.key] = error
-            del settings[error.key]
-
-
-def _with_placement(given: Flat) -> Flat:
-    """Give a run one process and one thread, so that no core waits for another stage, unless the study asks for more.
-
-    Nothing is left on `auto`, which would give each run the whole machine.
-    """
-    actors, threads = (read_value(key, given.get(key)) for key in ("actors", "learner_threads"))
-    runtime = read_value("runtime", given.get("runtime", "ray" if actors else "inline"))
-    if runtime == "ray" and not actors:
-        raise InputError("runtime ray gives each run actors of its own; say how many, as in `actors: 8`")
-    return given | {"runtime": runtime, "learner_threads": threads or 1}
-
-
-def _check_grid(grid: dict[str, list[Any]], runs: list[PlannedRun], runs_per_point: int) -> None:
-    for key in grid:
-        if 0 < sum(key in run.entry.grid for run in runs) < len(runs):
-            raise InputError(f"the grid's {key} has an effect on only some of its runs; split it into two methods")
-    for key in runs[0].entry.grid:
-        if len(_distinct([run.entry.grid[key] for run in runs])) < len(grid[key]):
-            raise InputError(f"the grid gives {key} the same value twice")
-    if len(runs) < runs_per_point * math.prod(len(grid[key]) for key in runs[0].entry.grid):
-        raise InputError("the grid names two files that are called the same; rename one")
-
-
-def _typed(key: str, value: Any, like: Resolved) -> Any:
-    """Return a grid value as its setting's type. A file stays a path, by which a study file can name it again."""
-    if key == "preset":
-        return str(value).strip().lower().replace("_", "-")
-    if key == "env_wrappers":
-        return mapped({key: with_origins(like.settings, like.sources)[key]}, lambda _, name: _short(name))[key]
-    return value if _is_file(key, value) else to_jsonable_python(like.settings[key])
-
-
-def _short(name: str) -> str:
-    return PurePath(name).name if names_file(name) else name
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    return list({repr(value): value for value in values}.values())
-
-
-def _run_path(env: str, label: str, point: dict[str, Any], seed: int) -> str:
-    """Return a run's folder within its study. Stored studies depend on these names.
-
-    The name depends on nothing else in the study, nor on where the user's files lie, so that a study can grow and move.
-    """
-    shown = {key: PurePath(value).name if _is_file(key, value) else value for key, value in sorted(point.items())}
-    grid = ",".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in shown.items())
-    names = [env.lower(), label.lower(), *([grid] if grid else [])]
-    return "/".join([*map(_folder_name, names), f"seed-{seed}"])
-
-
-def _is_file(key: str, value: Any) -> bool:
-    return key in (*FILE_TEXTS, *KEYS, "start_from") and isinstance(value, str) and PurePath(value).is_absolute()
-
-
-def _folder_name(text: str) -> str:
-    if _PLAIN_NAME.fullmatch(text):
-        return text
-    words = re.sub(r"[^a-z0-9_=,]+", "-", text.lower())[:48].strip("-_=,")
-    return f"{words}-{hashlib.sha256(text.encode()).hexdigest()[:8]}".lstrip("-")
+def _as_plain_text(value: Any) -> Any:
+    """Return the value with `str` in place of its subclasses, which YAML cannot write."""
+    if isinstance(value, list):
+        return [_as_plain_text(each) for each in value]
+    return str(value) if isinstance(value, str) else value

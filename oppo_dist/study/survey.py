@@ -5,18 +5,31 @@ import threading
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from oppo_dist.engine.branching import branched, identified
+from oppo_dist.config.experiment import differences
+from oppo_dist.engine.branching import identified
 from oppo_dist.engine.plan import try_users_code
-from oppo_dist.engine.resuming import as_stored, checked_checkpoint, refusal_of_other_experiment
+from oppo_dist.engine.resuming import check_replaceable, checked_checkpoint
 from oppo_dist.errors import Damaged, InputError
 from oppo_dist.status.progress import Progress, progress_from
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
-from oppo_dist.store.study_index import INDEX, Method, Reached, is_study, read_failures, read_index, read_reached
+from oppo_dist.store.record import Parent
+from oppo_dist.store.study_index import (
+    INDEX,
+    Reached,
+    StudyIndex,
+    command_that_continues,
+    is_study,
+    read_failures,
+    read_index,
+    read_reached,
+)
 from oppo_dist.store.study_reader import damage_among_runs, for_each
 from oppo_dist.store.tables import SCHEMAS
-from oppo_dist.study.definition import within
-from oppo_dist.study.runs import PlannedRun, Study
+from oppo_dist.study.file_values import within
+from oppo_dist.study.folders import in_stored_folders
+from oppo_dist.study.lineage import with_parents
+from oppo_dist.study.planned import PlannedRun, Study
 
 _RESOLVING = threading.Lock()
 """Only one thread resolves at a time, since that builds an environment, and a user's may not be thread-safe."""
@@ -27,9 +40,9 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Survey:
     study: Study
-    """The study here has the defaults under which its methods began, and its index has the next revision."""
+    """The study with the folders and the parents that its runs will have, and with its index's next revision."""
     progress: dict[str, Progress]
-    """This gives each run's progress by its path. `checkpoint_frames` is where the run resumes."""
+    """Each run's progress by its path. `checkpoint_frames` is where the run resumes."""
 
 
 def survey(study: Study, folder: Folder) -> Survey:
@@ -37,16 +50,26 @@ def survey(study: Study, folder: Folder) -> Survey:
     names = set(folder.names())
     if names and not is_study(folder) and not names & {run.entry.path.partition("/")[0] for run in study.runs}:
         raise InputError(f"{folder} holds other files, and no study; choose an empty or a new folder for --out")
-    reached, damage, former = read_reached(folder), list[Damaged](), set[str]()
-    stored = set[str]()
+    reached = read_reached(folder)
     read_failures(folder)  # It is about to be replaced, so it must be the study's.
+    before = read_index(folder) if folder.exists(INDEX) else None
+    if before is not None:
+        study = in_stored_folders(study, before)
+
+    damage: list[Damaged] = []
+    parents: dict[str, Parent] = {}
+
+    def read(run: PlannedRun, stored: StoredRun) -> Progress:
+        progress = _progress(run, stored, folder)
+        if progress.state != "waiting" and stored.record and stored.record.parent:
+            parents[run.entry.path] = stored.record.parent
+        return progress
 
     def look(run: PlannedRun) -> Progress:
         child = folder.child(run.entry.path)
         if run.entry.path.partition("/")[0] in names and holds_run(child):
-            stored.add(run.entry.path)
             try:
-                return read_run(child, lambda found: _progress(run, found, former))
+                return read_run(child, lambda stored: read(run, stored))
             except Damaged as error:
                 damage.append(error)
         return Progress("waiting", 0, run.entry.frames)
@@ -54,67 +77,56 @@ def survey(study: Study, folder: Folder) -> Survey:
     progress = dict(zip((run.entry.path for run in study.runs), for_each(look, study.runs), strict=True))
     if damage:
         raise damage_among_runs(damage, "; deleting a run's whole folder lets the study train it again")
-    try_code_of(study, begun={path for path, each in progress.items() if each.frames}, stored=stored)
+    try_code_of(study, begun={path for path, each in progress.items() if each.frames})
+    study = with_parents(study, parents)
     for path, each in progress.items():
         if (known := reached.saved_frames.get(path, 0)) > each.frames:
             log.warning("%s had been trained to %s frames, and now has %s", path, f"{known:,}", f"{each.frames:,}")
-    return Survey(_revised(_with_former_defaults(study, former), folder, reached), progress)
+    return Survey(_revised(study, folder, before, reached), progress)
 
 
-def try_code_of(study: Study, begun: Collection[str] = (), stored: Collection[str] = ()) -> None:
-    """Refuse a broken environment, network, bonus or parent before any run starts.
-
-    `begun` are the paths of the runs that have trained, and `stored` of those that have a folder.
-    """
+def try_code_of(study: Study, begun: Collection[str] = ()) -> None:
+    """Refuse a broken environment, network or bonus before any run starts. `begun` are the paths that have trained."""
     tried = {id(run.like) for run in study.runs if run.entry.path in begun}
     for run in study.runs:
-        with within(f"method {run.entry.method}"):
-            if id(run.like) not in tried:
-                tried.add(id(run.like))
+        if id(run.like) not in tried:
+            tried.add(id(run.like))
+            with within(f"method {run.entry.method}"):
                 try_users_code(run.like)
-            if run.like.placement.start_from and run.entry.path not in stored:
-                for warning in branched(run.config.resolved)[2]:
-                    log.warning("%s: %s", run.entry.path, warning)
 
 
-def _progress(run: PlannedRun, stored: StoredRun, former: set[str]) -> Progress:
-    """Return a stored run's progress, and add its method to `former` if it began under a default that has changed."""
+def _progress(run: PlannedRun, stored: StoredRun, study_folder: Folder) -> Progress:
+    """Return a stored run's progress. It is `waiting` if the run begins anew."""
+    waiting = Progress("waiting", 0, run.entry.frames)
     with _RESOLVING:
-        asked, waiting = run.config.resolved, Progress("waiting", 0, run.entry.frames)
-    asked = identified(asked, stored)
-    if (config := as_stored(asked, stored)) is None:
-        if refusal := refusal_of_other_experiment(asked, stored):
-            advice = "has changed since its runs began (a new label starts it afresh)"
-            raise InputError(f"the method {run.entry.method} {advice}: {refusal}")
+        asked = run.config.resolved
+    config = identified(asked, stored)
+    if differences(stored.settings, config.settings):
+        try:
+            check_replaceable(config, stored)
+        except Damaged:
+            raise
+        except InputError as error:
+            difference = str(error).rpartition("\n")[0]  # Its last line is advice for a run on its own.
+            raise InputError(
+                f"the method {run.entry.method}, its task or a default has changed since its runs began: {difference}\n"
+                f"Give it a new label to start it afresh, or continue the study as it began with: "
+                f"{command_that_continues(study_folder)}"
+            ) from None
         return waiting
-    if config.settings != asked.settings:
-        former.add(run.entry.method)
     progress = progress_from(stored, run.entry.frames, False) if stored.last_summary else waiting
     if progress.state == "done":  # Its checkpoints may have been deleted to save space.
         for name in SCHEMAS:
             stored.table(name)
         return progress
     checkpoint = checked_checkpoint(config, stored)
-    return replace(progress, checkpoint_frames=checkpoint.totals.frames if checkpoint else None)
+    if checkpoint is None:
+        return progress
+    state = "interrupted" if progress.state == "waiting" else progress.state
+    return replace(progress, state=state, checkpoint_frames=checkpoint.totals.frames)
 
 
-def _with_former_defaults(study: Study, labels: set[str]) -> Study:
-    """Give these methods the defaults that they began with, so that their later seeds and games are the same method."""
-    given = study.index.methods
-    runs, methods = [], dict(given)
-    for run in study.runs:
-        if (label := run.entry.method) in labels and (former := run.like.former_defaults):
-            methods[label] = Method(methods[label].settings | former, methods[label].grid)
-            run = replace(run, settings=run.settings | former)
-        runs.append(run)
-    for label in sorted(labels):
-        added = {key: value for key, value in methods[label].settings.items() if key not in given[label].settings}
-        log.warning("the method %s keeps the defaults that it began with: %s", label, added)
-    return Study(replace(study.index, methods=methods), runs)
-
-
-def _revised(study: Study, folder: Folder, reached: Reached) -> Study:
-    before = read_index(folder) if folder.exists(INDEX) else None
+def _revised(study: Study, folder: Folder, before: StudyIndex | None, reached: Reached) -> Study:
     paths = {run.entry.path for run in study.runs}
     dropped = [run.path for run in before.runs if run.path not in paths] if before else []
     if begun := [path for path in dropped if holds_run(folder.child(path))]:

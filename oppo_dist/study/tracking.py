@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from oppo_dist.loggers.tracking import Tracking
 from oppo_dist.status.progress import Progress
 from oppo_dist.store.folder import Folder
-from oppo_dist.study.runs import Study
+from oppo_dist.study.planned import Study
 
 LOOK_SECONDS = 30
 

@@ -114,7 +114,7 @@ class RunPool:
         self._tasks[key] = self._task.options(**options).remote(self._board, key, needs, work, *args)
 
     def poll(self, seconds: float) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return, by key, the last report of each run under way, and the result or `RunLost` of each that has ended."""
+        """Return, by key, the newest reports since the last poll, and the result or `RunLost` of each ended run."""
         ray.wait(list(self._tasks.values()), timeout=seconds)
         over = ray.wait(list(self._tasks.values()), num_returns=len(self._tasks), timeout=0)[0]
         keys = [key for key, task in self._tasks.items() if task in over]
@@ -130,7 +130,12 @@ class RunPool:
             self._watch.revive()
             self._connect()
             return {}, ended
-        return reports, {key: _outcome(self._tasks.pop(key)) for key in keys}
+        outcomes = {key: _outcome(self._tasks.pop(key)) for key in keys}
+        return {key: report for key, report in reports.items() if key in self._tasks or key in outcomes}, outcomes
+
+    def kill(self, key: str) -> None:
+        """End a run's process, whatever it is doing. No poll tells of it again."""
+        ray.cancel(self._tasks.pop(key), force=True)
 
     def stop(self) -> list[str]:
         """Ask the runs under way to stop. Cancel those that have not begun, and return their keys."""
@@ -149,25 +154,27 @@ class RunPool:
 
 
 class _ProgressBoard:
-    """A Ray actor that holds the last progress report of each run, and tells the runs when to stop."""
+    """A Ray actor that holds the unread progress report of each run, and tells the runs when to stop."""
 
     def __init__(self) -> None:
         self._reports: dict[str, Any] = {}
+        self._begun: set[str] = set()
         self._stopping = False
 
     def report(self, key: str, progress: Any) -> bool:
-        if key in self._reports or not self._stopping:
+        if key in self._begun or not self._stopping:
+            self._begun.add(key)
             self._reports[key] = progress
         return self._stopping
 
     def read(self, ended: list[str]) -> dict[str, Any]:
-        for key in ended:
-            self._reports.pop(key, None)
-        return self._reports
+        self._begun.difference_update(ended)
+        reports, self._reports = self._reports, {}
+        return reports
 
     def stop(self) -> set[str]:
         self._stopping = True
-        return set(self._reports)
+        return self._begun
 
 
 def _work(board: Any, key: str, needs: RunNeeds, work: Callable[..., Any], *args: Any) -> Any:

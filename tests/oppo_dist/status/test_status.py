@@ -11,7 +11,7 @@ import oppo_dist
 from oppo_dist.status.of_study import seconds_left
 from oppo_dist.status.progress import Progress, progress_of
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.study_index import StudyIndex, StudyRun, write_failures, write_index
+from oppo_dist.store.study_index import Method, StudyIndex, StudyRun, StudyTask, write_failures, write_index
 from tests.command_line import COMMAND, invoke
 from tests.redis_server import RedisServer
 
@@ -24,7 +24,18 @@ def status(location):
 
 
 def index_of(*runs):
-    return StudyIndex("study", [], {}, {}, [], 0, None, [StudyRun(path, "bandit_tile", *rest) for path, *rest in runs])
+    methods = {run[1]: Method({}) for run in runs}
+    return StudyIndex(
+        "study",
+        [],
+        {},
+        methods,
+        [],
+        0,
+        None,
+        [StudyRun(path, "bandit_tile", *rest) for path, *rest in runs],
+        tasks=[StudyTask({"env": "bandit_tile"})],
+    )
 
 
 @pytest.fixture(scope="module")

@@ -148,7 +148,10 @@ def test_a_runs_folder_does_not_depend_on_the_rest_of_the_study(plan):
     grown = (
         CLEAN.replace("[pong]", "[alien, pong]").replace("[0.5, 2]", "[2.0, 9, 0.50]").replace("seeds: 2", "seeds: 3")
     )
-    before, after = ({run.entry.path: run.entry for run in plan(text).runs} for text in (CLEAN, grown))
+    before, after = (
+        {run.path: (index.cell_of(run), run.seed) for run in index.runs}
+        for index in (plan(CLEAN).index, plan(grown).index)
+    )
     assert before.items() < after.items()
 
 
@@ -176,7 +179,7 @@ def test_an_index_survives_its_folder_and_writes_a_study_file_of_the_same_runs(p
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"format": 2', '"format": 3', "upgrade"), ('"pong/', '"qbert/', "was changed"), ('"runs"', "runs", "damaged")],
+    [('"format": 3', '"format": 4', "upgrade"), ('"pong/', '"qbert/', "was changed"), ('"runs"', "runs", "damaged")],
 )
 def test_an_index_that_cannot_be_trusted_is_refused(plan, tmp_path, old, new, message):
     write_index(Folder(tmp_path), plan(CLEAN).index)
@@ -195,7 +198,7 @@ def test_an_index_cannot_lead_out_of_its_study(plan, tmp_path):
 def test_a_dry_run_prints_runs_frames_and_needs_and_writes_nothing(tmp_path):
     result = invoke("study", "Taiga_60", "--dry-run", "--out", tmp_path / "out", "--runs-per-gpu", 3)
     assert result.stdout.count("200,000,000 frames") == 1_800
-    assert "60 envs × 6 methods × 5 seeds = 1,800 runs, 360B frames" in result.stdout
+    assert "60 tasks × 6 methods × 5 seeds = 1,800 runs, 360B frames" in result.stdout
     assert "cts: 300 runs, each 1 core, 1/3 GPU, 0.5 GB (with no GPU: 1 core, 7.6 GB)" in result.stdout
     assert not (tmp_path / "out").exists()
 

@@ -42,7 +42,11 @@ def planned(name):
 @pytest.mark.parametrize("name", preset_names())
 def test_a_preset_has_its_papers_runs_and_frames(name):
     index, (envs, methods, seeds, frames) = planned(name).index, SIZES[name]
-    assert (len(index.envs), len(index.seeds), len(index.runs)) == (envs, seeds, envs * methods * seeds)
+    assert (len({run.env for run in index.runs}), len(index.seeds), len(index.runs)) == (
+        envs,
+        seeds,
+        envs * methods * seeds,
+    )
     assert sum(run.frames for run in index.runs) == frames
 
 

@@ -1,0 +1,124 @@
+"""Upgrading the index of a study of format 1 or 2, which knew environments but no tasks.
+
+Such a study swept a task's keys like any others. The upgrade finds each run's task, and leaves its folder where it is.
+"""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import Any
+
+from oppo_actors.arguments import Untyped, typed
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.gymnasium_factory import GymnasiumFactory
+from oppo_actors.envs.registry import family_of
+from oppo_actors.fields import Flat, listed_names
+from oppo_actors.sources import names_file
+from oppo_dist.config.keys import FIELDS, FILE_TEXTS, is_open, read_value
+from oppo_dist.config.presets import find_preset
+from oppo_dist.config.task import WRAPPERS, Task, is_task_key, task_of
+
+SettingsReader = Callable[[str], Flat | None]
+"""Returns the settings of the run at a path in the study, or None if that run has not begun."""
+
+
+def upgraded_index(document: Flat, stored_settings: SettingsReader) -> Flat:
+    """Return the content of a `study.json` in today's format."""
+    if "tasks" in document:
+        return document
+    try:
+        return _with_tasks(_with_typed_arguments(document), stored_settings)
+    except (AttributeError, KeyError, TypeError):  # Format 1 has no checksum that would have shown the damage.
+        raise ValueError("it does not hold the fields that oppo-dist writes") from None
+
+
+def _with_tasks(document: Flat, stored_settings: SettingsReader) -> Flat:
+    declared: dict[str, Flat] = {}
+    runs_of: defaultdict[str, list[Flat]] = defaultdict(list)
+    runs = []
+    for old in document["runs"]:
+        settings, own_wrappers = _declared_task(document, old)
+        grid = {key: value for key, value in old["grid"].items() if not is_task_key(key)}
+        runs.append(old | {"grid": grid, "own_wrappers": own_wrappers})
+        spelling = json.dumps(settings)
+        declared[spelling] = settings
+        runs_of[spelling].append(runs[-1])
+
+    positions: dict[Task, int] = {}
+    for spelling, settings in declared.items():
+        task = _played_task(settings, runs_of[spelling], stored_settings)
+        for run in runs_of[spelling]:
+            run["task"] = positions.setdefault(task, len(positions))
+
+    tuned_on = document.get("tuned_on", [])
+    tasks = [
+        {"settings": task.settings, "file_names": task.file_names, "is_tuned_on": task.env in tuned_on}
+        for task in positions
+    ]
+    budgets = document.get("env_frames", {})
+    envs = [{"env": env, "frames": budgets[env]} if env in budgets else env for env in document["envs"]]
+    return document | {"envs": envs, "tasks": tasks, "runs": runs}
+
+
+def _declared_task(document: Flat, run: Flat) -> tuple[Flat, int]:
+    """Return the task's keys as the study gave them to a run, and the number of its method's own wrappers."""
+    method = document["methods"][run["method"]]["settings"]
+    given = document["base"] | method | run["grid"]
+    if given.get("preset") is not None:
+        given = find_preset(given["preset"]).settings | given
+    family = family_of(run["env"])
+    is_gymnasium = issubclass(family, GymnasiumFactory)  # The other families skipped arguments and wrappers.
+    section = "env_kwargs." if is_gymnasium else f"{family.kind}."
+    settings = {"env": run["env"]} | {key: given[key] for key in sorted(given) if key.startswith(section)}
+    wrappers = listed_names(given.get(WRAPPERS)) if is_gymnasium else []
+    shared = wrappers
+    if WRAPPERS in method:  # They replaced those of `base`, so a method that wanted those too repeated them.
+        in_base = listed_names(document["base"].get(WRAPPERS))
+        shared = in_base if wrappers[: len(in_base)] == in_base else []
+    return settings | ({WRAPPERS: shared} if shared else {}), len(wrappers) - len(shared)
+
+
+def _played_task(declared: Flat, runs: list[Flat], stored_settings: SettingsReader) -> Task:
+    """Return the task as a begun run has it. Only a run knows its arguments' types and its files' contents."""
+    env = declared["env"]
+    paths = {key: value for key, value in declared.items() if key in FILE_TEXTS and PurePath(str(value)).is_absolute()}
+    file_names = {key: PurePath(path).name for key, path in paths.items()}
+    if len(declared) > 1 or names_file(env):
+        for run in runs:
+            if (stored := stored_settings(run["path"])) is not None:
+                return Task(task_of(stored, run["own_wrappers"]).settings | {"env": env}, file_names)
+    values = {key: _read(key, value) for key, value in declared.items() if key not in paths}
+    return Task(values | paths, file_names)
+
+
+def _read(key: str, value: Any) -> Any:
+    if key in FILE_TEXTS and value == "default":
+        return FIELDS[key].default
+    return read_value(key, "\n".join(value) if key in FILE_TEXTS and isinstance(value, list) else value)
+
+
+def _with_typed_arguments(document: Flat) -> Flat:
+    """Give the arguments of a user's code their types. They were stored as the text that the study file had."""
+
+    def retyped(settings: Flat) -> Flat:
+        return {key: _retyped(value) if is_open(key) or key == WRAPPERS else value for key, value in settings.items()}
+
+    methods = {label: each | {"settings": retyped(each["settings"])} for label, each in document["methods"].items()}
+    return document | {"base": retyped(document["base"]), "methods": methods}
+
+
+def _retyped(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _retyped(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_retyped(each) for each in value]
+    return typed(Untyped(value)) if isinstance(value, str) else value
+
+
+def default_on_other_task(key: str, value: Any, envs: EnvFactory) -> Any:
+    """Return what an earlier release's default was on `envs`, given its value on a task of the same study."""
+    if key in ("rainbow.v_min", "rainbow.v_max"):
+        return math.copysign(10.0 if envs.has_small_rewards else 100.0, value)
+    return value
