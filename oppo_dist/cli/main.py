@@ -147,7 +147,10 @@ def export(
 @exit_statuses()
 def study(
     source: Annotated[
-        str | None, typer.Argument(metavar="FILE.yaml|PRESET", help="With neither, the presets are listed.")
+        str | None,
+        typer.Argument(
+            metavar="FILE.yaml|PRESET|DIR", help="A study's folder continues it. With nothing, the presets are listed."
+        ),
     ] = None,
     out: Annotated[str | None, option("DIR_OR_URI", "The study's folder. It holds a folder for each run.")] = None,
     envs: Annotated[str | None, option("NAME,...", "Games or named sets, in place of the file's.")] = None,
@@ -160,23 +163,14 @@ def study(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the runs and their needs, and stop.")] = False,
     doctor: Annotated[bool, DOCTOR_FLAG] = False,
 ) -> None:
-    """Train games × methods × seeds. The same command again skips finished runs and resumes the rest."""
+    """Train tasks × methods × seeds. The same command again skips finished runs and resumes the rest."""
     from oppo_dist.cli.settings import parse_assignments
-    from oppo_dist.cli.study import print_dry_run, print_presets, run_with_table
-    from oppo_dist.store.folder import Folder
-    from oppo_dist.study.definition import read_definition
-    from oppo_dist.study.runs import plan_study
+    from oppo_dist.cli.study import StudyRequest, study_command
 
-    if source is None:
-        return print_presets()
     flags = {"envs": envs, "seeds": seeds, "frames": frames}
-    given = {key: value for key, value in flags.items() if value is not None}
-    definition = read_definition(source, given, parse_assignments(set_ or []))
-    if dry_run:
-        return print_dry_run(plan_study(definition), Folder(out) if out else None, runs_per_gpu)
-    if not out:
-        raise InputError("a study needs a folder; add --out, such as --out studies/first")
-    return run_with_table(plan_study(definition), Folder(out), address, parallel, runs_per_gpu, doctor)
+    top = {key: value for key, value in flags.items() if value is not None}
+    settings = parse_assignments(set_ or [])
+    study_command(StudyRequest(source, out, top, settings, address, parallel, runs_per_gpu, dry_run, doctor))
 
 
 @app.command()

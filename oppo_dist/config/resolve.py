@@ -46,7 +46,6 @@ class Resolved:
     """The keys of the experiment that the user gave although they equal their defaults."""
     derived: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     """The keys that were given only because the input spells out its defaults, as a run's `config.yaml` does."""
-    former_defaults: Flat = field(default_factory=dict, compare=False)
 
     @property
     def algorithm(self) -> Algorithm[Any]:

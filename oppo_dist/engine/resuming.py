@@ -85,17 +85,3 @@ def _is_config_of(folder: Folder, settings: Flat) -> bool:
     except Damaged:
         return False
     return is_spelled_out(given) and not differences(given, settings)
-
-
-def as_stored(config: Resolved, stored: StoredRun) -> Resolved | None:
-    return None if differences(stored.settings, config.settings) else config
-
-
-def refusal_of_other_experiment(config: Resolved, stored: StoredRun) -> InputError | None:
-    try:
-        check_replaceable(config, stored)
-    except Damaged:
-        raise
-    except InputError as error:
-        return error
-    return None

@@ -62,8 +62,10 @@ def test_a_stored_study_opens(tmp_path, version):
     out = shutil.copytree(STORED / f"study-{version}", tmp_path / "study")
     assert [run["state"] for run in status(out)["runs"]] == ["done", "interrupted"]
     assert b"counts" in report(out)["scores_final.csv"]
-    planned = invoke("study", STORED / "study.yaml", "--out", out, "--dry-run")
-    assert "left to train: 1 run" in planned.stdout and ("'bonus.alpha': 0.2" in planned.stderr) == (version == 1)
+    planned = invoke("study", out, "--dry-run")
+    assert "left to train: 1 run" in planned.stdout and ("bonus.alpha=0.2" in planned.stderr) == (version == 1)
+    refused = invoke("study", STORED / "study.yaml", "--out", out, "--dry-run")  # Rainbow's defaults have changed.
+    assert refused.exit_code == 2 and f"oppo-dist study {out}" in refused.stderr
 
 
 def test_the_status_of_format_1_says_that_its_score_is_of_the_last_episodes():
@@ -74,7 +76,7 @@ def test_the_status_of_format_1_says_that_its_score_is_of_the_last_episodes():
 @pytest.mark.parametrize(("version", "alpha"), [(1, 0.2), (2, 0.005)])
 def test_a_stored_studys_new_seeds_are_of_the_same_methods(local_ray, tmp_path, version, alpha):
     out = shutil.copytree(STORED / f"study-{version}", tmp_path / "study")
-    assert invoke("study", STORED / "study.yaml", "--seeds", 2, "--out", out).exit_code == 0
+    assert invoke("study", out, "--seeds", 2).exit_code == 0
     assert [load_run(run).config["bonus"]["alpha"] for run in out.glob("*/icm/*")] == [alpha, alpha]
     assert b"icm seeds" in report(out)["scores_final.csv"]
 
