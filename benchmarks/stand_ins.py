@@ -97,7 +97,7 @@ def simulated(config, actors, seconds=0.0, adoption_seconds=0.0):
     with (
         loopback_ray(cpus=actors),
         patch.object(RayRuntime, "spawn", spawn_stand_in),
-        patch("oppo_dist.resources.placement.working_bytes", return_value=0),  # They hold no emulators.
+        patch("oppo_dist.resources.placement.check_fits", return_value=0),  # They hold no emulators.
         tempfile.TemporaryDirectory() as folder,
         Training(config.replace(actors=actors, learner_threads=1, **{"bonus.warmup_steps": 0}).resolved, folder) as run,
     ):

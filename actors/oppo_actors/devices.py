@@ -25,7 +25,6 @@ class Hardware:
     threads: int = 1
     bf16: bool = False
     cpu_kernels: bool = True
-    online_kernels: bool = True  # Whether those include the online bonuses' steps.
 
 
 CPU = Hardware(torch.device("cpu"))

@@ -57,6 +57,10 @@ def try_gpu(index: int = 0) -> Gpu:
     return Gpu(name, host, None, card.total_memory, card.major >= 8, is_exclusive)
 
 
+def driver_version() -> str | None:
+    return next(iter(_nvidia_smi("driver_version")), None)
+
+
 def _run_kernels(device: torch.device) -> None:
     """Run one kernel each from torch, cuBLAS and cuDNN, which drop old cards at different times."""
     ones = torch.ones(8, 8, device=device)

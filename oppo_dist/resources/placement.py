@@ -9,7 +9,15 @@ from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import InputError, many
 from oppo_dist.resources import machine
 from oppo_dist.resources.devices import Devices, choose_devices, gpu_count, is_same_device
-from oppo_dist.resources.estimates import check_replay_fits, replay_size, working_bytes
+from oppo_dist.resources.estimates import (
+    Need,
+    bonus_need_on_gpu,
+    check_fits,
+    check_replay_fits,
+    process_count,
+    replay_size,
+    working_needs,
+)
 from oppo_dist.resources.gpus import Gpu
 from oppo_dist.resources.ray_nodes import FoundRay
 
@@ -39,7 +47,7 @@ class ResolvedPlacement(Devices):
 def fit_placement(
     config: Resolved, ray: FoundRay | None, last_start: Mapping[str, Any], cards: Sequence[Gpu]
 ) -> ResolvedPlacement:
-    """Fit the placement to the `cards` that were tried. A stored run's `last_start` gives its precision and threads."""
+    """Fit the placement to the `cards` that were tried. A stored run keeps the rounding of its `last_start`."""
     placement, experiment, cores = config.placement, config.experiment, machine.cores()
     on_ray, learners = placement.runtime == "ray", placement.learners
     devices = choose_devices(config, ray, cards, last_start)
@@ -47,38 +55,51 @@ def fit_placement(
     actors = _actors(config, cores, device, ray) if on_ray else 1
     may_fall_back = device == "cuda" and placement.device == "auto" and not cards
     _check_learners(config, device, None if cluster or may_fall_back else gpu_count(ray) if device == "cuda" else cores)
-    is_light = config.envs.info.modality != "images"
-    learner_threads = last_start.get("learner_threads") if is_same_device(device, last_start) else None
-
-    # Threads that wait for each other crawl when one of them loses its core. So a CPU learner either has cores
-    # of its own or, where it would be left with too few, takes turns with the actors on all of them.
-    can_overlap = experiment.policy_lag > 0 and on_ray
-    others = cores // 2 if cluster else actors + experiment.bonus.online
-    own_cores = cores - others if cluster or (can_overlap and cores >= 4 * others) else cores
-    automatic = 1 if is_light or device == "cuda" else min(max(own_cores // learners, 1), MAX_AUTO_THREADS)
-    threads = placement.learner_threads or learner_threads or automatic
+    stored_threads = last_start.get("learner_threads") if is_same_device(device, last_start) else None
+    threads = placement.learner_threads or stored_threads or _automatic_threads(config, device, cores)
     has = many(cores, "core")
-    if threads > cores and placement.learner_threads and threads != learner_threads and ray is None:
+    if threads > cores and placement.learner_threads and threads != stored_threads and ray is None:
         raise InputError(f"learner_threads is {threads}, and this machine has {has}; use {cores} or fewer")
-    overlap = can_overlap and (cluster or threads == 1 or threads * learners + others <= cores)
+    has_own_cores = cluster or threads == 1 or threads * learners + actors + experiment.bonus.online <= cores
+    overlap = on_ray and experiment.policy_lag > 0 and has_own_cores
     warnings = devices.warnings
     if threads > cores and device == "cpu":
         warnings += (f"learner_threads is {threads} on {has}, which is slow; fewer would change the rounding",)
 
-    processes = experiment.bonus.online + learners + 1 + (0 if cluster else min(actors, cores)) if on_ray else 1
+    processes = process_count(config, 0 if cluster else min(actors, cores)) if on_ray else 1
     may_find_gpu = ray is not None and not ray.is_joined and placement.device == "auto"
-    memory = _check_memory(config, "cuda" if may_find_gpu else device, processes, cards)
-    keeps_layers = (placement.cpu_kernels, last_start.get("cpu_kernels")) == ("auto", "layers")
+    likely_device = "cuda" if may_find_gpu else device
+    needs = working_needs(config, processes, device=likely_device, threads=threads, hosts_envs=not cluster)
+    memory = _check_memory(config, needs, has_replay=likely_device == "cpu")
+    for card in cards:
+        _check_card(config, devices, card)
+    last_kernels = last_start.get("cpu_kernels") or "on"
     return ResolvedPlacement(
         **asdict(replace(devices, warnings=warnings)),
         **placement.model_dump(include={"runtime", "learners", *TIMEOUTS}),
-        cpu_kernels="layers" if keeps_layers else placement.cpu_kernels,
+        cpu_kernels=last_kernels if placement.cpu_kernels == "auto" else placement.cpu_kernels,
         cluster=cluster,
         actors=actors,
         learner_threads=threads,
         overlap=overlap,
         memory_bytes=memory,
     )
+
+
+def _automatic_threads(config: Resolved, device: str, cores: int) -> int:
+    """Return each learner's threads. Their number changes the rounding, so it must not follow actors or runtime.
+
+    Threads that wait for each other crawl when one of them loses its core. So where acting can overlap learning, the
+    learners leave a core for each group and for an online bonus. If that costs over a quarter of the cores, they take
+    all, and take turns with the actors.
+    """
+    experiment = config.experiment
+    if device == "cuda" or config.envs.info.modality != "images":
+        return 1
+    others = experiment.num_groups + experiment.bonus.online
+    if experiment.policy_lag > 0 and cores >= 4 * others:
+        cores -= others
+    return min(max(cores // config.placement.learners, 1), MAX_AUTO_THREADS)
 
 
 def _actors(config: Resolved, cores: int, device: str, ray: FoundRay | None) -> int:
@@ -110,15 +131,21 @@ def _check_learners(config: Resolved, device: str, room: int | None) -> None:
         raise InputError(f"{asked} learners cannot share a batch of {batch}; use --learners {batch} or fewer")
 
 
-def _check_memory(config: Resolved, device: str, processes: int, cards: Sequence[Gpu]) -> int:
-    """Return the bytes that the whole run needs in main memory."""
-    have, need, replay = machine.memory_bytes(), working_bytes(config, processes), replay_size(config)
-    if need > have:
-        raise InputError(
-            f"the run needs about {need / 1e9:.1f} GB, and this machine has {have / 1e9:.1f} GB; "
-            "lower num_envs, rollout_steps or actors"
-        )
-    copies = config.placement.learners
-    for room in [card.memory_bytes for card in cards] if device == "cuda" else [(have - need) // copies]:
-        check_replay_fits(replay, room)
-    return need if device == "cuda" else need + copies * replay.bytes
+def _check_memory(config: Resolved, needs: list[Need], has_replay: bool) -> int:
+    """Return the bytes that the whole run needs in main memory: the `needs`, and each learner's replay if there."""
+    have = machine.memory_bytes()
+    need = check_fits(needs, have)
+    if not has_replay:
+        return need
+    replay, copies = replay_size(config), config.placement.learners
+    check_replay_fits(replay, (have - need) // copies)
+    return need + copies * replay.bytes
+
+
+def _check_card(config: Resolved, devices: Devices, card: Gpu) -> None:
+    """Refuse a card that cannot hold the bonus and the replay, whose sizes are exact."""
+    room = card.memory_bytes
+    if (devices.bonus_device if config.experiment.bonus.online else devices.device) == "cuda":
+        room -= check_fits([bonus_need_on_gpu(config)], room, holder=str(card))
+    if devices.device == "cuda":
+        check_replay_fits(replay_size(config), room)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from oppo_dist.config.resolve import Resolved
-from oppo_dist.resources.estimates import GPU_BYTES_BESIDE_REPLAY, USABLE_SHARE, replay_size, working_bytes
+from oppo_dist.resources.estimates import USABLE_SHARE, gpu_bytes, process_count, replay_size, working_bytes
 
 
 @dataclass(frozen=True)
@@ -43,22 +43,24 @@ def needs_of(
     """As many runs share a GPU as its memory and its cores hold. With `may_add_actors`, spare cores become actors."""
     nodes = nodes or GpuNodes()
     experiment, placement, env = run.experiment, run.placement, run.envs.info
-    # A small network is quicker on the core that steps its environments. A run with actors resolves `auto` itself.
-    gains = env.modality == "images" or placement.runtime == "ray"
+    # A small network is quicker on a CPU. The device changes the rounding, so it must not follow actors or runtime.
+    gains = env.modality == "images" or placement.bonus_device == "cuda"
     learns_on_gpu = placement.device == "cuda" or (placement.device == "auto" and has_gpus and gains)
     replay = replay_size(run)
     filled = 0 if learns_on_gpu else min(replay.bytes, run.frames // env.frames_per_step * replay.bytes_each)
     threads = placement.learner_threads or 1
 
+    def memory(processes: int) -> int:
+        return working_bytes(run, processes, "cuda" if learns_on_gpu else "cpu", threads) + filled
+
     if placement.runtime == "ray":
         actors, online = placement.actors or 1, experiment.bonus.online
-        memory = working_bytes(run, actors + online + placement.learners + 1) + filled
         stages = 0 if learns_on_gpu and not nodes.are_cores_listed else online + placement.learners * threads
-        return RunNeeds(actors + stages, placement.learners * learns_on_gpu, memory, True)
+        return RunNeeds(actors + stages, placement.learners * learns_on_gpu, memory(process_count(run, actors)), True)
     if not (learns_on_gpu or placement.bonus_device == "cuda"):
-        return RunNeeds(threads, 0, working_bytes(run, 1) + filled, False)
+        return RunNeeds(threads, 0, memory(1), False)
 
-    by_memory = int(USABLE_SHARE * nodes.card_bytes) // (replay.bytes * learns_on_gpu + GPU_BYTES_BESIDE_REPLAY)
+    by_memory = int(USABLE_SHARE * nodes.card_bytes) // gpu_bytes(run, has_learner=learns_on_gpu)
     fitting = 1 if nodes.is_exclusive else int(min(by_memory, nodes.cores // threads, nodes.most_runs))
     sharing = runs_per_gpu or max(fitting, 1)
     spare = nodes.cores // sharing if may_add_actors and learns_on_gpu and not nodes.is_exclusive else 0
@@ -66,5 +68,5 @@ def needs_of(
     actors = min(experiment.num_groups, spare - overlaps * (threads + online))
     share = 10_000 // sharing / 10_000  # Ray counts in ten-thousandths, and a whole number of shares must fit.
     if actors < 2 - overlaps:
-        return RunNeeds(threads * nodes.are_cores_listed, share, working_bytes(run, 1) + filled, False)
-    return RunNeeds(spare * nodes.are_cores_listed, share, working_bytes(run, actors + online + 2), False, actors)
+        return RunNeeds(threads * nodes.are_cores_listed, share, memory(1), False)
+    return RunNeeds(spare * nodes.are_cores_listed, share, memory(process_count(run, actors)), False, actors)

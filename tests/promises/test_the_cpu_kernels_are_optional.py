@@ -35,6 +35,15 @@ def test_a_resume_that_switches_them_records_a_change_of_rounding(tmp_path, capl
     config = small("ppo", "bandit_tile", "none", rounds=2)
     train_until(config, tmp_path, rounds=1)
     run = train(config.replace(cpu_kernels="off"), tmp_path)
-    assert run.summary["changes"] == [{"frames": 256, "what": "cpu_kernels", "from": "auto", "to": "off"}]
-    assert "cpu_kernels was auto and is now off" in caplog.text
+    assert run.summary["changes"] == [{"frames": 256, "what": "cpu_kernels", "from": "on", "to": "off"}]
+    assert "cpu_kernels was on and is now off" in caplog.text
     assert Config.from_file(tmp_path / "config.yaml")["cpu_kernels"] == "off"
+
+
+def test_off_stays_on_a_resume(tmp_path):
+    config = small("ppo", "Pong", "none", rounds=2)
+    expected = train(config.replace(cpu_kernels="off"), tmp_path / "whole")
+    train_until(config.replace(cpu_kernels="off"), tmp_path / "resumed", rounds=1)
+    run = train(config, tmp_path / "resumed")
+    assert run.settings["cpu_kernels"] == "off" and run.summary["changes"] == []
+    assert run.summary["weights_sha256"] == expected.summary["weights_sha256"]

@@ -57,7 +57,7 @@ def test_the_kernel_scores_and_learns_as_autograd_does(name, monkeypatch):
 
 @pytest.mark.parametrize("name", ["rnd", "icm", "pixelcnn"])
 def test_it_goes_on_exactly_from_its_own_state_and_closely_from_autograds(name):
-    fast, plain, restored = scorer(BONUSES[name]), scorer(BONUSES[name], online_kernels=False), scorer(BONUSES[name])
+    fast, plain, restored = scorer(BONUSES[name]), scorer(BONUSES[name], cpu_kernels=False), scorer(BONUSES[name])
     for each, tolerance in (fast, 0), (plain, 2e-3):
         each.score(segment(), 0)
         restored.restore(each.state())
