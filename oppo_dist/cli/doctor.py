@@ -32,7 +32,7 @@ def print_findings(request: Request, as_json: bool = False) -> None:
             findings.append(finding)
             if not as_json:
                 advice = f". {finding.advice}." if finding.advice else ""
-                print(f"{finding.status:<10} {finding.check:<19} {finding.detail}{advice}", file=output, flush=True)
+                print(f"{finding.status:<10} {finding.check:<22} {finding.detail}{advice}", file=output, flush=True)
     failed = [finding.check for finding in findings if finding.status == "fail"]
     if as_json:
         print(json.dumps({"ok": not failed, "checks": [asdict(finding) for finding in findings]}, indent=2))

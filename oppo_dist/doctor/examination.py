@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from oppo_dist.doctor import node_checks, training_checks
-from oppo_dist.doctor.request import Request
+from oppo_dist.doctor.request import Agent, Request
 from oppo_dist.engine import rendezvous
 from oppo_dist.errors import many
 from oppo_dist.resources import gpus, machine
@@ -18,10 +18,12 @@ from oppo_dist.store.folder import Folder
 if TYPE_CHECKING:
     from oppo_dist.runtimes.on_ray.check_process import Cluster
 
+T = TypeVar("T")
+
 _RAY = "Check the address and RAY_AUTH_TOKEN, and that `ray status` answers from this machine"
 _GPU = f"Use --device cpu, or run where `nvidia-smi` lists enough cards. {gpus.ADVICE}"
 _BF16 = "Train with --set precision=fp32"
-_GRAPH = "Rainbow will train, but slowly. Try the torch that constraints.txt names"
+_GRAPH = "Those agents will train, but slowly. Try the torch that constraints.txt names"
 _TRAINING = "Do not train here. Try the versions that constraints.txt names, another card, or --device cpu"
 _FOLDER = "Choose another --out, or give each node named the right to list, read, write and delete there"
 _REDIS = "Start it with deploy/start-redis.sh, at an address that every node can reach, or do without --redis"
@@ -64,6 +66,7 @@ class _Examination:
         self._device: str | None = None  # It stays None if the device that was asked for cannot be had.
         self._learners: list[CheckProcess] = []
         self._nodes: list[CheckProcess] = []
+        self._graph_problems: dict[Agent, tuple[str, ...]] = {}
 
     def findings(self) -> Iterator[Finding]:
         agents, on_device = self._request.agents, self._on_device
@@ -76,10 +79,10 @@ class _Examination:
         yield _run_check("redis", _REDIS, self._use_redis)
         if self._request.may_use_bf16:
             yield _run_check("bf16", _BF16, on_device, training_checks.check_bf16)
-        if not self._request.before_work:  # A run makes this check itself, and goes on if it fails.
-            yield _run_check("graph", _GRAPH, on_device, training_checks.check_graph)
         for agent in agents:
-            yield _run_check(str(agent), _TRAINING, on_device, training_checks.check_agent, agent)
+            yield _run_check(str(agent), _TRAINING, self._train, agent)
+        if not self._request.before_work:  # A run warns of this itself, and goes on.
+            yield _run_check("graph", _GRAPH, self._judge_graphs)
         yield _run_check("resume", _TRAINING, on_device, training_checks.check_resume, agents[-1])
         yield _run_check("learners", "Use fewer learners, or mend the network between them", self._all_reduce)
 
@@ -151,7 +154,22 @@ class _Examination:
         others = f" and {many(count, 'node')}" if count else ""
         return f"the driver{others} passed a message through {link}, version {version}"
 
-    def _on_device(self, check: Callable[..., str], *args: Any) -> str:
+    def _train(self, agent: Agent) -> str:
+        result = self._on_device(training_checks.check_agent, agent)
+        self._graph_problems[agent] = result.graph_problems
+        return result.seen
+
+    def _judge_graphs(self) -> str:
+        """Report on the CUDA graphs that the agents tried to capture as they trained."""
+        if self._device != "cuda":
+            raise NotTried("no learner is on a GPU")
+        if failed := [f"{agent}: {problems[0]}" for agent, problems in self._graph_problems.items() if problems]:
+            raise Failed("; ".join(failed))
+        if not self._graph_problems:
+            raise NotTried("no agent passed")
+        return f"every graph of the {many(len(self._graph_problems), 'agent')} that passed gives the eager results"
+
+    def _on_device(self, check: Callable[..., T], *args: Any) -> T:
         """Run a check on the first learner's device, which stands for all: kernels have already run on every card."""
         (first,) = self._ready_learners(1)
         return first.ask(check, *args, self._device)

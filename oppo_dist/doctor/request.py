@@ -7,12 +7,17 @@ from typing import NamedTuple
 from oppo_actors.bonuses.base import LearnedBonus
 from oppo_actors.bonuses.building import bonus_class
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
+from oppo_actors.fields import Flat
 from oppo_dist.api.config import Config
 from oppo_dist.resources import machine
 from oppo_dist.store.folder import Folder
+from oppo_learners.encoders.registry import NETWORKS
 from oppo_learners.registry import ALGORITHMS
 
 GAME = "MsPacman"
+ENVS = {"images": GAME, "grids": "MiniGrid-Empty-Random-5x5-v0", "vectors": "bandit_tile"}
+"""The environment on which agents are tried, for each kind of observation."""
+SWITCHES = ("ppo.popart", "rainbow.noisy", "normalize_observations")  # Each gives a learner other operations.
 
 
 class Agent(NamedTuple):
@@ -21,18 +26,40 @@ class Agent(NamedTuple):
     algo: str
     bonus: str = "none"
     as_online: bool = False  # Whether a learned bonus is run as an online one.
+    modality: str = "images"
+    choices: tuple[tuple[str, str], ...] = ()  # Keys such as `network`, with values that are not the default.
+    switches: tuple[str, ...] = ()  # Keys that are turned on.
+
+    @property
+    def settings(self) -> Flat:
+        settings = {"algo": self.algo, "bonus": self.bonus, "env": ENVS[self.modality]}
+        switches = (*self.switches, "bonus.online") if self.as_online else self.switches
+        return settings | dict(self.choices) | dict.fromkeys(switches, True)
 
     def __str__(self) -> str:
-        return self.algo if self.bonus == "none" else f"{self.algo}+{'online-' * self.as_online}{self.bonus}"
+        words = [self.algo if self.bonus == "none" else f"{self.algo}+{'online-' * self.as_online}{self.bonus}"]
+        if self.modality != "images":
+            words.append(self.modality)
+        words += [value for _, value in self.choices]
+        words += [key.rpartition(".")[2].partition("_")[0] for key in self.switches]
+        return ",".join(words)
 
 
 AGENTS: tuple[Agent, ...] = (
     Agent("ppo"),
+    Agent("ppo", choices=(("network", "impala"), ("rnn", "lstm"))),
+    Agent("ppo", choices=(("network", "nature"), ("rnn", "gru"))),
+    Agent("ppo", modality="vectors", switches=("normalize_observations",)),
     Agent("ppo", "icm"),
     Agent("ppo", "cts"),
     Agent("oppo", "rnd"),
+    Agent("oppo", "rnd", switches=("ppo.popart",)),
     Agent("oppo", "count"),
+    Agent("oppo", "noveld", modality="grids"),
     Agent("rainbow"),
+    Agent("rainbow", choices=(("network", "impala"),), switches=("rainbow.noisy",)),
+    Agent("rainbow", modality="grids"),
+    Agent("rainbow", modality="vectors"),
     Agent("rainbow", "rnd", as_online=True),
     Agent("rainbow", "icm", as_online=True),
     Agent("rainbow", "pixelcnn"),
@@ -42,8 +69,9 @@ AGENTS += tuple(
     for name in ALGORITHMS
     if name not in {a.algo for a in AGENTS}
 )
-AGENTS += tuple(Agent("ppo", name) for name in BUILT_IN_BONUSES if name not in {each.bonus for each in AGENTS})
-"""These cover every learner, and every bonus in each way that it can learn."""
+_ON_IMAGES = {agent.bonus for agent in AGENTS if agent.modality == "images"}
+AGENTS += tuple(Agent("ppo", name) for name in BUILT_IN_BONUSES if name not in _ON_IMAGES)
+"""These cover every learner, network and switch, and every bonus in each way that it can learn."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +113,20 @@ def request_before(configs: Collection[Config], out: Folder, address: str | None
 
 
 def _agent_like(config: Config) -> Agent:
-    """Return the agent to try for a run. Counts stand in for a user's bonus, which may not suit the checks' Atari."""
-    algo, bonus = config.resolved.experiment.algo, config.resolved.experiment.bonus
-    if config.resolved.bonus_source is not None:
-        return Agent(algo, "count")
-    as_online = bonus.is_on and bonus.online and issubclass(bonus_class(bonus.name, None), LearnedBonus)
-    return Agent(algo, bonus.name, as_online)
+    """Return the agent to try for a run. Built-in parts stand in for a user's, which may not suit `ENVS`."""
+    resolved = config.resolved
+    experiment, modality = resolved.experiment, resolved.envs.info.modality
+    bonus, as_online = "count", False
+    if resolved.bonus_source is None:
+        bonus = experiment.bonus.name
+        if experiment.bonus.is_on:
+            cls = bonus_class(bonus, None)
+            as_online = experiment.bonus.online and issubclass(cls, LearnedBonus)
+            if cls.needs_images and modality != "images":  # The run's own pictures are small, and MiniGrid has none.
+                bonus, as_online = "count", False
+    defaults = resolved.algorithm.defaults(resolved.envs) | {"rnn": "none", "precision": "auto"}
+    given = {"network": experiment.network} if experiment.network in NETWORKS else {}
+    given |= {"rnn": resolved.settings.get("rnn", "none"), "precision": resolved.placement.precision}
+    choices = tuple((key, value) for key, value in given.items() if value != defaults.get(key))
+    switches = tuple(key for key in SWITCHES if resolved.settings.get(key))
+    return Agent(experiment.algo, bonus, as_online, modality, choices, switches)

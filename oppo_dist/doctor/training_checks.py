@@ -5,7 +5,8 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from importlib.util import find_spec
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from oppo_actors.cuda_graph import NO_GRAPH
 from oppo_actors.determinism import threads, without_tf32
 from oppo_actors.devices import Hardware
 from oppo_dist.api.config import Config
-from oppo_dist.doctor.request import GAME, Agent
+from oppo_dist.doctor.request import Agent
 from oppo_dist.engine import rendezvous
 from oppo_dist.engine.training import Training
 from oppo_dist.resources import gpus, machine
@@ -24,10 +25,25 @@ from oppo_learners.building import build_policy
 from oppo_learners.registry import ALGORITHMS
 
 METRICS = ("loss", "bonus_loss", "novelty_mean")
-METRIC_TOLERANCE, UPDATE_TOLERANCE, BF16_TOLERANCE = 0.05, 0.25, 0.25
-"""These relative errors are far above fp32's rounding, so that no sound card fails, and far below a wrong kernel's."""
+METRIC_TOLERANCE = 0.05
+METRIC_FLOORS = {"fp32": 1e-6, "bf16": 1e-2}  # A loss whose terms cancel has no relative precision.
+UPDATE_TOLERANCES = {"fp32": 0.25, "bf16": 0.75}
+"""In bf16, Adam's first steps turn the rounding of small gradients into whole steps. An unrelated update is 1.4 off."""
+GRADIENT_TOLERANCE = 0.25  # Like those above, it is far above rounding, so that no sound card fails.
 ROUNDS = 4
 RENDEZVOUS_SECONDS = 60
+
+
+class AgentResult(NamedTuple):
+    seen: str
+    graph_problems: tuple[str, ...]  # Why its updates, or its online bonus's, could not use a CUDA graph.
+
+
+class _Round(NamedTuple):
+    precision: str
+    metrics: Mapping[str, float]
+    update: np.ndarray  # The change of the network's weights.
+    graph_problems: tuple[str, ...]
 
 
 def check_bf16(device: str) -> str:
@@ -47,37 +63,41 @@ def check_bf16(device: str) -> str:
         return torch.cat([each.grad.flatten() for each in network.parameters() if each.grad is not None]).cpu().numpy()
 
     seen = f"a gradient is {(error := _distance(gradient(True), gradient(False))):.1%} off that in fp32"
-    if not error <= BF16_TOLERANCE:
+    if not error <= GRADIENT_TOLERANCE:
         raise Failed(seen)
     return seen
 
 
-def check_graph(device: str) -> str:
-    """Check that Rainbow and online RND can use their CUDA graphs. Each warns if its graph and eager step differ."""
-    if device != "cuda":
-        raise NotTried("the learner is on the CPU")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        _first_round(_tiny(Agent("rainbow", "rnd", True), device))
-    if problems := [str(each.message) for each in caught if str(each.message).startswith(NO_GRAPH)]:
-        raise Failed(problems[0])
-    return "the captured updates of Rainbow and online RND give the eager ones' results"
+def check_agent(agent: Agent, device: str) -> AgentResult:
+    """Learn one round in the precision that a run would use. A CPU must repeat itself, and a GPU agree with the CPU.
+
+    A GPU that uses bf16 also learns the round in fp32, in which the comparison is much stricter.
+    """
+    rounds = [_first_round(_tiny(agent, device))]
+    if device == "cpu":
+        _compare(rounds[0], _first_round(_tiny(agent, device)), device)
+        return AgentResult(f"a round in {rounds[0].precision} gives the same bits twice", ())
+    if rounds[0].precision != "fp32":
+        rounds.append(_first_round(_tiny(agent, device).replace(precision="fp32")))
+    reference = _first_round(_tiny(agent, "cpu").replace(precision="fp32"))
+    errors = " and ".join(f"{_compare(each, reference, device):.2%} in {each.precision}" for each in rounds)
+    problems = tuple(f"in {each.precision}, {problem}" for each in rounds for problem in each.graph_problems)
+    return AgentResult(f"a round's change of the weights is off the CPU's by {errors}", problems)
 
 
-def check_agent(agent: Agent, device: str) -> str:
-    """Learn the same round on the device and on the CPU. A CPU must repeat itself exactly."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", NO_GRAPH)
-        (metrics, update), (expected, reference) = (_first_round(_tiny(agent, each)) for each in (device, "cpu"))
+def _compare(got: _Round, reference: _Round, device: str) -> float:
+    """Return the relative error of a round's update, or raise `Failed` if it or a metric is too far off."""
     is_exact = device == "cpu"
-    for name in expected.keys() & METRICS:
-        got, want = metrics[name], expected[name]
-        if not (got == want or (not is_exact and math.isclose(got, want, rel_tol=METRIC_TOLERANCE, abs_tol=1e-6))):
-            raise Failed(f"{name} is {got:.9g} on {device}, and {want:.9g} on the CPU{' again' * is_exact}")
-    seen = f"a round's change of the weights is {(error := _distance(update, reference)):.2%} off the CPU's"
-    if not error <= (0 if is_exact else UPDATE_TOLERANCE):
-        raise Failed(seen)
-    return "a round gives the same bits twice" if is_exact else seen
+    for name in sorted(reference.metrics.keys() & METRICS):
+        value, expected = got.metrics[name], reference.metrics[name]
+        is_close = math.isclose(value, expected, rel_tol=METRIC_TOLERANCE, abs_tol=METRIC_FLOORS[got.precision])
+        if value != expected and (is_exact or not is_close):
+            where = f"on {device} in {got.precision}, and {expected:.9g} on the CPU{' again' * is_exact}"
+            raise Failed(f"{name} is {value:.9g} {where}")
+    error = _distance(got.update, reference.update)
+    if not error <= (0 if is_exact else UPDATE_TOLERANCES[got.precision]):
+        raise Failed(f"a round's change of the weights in {got.precision} is {error:.2%} off the CPU's")
+    return error
 
 
 def check_resume(agent: Agent, device: str) -> str:
@@ -107,11 +127,11 @@ def check_sum(address: rendezvous.Rendezvous, host: str, rank: int, size: int, d
 
 
 def _tiny(agent: Agent, device: str) -> Config:
-    """Return a config whose rounds have 16 steps of Atari and two updates."""
-    algo, bonus, as_online = agent
-    settings: dict[str, Any] = {"algo": algo, "bonus": bonus, "env": GAME, "num_envs": 2, "rollout_steps": 8}
-    settings |= {"frames": ROUNDS * 64, "runtime": "inline", "precision": "fp32", "learner_threads": 1}
-    settings |= ALGORITHMS[algo].smoke_test | ({"bonus.online": True} if as_online else {})
+    """Return a config whose rounds have 16 steps and two updates."""
+    if agent.modality == "grids" and find_spec("minigrid") is None:
+        raise NotTried("it needs MiniGrid: pip install 'oppo-dist[minigrid]'")
+    settings = agent.settings | {"num_envs": 2, "rollout_steps": 8, "frames": ROUNDS * 64}
+    settings |= {"runtime": "inline", "learner_threads": 1} | ALGORITHMS[agent.algo].smoke_test
     config = Config(**settings, device=device)
     shorter = {"bonus.warmup_steps": 8, "bonus.train_fraction": 1}
     return config.replace(**{key: value for key, value in shorter.items() if key in config})
@@ -124,11 +144,20 @@ def _started(config: Config, folder: str) -> Iterator[Training]:
         yield training
 
 
-def _first_round(config: Config) -> tuple[Mapping[str, float], np.ndarray]:
-    """Return the first round's metrics and its change to the weights. The actors play alike for every device."""
-    with tempfile.TemporaryDirectory() as folder, _started(config, folder) as training:
+def _first_round(config: Config) -> _Round:
+    """Train for one round. The actors play alike for every device."""
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        tempfile.TemporaryDirectory() as folder,
+        _started(config, folder) as training,
+    ):
+        warnings.filterwarnings("always", NO_GRAPH)
         before = _flat(under("network", training.weights()))
-        return training.step().metrics, _flat(under("network", training.weights())) - before
+        metrics = training.step().metrics
+        update = _flat(under("network", training.weights())) - before
+    messages = (" ".join(str(each.message).split()) for each in caught)
+    problems = tuple(message.removeprefix(f"{NO_GRAPH}: ") for message in messages if message.startswith(NO_GRAPH))
+    return _Round(training.plan.placement.precision, metrics, update, problems)
 
 
 def _finish(training: Training) -> tuple[int, np.ndarray]:

@@ -5,26 +5,32 @@ import os
 import re
 import signal
 import time
+from dataclasses import replace
+from itertools import dropwhile, islice
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from oppo_actors.accel import direct
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
+from oppo_actors.bonuses.scorers import OnlineScorer
 from oppo_dist import Config
-from oppo_dist.doctor import training_checks
+from oppo_dist.doctor import examination, training_checks
 from oppo_dist.doctor.examination import examine
 from oppo_dist.doctor.request import AGENTS, Agent, Request, request_before
-from oppo_dist.runtimes.check_process import Failed, LocalCheckProcess, NotTried
+from oppo_dist.engine.workers import Job
+from oppo_dist.resources import gpus
+from oppo_dist.runtimes.check_process import CheckProcess, Failed, LocalCheckProcess, NotTried, answer_of
 from oppo_dist.store.folder import Folder
+from oppo_learners.encoders.registry import NETWORKS
 from oppo_learners.learner import Learner
 from oppo_learners.optim.adam import Adam
+from oppo_learners.registry import ALGORITHMS
 from tests.bucket_servers import SERVERS
 from tests.command_line import COMMAND, invoke, start
 from tests.many_nodes import add_node, many_nodes
+from tests.pretended_gpus import A100
 from tests.promises.test_rough_machines import with_read_only
-
-without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 
 
 def finding(check, **request):
@@ -57,12 +63,18 @@ def test_it_passes_here_without_ray_and_leaves_nothing(tmp_path, redis_server):
     assert os.listdir(tmp_path) == ["ray.py"] and redis_server.client.keys() == []  # noqa: PTH208
 
 
-def test_every_learner_and_bonus_is_tried():
-    algos, bonuses, _ = map(set, zip(*AGENTS, strict=True))
-    assert algos == {"ppo", "oppo", "rainbow"} and bonuses == {"none", *BUILT_IN_BONUSES}
+def test_every_learner_bonus_network_and_switch_is_tried():
+    configs = [training_checks._tiny(agent, "cpu") for agent in AGENTS]
+
+    def tried(key):
+        return {config[key] for config in configs if key in config}
+
+    assert tried("algo") == set(ALGORITHMS) and tried("bonus.name") == {"none", *BUILT_IN_BONUSES}
+    assert tried("network") == set(NETWORKS) and tried("rnn") == {"none", "lstm", "gru"}
+    assert tried("ppo.popart") == tried("rainbow.noisy") == tried("normalize_observations") == {False, True}
+    assert tried("precision") == {"auto"} and len(set(map(str, AGENTS))) == len(AGENTS)
 
 
-@without_gpu
 def test_an_absent_gpu_a_dead_redis_and_a_read_only_folder_each_fail_with_what_to_do(tmp_path, redis_server):
     redis_server.kill()
     options = "--device", "cuda", "--redis", redis_server.url, "--out", tmp_path / "run"
@@ -93,7 +105,6 @@ def test_a_bucket_must_exist_and_take_writes_and_is_left_as_it_was(scheme):
         assert finding("folder", out=out).status == "fail"
 
 
-@without_gpu
 @pytest.mark.long
 def test_a_node_with_another_torch_and_one_with_no_right_to_the_bucket_fail(tmp_path):
     (other := tmp_path / "torch-2.11.7.dist-info").mkdir()
@@ -139,37 +150,84 @@ def test_a_check_that_crashes_or_hangs_is_a_failure(monkeypatch, call, cause):
         process.ask(os.getpid)
 
 
-def on_other_device(monkeypatch, **settings):
-    """Runs that are asked for on cuda go to the CPU with these settings. Returns the devices asked for so far."""
-    tiny, asked = training_checks._tiny, []
+@pytest.fixture
+def card(monkeypatch):
+    """A card with bf16 that is the CPU with other rounding. Its `hardware` is that of the last learner built."""
+    card, hardware_of, learner_of = SimpleNamespace(hardware=None), Job.hardware, Job.learner
 
-    def on_cpu(agent, device):
-        asked.append(device)
-        return tiny(agent, "cpu").replace(**settings if device == "cuda" else {})
+    def hardware(job, device, threads=1):
+        own = hardware_of(job, device, threads)
+        return own if device == "cpu" else replace(own, device=torch.device("cpu"), threads=2, cpu_kernels=False)
 
-    monkeypatch.setattr(training_checks, "_tiny", on_cpu)
-    return asked
+    def learner(job, *arguments):
+        card.hardware = hardware_of(job, job.placement.device)
+        return learner_of(job, *arguments)
+
+    monkeypatch.setattr(gpus, "count", lambda: 1)
+    monkeypatch.setattr(gpus, "try_gpu", lambda: gpus.Gpu(**A100))
+    monkeypatch.setattr(Job, "hardware", hardware)
+    monkeypatch.setattr(Job, "learner", learner)
+    return card
 
 
-@pytest.mark.parametrize("agent", [AGENTS[0], *(pytest.param(each, marks=pytest.mark.long) for each in AGENTS[1:])])
-def test_a_device_that_only_rounds_differently_passes(monkeypatch, agent):
-    asked, suits = on_other_device(monkeypatch, learner_threads=2), direct.suits_processor
-    monkeypatch.setattr(direct, "suits_processor", lambda kind: asked[-1] == "cpu" and suits(kind))
-    error = float(re.search(r"([\d.]+)% off", training_checks.check_agent(agent, "cuda"))[1])
-    assert error < 100 * training_checks.UPDATE_TOLERANCE / 10
+@pytest.mark.parametrize(
+    "agent", [AGENTS[0], *(pytest.param(each, marks=pytest.mark.long) for each in AGENTS[1:])], ids=str
+)
+def test_a_device_that_only_rounds_differently_passes(card, agent):
+    seen = training_checks.check_agent(agent, "cuda").seen
+    errors = {precision: float(error) / 100 for error, precision in re.findall(r"([\d.]+)% in (\w+)", seen)}
+    assert ("bf16" in errors) == (agent.modality == "images")
+    assert errors["fp32"] < training_checks.UPDATE_TOLERANCES["fp32"] / 10
+    assert errors.get("bf16", 0) < training_checks.UPDATE_TOLERANCES["bf16"] / 2
 
 
-def test_a_device_whose_optimiser_mixes_up_elements_fails(monkeypatch):
-    asked, step = on_other_device(monkeypatch), Adam.step
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_device_whose_optimiser_mixes_up_elements_in_one_precision_fails(monkeypatch, card, precision):
+    step = Adam.step
 
     def mixing_step(optimizer):
-        for each in optimizer._parameters if asked[-1] == "cuda" else ():
-            each.grad.copy_(each.grad.flip(0))
+        if card.hardware.device.type == "cuda" and card.hardware.bf16 == (precision == "bf16"):
+            for each in optimizer._parameters:
+                each.grad.copy_(each.grad.flip(0))
         step(optimizer)
 
     monkeypatch.setattr(Adam, "step", mixing_step)
-    with pytest.raises(Failed, match="the CPU"):
+    with pytest.raises(Failed, match=f"in {precision}.* the CPU"):
         training_checks.check_agent(Agent("ppo"), "cuda")
+
+
+class InThisProcess(CheckProcess):
+    def __init__(self, _gpu=None):
+        self._answer = None
+
+    def _send(self, function, args):
+        self._answer = answer_of(function, args)
+
+    def _receive(self, _seconds):
+        return self._answer
+
+    def _kill(self):
+        pass
+
+
+@pytest.mark.parametrize("bonus", ["icm", pytest.param("pixelcnn", marks=pytest.mark.long)])
+def test_an_online_bonuss_failed_capture_is_reported(monkeypatch, card, bonus):
+    build = OnlineScorer.__init__
+
+    def refuse(_step):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    def with_capture(scorer, *arguments):
+        build(scorer, *arguments)
+        scorer.capture = refuse
+
+    monkeypatch.setattr(OnlineScorer, "__init__", with_capture)
+    monkeypatch.setattr(examination, "LocalCheckProcess", InThisProcess)
+    agent = Agent("ppo", bonus, as_online=bonus == "icm", choices=(("precision", "fp32"),))
+    findings = examine(Request(device="cuda", agents=(agent,), may_use_bf16=False))
+    trained, graph = islice(dropwhile(lambda each: each.check != str(agent), findings), 2)
+    assert (trained.status, graph.check, graph.status) == ("pass", "graph", "fail")
+    assert graph.detail == f"{agent}: in fp32, operation not permitted when stream is capturing"
 
 
 def test_a_resume_that_loses_the_optimiser_fails(monkeypatch):
@@ -183,7 +241,11 @@ def test_before_work_only_what_it_needs_is_checked(tmp_path):
     tile = Config(env="bandit_tile", bonus="examples/simhash.py:SimHash", runtime="inline", precision="fp32")
     on_gpu = Config(preset="rainbow-1b", device="cuda", precision="fp32").replace(runtime="inline")
     study = request_before([tile, on_gpu], Folder(tmp_path), "auto", is_study=True)
-    assert (study.device, study.agents) == ("cuda", (Agent("oppo", "count"), Agent("rainbow", "rnd", True)))
+    assert study.device == "cuda"
+    assert list(map(str, study.agents)) == ["oppo+count,vectors,fp32", "rainbow+online-rnd,fp32"]
+    special = Config(env="Pong", algo="ppo", network="impala", rnn="gru", **{"ppo.popart": True})
+    (agent,) = request_before([special], Folder(tmp_path), None, is_study=False).agents
+    assert str(agent) == "ppo,impala,gru,popart"
     assert study.nodes_write and study.needs_cpus and not study.may_use_bf16
     assert not request_before([on_gpu], Folder(tmp_path), "auto", is_study=True).needs_cpus
     run = request_before([Config(env="Pong", learners=2, device="cpu")], Folder(tmp_path), None, is_study=False)
