@@ -9,6 +9,7 @@ from ray.cluster_utils import Cluster
 
 from oppo_dist.runtimes.on_ray.loopback import _ENVIRONMENT
 from oppo_dist.runtimes.on_ray.quirks import environment
+from tests.pretended_gpus import visible_cards
 
 
 @contextmanager
@@ -28,4 +29,5 @@ def many_nodes(variables=None, **head):
 
 
 def add_node(cluster, **options):
-    return cluster.add_node(**{"num_cpus": 0, "num_gpus": 0, "resources": {"TPU": 0}} | options)
+    with environment(visible_cards(options.get("num_gpus", 0))):
+        return cluster.add_node(**{"num_cpus": 0, "num_gpus": 0, "resources": {"TPU": 0}} | options)

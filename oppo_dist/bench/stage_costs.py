@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -91,16 +92,16 @@ def recorded_segment(config: Config) -> tuple[Segment, float]:
     """Play one group with random actions, and return its segment and the milliseconds per step."""
     experiment, envs, rng = config.resolved.experiment, config.resolved.envs, np.random.default_rng(0)
     size, actions = experiment.group_size, envs.info.num_actions
-    group = Group([envs.make() for _ in range(size)], envs.info)
-    group.reset(rng)
 
     def act(_observations: np.ndarray, _step: int) -> PolicyOutput:
         log_probabilities = np.full(size, -np.log(actions), np.float32)
         return PolicyOutput(rng.integers(actions, size=size), log_probabilities, np.zeros((size, 0)))
 
-    began = time.perf_counter()
-    segment = group.play(act, experiment.rollout_steps, rng).segment
-    return segment, 1000 * (time.perf_counter() - began) / segment.actions.size
+    with closing(Group([envs.make() for _ in range(size)], envs.info)) as group:
+        group.reset(rng)
+        began = time.perf_counter()
+        segment = group.play(act, experiment.rollout_steps, rng).segment
+        return segment, 1000 * (time.perf_counter() - began) / segment.actions.size
 
 
 def _job(config: Config) -> Job:

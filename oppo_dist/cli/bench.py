@@ -1,5 +1,6 @@
 """`oppo-dist bench` measures the workloads that it is asked for, and prints each result as it comes."""
 
+import gc
 import json
 from dataclasses import asdict
 from importlib.util import find_spec
@@ -31,6 +32,7 @@ def print_benchmarks(
 
 def _measure(config: Config, rounds: int) -> dict[str, Any]:
     placement, costs = resolve_placement_here(config.resolved), stage_costs(config)
+    gc.collect()  # Or the replay of the learner that was timed may still fill the card.
     limit, stage = costs.limit(placement, config.resolved.envs.info.frames_per_step)
     where = {key: getattr(placement, key) for key in ("runtime", "actors", "device", "precision", "learner_threads")}
     return where | asdict(costs) | asdict(end_to_end(config, rounds)) | {"limit": limit, "limiting_stage": stage}

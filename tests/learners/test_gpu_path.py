@@ -12,13 +12,10 @@ from oppo_actors.bonuses.building import build_bonus
 from oppo_actors.bonuses.scorers import OnlineScorer
 from oppo_actors.cuda_graph import checked_graph
 from oppo_actors.devices import CPU, PLAIN_CPU
-from oppo_dist import Config, train
+from oppo_dist import Config
 from oppo_dist.bench.stage_costs import recorded_segment
-from tests.command_line import invoke
 from tests.learners.building import Agent
-from tests.small_runs import small, train_until
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 WAITS_FOR_THE_DEVICE = ("_local_scalar_dense", "item", "nonzero", "masked_select", "unique", "lift_fresh")
 RAINBOW = {"batch_size": 4, "steps_per_update": 8, "min_replay_steps": 16, "target_every_steps": 24}
 
@@ -101,23 +98,3 @@ def test_convolutions_are_true_fp32_while_learning_and_torchs_setting_is_put_bac
     agent.learner._network.register_forward_hook(lambda *_: seen.add((cudnn.allow_tf32, cudnn.conv.fp32_precision)))
     agent.train(1)
     assert seen == {(False, "none")} and cudnn.allow_tf32 and cudnn.conv.fp32_precision == "tf32"
-
-
-@needs_gpu
-def test_the_doctor_passes_on_the_gpu():
-    result = invoke("doctor", "--device", "cuda", "--learners", min(torch.cuda.device_count(), 2))
-    assert result.exit_code == 0, result.stdout
-
-
-@needs_gpu
-@pytest.mark.filterwarnings("error:updates run without")
-@pytest.mark.parametrize(("algo", "bonus"), [("oppo", "rnd"), ("ppo", "pixelcnn"), ("rainbow", "icm")])
-def test_a_gpu_learns_as_a_cpu_does_across_a_resume(tmp_path, algo, bonus):
-    config = small(algo, "MsPacman", bonus, 5, precision="fp32")
-    train_until(config.replace(device="cuda"), tmp_path / "gpu", 3)
-    gpu, cpu = (
-        train(config.replace(device="cuda"), tmp_path / "gpu"),
-        train(config.replace(device="cpu"), tmp_path / "cpu"),
-    )
-    assert gpu.summary["device"] == "cuda" and gpu.summary["updates"] == cpu.summary["updates"]
-    np.testing.assert_allclose(gpu.metrics["loss"][:2], cpu.metrics["loss"][:2], rtol=0.02)

@@ -9,6 +9,11 @@ T4 = {"name": "T4", "memory_bytes": 15 * 10**9, "has_bf16": False}
 V100 = {"name": "V100", "problem": "CUDA error: no kernel image is available for execution on the device"}
 
 
+def visible_cards(count):
+    """Return the variable with which Ray accepts so many cards. CUDA knows no such ids, so real ones stay hidden."""
+    return {"CUDA_VISIBLE_DEVICES": ",".join(f"GPU-pretended-{index}" for index in range(count))}
+
+
 class PretendedGpus:
     """`environment` makes each Python process that is started with it pretend, through `sitecustomize.py`."""
 

@@ -10,7 +10,7 @@ from oppo_dist import InputError, load_run, train
 from oppo_dist.runtimes.on_ray.loopback import loopback_ray
 from tests.command_line import invoke, start
 from tests.many_nodes import add_node, many_nodes
-from tests.pretended_gpus import A100, T4, V100, PretendedGpus
+from tests.pretended_gpus import A100, T4, V100, PretendedGpus, visible_cards
 from tests.small_runs import small
 
 LONG = pytest.mark.long
@@ -25,7 +25,7 @@ def write_study(folder, seeds=1):
 @pytest.fixture(scope="class")
 def gpus(tmp_path_factory):
     gpus = PretendedGpus(tmp_path_factory.mktemp("gpus"))
-    with patch.dict(os.environ, gpus.environment), loopback_ray(cpus=2, gpus=2):
+    with patch.dict(os.environ, gpus.environment | visible_cards(2)), loopback_ray(cpus=2, gpus=2):
         yield gpus
 
 
@@ -89,13 +89,13 @@ class TestOneNode:
 def test_a_study_of_one_run_gives_it_the_cores_beside_the_gpu(tmp_path):
     gpus, study = PretendedGpus(tmp_path, T4), write_study(tmp_path)
     command = "study", study, "--set", "group_size=2"
-    with patch.dict(os.environ, gpus.environment), loopback_ray(cpus=2, gpus=1):
+    with patch.dict(os.environ, gpus.environment | visible_cards(1)), loopback_ray(cpus=2, gpus=1):
         assert invoke(*command, "--out", tmp_path / "spread").exit_code == 0
         ((_, _, card),) = gpus.uses("LearnerWorker")
         assert invoke(*command, "--out", tmp_path / "inline", "--set", "runtime=inline").exit_code == 0
     spread, inline = (load_run(tmp_path / name / "pong/ppo/seed-0") for name in ("spread", "inline"))
     assert (spread.metrics["actors"].to_pylist(), inline.metrics["actors"].to_pylist()) == ([2], [1])
-    assert (spread.summary["device"], card) == ("cuda", "0")
+    assert (spread.summary["device"], card) == ("cuda", "GPU-pretended-0")
     assert spread.summary["weights_sha256"] == inline.summary["weights_sha256"]
 
 

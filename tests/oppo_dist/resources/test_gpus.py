@@ -10,8 +10,8 @@ import torch
 from oppo_dist import load_run
 from oppo_dist.resources import gpus
 from tests.command_line import invoke
+from tests.pretended_gpus import visible_cards
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 TRAIN = "train", "--env", "bandit_tile", "--algo", "ppo", "--frames", 1, "--runtime", "inline"
 
 
@@ -22,11 +22,13 @@ def two_cards(tmp_path, monkeypatch):
     )
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible_cards(2)["CUDA_VISIBLE_DEVICES"])
 
 
 @pytest.mark.parametrize(("visible", "count"), [("", 0), ("-1", 0), ("NoDevFiles", 0), ("1", 1), ("GPU-a, GPU-b", 2)])
 def test_cards_that_torch_cannot_see_are_counted_unless_they_are_hidden(monkeypatch, visible, count):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     assert gpus.count() == 2
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert gpus.count() == count
