@@ -24,6 +24,7 @@ from oppo_dist.engine.placing import resolve_placement
 from oppo_dist.engine.resuming import check_replaceable, check_unused, checked_checkpoint
 from oppo_dist.errors import InputError
 from oppo_dist.resources import machine
+from oppo_dist.resources.estimates import check_can_build
 from oppo_dist.resources.placement import ResolvedPlacement
 from oppo_dist.store.checkpoints import KEPT, PACKS, ROOT, Checkpoint
 from oppo_dist.store.folder import Folder
@@ -150,6 +151,7 @@ def make_plan(config: Resolved, folder: Folder, *, checks_new_run: bool = True) 
 
 def try_users_code(config: Resolved, is_new: bool = True) -> tuple[str, ...]:
     """Try the user's code once here, so that it is refused before any process starts. Return any warnings."""
+    check_can_build(config)
     experiment = config.experiment
     env = config.envs.info
     with exit_is_failure():

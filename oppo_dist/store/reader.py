@@ -23,7 +23,7 @@ from oppo_dist.store import tables
 from oppo_dist.store.checkpoints import KEPT, MANIFEST, ROOT, Checkpoint, Checkpoints, checkpoint_path, kept_budgets
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.migrations import format_1
-from oppo_dist.store.migrations.settings import upgraded_settings
+from oppo_dist.store.migrations.settings import upgraded_record_settings
 from oppo_dist.store.names import CONFIG, SUMMARY, SUMMARY_ADVICE
 from oppo_dist.store.record import Record
 from oppo_dist.store.run_files import in_file_order, read_settings, read_summary
@@ -241,7 +241,7 @@ class StoredRun:
 
 
 def _settings_of(record: Record) -> Flat:
-    return upgraded_settings(record.settings)
+    return upgraded_record_settings(record.settings)
 
 
 def _holds_work(folder: Folder) -> bool:

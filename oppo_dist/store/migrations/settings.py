@@ -30,6 +30,14 @@ def upgraded_settings(stored: Flat) -> Flat:
     return settings
 
 
+def upgraded_record_settings(recorded: Flat) -> Flat:
+    """Upgrade the settings in a run's record. Unlike a file's, they hold what each `auto` came to."""
+    settings = upgraded_settings(recorded)
+    if settings["cpu_kernels"] == "auto":
+        settings["cpu_kernels"] = "on"
+    return settings
+
+
 def values_of_changed_defaults(settings: Flat) -> Flat:
     """Return those of an old run's settings that the input which began it may have left to a default since changed."""
     values = {key: settings[key] for key in CHANGED_DEFAULTS if key in settings}

@@ -4,9 +4,9 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-import torch
 
 from oppo_dist.resources import machine
 from tests.command_line import invoke
@@ -109,7 +109,6 @@ def test_a_refusal_names_the_cause_and_the_way_out(refused, command, cause, choi
     assert message.count("\n") == 1
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 def test_a_missing_gpu_is_refused(refused):
     assert "use cpu or auto" in refused("--env", "Pong", "--device", "cuda")
 
@@ -126,9 +125,11 @@ def test_a_replay_that_cannot_fit_is_refused_with_a_capacity_that_does(refused, 
 def test_another_experiment_at_the_same_folder_is_refused_with_what_differs(refused, dry_run):
     run = [*TILE.split(), "--algo", "ppo", "--runtime", "inline", "--frames", "1", "--out", "run"]
     assert invoke("train", *run).exit_code == 0
+    out = Path("run").resolve()
     assert refused(*run, "--seed", "1", "--set", "ppo.clip=0.2").splitlines()[1:] == [
         "  seed: 0 there, 1 now",
         "  ppo.clip: 0.1 there, 0.2 now",
+        f"Choose another --out, or continue that run with: oppo-dist train {out}/config.yaml --out {out}",
     ]
     assert "bonus.name: 'none' there, 'count' now" in refused(*run, "--bonus", "count")
     assert dry_run(*run, "--set", "checkpoint_every=1k")["checkpoint_every"] == 1000  # A placement may differ.
