@@ -16,6 +16,7 @@ FIRST_REMINDER_SECONDS, REMINDER_SECONDS = 20, 300
 log = logging.getLogger(__name__)
 _requests: list[Callable[[], bool]] = []
 _paused_seconds = 0.0
+_fork = threading.local()
 
 
 @contextmanager
@@ -64,9 +65,13 @@ def signals_as_ctrl_c() -> Iterator[None]:
         yield
 
 
+def is_stop_asked() -> bool:
+    return any(is_asked() for is_asked in _requests)
+
+
 def give_up_if_asked() -> None:
     """Raise if a stop was asked for. A run calls this when it cannot end its round soon, and keeps its checkpoint."""
-    if any(is_asked() for is_asked in _requests):
+    if is_stop_asked():
         raise KeyboardInterrupt
 
 
@@ -89,6 +94,25 @@ def _handling(numbers: Iterable[int], handler: Callable[[int, FrameType | None],
     finally:
         for number, earlier in before.items():
             signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
+
+
+def _before_fork() -> None:
+    """Hold SIGTERM back until the child has its default action again. One that came sooner would be swallowed."""
+    _fork.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _after_fork_in_parent() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _fork.mask)
+
+
+def _after_fork_in_child() -> None:
+    """Let `terminate` end a process that an environment forks. With the run's handler, it would only take note."""
+    if getattr(signal.getsignal(signal.SIGTERM), "__module__", None) == __name__:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, _fork.mask)
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
 
 
 def _pause(_number: int, _frame: FrameType | None) -> None:

@@ -7,18 +7,21 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from oppo_actors.arrays import Arrays, Parcel
+from oppo_actors.arrays import Arrays
 from oppo_actors.bonuses.logs import Logged
+from oppo_actors.rollout.group_state import GroupState
 from oppo_dist.engine.balancing import Pace, Queue, late_groups, spread, usual_seconds
 from oppo_dist.engine.workers import ActorWorker, Job, RolloutResult, Timing
 from oppo_dist.errors import RunFailed, WorkerLost
-from oppo_dist.interrupts import POLL_SECONDS, Reminder
+from oppo_dist.interrupts import POLL_SECONDS, Reminder, is_stop_asked
 from oppo_dist.runtimes.base import Future, Runtime, Worker, WorkerNeeds
 from oppo_dist.service.base import RolloutService, RoundKey, redone_differently
 
 MAX_LOSSES = 5  # The run fails after losing so many actors on one segment, or in one slot before any played.
 START_SECONDS = 300
-LOOKS_A_ROUND, MIN_LOOK_SECONDS = 8, 0.05  # So often, the pool looks for late groups and lost actors.
+LOOKS_A_ROUND = 8  # How many times in a round the pool checks for late groups and lost actors.
+MIN_LOOK_SECONDS = 0.05
+REPLAY_PATIENCE_SECONDS = 20  # A stop that was asked for does not wait for a round whose replays take longer.
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +35,8 @@ class Assignment:
     version: int = 0
     weights: Future[Arrays] | None = None
     results: dict[int, RolloutResult] = field(default_factory=dict)
+    end_states: dict[int, GroupState] = field(default_factory=dict)
+    launched_at: float = field(default_factory=time.monotonic)
     played_by: dict[int, str] = field(default_factory=dict)
     doubled: set[int] = field(default_factory=set)
     losses: Counter[int] = field(default_factory=Counter)
@@ -50,10 +55,11 @@ class _ActorSlot:
     starting: Future[str] | None
     silence: float = 0.0  # The seconds since the driver last heard from the actor, apart from its own pauses.
     groups: set[int] = field(default_factory=set)
-    owed: dict[Future[RolloutResult], _Call] = field(default_factory=dict)
+    owed: dict[Future[RolloutResult | None], _Call] = field(default_factory=dict)
     pace: Pace = field(default_factory=Pace)
     idle_losses: int = 0
     version: int | None = None  # That of the last weights that it was sent.
+    was_overtaken: bool = False  # Whether another actor has just finished one of its groups first.
 
 
 class ActorPool:
@@ -68,11 +74,11 @@ class ActorPool:
         self._job, self._runtime, self._service, self._on_loss = job, runtime, service, on_loss
         self._timeout, self._groups = job.placement.actor_timeout_seconds, job.experiment.num_groups
         self._slots = [self._new_slot(index) for index in range(job.placement.actors)]
-        self._states: dict[int, Parcel] = {}
+        self._states: dict[int, GroupState] = {}
         self._current: Assignment | None = None
         self._may_move, self._adoption_seconds = may_move, 0.0
 
-    def start_from(self, states: Mapping[int, Parcel]) -> None:
+    def start_from(self, states: Mapping[int, GroupState]) -> None:
         """Set the states from which the groups play the next assignment. A group with none starts afresh."""
         self._states = dict(states)
         for slot in self._slots:
@@ -86,8 +92,11 @@ class ActorPool:
         if any(slot.starting or slot.owed for slot in self._slots):
             self._attend(0)
         if usual := self._usual_seconds():
+            replay_steps = max((state.replay_steps for state in self._states.values()), default=0)
+            move_seconds = usual * replay_steps / (self._job.experiment.group_size * assignment.steps)
             for slot in self._slots:
-                slot.pace.begin_round(usual, self._groups / len(self._slots), is_unused=not (slot.groups or slot.owed))
+                is_unused = not (slot.groups or slot.owed)
+                slot.pace.begin_round(usual, self._groups / len(self._slots), move_seconds, is_unused=is_unused)
         self._hand_out()
 
     def finish(self, unless: Future[Any] | None = None) -> bool:
@@ -159,7 +168,8 @@ class ActorPool:
         if not slot.owed:
             slot.silence = 0.0
         if group not in slot.groups:
-            submit(slot.worker, ActorWorker.adopt, group, self._states.get(group), task.weights is None)
+            state = self._states[group].packed() if group in self._states else None
+            submit(slot.worker, ActorWorker.adopt, group, state, task.weights is None)
             slot.groups.add(group)
         if task.weights is None:
             future = submit(slot.worker, ActorWorker.warm_up, task.key, group, task.version, task.steps)
@@ -183,32 +193,56 @@ class ActorPool:
         waited = min(time.monotonic() - started, seconds)
         for slot in self._slots:
             slot.silence += waited
+        self._check_each(lambda slot: self._hear(slot, done))
+        self._check_each(self._check_node)
+        return also in done
+
+    def _check_each(self, check: Callable[[_ActorSlot], None]) -> None:
         for index, slot in enumerate(self._slots):
             try:
-                self._hear(slot, done)
+                check(slot)
             except WorkerLost as loss:
                 self._replace(index, str(loss))
-        return also in done
+
+    def _check_node(self, slot: _ActorSlot) -> None:
+        """Tell a slow actor from one whose node is gone. Ray can take a minute, in which the loss would go unsaid."""
+        if slot.was_overtaken:
+            slot.was_overtaken = False
+            self._runtime.check_node(slot.worker)
 
     def _hear(self, slot: _ActorSlot, done: set[Future[Any]]) -> None:
         if slot.starting is not None and slot.starting in done:
             self._runtime.result(slot.starting)
             slot.starting = None
         for future in [future for future in slot.owed if future in done]:
-            self._take(slot, self._runtime.result(future), slot.owed.pop(future))
+            result = self._runtime.result(future)
+            slot.silence = 0.0
+            if result is None:
+                self._go_on(slot, slot.owed.pop(future))
+            else:
+                self._take(slot, result, slot.owed.pop(future))
         if slot.owed and slot.silence > self._timeout:
             raise WorkerLost(f"the {slot.worker.name} was silent for actor_timeout_seconds ({self._timeout:g})")
         if slot.starting and not self._job.placement.cluster and slot.silence > START_SECONDS:
             raise WorkerLost(f"the {slot.worker.name} did not start in {START_SECONDS} s")
 
+    def _go_on(self, slot: _ActorSlot, call: _Call) -> None:
+        """Let an actor go on with a long replay, unless another has played the group meanwhile."""
+        task = self._current
+        assert task is not None
+        if is_stop_asked() and time.monotonic() - task.launched_at > REPLAY_PATIENCE_SECONDS:
+            raise KeyboardInterrupt
+        if call.key == task.key and call.group not in task.results:
+            self._ask(slot, call.group, is_double=call.is_double)
+
     def _take(self, slot: _ActorSlot, result: RolloutResult, call: _Call) -> None:
         task, group = self._current, call.group
         assert task is not None
-        slot.silence, slot.idle_losses = 0.0, 0
+        slot.idle_losses = 0
         if result.timing.busy:
             slot.pace.recent.append(result.timing.busy)
         self._adoption_seconds = result.adoption_seconds or self._adoption_seconds
-        self._may_move &= not result.warnings  # An environment could not go on with its episode after it was moved.
+        self._may_move &= not result.warnings  # The environment does not repeat itself, so a move could lose episodes.
         if call.key != task.key or group in task.results:
             return
         others = [other for other in self._slots if other is not slot] if group in task.doubled else []
@@ -220,9 +254,11 @@ class ActorPool:
         for other in others:
             if call.is_double and group in self._wanted_of(other):
                 other.pace.overtaken(other.silence)
+                other.was_overtaken = True
         self._release(group, others)
         task.results[group], task.played_by[group] = result, slot.worker.name
-        self._states[group] = result.end_state
+        self._states[group] = GroupState.after(self._states.get(group), result.state_update)
+        task.end_states[group] = self._states[group]
 
     def _replace(self, index: int, cause: str) -> None:
         slot = self._slots[index]

@@ -14,6 +14,7 @@ from typing import NamedTuple
 MARGIN = 1.4
 """Times that differ by less than this factor count as equal, or groups would move back and forth on noise."""
 MIN_GAIN_SECONDS = 0.1  # No group moves to save less.
+PAYBACK_ROUNDS = 20  # Nor does one move if that many rounds' gain would not pay for replaying its episodes.
 FIRST_REST, LONGEST_REST = 4, 256
 """An actor that is too slow for any group is tried again after so many rounds, and each time after twice as many."""
 
@@ -38,13 +39,14 @@ class Pace:
         self.recent.clear()
         self.recent.append(max(last, silence))
 
-    def begin_round(self, usual: float, groups_each: float, *, is_unused: bool) -> None:
+    def begin_round(self, usual: float, groups_each: float, move_seconds: float = 0.0, *, is_unused: bool) -> None:
         self._rested = self._rested + 1 if is_unused else 0
         if self._rested >= self._rest:
             self.recent.clear()
             self._rest = min(2 * self._rest, LONGEST_REST)
         seconds = self.seconds or usual
-        if _is_near(seconds, usual) or abs(seconds - usual) * groups_each < MIN_GAIN_SECONDS:
+        min_gain = max(MIN_GAIN_SECONDS, move_seconds / PAYBACK_ROUNDS)
+        if _is_near(seconds, usual) or abs(seconds - usual) * groups_each < min_gain:
             self.slowness = 1.0
         elif not _is_near(seconds / usual, self.slowness):
             self.slowness = seconds / usual

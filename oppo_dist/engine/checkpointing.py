@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from oppo_actors.arrays import Arrays, Parcel, under
+from oppo_actors.rollout.group_state import GroupState
 from oppo_dist.engine.round_loop import RoundLoop
 from oppo_dist.engine.workers import BonusWorker, LearnerWorker
 from oppo_dist.errors import RunFailed
@@ -37,7 +38,8 @@ def hand_down(loop: RoundLoop, inherited: Arrays) -> None:
 
 def restore(loop: RoundLoop, snapshot: Snapshot, replay: Iterable[dict[int, bytes]]) -> None:
     stages, share = loop.stages, loop.stages.runtime.share
-    loop.rounds, loop.end_states = snapshot.rounds, {group: Parcel(state) for group, state in snapshot.groups.items()}
+    loop.rounds = snapshot.rounds
+    loop.end_states = {group: GroupState(Parcel(state)) for group, state in snapshot.groups.items()}
     loop.weights = {version: share(weights) for version, weights in snapshot.weights.items()}
     for rounds in replay:
         stages.results(stages.to_learners(LearnerWorker.refill_replay, share(rounds)))

@@ -59,15 +59,14 @@ class Recorder:
     def roll_back(self, cause: str) -> None:
         """Forget every round since the checkpoint."""
         self._check_lease()
-        self.note_failure(cause, back_to=self.checkpoint.totals.frames if self.checkpoint else 0)
+        self._count_failure(cause, back_to=self.checkpoint.totals.frames if self.checkpoint else 0)
         self._tensorboard.close()
         self._go_to_checkpoint()
 
-    def note_failure(self, cause: str, back_to: int | None = None) -> None:
-        frames = self.totals.frames
-        self._recoveries += 1
-        failure = {"frames": frames, "back_to": frames if back_to is None else back_to, "cause": cause}
-        self._failures = [*self._failures, failure][-FAILURES_KEPT:]
+    def note_loss(self, cause: str) -> None:
+        """Record the loss of a worker that costs no round. It is written at once, as the driver may be next."""
+        self._count_failure(cause, back_to=self.totals.frames)
+        self.flush("running")
 
     def record(
         self, round_: FinishedRound, seconds: float, evaluation: list[dict[str, Any]]
@@ -128,6 +127,11 @@ class Recorder:
     def close(self) -> None:
         self._info_columns.close()
         self._tensorboard.close()
+
+    def _count_failure(self, cause: str, back_to: int) -> None:
+        self._recoveries += 1
+        failure = {"frames": self.totals.frames, "back_to": back_to, "cause": cause}
+        self._failures = [*self._failures, failure][-FAILURES_KEPT:]
 
     def _row_of(self, episode: Episode, frames: int) -> dict[str, Any]:
         row = episode._asdict() | {

@@ -13,8 +13,9 @@
 
 from collections.abc import Iterator
 
-from oppo_actors.arrays import Arrays, Parcel
+from oppo_actors.arrays import Arrays
 from oppo_actors.bonuses.logs import means
+from oppo_actors.rollout.group_state import GroupState
 from oppo_dist.engine.actor_pool import ActorPool, Assignment
 from oppo_dist.engine.finished_round import FinishedRound, summarise
 from oppo_dist.engine.stages import Stages
@@ -34,7 +35,7 @@ class RoundLoop:
         self._service, self.actors, self.stages = service, actors, stages
         self.rounds = 0
         self.weights: dict[int, Future[Arrays]] = {}  # The last `policy_lag` + 1 versions. Version k follows k rounds.
-        self.end_states: dict[int, Parcel] = {}  # Each group's, after the last finished round.
+        self.end_states: dict[int, GroupState] = {}  # Each group's, after the last finished round.
         self.ahead: Assignment | None = None  # The next round, if the actors have begun it.
 
     def step(self, *, play_ahead: bool, score_ahead: bool) -> FinishedRound:
@@ -65,7 +66,7 @@ class RoundLoop:
         self.rounds += 1
         self._publish_weights(overlap=self._overlap)
         self._service.release(current.key)
-        self.end_states = {group: result.end_state for group, result in current.results.items()}
+        self.end_states = current.end_states
         return summarise(current, update, timings)
 
     def warm_up(self) -> Iterator[int]:

@@ -149,6 +149,7 @@ class Training:
 
     def close(self, error: BaseException | None = None) -> None:
         """Record how the run ended, and end its processes. It saves no checkpoint."""
+        self._loop = None  # Inline it holds the learner, whose memory must not last as long as this object.
         with self._cleanup:
             if self._recorder is None and self._is_new:
                 self.plan.folder.delete_if_empty()
@@ -173,7 +174,7 @@ class Training:
 
     def _begin_attempt(self) -> Iterator[int]:
         assert self._recovery is not None and self._recorder is not None
-        loop, checkpoint = self._recovery.begin(self._recorder.note_failure), self._recorder.checkpoint
+        loop, checkpoint = self._recovery.begin(self._recorder.note_loss), self._recorder.checkpoint
         if checkpoint is None:
             if (inheritance := self.plan.inheritance) is not None:
                 hand_down(loop, inheritance.arrays)

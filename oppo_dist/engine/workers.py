@@ -2,8 +2,8 @@
 
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -17,6 +17,8 @@ from oppo_actors.devices import Hardware, keep_freed_memory
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.rollout.actor import Actor, Policy
 from oppo_actors.rollout.group import Episode
+from oppo_actors.rollout.group_state import StateUpdate
+from oppo_actors.rollout.slices import Work, run_slice
 from oppo_actors.sources import Sources
 from oppo_dist.config.references import BONUS_FILE, NETWORK_FILE
 from oppo_dist.config.resolve import Resolved
@@ -80,7 +82,7 @@ class Timing:
 class RolloutResult:
     """An env actor returns this to the driver. The segment itself goes to the rollout service."""
 
-    end_state: Parcel
+    state_update: StateUpdate
     episodes: list[Episode]
     room_ids: list[int]
     position_ids: list[int]
@@ -109,48 +111,78 @@ class _Worker:
 
 
 class ActorWorker(_Worker):
+    """An env actor. `play` and `warm_up` return None while they replay a long episode: call again to go on."""
+
     def __init__(self, job: Job, service: RolloutService) -> None:
         super().__init__(service)
         experiment, env, hardware = job.experiment, job.envs.info, job.hardware("cpu")
         scorer = ActorScorer(experiment, env, job.bonus(hardware)) if experiment.bonus.on_actors else None
         self._actor = Actor(experiment, job.envs, job.policy(hardware), scorer, job.info_keys)
-        self._adoption_seconds: dict[int, float] = {}
+        self._adopted_at: dict[int, float] = {}
+        self._unfinished: dict[int, Work[RolloutResult]] = {}
 
     def adopt(self, group: int, state: Parcel | None, for_warm_up: bool) -> None:
-        start = time.perf_counter()
+        self._abandon(group)
+        self._adopted_at[group] = time.perf_counter()
         self._actor.adopt(group, None if state is None else state.open(), for_warm_up=for_warm_up)
-        self._adoption_seconds[group] = time.perf_counter() - start
 
     def release(self, group: int) -> None:
+        self._abandon(group)
         self._actor.release(group)
 
-    def warm_up(self, key: RoundKey, group: int, part: int, steps: int) -> RolloutResult:
-        rollout, end_state = self._actor.warm_up(group, part, steps)
-        self._service.put(key, group, rollout.segment)
-        return RolloutResult(Parcel(end_state), [], [], [], [], Timing())
+    def close(self) -> None:
+        with ExitStack() as stack:
+            stack.callback(self._actor.close)
+            for group in list(self._unfinished):
+                stack.callback(self._abandon, group)
 
-    def play(self, key: RoundKey, group: int, weights: Arrays | None) -> RolloutResult:
+    def warm_up(self, key: RoundKey, group: int, part: int, steps: int) -> RolloutResult | None:
+        return self._advance(group, lambda: self._warming_up(key, group, part, steps))
+
+    def play(self, key: RoundKey, group: int, weights: Arrays | None) -> RolloutResult | None:
         """Play with these weights, or else with the last ones."""
+        if weights is not None:
+            self._actor.load(weights)
+        return self._advance(group, lambda: self._playing(key, group))
+
+    def _advance(self, group: int, begin: Callable[[], Work[RolloutResult]]) -> RolloutResult | None:
+        work = self._unfinished.pop(group, None) or begin()
+        result = run_slice(work)
+        if result is None:
+            self._unfinished[group] = work
+        return result
+
+    def _abandon(self, group: int) -> None:
+        if group in self._unfinished:
+            self._unfinished.pop(group).close()
+
+    def _warming_up(self, key: RoundKey, group: int, part: int, steps: int) -> Work[RolloutResult]:
+        yield from self._actor.catch_up(group)
+        rollout, state_update = self._actor.warm_up(group, part, steps)
+        self._service.put(key, group, rollout.segment)
+        return RolloutResult(state_update, [], [], [], [], Timing())
+
+    def _playing(self, key: RoundKey, group: int) -> Work[RolloutResult]:
+        warnings = yield from self._actor.catch_up(group)
+        adoption_seconds = time.perf_counter() - self._adopted_at.pop(group) if group in self._adopted_at else 0.0
         with self._timed() as timing:
-            if weights is not None:
-                self._actor.load(weights)
-            rollout, end_state = self._actor.play(group, key.round)
+            rollout, state_update = self._actor.play(group, key.round)
             is_stored = False
             with suppress(RedoneDifferently):
                 self._service.put(key, group, rollout.segment)
                 is_stored = True
-        rewarded = (rollout.segment.rewards > 0).nonzero()[0][:1].tolist()
+        warnings += yield from self._actor.spot_check(rollout)
         return RolloutResult(
-            end_state=Parcel(end_state),
+            state_update=state_update,
             episodes=rollout.episodes,
             room_ids=rollout.room_ids,
             position_ids=rollout.position_ids,
-            rewarded_steps=rewarded,
+            rewarded_steps=(rollout.segment.rewards > 0).nonzero()[0][:1].tolist(),
             timing=timing,
-            warnings=rollout.warnings,
+            warnings=tuple(warnings),
             logged=rollout.logged,
             is_stored=is_stored,
-            adoption_seconds=self._adoption_seconds.pop(group, 0.0),
+            adoption_seconds=adoption_seconds,
         )
 
 
@@ -183,7 +215,6 @@ class LearnerWorker(_Worker):
         super().__init__(service)
         self._job, self._rank = job, rank
         self._departing: dict[int, Arrays] = {}
-        self._crowding = CrowdingWatch(job.placement.learner_threads, lambda: self._learner.threads_spin())
 
     def open_rendezvous(self, host: str) -> rendezvous.Rendezvous:
         return rendezvous.open_rendezvous(host)
@@ -199,6 +230,7 @@ class LearnerWorker(_Worker):
             device, timeout = job.hardware(placement.device).device, placement.learner_timeout_seconds
             world = rendezvous.join(point, host, self._rank, placement.learners, device, timeout)
         self._learner = job.learner(world)
+        self._crowding = CrowdingWatch(placement.learner_threads, self._learner.threads_spin)
 
     def warm_up(self, key: RoundKey) -> None:
         with self._crowding.watching():

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import closing
 
 import numpy as np
 
@@ -57,13 +58,15 @@ def open_scorer(agent: StoredAgent, trust: bool) -> Scorer | None:
 
 def novelty_trace(agent: StoredAgent, scorer: Scorer, actions: Sequence[int], seed: int) -> np.ndarray:
     """Return the novelty of each step of the evaluation's first episode, by replaying its seed and actions."""
-    group, rng, upcoming = Group([agent.envs.make()], agent.envs.info), env_stream(seed, 0), iter(actions)
-    group.reset(rng)
+    rng = env_stream(seed, 0)
+    upcoming = iter(actions)
 
     def act(_observations: np.ndarray, _step: int) -> PolicyOutput:
         return PolicyOutput.only(np.array([next(upcoming)]))
 
     lengths = [min(STEPS_AT_ONCE, len(actions) - start) for start in range(0, len(actions), STEPS_AT_ONCE)]
-    return np.concatenate(
-        [scorer(group.play(act, steps, rng).segment, n).novelty.ravel() for n, steps in enumerate(lengths)]
-    )
+    with closing(Group([agent.envs.make()], agent.envs.info)) as group:
+        group.reset(rng)
+        return np.concatenate(
+            [scorer(group.play(act, steps, rng).segment, n).novelty.ravel() for n, steps in enumerate(lengths)]
+        )

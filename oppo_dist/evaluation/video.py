@@ -3,13 +3,15 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from oppo_actors.envs.base import rolled_over_points
 from oppo_actors.rollout.evaluation import env_stream
 from oppo_dist.errors import InputError
 from oppo_dist.evaluation.agent import StoredAgent
@@ -50,7 +52,8 @@ class Video:
         unfinished = self.path.with_name(f".{self.path.stem}.unfinished{self._kind}")
         try:
             write = _write_gif if self._kind == ".gif" else _write_mp4
-            write(unfinished, _pictures(self._agent, actions, novelty, seed))
+            with closing(_pictures(self._agent, actions, novelty, seed)) as pictures:
+                write(unfinished, pictures)
             unfinished.replace(self.path)
         finally:
             unfinished.unlink(missing_ok=True)
@@ -58,17 +61,19 @@ class Video:
 
 def _pictures(
     agent: StoredAgent, actions: Sequence[int], novelty: np.ndarray | None, seed: int
-) -> Iterator[np.ndarray]:
+) -> Generator[np.ndarray, None, None]:
     """Replay the evaluation's first episode, and yield an RGB picture after each step."""
-    env, rng, score = agent.envs.make(), env_stream(seed, 0), 0.0
-    env.reset(rng)
-    for step, action in enumerate(actions):
-        frame, reward, _, _ = env.step(action, rng)
-        score += reward
-        parts = [_game(env.picture(frame)), _line(f"step {step + 1}   score {round(score, 2):.10g}")]
-        if novelty is not None:
-            parts += [_line(f"novelty {novelty[step]:.3g}   peak {novelty.max():.3g}"), _plot(novelty, step)]
-        yield np.concatenate(parts)
+    rng = env_stream(seed, 0)
+    score = 0.0
+    with closing(agent.envs.make()) as env:
+        env.reset(rng)
+        for step, action in enumerate(actions):
+            frame, reward, _, _ = env.step(action, rng)
+            score += rolled_over_points(reward) if reward <= agent.envs.info.wrap_reward else reward
+            parts = [_game(env.picture(frame)), _line(f"step {step + 1}   score {round(score, 2):.10g}")]
+            if novelty is not None:
+                parts += [_line(f"novelty {novelty[step]:.3g}   peak {novelty.max():.3g}"), _plot(novelty, step)]
+            yield np.concatenate(parts)
 
 
 def _game(screen: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The interface through which the round loop starts workers and calls them, wherever they run."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,8 +8,11 @@ from typing import Any, Generic, TypeVar
 
 from oppo_dist.resources.gpus import Gpu
 from oppo_dist.service.base import RolloutService, ServiceLimits
+from oppo_dist.user_code import cause_of
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,15 @@ class Future(Generic[T]):
 
     owner: str
     handle: Any
+
+
+def close_worker(worker: object) -> None:
+    """Call the worker's `close`, if it has one. An error there must hide neither the run's result nor its failure."""
+    try:
+        if hasattr(worker, "close"):
+            worker.close()
+    except Exception as error:
+        log.warning("an environment could not be closed: %s", cause_of(error))
 
 
 class Runtime(ABC):
@@ -80,11 +93,14 @@ class Runtime(ABC):
     def result(self, future: Future[T]) -> T:
         """Return the value. Raise `WorkerLost` if its worker died, `Lost` if a dependency did, and else `RunFailed`."""
 
+    def check_node(self, worker: Worker[Any]) -> None:  # noqa: B027
+        """Raise `WorkerLost` if the worker's node cannot be reached. That may take a few seconds."""
+
     def end(self, worker: Worker[Any]) -> None:  # noqa: B027
-        """End the worker's process, if it has one."""
+        """End the process of a worker that was lost, if it has one."""
 
     def end_all(self) -> None:  # noqa: B027
-        """End the processes of every worker and of the service, if they have any."""
+        """Close the workers that have a `close`, and end the processes of all of them and of the service."""
 
     def close(self) -> None:  # noqa: B027
         """End every process that this runtime started."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oppo_dist.resources import gpus
-from oppo_dist.runtimes.base import Future, Runtime, T, Worker, WorkerNeeds
+from oppo_dist.runtimes.base import Future, Runtime, T, Worker, WorkerNeeds, close_worker
 from oppo_dist.service.base import ServiceLimits
 from oppo_dist.service.memory import MemoryService
 from oppo_dist.user_code import exit_is_failure
@@ -12,6 +12,9 @@ from oppo_dist.user_code import exit_is_failure
 
 class InlineRuntime(Runtime):
     """Each call runs when it is submitted, and raises there."""
+
+    def __init__(self) -> None:
+        self._workers: list[object] = []
 
     def try_gpus(self, workers: Sequence[tuple[str, WorkerNeeds, type]]) -> list[gpus.Gpu]:
         return [gpus.try_gpu()]
@@ -21,7 +24,9 @@ class InlineRuntime(Runtime):
 
     def spawn(self, name: str, needs: WorkerNeeds, cls: type[T], *args: Any) -> Worker[T]:
         with exit_is_failure():
-            return Worker(name, cls(*args))
+            worker = cls(*args)
+        self._workers.append(worker)
+        return Worker(name, worker)
 
     def host(self, worker: Worker[Any]) -> Future[str]:
         return Future(worker.name, "127.0.0.1")
@@ -39,3 +44,10 @@ class InlineRuntime(Runtime):
 
     def result(self, future: Future[T]) -> T:
         return future.handle
+
+    def end_all(self) -> None:
+        while self._workers:
+            close_worker(self._workers.pop())
+
+    def close(self) -> None:
+        self.end_all()

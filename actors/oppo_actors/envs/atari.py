@@ -4,7 +4,8 @@ ALE's own stickiness is off, because its held action is missing from a snapshot.
 on each emulator frame.
 """
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -23,8 +24,11 @@ from oppo_actors.sources import NO_SOURCES, Sources
 
 FRAME_SKIP = 4
 PROTOCOL_CAPS = {"dopamine": 108_000, "rnd": 18_000}
-WRAP_REWARD = -90_000
+WRAP_REWARD = -50_000
 """A score counter that rolls over pays about minus its range. No game has a real penalty this large."""
+FOUR_DIGIT_GAMES = {"frogger", "keystone_kapers", "king_kong", "tutankham"}
+FOUR_DIGIT_WRAP_REWARD = -1_000
+"""Those games' counters roll over at 10,000, and they have no penalties."""
 ROOM_BYTE = {"montezuma_revenge": 3, "pitfall": 1}
 PLAYER_BYTES = {"montezuma_revenge": [42, 43], "pitfall": [97, 105]}
 SQUARE = 8
@@ -55,9 +59,16 @@ class AtariFactory(EnvFactory):
 
     def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:
         super().__init__(name, settings, sources)
-        actions = len(_action_names(name, self.settings.full_action_space))
-        shape, has_rooms = (FRAME_SIZE, FRAME_SIZE), name in ROOM_BYTE
-        self.info = EnvInfo(self.kind, shape, "uint8", actions, FRAME_SKIP, has_rooms, wrap_reward=WRAP_REWARD)
+        self.action_meanings = _action_names(name, self.settings.full_action_space)
+        self.info = EnvInfo(
+            kind=self.kind,
+            frame_shape=(FRAME_SIZE, FRAME_SIZE),
+            dtype="uint8",
+            num_actions=len(self.action_meanings),
+            frames_per_step=FRAME_SKIP,
+            has_rooms=name in ROOM_BYTE,
+            wrap_reward=FOUR_DIGIT_WRAP_REWARD if name in FOUR_DIGIT_GAMES else WRAP_REWARD,
+        )
 
     @classmethod
     @cache
@@ -68,6 +79,24 @@ class AtariFactory(EnvFactory):
     def defaults(cls, given: Flat) -> Flat:
         cap = PROTOCOL_CAPS[given.get("atari.protocol", "dopamine")]
         return {"frames": 10_000_000, "clip_rewards": True, "atari.max_frames": cap}
+
+    def protocol_lines(self) -> list[str]:
+        settings = self.settings
+        sticky = f"sticky actions with probability {settings.sticky:g}" if settings.sticky else "no sticky actions"
+        actions = "all" if settings.full_action_space else "the game's minimal"
+        game = rom_id_to_name(self.name)
+        return [
+            f"protocol {settings.protocol}: {sticky}, {FRAME_SKIP} frames a step, no no-op starts, {actions} "
+            f"{self.info.num_actions} actions, at most {settings.max_frames:,} frames an episode",
+            f"this is not the protocol of an id such as {game}NoFrameskip-v4 or ALE/{game}-v5, which names only the "
+            "game; the atari.* settings change it",
+        ]
+
+    def unsupported_settings(self) -> dict[str, str]:
+        return super().unsupported_settings() | {
+            "pictures": "a game is always read as stacked grey frames",
+            "env_kwargs.max_episode_steps": "set atari.max_frames",
+        }
 
     def recipe(self) -> Recipe:
         settings, in_colour = self.settings, self.settings.protocol == "rnd"
@@ -91,7 +120,7 @@ class AtariFactory(EnvFactory):
         pool = "Take each pixel's maximum over the last 2 of those screens. After a reset, take its one screen."
         steps = [operation("repeat_action", repeat, frames=FRAME_SKIP), operation("max_pool", pool, frames=2)]
         steps += [grey_operation()] * in_colour + [resize_operation(FRAME_SIZE, FRAME_SIZE)]
-        return Recipe(environment, steps, list(_action_names(self.name, settings.full_action_space)))
+        return Recipe(environment, steps, list(self.action_meanings))
 
     def _make(self, index: int) -> Env:
         return Atari(self.name, self.settings)
@@ -153,12 +182,19 @@ class Atari(Env):
         return self.ale.getScreenRGB().repeat(2, axis=1)  # The console's pixels are twice as wide as they are high.
 
     def snapshot(self) -> bytes:
-        return np.array([self._held.value, self._frames], "<i8").tobytes() + self._emulator.snapshot()
+        return b"".join(self.split_snapshot())
+
+    def split_snapshot(self) -> tuple[bytes, bytes | bytearray]:
+        head, action_log = self._emulator.split_snapshot()
+        return np.array([self._held.value, self._frames], "<i8").tobytes() + head, action_log
 
     def restore(self, snapshot: bytes) -> None:
+        deque(self.restoring(snapshot), maxlen=0)
+
+    def restoring(self, snapshot: bytes) -> Iterator[None]:
         held, self._frames = np.frombuffer(snapshot[:16], "<i8").tolist()
         self._held = Action(held)
-        self._emulator.restore(snapshot[16:])
+        yield from self._emulator.restoring(snapshot[16:])
 
     def _grab(self, slot: int) -> None:
         (self.ale.getScreenRGB if self._colour else self.ale.getScreenGrayscale)(self._screens[slot])

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -55,7 +55,7 @@ class EnvInfo:
     is_one_hot: bool = False
     """It is true if each observation is a state's one-hot code, so that states are few and can be counted exactly."""
     wrap_reward: float = -math.inf
-    """A reward this low means that the game's score counter rolled over."""
+    """A reward this low means that the game's score counter rolled over. `rolled_over_points` has the true one."""
     parts: tuple[Part, ...] = ()
     """These are what a Gymnasium observation holds. Several lie end to end in one vector."""
     is_stacked: bool = False
@@ -123,6 +123,8 @@ class Env(ABC):
 
     info_keys: Sequence[str] = ()
     """These are the keys of `log_info`. They are set before the first reset."""
+    is_spot_checked = False
+    """Whether a run replays some of its episodes on a fresh copy, with `replaying_episode`."""
 
     @abstractmethod
     def reset(self, rng: np.random.Generator) -> np.ndarray: ...
@@ -136,6 +138,19 @@ class Env(ABC):
     @abstractmethod
     def restore(self, snapshot: bytes) -> None:
         """Continue exactly as the environment that gave the snapshot would."""
+
+    def split_snapshot(self) -> tuple[bytes, bytes | bytearray]:
+        """Return the snapshot as a head and an action log. Until the next reset, the log only grows at its end."""
+        return self.snapshot(), b""
+
+    def restoring(self, snapshot: bytes) -> Iterator[None]:
+        """Do as `restore` does. An environment that replays its episode yields after each step."""
+        self.restore(snapshot)
+        yield
+
+    def replaying_episode(self, snapshot: bytes) -> Iterator[None]:
+        """Replay an episode from a snapshot at its end, and raise `Irreproducible` if it goes differently."""
+        raise NotImplementedError
 
     def room(self) -> int:
         """Return the number of the room that the player is in. This is called only if `EnvInfo.has_rooms`."""
@@ -177,6 +192,12 @@ def checked_reward(reward: Any, env: str) -> float:
     if not abs(reward) <= MAX_REWARD:
         raise BrokenRule(f"{env} gave a reward of {reward}; a reward must be finite, and fit in a float32")
     return reward
+
+
+def rolled_over_points(reward: float) -> float:
+    """Return the points of a step at which a decimal score counter rolled over, and paid them less its whole range."""
+    digits = len(str(int(-reward)))
+    return reward + 10**digits
 
 
 def shrink(grey: np.ndarray) -> np.ndarray:

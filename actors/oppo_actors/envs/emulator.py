@@ -5,6 +5,8 @@ differ, and so can its collisions, and with those the rest of the game. They are
 through its last few seconds, from an earlier state, before the exact one is loaded.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
@@ -39,11 +41,14 @@ class Emulator:
             self._history.clear()
         self._record(_RESET)
 
-    def snapshot(self) -> bytes:
+    def split_snapshot(self) -> tuple[bytes, bytes | bytearray]:
+        """Return a head and an action log, as `Env.split_snapshot` does."""
         state = self._state()
-        return np.array([len(self._older), len(state)], "<u4").tobytes() + self._older + state + self._history
+        states = np.array([len(self._older), len(state)], "<u4").tobytes() + self._older + state
+        return (states + self._history, b"") if self._loads_states else (states, self._history)
 
-    def restore(self, snapshot: bytes) -> None:
+    def restoring(self, snapshot: bytes) -> Iterator[None]:
+        """Go to the state of a snapshot's two parts, joined. It yields after each frame that it replays."""
         first, second = (8 + np.frombuffer(snapshot[:8], "<u4").cumsum()).tolist()
         older, state, history = snapshot[8:first], snapshot[first:second], snapshot[second:]
         if self._loads_states:
@@ -56,6 +61,7 @@ class Emulator:
                 self.reset()
             else:
                 self.act(Action(entry))
+            yield
         if self._state() != state:  # The replay itself began without the buffers and masks, and so can drift.
             self.ale.restoreState(ALEState(state))
 

@@ -7,6 +7,7 @@ import copy
 import inspect
 import struct
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,9 +22,13 @@ from oppo_actors.errors import BrokenRule, Irreproducible
 
 _SPACES = "observation_space", "action_space"
 _OLD_GYM = "That is the old Gym interface: port it to Gymnasium"
+_HEAD = struct.Struct("<II")  # A snapshot begins with the episode's seed and a checksum.
+_ACTION = struct.Struct("<I")
 
 
 class GymnasiumEnv(Env):
+    is_spot_checked = True
+
     def __init__(self, env: gymnasium.Env, name: str, reader: Reader) -> None:
         self.is_strict = False
         """If it is true, each observation must also have its space's exact shape, and lie within its bounds."""
@@ -31,7 +36,7 @@ class GymnasiumEnv(Env):
         assert isinstance(env.action_space, spaces.Discrete)
         self._first_action = int(env.action_space.start)
         self._seed, self._score = 0, 0.0
-        self._actions: list[int] = []
+        self._action_log = bytearray()
         self._info_values: InfoValues = {}
         self._frame = np.zeros(reader.info.frame_shape, reader.info.dtype)
         for attribute in _SPACES:  # A space that copies share, as a class's attribute, would share its generator too.
@@ -42,7 +47,7 @@ class GymnasiumEnv(Env):
         return self._begin(int(rng.integers(2**32)))
 
     def step(self, action: int, rng: np.random.Generator | None = None) -> Step:
-        self._actions.append(action)
+        self._action_log += _ACTION.pack(action)
         try:
             observation, reward, terminated, truncated, info = self._env.step(self._first_action + action)
         except (TypeError, ValueError):
@@ -55,13 +60,19 @@ class GymnasiumEnv(Env):
         return self._observe(observation), reward, bool(terminated), bool(truncated)
 
     def snapshot(self) -> bytes:
-        return np.array([self._seed, self._checksums()[0], *self._actions], "<u4").tobytes()
+        return b"".join(self.split_snapshot())
+
+    def split_snapshot(self) -> tuple[bytes, bytearray]:
+        return _HEAD.pack(self._seed, self._checksum()), self._action_log
 
     def restore(self, snapshot: bytes) -> None:
-        seed, checksum, *actions = np.frombuffer(snapshot, "<u4").tolist()
-        self._begin(seed)
-        if any(any(self.step(action)[2:]) for action in actions) or checksum not in self._checksums():
-            raise Irreproducible(f"{self._name} did not repeat an episode from its seed and its actions")
+        deque(self.restoring(snapshot), maxlen=0)
+
+    def restoring(self, snapshot: bytes) -> Iterator[None]:
+        return self._replaying(snapshot, has_ended=False)
+
+    def replaying_episode(self, snapshot: bytes) -> Iterator[None]:
+        return self._replaying(snapshot, has_ended=True)
 
     def info_values(self) -> InfoValues:
         return self._info_values
@@ -70,7 +81,9 @@ class GymnasiumEnv(Env):
         self._env.close()
 
     def _begin(self, seed: int) -> np.ndarray:
-        self._seed, self._score, self._actions = seed, 0.0, []
+        self._seed = seed
+        self._score = 0.0
+        self._action_log = bytearray()
         own = {id(space): space for layer in layers_of(self._env) for space in _spaces_of(layer)}
         for index, space in enumerate(own.values(), 1):  # An environment may sample from its spaces.
             space.seed(seed + (index << 32))
@@ -87,10 +100,22 @@ class GymnasiumEnv(Env):
         self._frame = self._reader(observation, self.is_strict)
         return self._frame
 
-    def _checksums(self) -> tuple[int, int]:
-        """Return a checksum of the frame and the episode's score, and format 1's, which was of the frame alone."""
-        of_frame = zlib.crc32(self._frame.tobytes())
-        return zlib.crc32(struct.pack("<d", self._score), of_frame), of_frame
+    def _replaying(self, snapshot: bytes, *, has_ended: bool) -> Iterator[None]:
+        seed, checksum = _HEAD.unpack_from(snapshot)
+        self._begin(seed)
+        is_over = False
+        for (action,) in _ACTION.iter_unpack(snapshot[_HEAD.size :]):
+            yield
+            _, _, terminated, truncated = self.step(action)
+            if is_over := terminated or truncated:
+                break
+        has_all_steps = _HEAD.size + len(self._action_log) == len(snapshot)
+        if not (has_all_steps and is_over == has_ended and self._checksum() == checksum):
+            raise Irreproducible(f"{self._name} did not repeat an episode from its seed and its actions")
+
+    def _checksum(self) -> int:
+        """Return a checksum of the frame and of the episode's score."""
+        return zlib.crc32(struct.pack("<d", self._score), zlib.crc32(self._frame.tobytes()))
 
     def _checked_reset(self, result: Any) -> Any:
         if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)):

@@ -1,11 +1,16 @@
 """`log_info` names keys of a Gymnasium environment's `info`, whose values become columns of the episode table."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 MAX_TEXT = 200
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 InfoValues = dict[str, float | str]
 
@@ -23,9 +28,23 @@ def _find(info: Any, key: str) -> Any:
 
 
 def _plain(value: Any) -> float | str:
-    """Return one number or boolean as a float, and anything else as text."""
+    """Return one number or boolean as a float, and anything else as text that is the same in every process."""
     if hasattr(value, "tolist") and np.prod(getattr(value, "shape", 0)) == 1:  # NumPy's and torch's own scalars.
         value = value.item()
-    if isinstance(value, int | float):
-        return float(value)
-    return str(value)[:MAX_TEXT].encode(errors="backslashreplace").decode()
+    if isinstance(value, Real | Decimal):
+        try:
+            return float(value)
+        except OverflowError:
+            return math.inf if value > 0 else -math.inf
+    return _text(value)[:MAX_TEXT].encode(errors="backslashreplace").decode()
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, set | frozenset):  # The order of a set of strings differs between processes.
+        return "{" + ", ".join(sorted(map(_text, value))) + "}"
+    try:
+        return _ADDRESS.sub("", str(value))
+    except Exception:  # Such as a list with an integer of more digits than Python will print.
+        return f"<{type(value).__name__}>"

@@ -6,6 +6,7 @@ from typing import Any
 from ray.exceptions import RayError
 
 from oppo_dist.errors import Lost
+from oppo_dist.runtimes.base import close_worker
 from oppo_dist.user_code import as_failure, exit_is_failure
 
 
@@ -18,6 +19,9 @@ class Host:
 
     def build(self, cls: Callable[..., Any], *args: Any) -> None:
         self._worker = self.call(lambda _: cls(*args))
+
+    def close(self) -> None:
+        close_worker(self._worker)
 
     def call(self, method: Callable[..., Any], *args: Any) -> Any:
         if self._failure is not None:

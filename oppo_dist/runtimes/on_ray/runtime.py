@@ -19,6 +19,7 @@ from oppo_dist.runtimes.on_ray.connection import connected, may_grow, reserved
 from oppo_dist.runtimes.on_ray.host import Host
 from oppo_dist.runtimes.on_ray.loopback import RayWatch
 from oppo_dist.runtimes.on_ray.quirks import one_line
+from oppo_dist.runtimes.on_ray.reachability import Reachability
 from oppo_dist.runtimes.on_ray.service import PieceBuffer, RayService
 from oppo_dist.service.base import ServiceLimits
 from oppo_dist.user_code import as_failure
@@ -26,6 +27,10 @@ from oppo_dist.user_code import as_failure
 ASIDE = "aside"
 GPU_TRIES = 3
 """A card is tried this many times, since a process that dies while trying it may only have lost its node."""
+CLOSE_SECONDS = 5
+"""The workers have this long to close their environments, before their processes are ended."""
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+"""Ray leaves every card visible to a worker that asked for none, and torch's optimisers would open one."""
 
 
 class RayRuntime(Runtime):
@@ -34,6 +39,9 @@ class RayRuntime(Runtime):
     def __init__(self, address: str | None = None) -> None:
         self._actors: dict[Any, WorkerNeeds] = {}
         self._held: dict[tuple[str, WorkerNeeds, type], Any] = {}
+        self._closable: set[Any] = set()
+        self._node_ids: dict[Any, Future[str]] = {}
+        self._reachability = Reachability()
         self._cleanup = ExitStack()
         self._cleanup.enter_context(connected(address))
         self._cleanup.callback(self.end_all)
@@ -65,7 +73,11 @@ class RayRuntime(Runtime):
     def spawn(self, name: str, needs: WorkerNeeds, cls: type[T], *args: Any) -> Worker[T]:
         host = self._held.pop((name, needs, cls), None) or self._start_host(name, needs, cls)
         host.build.remote(cls, *args)
-        return Worker(name, host)
+        worker = Worker(name, host)
+        self._node_ids[host] = self.submit(worker, _node_id)
+        if hasattr(cls, "close"):
+            self._closable.add(host)
+        return worker
 
     def host(self, worker: Worker[Any]) -> Future[str]:
         return self.submit(worker, _node_address)
@@ -105,29 +117,48 @@ class RayRuntime(Runtime):
             self._watch.check()
             raise WorkerLost(f"the {future.owner} was lost: {one_line(error)}") from error
 
+    def check_node(self, worker: Worker[Any]) -> None:
+        known = self.wait([self._node_ids[worker.handle]], 0)
+        if known and (problem := self._reachability.problem(self.result(known[0]))):
+            raise WorkerLost(f"the {worker.name} was lost: {problem}")
+
     def end(self, worker: Worker[Any]) -> None:
         del self._actors[worker.handle]
+        del self._node_ids[worker.handle]
+        self._closable.discard(worker.handle)
         ray.kill(worker.handle)
 
     def end_all(self) -> None:
         self._held.clear()
-        if not ray.is_initialized() or self._watch.loss():  # In the first case any call would start Ray's default one.
-            self._actors.clear()
-        while self._actors:
-            ray.kill(self._actors.popitem()[0])
+        self._node_ids.clear()
+        try:
+            if self._closable and self._is_ray_usable():
+                closes = [host.close.remote() for host in self._closable]
+                ray.wait(closes, num_returns=len(closes), timeout=CLOSE_SECONDS, fetch_local=False)
+        finally:
+            self._closable.clear()
+            if not self._is_ray_usable():
+                self._actors.clear()
+            while self._actors:
+                ray.kill(self._actors.popitem()[0])
 
     def close(self) -> None:
         self._cleanup.close()
 
+    def _is_ray_usable(self) -> bool:
+        """Return False after a loss, and after a shutdown, when any call would start Ray's default one."""
+        return ray.is_initialized() and not self._watch.loss()
+
     def _start_host(self, name: str, needs: WorkerNeeds, cls: type) -> Any:
+        has_gpu = bool(needs.gpus or needs.beside)
+        node, visible = None, dict[str, str]()
         if reserved.get():
-            needs, (node, visible) = replace(needs, cpus=0, gpus=0), _node_and_gpus(None)
+            needs = replace(needs, cpus=0, gpus=0)
+            node, visible = _node_and_gpus(None)
         elif needs.beside is not None:
             node, visible = self.result(self.submit(needs.beside, _node_and_gpus))
-        else:
-            return self._start(name, needs, _named(cls.__name__, Host))
         host = self._start(name, needs, _named(cls.__name__, Host), node=node)
-        host.call.remote(lambda _: os.environ.update(visible))
+        host.call.remote(_set_environment, visible if has_gpu else NO_GPU)
         return host
 
     def _start(self, name: str, needs: WorkerNeeds, cls: Any, *args: Any, node: str | None = None) -> Any:
@@ -154,6 +185,14 @@ def _named(name: str, base: type) -> type:
 
 def _node_address(_worker: Any) -> str:
     return ray.util.get_node_ip_address()
+
+
+def _set_environment(_worker: Any, variables: dict[str, str]) -> None:
+    os.environ.update(variables)
+
+
+def _node_id(_worker: Any) -> str:
+    return ray.get_runtime_context().get_node_id()
 
 
 def _node_and_gpus(_worker: Any) -> tuple[str, dict[str, str]]:

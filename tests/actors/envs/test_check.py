@@ -99,16 +99,11 @@ def test_an_irreproducible_environment_is_warned_of_and_still_resumes(train_on, 
     assert summary["frames"] == 128 and "cannot be reproduced" in summary["warnings"][0]
 
 
-def test_state_that_shows_only_late_is_reported_at_the_resume(train_on, tmp_path):
-    body = "steps = 0\ndef pay(self, action): self.steps += 1; return float(self.steps > 300)"
+def test_state_that_shows_only_after_the_last_spot_check_is_reported_at_the_resume(train_on, tmp_path):
+    body = "steps = 0\ndef pay(self, action): self.steps += 1; return float(self.steps > 322)"
     assert train_on(body, frames=4 * 328).stderr == ""
     assert "so it began a new one" in train_on(body, frames=4 * 336).stderr
     assert len(load_run(tmp_path / "run").summary["warnings"]) == 1
-
-
-def test_gymnasiums_normaliser_is_pointed_to_ours(train_on):
-    result = train_on(OBSERVE + "self.np_random.random(3)", "--set", "env_wrappers=NormalizeObservation")
-    assert result.exit_code == 0 and "normalize_observations" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from oppo_actors.bonuses.building import build_bonus
 from oppo_actors.bonuses.scorers import ActorScorer
 from oppo_actors.determinism import load_module
 from oppo_actors.rollout.actor import Actor
+from oppo_actors.rollout.group_state import GroupState
 from oppo_actors.rollout.transitions import Transitions
 from oppo_actors.streams import Purpose, stream
 from tests.actors.playing import assert_same_segment, factory, new_group
@@ -34,8 +35,9 @@ def test_a_segment_depends_on_neither_its_host_nor_a_warm_up():
     busy.warm_up(1, 0, 5)
     for group in (0, 1):
         busy.adopt(group, None)
-    other, (first, state) = busy.play(0, 0)[0], busy.play(1, 0)
+    other, (first, update) = busy.play(0, 0)[0], busy.play(1, 0)
     assert_same_segment(idle.play(1, 0)[0].segment, first.segment)
+    state = GroupState.after(None, update).open()
     assert_same_segment(actor_of(agent, {1: state}).play(1, 1)[0].segment, busy.play(1, 1)[0].segment)
     assert ({e.env for e in other.episodes}, {e.env for e in first.episodes}) == ({0, 1}, {2, 3})
 
