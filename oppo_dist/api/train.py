@@ -22,8 +22,8 @@ def train(
 ) -> Run:
     """Train in the folder `out`, resuming or extending the run that is there, and return it.
 
-    `callback` is called after each round. If it returns True, the run saves a checkpoint and returns early.
-    Ctrl-C, SIGTERM and SIGHUP save one too, and then raise `KeyboardInterrupt`.
+    `callback` is called after each round. If it returns True, the run saves a checkpoint, waits for its
+    evaluations and returns early. Ctrl-C, SIGTERM and SIGHUP save one too, and then raise `KeyboardInterrupt`.
     """
     if not isinstance(config, Config):
         raise TypeError(f"train takes Config(...) or Config.from_file(...), and got {type(config).__name__}")
@@ -57,6 +57,7 @@ def run_to_end(
             stopping = asked or signalled.is_set()
             if stopping and training.can_save:
                 training.save()
+                training.finish_evaluations()
                 break
             result = training.step(may_save_next=stopping)
             try:

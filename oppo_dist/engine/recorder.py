@@ -2,11 +2,13 @@
 
 import logging
 import time
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
+from oppo_actors.arrays import Arrays
 from oppo_actors.rollout.group import Episode
-from oppo_dist.engine.evaluating import evaluation_metrics
+from oppo_dist.engine.evaluating import Evaluation, pending_evaluations
 from oppo_dist.engine.finished_round import FinishedRound
 from oppo_dist.engine.info_columns import InfoColumns
 from oppo_dist.engine.plan import CHANGE_WARNING, Plan
@@ -15,9 +17,10 @@ from oppo_dist.loggers.tensorboard import TensorBoardLogger
 from oppo_dist.resources import machine
 from oppo_dist.service.lease import Lease
 from oppo_dist.store.checkpoints import Checkpoints, ReplayDelta, Snapshot
+from oppo_dist.store.names import INHERITED
 from oppo_dist.store.record import FORMAT, Extent, Record
-from oppo_dist.store.run_files import INHERITED, library_versions, write_settings, write_summary
-from oppo_dist.store.tables import SCHEMAS, TableWriter, read_table
+from oppo_dist.store.run_files import library_versions, write_settings, write_summary
+from oppo_dist.store.tables import SCHEMAS, TableWriter, evaluation_means, read_table
 from oppo_dist.store.totals import SCORE_WINDOW, RecentScores, Totals
 
 FLUSH_SECONDS = 30
@@ -38,6 +41,7 @@ class Recorder:
         self._plan, self._folder, self._lease, self.checkpoint = plan, plan.folder, lease, plan.checkpoint
         self._checkpoints = Checkpoints(plan.folder)
         self._versions, self._settings = library_versions(), plan.stored_settings
+        self._env_names = plan.config.envs.interface_names()
         self._recoveries, self._failures = plan.summary.get("recoveries", 0), list(plan.summary.get("failures", []))
         self._changes, self._processors = plan.changes, list(plan.summary.get("actor_processors", []))
         earlier = plan.summary.get("warnings", []) if plan.checkpoint else []
@@ -54,7 +58,7 @@ class Recorder:
         if plan.inheritance is not None:
             self._folder.write(INHERITED, plan.inheritance.file)
         if plan.file_settings != self._settings:  # Otherwise the user's comments stay.
-            write_settings(self._folder, self._settings)
+            write_settings(self._folder, self._settings, plan.config.pinned)
 
     def roll_back(self, cause: str) -> None:
         """Forget every round since the checkpoint."""
@@ -68,10 +72,8 @@ class Recorder:
         self._count_failure(cause, back_to=self.totals.frames)
         self.flush("running")
 
-    def record(
-        self, round_: FinishedRound, seconds: float, evaluation: list[dict[str, Any]]
-    ) -> tuple[dict[str, float], list[dict[str, Any]]]:
-        """Add a round, with any evaluation that followed it. Return its row of metrics and its rows of episodes."""
+    def record(self, round_: FinishedRound, seconds: float) -> tuple[dict[str, float], list[dict[str, Any]]]:
+        """Add a round. Return its row of metrics and its rows of episodes."""
         totals, experiment, env = self.totals, self._plan.config.experiment, self._plan.config.envs.info
         self._note_processors(round_.processors)
         for warning in sorted(round_.warnings.difference(self._warnings)):
@@ -96,10 +98,9 @@ class Recorder:
         scalars["frames_per_second"] = self._plan.frames_per_round / seconds
         if env.has_rooms:
             scalars |= {"rooms": len(totals.room_ids), "positions": len(totals.position_ids)}
-        scalars |= round_.metrics | evaluation_metrics(evaluation)
+        scalars |= round_.metrics
         row = {"round": totals.rounds - 1} | self._counters() | scalars
         self._tables["episodes"].append([{key: each[key] for key in each if key != "step"} for each in episodes])
-        self._tables["evaluations"].append([{"frames": totals.frames} | each for each in evaluation])
         self._tables["metrics"].append([row])
         self._tensorboard.add(totals.frames, scalars)
         if self._lease is not None:
@@ -108,7 +109,28 @@ class Recorder:
             self.flush("running")
         return row, episodes
 
-    def save(self, snapshot: Snapshot, replay: ReplayDelta) -> None:
+    def record_evaluation(self, evaluation: Evaluation) -> None:
+        """Add a pending evaluation's rows, and make them part of the newest checkpoint.
+
+        A driver that is killed before the manifest is rewritten leaves rows that its successor drops and plays again.
+        """
+        assert self.checkpoint is not None and self.checkpoint.record is not None
+        self._tables["evaluations"].append([{"frames": evaluation.frames} | row for row in evaluation.rows])
+        self._tables["evaluations"].flush()
+        self.pending_evaluations.remove(evaluation.frames)
+        self.flush("running")
+        tables = self.checkpoint.record.tables | {"evaluations": self._tables["evaluations"].extent}
+        record = replace(self.checkpoint.record, tables=tables, pending_evaluations=list(self.pending_evaluations))
+        self.checkpoint = replace(self.checkpoint, record=record)
+        self._checkpoints.write_manifest(self.checkpoint)
+        self._tensorboard.add(evaluation.frames, evaluation_means(evaluation.rows))
+        self._tensorboard.flush()
+
+    def save(self, snapshot: Snapshot, replay: ReplayDelta, to_evaluate: Mapping[int, Arrays]) -> None:
+        """Save a checkpoint. It also holds the weights of the pending evaluations, which `to_evaluate` has by frames."""
+        self.pending_evaluations = sorted(to_evaluate)
+        versions = {frames // self._plan.frames_per_round: weights for frames, weights in to_evaluate.items()}
+        snapshot = replace(snapshot, weights=versions | snapshot.weights)
         self.flush("running")
         self._tensorboard.flush()
         for budget in self._plan.budgets_kept_by(snapshot.rounds):
@@ -157,6 +179,7 @@ class Recorder:
         record = checkpoint.record if checkpoint else None
         extents = {name: record.extent(name) if record else {} for name in SCHEMAS}
         self._kept = dict(record.kept) if record else {}
+        self.pending_evaluations = pending_evaluations(self._plan, checkpoint)
         episodes = read_table(self._folder, "episodes", extents["episodes"])
         self._info_columns = InfoColumns(self._plan.config.placement.log_info, episodes)
         self.scores = RecentScores(self._plan.config.experiment.num_envs)
@@ -175,7 +198,14 @@ class Recorder:
         return {name: table.extent for name, table in self._tables.items()}
 
     def _record(self, extents: dict[str, Extent]) -> Record:
-        return Record(self._settings, extents, dict(self._kept), parent=self._plan.parent)
+        return Record(
+            settings=self._settings,
+            tables=extents,
+            kept=dict(self._kept),
+            parent=self._plan.parent,
+            env_names=self._env_names,
+            pending_evaluations=list(self.pending_evaluations),
+        )
 
     def _write_summary(self, extents: dict[str, Extent], status: str, error: str | None = None) -> None:
         write_summary(self._folder, self._summary(status, error) | {"record": asdict(self._record(extents))})

@@ -104,7 +104,8 @@ class RoundLoop:
 
     def _publish_weights(self, *, overlap: bool) -> None:
         """Ask the first learner for its weights. With `overlap`, it sends them while it learns the next round."""
-        self.weights.pop(self.rounds - self._experiment.policy_lag - 1, None)
+        oldest = self.rounds - self._experiment.policy_lag
+        self.weights = {version: future for version, future in self.weights.items() if version >= oldest}
         if overlap:
             learner, method = self.stages.learners[0], LearnerWorker.departing_weights
             self.weights[self.rounds] = self.stages.runtime.submit_aside(learner, method, self.rounds)

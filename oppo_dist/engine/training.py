@@ -10,23 +10,25 @@ from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from oppo_actors.arrays import Arrays
+from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.engine.checkpointing import can_snapshot, hand_down, restore, take_snapshot
-from oppo_dist.engine.evaluating import evaluate
+from oppo_dist.engine.evaluating import MAX_PENDING, Evaluation, Evaluator, pending_evaluations
 from oppo_dist.engine.placing import open_runtime, resolve_placement_on
 from oppo_dist.engine.plan import CHANGE_WARNING, Plan, make_plan, run_folder
 from oppo_dist.engine.recorder import Recorder
 from oppo_dist.engine.recovery import Recovery
 from oppo_dist.engine.round_loop import RoundLoop
 from oppo_dist.errors import Lost
-from oppo_dist.interrupts import give_up_if_asked, unpaused_seconds
+from oppo_dist.interrupts import POLL_SECONDS, give_up_if_asked, unpaused_seconds
 from oppo_dist.loggers.tracking import Tracking, check_installed
 from oppo_dist.runtimes.base import Runtime
 from oppo_dist.service.lease import Lease
 from oppo_dist.service.redis_link import RedisLink
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.migrations.snapshots import read_snapshot
+from oppo_dist.store.tables import evaluation_means
 
 T = TypeVar("T")
 CROWDED_SECONDS = 10  # The user is told once the learner has been short of cores for so long.
@@ -43,7 +45,7 @@ class RoundResult:
     updates: int
     episodes: int
     score: float  # The mean raw score of each environment's last few training episodes. NaN until each has ended one.
-    metrics: Mapping[str, float]  # The round's row of the metrics table.
+    metrics: Mapping[str, float]  # The round's row of the metrics table, and the means of any evaluation that has ended.
     new_episodes: list[dict[str, Any]]  # The round's rows of the episode table.
 
 
@@ -74,6 +76,8 @@ class Training:
         self._recorder: Recorder | None = None
         self._recovery: Recovery | None = None
         self._loop: RoundLoop | None = None
+        self._evaluator: Evaluator | None = None
+        self._unreported: Evaluation | None = None  # The newest evaluation, until a `RoundResult` has shown it.
         self._warnings = list(_warnings(self.plan))
         self._clock = self._left_at = self._away = self._crowded = 0.0
 
@@ -98,7 +102,8 @@ class Training:
 
     def place(self) -> None:
         """Start or join Ray and try the GPUs, after which the plan is final. `start` does it if the caller has not."""
-        if self._runtime is None and not self.finished:
+        has_evaluations = not self.plan.is_done and pending_evaluations(self.plan, self.plan.checkpoint)
+        if self._runtime is None and (has_evaluations or not self.finished):
             self._runtime = self._cleanup.enter_context(closing(open_runtime(self.plan.config)))
             placement = resolve_placement_on(self._runtime, self.plan.config, self.plan.last_start)
             self.plan = replace(self.plan, placement=placement)
@@ -126,14 +131,31 @@ class Training:
                 yield from self._begin_attempt()
             except Lost as loss:
                 self._roll_back(loss)
+        self._attend_to_evaluations()
 
     def start_quietly(self) -> None:
         """Start the workers, and see the warm-up through."""
         deque(self.start(), maxlen=0)
 
     def step(self, *, may_save_next: bool = False) -> RoundResult:
-        """Run one round, and save a checkpoint if one is due. `may_save_next` makes sure that `can_save` afterwards."""
-        return self._with_recovery(lambda: self._round(may_save_next))
+        """Run one round, and save a checkpoint if one is due. `may_save_next` makes sure that `can_save` afterwards.
+
+        The last round also waits for every evaluation.
+        """
+        result = self._with_recovery(lambda: self._round(may_save_next))
+        self._attend_to_evaluations()
+        if self._unreported is None:
+            return result
+        means = evaluation_means(self._unreported.rows)
+        if self._unreported.frames != result.frames:
+            means["eval_frames"] = self._unreported.frames
+        self._unreported = None
+        return replace(result, metrics={**result.metrics, **means})
+
+    def finish_evaluations(self) -> None:
+        """Wait for every pending evaluation. Call it after `save`, since a request to stop ends the wait at once."""
+        if self._evaluator is not None:
+            self._with_recovery(lambda: self._evaluate(leaving=0))
 
     @property
     def can_save(self) -> bool:
@@ -149,7 +171,7 @@ class Training:
 
     def close(self, error: BaseException | None = None) -> None:
         """Record how the run ended, and end its processes. It saves no checkpoint."""
-        self._loop = None  # Inline it holds the learner, whose memory must not last as long as this object.
+        self._loop = self._evaluator = None  # Inline they hold the workers, whose memory must go now.
         with self._cleanup:
             if self._recorder is None and self._is_new:
                 self.plan.folder.delete_if_empty()
@@ -161,7 +183,8 @@ class Training:
                 with suppress(OSError):  # The error may be a full disk, and must not be hidden by a second one.
                     self._recorder.flush("failed", str(error) or type(error).__name__)
             else:
-                is_done = self.finished and self.saved_frames == self._recorder.totals.frames
+                is_saved = self.saved_frames == self._recorder.totals.frames
+                is_done = self.finished and is_saved and not self._recorder.pending_evaluations
                 self._recorder.flush("done" if is_done else "interrupted")
             self._track()
 
@@ -173,8 +196,10 @@ class Training:
         return self._loop, self._recorder
 
     def _begin_attempt(self) -> Iterator[int]:
-        assert self._recovery is not None and self._recorder is not None
-        loop, checkpoint = self._recovery.begin(self._recorder.note_loss), self._recorder.checkpoint
+        assert self._recovery is not None and self._recorder is not None and self._runtime is not None
+        loop = self._recovery.begin(self._recorder.note_loss)
+        self._evaluator = Evaluator(self.plan, self._runtime, self._recorder.note_loss)
+        checkpoint = self._recorder.checkpoint
         if checkpoint is None:
             if (inheritance := self.plan.inheritance) is not None:
                 hand_down(loop, inheritance.arrays)
@@ -184,13 +209,18 @@ class Training:
             loop.begin()
         else:
             checkpoints = Checkpoints(self.plan.folder)
-            restore(loop, checkpoints.snapshot(checkpoint), checkpoints.replay(checkpoint))
+            snapshot = read_snapshot(checkpoints, checkpoint, self.plan.config.envs.kind)
+            restore(loop, snapshot, checkpoints.replay(checkpoint))
+            for frames in self._recorder.pending_evaluations:
+                self._evaluator.pending[frames] = snapshot.weights[frames // self.plan.frames_per_round]
         self._loop, self._away = loop, 0.0
         self._clock = self._left_at = unpaused_seconds()
 
     def _round(self, may_save_next: bool) -> RoundResult:
         loop, recorder = self._running()
-        is_last, is_due = self.rounds + 1 >= self.plan.rounds, self.plan.checkpoint_follows(self.rounds + 1)
+        is_last = self.rounds + 1 >= self.plan.rounds
+        is_evaluated = self.plan.evaluation_follows(self.rounds + 1)
+        is_due = is_evaluated or self.plan.checkpoint_follows(self.rounds + 1)
         round_ = loop.step(play_ahead=not is_last, score_ahead=not (is_due or may_save_next))
 
         started, self._clock = self._clock, unpaused_seconds()
@@ -199,15 +229,37 @@ class Training:
             if name.endswith("_waiting_seconds"):
                 round_.metrics[name] = max(seconds - away, 0.0)
         self._note_crowding(round_.metrics["learn_crowded_seconds"])
-        evaluation = []
-        if self.plan.evaluation_follows(loop.rounds):
-            evaluation = evaluate(self.plan.config, loop.newest_weights())
-            self._away = unpaused_seconds() - self._clock
-        row, episodes = recorder.record(round_, self._clock - started - away, evaluation)
+        row, episodes = recorder.record(round_, self._clock - started - away)
+        if is_evaluated:
+            assert self._evaluator is not None
+            network = under("network", loop.newest_weights())
+            self._evaluator.pending[recorder.totals.frames] = prefixed("network", network)
         if is_due:
             self._save()
         totals, score = recorder.totals, recorder.scores.mean
         return RoundResult(totals.frames, totals.steps, totals.updates, totals.episodes, score, row, episodes)
+
+    def _attend_to_evaluations(self) -> None:
+        """Record the evaluations that have ended. Inline, where nothing runs meanwhile, that means playing them."""
+        may_run_beside = self.plan.placement.runtime != "inline" and not self.finished
+        self._with_recovery(lambda: self._evaluate(leaving=MAX_PENDING if may_run_beside else 0))
+
+    def _evaluate(self, leaving: int) -> None:
+        """Wait until at most `leaving` evaluations are pending. A checkpoint precedes each, so a stop loses nothing."""
+        assert self._evaluator is not None and self._recorder is not None
+        while True:
+            must_wait = len(self._evaluator.pending) > leaving
+            started = unpaused_seconds()
+            evaluation = self._evaluator.poll(POLL_SECONDS if must_wait else 0)
+            self._away += (unpaused_seconds() - started) * must_wait
+            if evaluation is not None:
+                self._recorder.record_evaluation(evaluation)
+                self._unreported = evaluation
+                self._track()
+            elif must_wait:
+                give_up_if_asked()
+            else:
+                return
 
     def _note_crowding(self, seconds: float) -> None:
         before, self._crowded = self._crowded, self._crowded + seconds
@@ -221,7 +273,8 @@ class Training:
     def _save(self) -> None:
         loop, recorder = self._running()
         if recorder.totals.frames > self.saved_frames:
-            recorder.save(*take_snapshot(loop))
+            assert self._evaluator is not None
+            recorder.save(*take_snapshot(loop), self._evaluator.pending)
             self._track()
 
     def _with_recovery(self, action: Callable[[], T]) -> T:

@@ -16,6 +16,7 @@ from oppo_actors.rollout.evaluation import env_stream
 from oppo_dist.errors import InputError
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.evaluation.novelty import novelty_trace, open_scorer
+from oppo_dist.store.folder import Folder
 
 STEPS_PER_SECOND = 15
 """This is an Atari's own pace. A GIF counts in hundredths of a second, and so runs at 14.3."""
@@ -38,6 +39,7 @@ class Video:
             raise InputError(f"--video takes a name that ends in .gif or .mp4, and got {path}")
         if self.path.is_dir() or not os.access(self.path.parent, os.W_OK):
             raise InputError(f"cannot write {path}: it should be a file in a folder that exists and can be written to")
+        Folder(self.path.parent).check_writable("")
         if not agent.envs.has_pictures:
             raise InputError(f"{agent.envs.label} gives vectors, and a video needs pictures; leave out --video")
         self._scorer = open_scorer(agent, trust)

@@ -78,15 +78,15 @@ def test_a_setting_without_effect_is_refused(given):
     ("algo", "env", "bonus", "more"),
     [
         ("oppo", "bandit_tile", "e3b", {"rnn": "gru"}),
-        ("ppo", "bandit_tile", "count", {"eval_greedy": False, "policy_lag": 1}),
+        ("ppo", "bandit_tile", "count", {"eval_greedy": True, "policy_lag": 1}),
         ("rainbow", "bandit_tile", "none", {"rainbow.noisy": True}),
         ("ppo", "MontezumaRevenge", "none", {}),
     ],
 )
 def test_evaluations_change_no_weight_and_equal_those_of_the_command(tmp_path, algo, env, bonus, more):
     plain = small(algo, env, bonus, 4, **{key: value for key, value in more.items() if key != "eval_greedy"})
-    frames, greedy = plain["frames"], more.get("eval_greedy", True)
-    config = plain.replace(eval_every=frames // 2 - 1, eval_episodes=3, eval_greedy=greedy)
+    frames, greedy = plain["frames"], more.get("eval_greedy", False)
+    config = plain.replace(eval_every=frames // 2 - 1, eval_episodes=3, **{"eval_greedy": True} if greedy else {})
     run = train(config, tmp_path / "run")
     assert_same_result(run, train(plain, tmp_path / "plain"))
 
@@ -104,7 +104,7 @@ def test_evaluations_change_no_weight_and_equal_those_of_the_command(tmp_path, a
 @pytest.mark.parametrize("settings", [{}, {"algo": "rainbow"}, {"algo": "rainbow", "rainbow.noisy": True}])
 def test_a_greedy_evaluation_has_no_noise(walk, tmp_path, settings):
     """The walk is deterministic, so its episodes can differ only by the policy's noise."""
-    config = walk.replace(frames=32, eval_every=32, eval_episodes=400, **settings)
+    config = walk.replace(frames=32, eval_every=32, eval_episodes=400, eval_greedy=True, **settings)
     assert len(set(train(config, tmp_path / "run").evaluations["score"].to_pylist())) == 1
 
 
