@@ -156,8 +156,8 @@ class Evaluator:
         frames = min(self.pending)
         if self._losses >= MAX_LOSSES:
             raise RunFailed(
-                f"the evaluation at {frames:,} frames lost its worker {MAX_LOSSES} times; at last, {cause.rstrip('.')}. "
-                "With eval_every=null the run goes on from its checkpoint without it"
+                f"the evaluation at {frames:,} frames lost its worker {MAX_LOSSES} times; at last, "
+                f"{cause.rstrip('.')}. Without eval_every, the run goes on from its checkpoint and skips it"
             )
         log.warning("%s; the evaluation at %s frames begins again", cause.rstrip("."), f"{frames:,}")
         self._on_loss(cause)

@@ -127,7 +127,7 @@ class Recorder:
         self._tensorboard.flush()
 
     def save(self, snapshot: Snapshot, replay: ReplayDelta, to_evaluate: Mapping[int, Arrays]) -> None:
-        """Save a checkpoint. It also holds the weights of the pending evaluations, which `to_evaluate` has by frames."""
+        """Save a checkpoint. It also holds the pending evaluations' weights, which `to_evaluate` has by frames."""
         self.pending_evaluations = sorted(to_evaluate)
         versions = {frames // self._plan.frames_per_round: weights for frames, weights in to_evaluate.items()}
         snapshot = replace(snapshot, weights=versions | snapshot.weights)

@@ -45,7 +45,9 @@ class RoundResult:
     updates: int
     episodes: int
     score: float  # The mean raw score of each environment's last few training episodes. NaN until each has ended one.
-    metrics: Mapping[str, float]  # The round's row of the metrics table, and the means of any evaluation that has ended.
+    metrics: Mapping[
+        str, float
+    ]  # The round's row of the metrics table, and the means of any new evaluation.
     new_episodes: list[dict[str, Any]]  # The round's rows of the episode table.
 
 

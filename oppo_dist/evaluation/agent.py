@@ -7,11 +7,11 @@ from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.rollout.actor import Policy
 from oppo_actors.sources import Sources
 from oppo_dist.api.policy import cpu_of, loaded_policy
-from oppo_dist.store.stored_code import open_environments
 from oppo_dist.errors import InputError
 from oppo_dist.store.checkpoints import Checkpoint
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, read_run
+from oppo_dist.store.stored_code import open_environments
 from oppo_dist.store.study_index import is_study, read_index
 from oppo_learners.settings import Experiment
 

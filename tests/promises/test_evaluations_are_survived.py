@@ -55,7 +55,7 @@ class Gated(gymnasium.Env):
 @pytest.fixture
 def gated(tmp_path):
     (tmp_path / "gated.py").write_text(GATED)
-    sizes = {"num_envs": 2, "group_size": 2, "rollout_steps": 8, "frames": 6 * ROUND}
+    sizes = {"num_envs": 4, "group_size": 2, "rollout_steps": 4, "frames": 6 * ROUND}
     evaluations = {"eval_every": 2 * ROUND, "eval_episodes": 3, "env_kwargs.folder": str(tmp_path)}
     return Config(env=f"{tmp_path}/gated.py:Gated", algo="ppo", runtime="inline", **sizes, **evaluations)
 
@@ -67,7 +67,7 @@ def assert_same_evaluations(run, config, tmp_path):
     assert run.evaluations["frames"].to_pylist() == [frames for frames in (32, 64, 96) for _ in range(3)]
 
 
-@pytest.mark.parametrize("rounds", [2, 6], ids=["the last", "an earlier one"])
+@pytest.mark.parametrize("rounds", [2, 6], ids=["last", "earlier"])
 def test_sigterm_ends_an_evaluation_that_has_its_checkpoint_and_a_resume_plays_it(gated, tmp_path, rounds):
     config = gated.replace(frames=rounds * ROUND)
     (tmp_path / "dawdle").touch()
@@ -112,10 +112,12 @@ def test_an_evaluator_that_is_lost_is_replaced(local_ray, gated, tmp_path, fault
 
 
 @pytest.mark.long
-def test_an_evaluation_that_always_crashes_fails_the_run_which_can_go_on_without_it(local_ray, gated, tmp_path, monkeypatch):
+def test_an_evaluation_that_always_crashes_fails_the_run_which_can_go_on_without_it(
+    local_ray, gated, tmp_path, monkeypatch
+):
     monkeypatch.setattr(evaluating, "MAX_LOSSES", 2)
     (tmp_path / "always crash").touch()
-    with pytest.raises(RunFailed, match="the evaluation at 32 frames lost its worker 2 times.*eval_every=null"):
+    with pytest.raises(RunFailed, match=r"the evaluation at 32 frames lost its worker 2 times.*Without eval_every"):
         train(gated.replace(runtime="ray", actors=1), tmp_path / "run")
     without = {key: value for key, value in gated.to_dict().items() if not key.startswith("eval_")}
     run = train(Config(**without | {"env": f"{tmp_path}/gated.py:Gated"}), tmp_path / "run")

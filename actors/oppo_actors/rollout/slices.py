@@ -18,6 +18,7 @@ def run_slice(work: Work[T]) -> T | None:
     """Advance the work for about `SLICE_SECONDS`. Return its result, or None if it has more to do."""
     deadline = time.monotonic() + SLICE_SECONDS
     try:
+        next(work)
         while time.monotonic() < deadline:
             next(work)
     except StopIteration as end:

@@ -19,10 +19,12 @@ def test_a_truncated_episode_leaves_nothing_to_the_next():
     assert not played.segment.terminated.any()
 
 
-def test_an_episode_whose_score_counter_rolls_over_is_flagged():
+def test_an_episode_whose_score_counter_rolls_over_is_flagged_and_has_its_true_score():
     rewards = [1000, -999_000, 5]
     group = scripted_group(Scripted(rewards), Scripted([-30_000, 0, 0]))
-    assert [(e.env, e.wrapped) for e in play(group, 2, 3).episodes] == [(0, True), (1, False)]
+    played = play(group, 2, 3)
+    assert [(e.score, e.wrapped) for e in played.episodes] == [(2005, True), (-30_000, False)]
+    assert played.segment.rewards[:, 0].tolist() == rewards
     rewards[1] = 0
     assert not any(e.wrapped for e in play(group, 2, 3).episodes)
 
