@@ -45,33 +45,37 @@ class RoundResult:
     updates: int
     episodes: int
     score: float  # The mean raw score of each environment's last few training episodes. NaN until each has ended one.
-    metrics: Mapping[
-        str, float
-    ]  # The round's row of the metrics table, and the means of any new evaluation.
+    metrics: Mapping[str, float]  # The round's row of the metrics table, and the means of any new evaluation.
     new_episodes: list[dict[str, Any]]  # The round's rows of the episode table.
 
 
 class Training:
     """This context manager checks the input and locks the folder when it is built, and `start` begins the work.
 
-    A study's run is not `tracked` from here, because the study's driver serves its `loggers`.
+    A study's run is not `tracked` from here, because the study's driver serves its `loggers`. `checks_new_run` is
+    passed to `make_plan`.
     """
 
     def __init__(
-        self, config: Resolved, out: str | os.PathLike[str] | Folder | None = None, *, tracked: bool = True
+        self,
+        config: Resolved,
+        out: str | os.PathLike[str] | Folder | None = None,
+        *,
+        tracked: bool = True,
+        checks_new_run: bool = True,
     ) -> None:
         self._trackers = config.placement.loggers if tracked else []
         check_installed(self._trackers)
         folder = run_folder(config, out)
         self._is_new = not folder.exists("")
         if self._is_new:
-            make_plan(config, folder)  # Refused input must not leave an empty folder behind.
+            make_plan(config, folder, checks_new_run=checks_new_run)  # Refused input must leave no empty folder.
         url = config.placement.redis
         self._redis = None if url is None else RedisLink.to(url, folder)
         with ExitStack() as stack:
             stack.enter_context(folder.locked())
             self._lease = None if self._redis is None else stack.enter_context(closing(Lease(self._redis, folder)))
-            self.plan = make_plan(config, folder)
+            self.plan = make_plan(config, folder, checks_new_run=checks_new_run)
             self._tracking = stack.enter_context(closing(Tracking()))
             self._cleanup = stack.pop_all()
         self._runtime: Runtime | None = None
