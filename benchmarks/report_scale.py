@@ -24,7 +24,7 @@ from oppo_dist.report.published import AGENTS, published_scores
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.record import Extent, Record
 from oppo_dist.store.run_files import library_versions, write_settings, write_summary
-from oppo_dist.store.study_index import Method, StudyIndex, StudyRun, is_study, write_index
+from oppo_dist.store.study_index import Method, StudyIndex, StudyRun, StudyTask, is_study, write_index
 from oppo_dist.store.tables import EPISODES, PART_ROWS, describe
 from oppo_dist.study.game_sets import GAME_SETS
 
@@ -42,7 +42,7 @@ def generate(folder: Folder, seeds: int) -> None:
         settings = flatten(Config(preset=preset, env="pong").to_dict())
         for at, game in enumerate(games):
             for seed in range(seeds):
-                runs.append(StudyRun(f"{game}/{agent}/seed{seed}", game, agent, seed, {}, FRAMES))
+                runs.append(StudyRun(f"{game}/{agent}/seed{seed}", game, agent, seed, {}, FRAMES, task=at))
                 run = folder.child(runs[-1].path)
                 _write_run(
                     run,
@@ -53,7 +53,9 @@ def generate(folder: Folder, seeds: int) -> None:
                 )
     methods = {agent: Method({"preset": preset}) for agent, preset in presets.items()}
     name = "Generated runs"
-    write_index(folder, StudyIndex(name, list(games), {}, methods, list(range(seeds)), FRAMES, "epsilon-greedy", runs))
+    tasks = [StudyTask({"env": game}) for game in games]
+    index = StudyIndex(name, list(games), {}, methods, list(range(seeds)), FRAMES, "epsilon-greedy", runs, tasks=tasks)
+    write_index(folder, index)
 
 
 def _write_run(folder: Folder, settings: dict, agent: str, mean_frames: float, rng: np.random.Generator) -> None:

@@ -1,6 +1,7 @@
 """`oppo-dist report` checks its flags, has the report written, and says where it is."""
 
 import logging
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from oppo_dist.config.keys import read_value
@@ -21,6 +22,8 @@ class FigureFlags(NamedTuple):
     xlim: str | None
     ylims: list[str]
     targets: list[str]
+    score_ranges: Sequence[str] = ()
+    share: Sequence[str] = ()
 
 
 def make_report(
@@ -37,7 +40,15 @@ def make_report(
     except InputError as error:
         raise InputError(str(error).replace("frames", "--window", 1)) from None
     from oppo_dist.report.build import write_report  # This loads the plotting libraries, which takes a while.
-    from oppo_dist.report.choices import Choices, read_size, read_targets, read_unit, read_x_limits, read_y_limits
+    from oppo_dist.report.choices import (
+        Choices,
+        read_score_ranges,
+        read_size,
+        read_targets,
+        read_unit,
+        read_x_limits,
+        read_y_limits,
+    )
     from oppo_dist.report.estimators import ESTIMATORS
     from oppo_dist.report.output import PAGE
 
@@ -52,6 +63,8 @@ def make_report(
         x_limits=(None, None) if flags.xlim is None else read_x_limits(flags.xlim),
         y_limits=read_y_limits(flags.ylims),
         targets=read_targets(flags.targets),
+        score_ranges=read_score_ranges(flags.score_ranges),
+        share=flags.share,
     )
     folder = Folder(out)
     written = write_report(sources, folder, baseline, frames, name, skip_damaged, choices)

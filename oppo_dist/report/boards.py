@@ -1,4 +1,4 @@
-"""A board lays out a game's cells or rooms for a heat map. It comes from stored settings, so no code is run for it."""
+"""A board lays out a task's cells or rooms for a heat map. It comes from stored settings, so no code is run for it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from oppo_dist.report.found_run import FoundRun
 
 WALL, OUTSIDE = "#", " "
 _ROOM_MAPS = {"montezuma_revenge": ("   .S.   ", "  .....  ", " ....... ", ".........")}
-"""The game numbers its rooms row by row, from the top of the pyramid."""
+"""The task numbers its rooms row by row, from the top of the pyramid."""
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class Board:
 
 
 def places_column(run: FoundRun, has_cells: bool) -> str | None:
-    """Return the column of the episode table that a heat map of this run's game needs, or None if it gets none."""
+    """Return the column of the episode table that a heat map of this run's task needs, or None if it gets none."""
     if run.env in _ROOM_MAPS:
         return "room_ids"
     return "cell_ids" if has_cells or run.family.cell_map(run.settings) or is_minigrid_id(run.env) else None
 
 
-def has_room_map(game: str) -> bool:
-    return game in _ROOM_MAPS
+def has_room_map(env: str) -> bool:
+    return env in _ROOM_MAPS
 
 
 def board_of(run: FoundRun, visited: np.ndarray) -> Board:

@@ -1,8 +1,10 @@
 """A report is made here: the runs are found and read, the sections are built, and the files are written."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from oppo_actors.fields import Flat
 from oppo_dist.config.keys import FILE_TEXTS
 from oppo_dist.errors import many
 from oppo_dist.report.cautions import cautions
@@ -11,9 +13,10 @@ from oppo_dist.report.curve_panels import window_words
 from oppo_dist.report.drawing import rendered
 from oppo_dist.report.estimators import DEFAULT, ESTIMATORS
 from oppo_dist.report.fitting import SMALLEST_POINTS, fitted
+from oppo_dist.report.found_run import FoundRun
 from oppo_dist.report.output import PAGE, earlier_files, write_files
 from oppo_dist.report.page import page
-from oppo_dist.report.parts import Files, Plot, Section
+from oppo_dist.report.parts import Files, Plot, Section, Table
 from oppo_dist.report.results import Results, read_results
 from oppo_dist.report.sections import (
     aggregates,
@@ -29,13 +32,14 @@ from oppo_dist.report.sections import (
 from oppo_dist.report.sources import find_runs
 from oppo_dist.report.table_formats import as_csv, as_latex
 from oppo_dist.report.time_axis import TimeAxis
-from oppo_dist.report.wording import assignments, game_title, listing
+from oppo_dist.report.twins import twins_note
+from oppo_dist.report.wording import assignments, listing
 from oppo_dist.store.folder import Folder
 
 
 @dataclass(frozen=True)
 class WrittenReport:
-    contents: str  # How many runs, methods and games the report covers, in words.
+    contents: str  # How many runs, methods and tasks the report covers, in words.
     files: list[str]
     warnings: list[str]
 
@@ -51,7 +55,7 @@ def write_report(
 ) -> WrittenReport:
     """Write a report on the runs, studies and CSV files at `locations`. Nothing is written until all is made."""
     earlier_files(out)  # An unsuitable folder is refused before any work is done.
-    results = read_results(find_runs(locations), baseline, window, estimator, skip_damaged, choices)
+    results = read_results(find_runs(locations, choices.share), baseline, window, estimator, skip_damaged, choices)
     sections = sections_of(results)
     if choices.size:
         sections = [_resized(section, choices.size) for section in sections]
@@ -81,7 +85,17 @@ def part_files(sections: Sequence[Section]) -> Files:
 def sections_of(results: Results) -> list[Section]:
     """Return the page's sections in order. One that has nothing to show has no parts, and may still warn."""
     others = target, evaluations, areas, aggregates, exploration, sweeps, inventory
-    return [learning.curves(results), learning.scores(results), *(module.section(results) for module in others)]
+    sections = [learning.curves(results), learning.scores(results), *(module.section(results) for module in others)]
+    if note := twins_note(results.digests):
+        return [replace(section, parts=[_noted(part, note) for part in section.parts]) for section in sections]
+    return sections
+
+
+def _noted(part: Plot | Table, note: str) -> Plot | Table:
+    """Add a note where it leaves the page with the part: a table's unit is in its CSV and its LaTeX."""
+    if isinstance(part, Plot):
+        return replace(part, caption=f"{part.caption} {note}")
+    return replace(part, unit=f"{part.unit}. {note.removesuffix('.')}")
 
 
 def _resized(section: Section, size: Size) -> Section:
@@ -98,31 +112,40 @@ def _resized(section: Section, size: Size) -> Section:
 def _title(results: Results) -> str:
     if studies := dict.fromkeys(study.index.name for study in results.sources.studies):
         return ", ".join(studies)
-    games = list(map(game_title, results.timelines))
-    return ", ".join(games) if len(games) < 4 else many(len(games), "game")
+    tasks = [task.title for task in results.timelines]
+    return ", ".join(tasks) if len(tasks) < 4 else many(len(tasks), "task")
 
 
 def _facts(results: Results) -> dict[str, str]:
     runs, timelines = results.sources.runs, results.timelines.values()
-    games, methods = len({run.env for run in runs}), len({run.method for run in runs})
+    tasks, methods = len({run.task for run in runs}), len({run.method for run in runs})
     done = sum(run.state == "done" for run in runs)
     definition = ESTIMATORS[results.estimator].definition.format(window=window_words(timelines))
-    facts = {"Runs": f"{many(len(runs), 'run')} of {many(methods, 'method')} in {many(games, 'game')}; {done:,} done"}
+    facts = {"Runs": f"{many(len(runs), 'run')} of {many(methods, 'method')} in {many(tasks, 'task')}; {done:,} done"}
     if results.own_methods:
         facts["Score"] = (
             "The raw score of whole training episodes, without clipping or bonus; not of evaluation episodes."
         )
         facts["Estimator"] = f"{results.estimator}: {definition}."
     if results.file_methods:
-        paths = {m: dict.fromkeys(str(run.folder) for run in runs if run.method == m) for m in results.file_methods}
+        paths = {m: dict.fromkeys(run.location for run in runs if run.method == m) for m in results.file_methods}
         sources = "; ".join(f"{method} from {listing(own, 3)}" for method, own in paths.items())
         facts["From files"] = f"{sources}. These scores are as given, with straight lines between the rows."
     facts["Budgets"] = TimeAxis().label(timelines)
-    protocols = (digest.run.protocol for digest in results.digests)
-    if settings := {key: value for protocol in protocols for key, value in protocol.items() if key not in FILE_TEXTS}:
-        facts["Protocol"] = assignments(settings.items())
+    if protocol := _common_protocol(results.sources.runs):
+        facts["Protocol"] = assignments(protocol.items())
     if methods > 1:
         facts["Baseline"] = results.baseline
     if results.tunings:
         facts["Winners"] = "; ".join(f"{method}: {tuning.winner.name}" for method, tuning in results.tunings.items())
     return facts
+
+
+def _common_protocol(runs: Sequence[FoundRun]) -> Flat:
+    """Return the families' settings on which all their runs agree. The tasks' titles show the others."""
+    values = defaultdict(set)
+    for run in runs:
+        for key, value in run.settings.items():
+            if key.startswith(f"{run.family.kind}.") and key not in FILE_TEXTS:
+                values[key].add(value)
+    return {key: found.pop() for key, found in values.items() if len(found) == 1}

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from oppo_actors.envs.score_ranges import keeps_rewards
+from oppo_dist.config.privacy import scrubbed
 from oppo_dist.errors import many
 from oppo_dist.report.drawing import undrawable
 from oppo_dist.report.file_runs import FileRun
+from oppo_dist.report.found_run import headline
 from oppo_dist.report.results import Results
-from oppo_dist.report.wording import game_title, listing, short
+from oppo_dist.report.twins import twins_note
+from oppo_dist.report.wording import listing, short
 
-_ENV_KEYS = "env_kwargs.", "env_wrappers", "sha256.env", "sha256.wrapper"
 _NEAR = 0.01  # A share of the frames compared.
 ENOUGH_SEEDS = 5
 """Imagawa et al. and Taïga et al. both use this many seeds on Atari."""
@@ -20,14 +23,15 @@ ENOUGH_EPISODES = 5
 
 
 def cautions(results: Results) -> list[str]:
-    kinds = _states, _comparison, _files, _seeds, _oddities
+    kinds = _states, _twins, _comparison, _files, _seeds, _oddities
     return [*results.sources.warnings, *(warning for kind in kinds for warning in kind(results))]
 
 
 def _states(results: Results) -> Iterator[str]:
     runs = results.sources.runs
     if unreadable := results.sources.unreadable:
-        yield f"Damaged and left out, {many(len(unreadable), 'run')}: {listing(unreadable)}."
+        causes = listing(scrubbed(headline(error)) for error in unreadable)
+        yield f"Damaged and left out, {many(len(unreadable), 'run')}: {causes}."
     for state in ("failed", "damaged", "missing", "unfinished"):
         names = [
             f"{run}"
@@ -40,13 +44,18 @@ def _states(results: Results) -> Iterator[str]:
             yield f"{state.capitalize()}, {len(names):,} of {many(len(runs), 'run')}: {listing(names)}."
 
 
+def _twins(results: Results) -> Iterator[str]:
+    if note := twins_note(results.digests):
+        yield note
+
+
 def _comparison(results: Results) -> Iterator[str]:
     by_budget = sorted((digest.run for digest in results.digests), key=lambda run: run.budget)
-    longest = {run.env: run.budget for run in by_budget}
+    longest = {run.task: run.budget for run in by_budget}
     early = [
-        f"{game_title(game)} at {short(timeline.final)} of {short(longest[game])} frames"
-        for game, timeline in results.timelines.items()
-        if timeline.final < longest.get(game, 0)
+        f"{task.title} at {short(timeline.final)} of {short(longest[task])} frames"
+        for task, timeline in results.timelines.items()
+        if timeline.final < longest.get(task, 0)
     ]
     if early:
         yield f"Not every run goes equally far, so final scores and areas are taken early: {listing(early)}."
@@ -71,7 +80,7 @@ def _files(results: Results) -> Iterator[str]:
     between, no_area = [], []
     for digest in results.digests:
         if isinstance(run := digest.run, FileRun) and digest.counts:
-            timeline = results.timelines[run.env]
+            timeline = results.timelines[run.task]
             between += [str(run)] if np.abs(run.frames - timeline.final).min() > _NEAR * timeline.final else []
             no_area += [str(run)] if np.isnan(digest.area) else []
     if between:
@@ -85,12 +94,12 @@ def _files(results: Results) -> Iterator[str]:
 
 def _seeds(results: Results) -> Iterator[str]:
     cells = itertools.product(results.methods, results.timelines)
-    seeds = {(method, game): sum(run.counts for run in results.runs(method, game)) for method, game in cells}
+    seeds = {(method, task): sum(run.counts for run in results.runs(method, task)) for method, task in cells}
     if few := {cell: number for cell, number in seeds.items() if 0 < number < ENOUGH_SEEDS}:
         fewest = sorted(few, key=few.__getitem__)
-        where = listing((f"{method} in {game_title(game)} has {few[method, game]}" for method, game in fewest), 4)
+        where = listing((f"{method} in {task.title} has {few[method, task]}" for method, task in fewest), 4)
         if len(few) > 1 and (most := max(seeds.values())) < ENOUGH_SEEDS:
-            where = f"no method has more than {most} in any game"
+            where = f"no method has more than {most} in any task"
         single = " One seed gives no deviation and no interval." if 1 in few.values() else ""
         yield (
             f"Too few seeds: {where}. With fewer than {ENOUGH_SEEDS}, differences may be chance and "
@@ -107,17 +116,16 @@ def _oddities(results: Results) -> Iterator[str]:
         )
     if wrapped := [f"{digest.run} ({digest.wrapped:,})" for digest in results.digests if digest.wrapped]:
         yield (
-            "The game's score counter rolled over in some episodes. They count with the score that the emulator gave, "
-            f"which is too low: {listing(wrapped)}."
+            "The game's score counter rolled over in some episodes. They count with their true scores, except for any "
+            f"that were stored in format 1 or 2, which are too low: {listing(wrapped)}."
         )
     if warned := [str(digest.run) for digest in results.digests if digest.run.summary.get("warnings")]:
         yield f"The environment could not be reproduced from its seed, as the summary says, in: {listing(warned, 4)}."
-    variants: dict[str, set[str]] = {}
-    for run in (digest.run for digest in ours):
-        own = {key: value for key, value in run.method_settings.items() if key.startswith(_ENV_KEYS)}
-        variants.setdefault(run.env, set()).add(repr(sorted(own.items())))
-    if varied := [game_title(env) for env, each in variants.items() if len(each) > 1]:
-        yield f"The runs differ in the environment's file, arguments or wrappers, so in the task: {listing(varied)}."
+    if shaped := dict.fromkeys(digest.run.method for digest in ours if not keeps_rewards(digest.run.method_settings)):
+        yield (
+            "A score adds up the rewards that leave the last wrapper, and these methods have wrappers of their own: "
+            f"{listing(shaped)}. If one changes the rewards, put it in the task, so that all methods are scored alike."
+        )
     for library in ("oppo-dist", "ale-py"):
         versions = {digest.run.summary.get("versions", {}).get(library) for digest in results.digests} - {None}
         if len(versions) > 1:

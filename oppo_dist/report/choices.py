@@ -29,7 +29,7 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Choices:
-    """The names of methods and games are still as they were typed, since only the runs can say what they mean."""
+    """The names of methods and tasks are still as they were typed, since only the runs can say what they mean."""
 
     methods: Sequence[str] = ()
     renames: Sequence[str] = ()  # Each is LABEL=NEW.
@@ -37,8 +37,10 @@ class Choices:
     size: Size | None = None
     unit: str | None = None  # One of `UNITS`, for the axis of training time.
     x_limits: Limits = (None, None)  # In that unit.
-    y_limits: dict[str, Limits] = field(default_factory=dict)  # By game. Those under "" are for all other games.
-    targets: dict[str, float] = field(default_factory=dict)  # The scores to reach, by game in the same way.
+    y_limits: dict[str, Limits] = field(default_factory=dict)  # By task. Those under "" are for all other tasks.
+    targets: dict[str, float] = field(default_factory=dict)  # The scores to reach, by task in the same way.
+    score_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # What counts as 0 and 1, likewise.
+    share: Sequence[str] = ()  # Arguments of a user's code to show, though they would be withheld.
 
 
 NO_CHOICES = Choices()
@@ -73,19 +75,31 @@ def read_x_limits(text: str) -> Limits:
 
 def read_y_limits(texts: Sequence[str]) -> dict[str, Limits]:
     pairs = (text.rpartition("=") for text in texts)
-    return {game.strip(): _limits("--ylim", ends, _score, "-21:21, 0: or Pong=-21:21") for game, _, ends in pairs}
+    return {task.strip(): _limits("--ylim", ends, _score, "-21:21, 0: or Pong=-21:21") for task, _, ends in pairs}
+
+
+def read_score_ranges(texts: Sequence[str]) -> dict[str, tuple[float, float]]:
+    ranges: dict[str, tuple[float, float]] = {}
+    for text in texts:
+        task, _, ends = (part.strip() for part in text.rpartition("="))
+        low, high = _limits("--score-range", ends, _score, "0:500 or Pong=-21:21")
+        if low is None or high is None:
+            raise InputError(f"--score-range cannot be {text!r}; give both ends, as in 0:500 or Pong=-21:21")
+        if ranges.setdefault(task, (low, high)) != (low, high):
+            raise InputError(f"--score-range is given twice for {task or 'all tasks'}; a task has one range")
+    return ranges
 
 
 def read_targets(texts: Sequence[str]) -> dict[str, float]:
     targets: dict[str, float] = {}
     for text in texts:
-        game, _, number = (part.strip() for part in text.rpartition("="))
+        task, _, number = (part.strip() for part in text.rpartition("="))
         try:
             score = _score(number.replace("−", "-"))
         except (ValueError, IndexError):
             raise InputError(f"--target cannot be {text!r}; give a score, such as 0.9 or Pong=18") from None
-        if targets.setdefault(game, score) != score:
-            raise InputError(f"--target is given twice for {game or 'all games'}; a game has one target")
+        if targets.setdefault(task, score) != score:
+            raise InputError(f"--target is given twice for {task or 'all tasks'}; a task has one target")
     return targets
 
 

@@ -12,7 +12,8 @@ from oppo_dist.report.choices import Limits
 from oppo_dist.report.digest import COUNTS, Timeline
 from oppo_dist.report.drawing import LineStyle, label_figure, panels, set_limits, short_ticks
 from oppo_dist.report.results import Results
-from oppo_dist.report.wording import game_title, listing, short_range
+from oppo_dist.report.tasks import ReportedTask
+from oppo_dist.report.wording import listing, short_range
 
 BANDS = "Bold lines are means over seeds, bands are ± one standard deviation, and thin lines are single seeds."
 LOG_BANDS = f"{BANDS} Means and deviations are those of the logarithms."
@@ -28,16 +29,16 @@ class Seeds(NamedTuple):
 
 class CurvePanel(NamedTuple):
     title: str
-    game: str
+    task: ReportedTask
     methods: Mapping[str, Seeds]
     is_count: bool = False
     limits: Limits = (None, None)
 
 
 def curve_figure(
-    results: Results, shown: Mapping[str, tuple[str, str]], unit: str, logarithmic: bool = False
+    results: Results, shown: Mapping[str, tuple[ReportedTask, str]], unit: str, logarithmic: bool = False
 ) -> Figure:
-    """Draw every method's curves. `shown` maps each panel's title to its game and the name of its curve."""
+    """Draw every method's curves. `shown` maps each panel's title to its task and the name of its curve."""
     return panel_figure(results, [_panel(results, title, *own) for title, own in shown.items()], unit, logarithmic)
 
 
@@ -46,7 +47,7 @@ def panel_figure(results: Results, shown: list[CurvePanel], unit: str, logarithm
     figure, axes = panels([own.title for own in shown])
     styles, axis = results.styles, results.axis
     for panel, own in zip(axes, shown, strict=True):
-        per_unit = axis.frames_per_unit(results.timelines[own.game])
+        per_unit = axis.frames_per_unit(results.timelines[own.task])
         for method, seeds in own.methods.items():
             seen = axis.in_view(x := seeds.frames / per_unit)
             _draw(panel, x[seen], seeds.values[:, seen], seeds.averaged, styles[method], logarithmic)
@@ -64,32 +65,32 @@ def panel_figure(results: Results, shown: list[CurvePanel], unit: str, logarithm
         short_ticks(panel.yaxis, 6, whole=own.is_count)
         _hide_dots_out_of_view(panel)
     drawn = {method: style for method, style in styles.items() if any(method in own.methods for own in shown)}
-    return label_figure(figure, axis.label(results.timelines[own.game] for own in shown), unit, drawn)
+    return label_figure(figure, axis.label(results.timelines[own.task] for own in shown), unit, drawn)
 
 
-def _panel(results: Results, title: str, game: str, name: str) -> CurvePanel:
-    points, methods = results.timelines[game].points, {}
+def _panel(results: Results, title: str, task: ReportedTask, name: str) -> CurvePanel:
+    points, methods = results.timelines[task].points, {}
     for method in results.methods:
-        if runs := [run for run in results.runs(method, game) if name in run.curves]:
+        if runs := [run for run in results.runs(method, task) if name in run.curves]:
             values = np.array([run.curves[name] for run in runs])
             methods[method] = Seeds(points, values, np.array([run.counts for run in runs]))
     return CurvePanel(
-        title, game, methods, name in COUNTS, results.score_limits[game] if name == "score" else (None, None)
+        title, task, methods, name in COUNTS, results.score_limits[task] if name == "score" else (None, None)
     )
 
 
-def game_panels(results: Results, name: str) -> dict[str, tuple[str, str]]:
-    """Return the panels for `curve_figure`: one for each game in which a run has the curve of this name."""
+def task_panels(results: Results, name: str) -> dict[str, tuple[ReportedTask, str]]:
+    """Return the panels for `curve_figure`: one for each task in which a run has the curve of this name."""
     having = {
-        game for games in results.methods.values() for game, runs in games.items() for run in runs if name in run.curves
+        task for tasks in results.methods.values() for task, runs in tasks.items() for run in runs if name in run.curves
     }
-    return {game_title(game): (game, name) for game in results.timelines if game in having}
+    return {task.title: (task, name) for task in results.timelines if task in having}
 
 
 def window_words(timelines: Iterable[Timeline]) -> str:
     """Describe the averaging window for a caption, as in `the last 1M frames`."""
     windows = {timeline.window for timeline in timelines}
-    return f"the last {short_range(windows)} frames" + ("" if len(windows) == 1 else " (by game)")
+    return f"the last {short_range(windows)} frames" + ("" if len(windows) == 1 else " (by task)")
 
 
 def score_words(results: Results, timelines: Iterable[Timeline] = ()) -> str:

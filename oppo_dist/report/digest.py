@@ -1,4 +1,4 @@
-"""Each run's tables are reduced to a few curves on its game's timeline, so memory does not grow with the episodes."""
+"""Each run's tables are reduced to a few curves on its task's timeline, so memory does not grow with the episodes."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ _AREA_START = 0.1
 
 @dataclass(frozen=True)
 class Timeline:
-    """A timeline holds the frame counts at which all runs of one game are read and compared."""
+    """A timeline holds the frame counts at which all runs of one task are read and compared."""
 
     window: int  # Each point of a curve averages this many frames before it.
     points: np.ndarray
@@ -47,7 +47,7 @@ class Timeline:
 
 
 def timeline_of(runs: Sequence[FoundRun], window: int | None) -> Timeline:
-    """Return the timeline for one game's runs, each of which must have trained for some frames."""
+    """Return the timeline for one task's runs, each of which must have trained for some frames."""
     horizon, budget = max(run.reach for run in runs), min(run.budget for run in runs)
     files = [run for run in runs if isinstance(run, FileRun)]
     # A longer curve from a file must change neither the window nor the detail of our own.
@@ -99,10 +99,10 @@ class Digest:
     first_reward: float = math.inf  # The frames until the first reward, or infinity if there was none.
     episodes: int = 0
     truncated: int = 0
-    wrapped: int = 0  # How many episodes rolled the game's score counter over.
+    wrapped: int = 0  # How many episodes rolled the task's score counter over.
     evaluations: Evaluations | None = None
     visits: Visits | None = None
-    lacks_visits: bool = False  # Its game has a heat map, but not all of its episodes were stored with their cells.
+    lacks_visits: bool = False  # Its task has a heat map, but not all of its episodes were stored with their cells.
 
     @property
     def is_from_file(self) -> bool:

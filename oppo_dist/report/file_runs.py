@@ -1,27 +1,29 @@
-"""The rows of CSV files become runs here: one for each method, game and seed, with its curve as the file gives it."""
+"""The rows of CSV files become runs here: one for each method, task and seed, with its curve as the file gives it."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from oppo_dist.config.task import Task
 from oppo_dist.errors import InputError, many, suggestion
 from oppo_dist.report.csv_file import Row, read_rows
 from oppo_dist.report.found_run import FoundRun
-from oppo_dist.report.game_names import game_named
+from oppo_dist.report.task_names import task_in_file
+from oppo_dist.report.tasks import ReportedTask
 from oppo_dist.report.wording import listing
 from oppo_dist.store.folder import Folder
 
 MARK = " (file)"
-MAX_METHODS, MAX_GAMES, MAX_SEEDS = 40, 200, 100
-"""Past these, a figure cannot be read and the bootstrap takes hours. Seeds are counted for each method and game."""
+MAX_METHODS, MAX_TASKS, MAX_SEEDS = 40, 200, 100
+"""Past these, a figure cannot be read and the bootstrap takes hours. Seeds are counted for each method and task."""
 _VERSIONED = re.compile(r".*-v\d+", re.IGNORECASE)
 
-_Key = tuple[str, str, int]  # A method, a game and a seed.
+_Key = tuple[str, ReportedTask, int]  # A method, a task and a seed.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,32 +61,59 @@ def is_file(location: str) -> bool:
     return False
 
 
-def read_file_runs(locations: Sequence[str], ours: Collection[FoundRun]) -> tuple[list[FileRun], list[str]]:
-    """Return the files' runs, and warnings. Games are spelt as in `ours`, and no label is one of theirs."""
-    files = {path: read_rows(path) for path in dict.fromkeys(Path(str(Folder(each))) for each in locations)}
-    our_games = dict.fromkeys(run.env for run in ours)
-    methods, games = _methods(files), _games(files, our_games)
-    runs: dict[_Key, FileRun] = {}
-    warnings = []
-    for path, rows in files.items():
-        curves = _curves(path, rows, methods, games)
-        if blank := [row.line for row in rows if row.score is None]:
-            lost = [_words(key) for key, curve in curves.items() if not curve]
-            warning = f"Left out {many(len(blank), 'row')} without a score in {path}, the first on line {blank[0]:,}."
-            warnings.append(warning + (f" No score at all is left of {listing(lost)}." if lost else ""))
-        if not any(curves.values()):
-            raise InputError(f"no row of {path} has a score")
-        for key, curve in curves.items():
-            if curve:
-                _add(runs, key, _run(path, key, curve))
-    if merged := [f"{text!r} as {name!r}" for text, name in methods.items() if text != name]:
-        warnings.append(f"Methods whose names differ only in letter case are taken as one: {listing(merged)}.")
-    if our_games and (strange := [game for game in dict.fromkeys(games.values()) if game not in our_games]):
-        hints = (f"{game}{suggestion(game, our_games).replace(';', ',')}" for game in strange)
-        warnings.append(f"The files have {many(len(strange), 'game')} that no run played: {listing(hints)}.")
-    if plain := [text for text in games if text.lower().endswith("-v4") and text != games[text]]:
-        warnings.append(f"These ids in the files name games without sticky actions: {listing(plain, 4)}.")
-    return _completed(runs, {run.method for run in ours}), warnings
+class CsvResults:
+    """The rows of some CSV files. Their tasks are known at once, and their runs once the report has named all tasks."""
+
+    def __init__(self, locations: Sequence[str], our_tasks: Mapping[str, Task]) -> None:
+        """`our_tasks` are those that the report's own runs played, by name."""
+        paths = dict.fromkeys(Path(str(Folder(each))) for each in locations)
+        self._files = {path: read_rows(path) for path in paths}
+        self._our_tasks = our_tasks
+        self._methods = _methods(self._files)
+        self._tasks = _tasks(self._files, our_tasks)
+
+    @property
+    def tasks(self) -> list[Task]:
+        return list(self._tasks.values())
+
+    def runs(self, reported: Mapping[Task, ReportedTask], our_labels: set[str]) -> tuple[list[FileRun], list[str]]:
+        """Return the files' runs, none of which has one of our labels, and warnings."""
+        tasks = {text: reported[task] for text, task in self._tasks.items()}
+        runs: dict[_Key, FileRun] = {}
+        warnings = []
+        for path, rows in self._files.items():
+            curves = _curves(path, rows, self._methods, tasks)
+            if blank := [row.line for row in rows if row.score is None]:
+                lost = [_words(key) for key, curve in curves.items() if not curve]
+                rows_left_out = many(len(blank), "row")
+                warning = f"Left out {rows_left_out} without a score in {path}, the first on line {blank[0]:,}."
+                warnings.append(warning + (f" No score at all is left of {listing(lost)}." if lost else ""))
+            if not any(curves.values()):
+                raise InputError(f"no row of {path} has a score")
+            for key, curve in curves.items():
+                if curve:
+                    _add(runs, key, _run(path, key, curve))
+        return _completed(runs, our_labels), [*warnings, *self._name_warnings(reported)]
+
+    def _name_warnings(self, reported: Mapping[Task, ReportedTask]) -> Iterator[str]:
+        if merged := [f"{text!r} as {name!r}" for text, name in self._methods.items() if text != name]:
+            yield f"Methods whose names differ only in letter case are taken as one: {listing(merged)}."
+        ours = [reported[task].name for task in self._our_tasks.values()]
+        theirs = dict.fromkeys(reported[task].name for task in self.tasks)
+        if ours and (strange := [name for name in theirs if name not in ours]):
+            hints = (f"{name}{suggestion(name, ours).replace(';', ',')}" for name in strange)
+            yield f"The files have {many(len(strange), 'task')} that no run played: {listing(hints)}."
+        tasks_per_env = Counter(task.env for task in reported)
+        plain = [
+            text
+            for text, task in self._tasks.items()
+            if text.lower().endswith("-v4") and "atari.sticky" in task.changed and tasks_per_env[task.env] > 1
+        ]
+        if plain:
+            yield (
+                "These ids in the files name games without sticky actions, which are tasks of their own: "
+                f"{listing(plain, 4)}. If the actions were sticky, write the game's name alone."
+            )
 
 
 def _methods(files: dict[Path, list[Row]]) -> dict[str, str]:
@@ -101,14 +130,17 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def _games(files: dict[Path, list[Row]], ours: Collection[str]) -> dict[str, str]:
-    """Map each spelling of a game to its name in the report."""
+def _tasks(files: dict[Path, list[Row]], ours: Mapping[str, Task]) -> dict[str, Task]:
+    """Map each spelling of a task to the task."""
     texts = dict.fromkeys(row.env for rows in files.values() for row in rows)
-    _check_limit(len(texts), MAX_GAMES, "names of games")
-    games: dict[str, str] = {}
+    _check_limit(len(texts), MAX_TASKS, "names of tasks")
+    known = dict(ours)
+    tasks = {}
     for text in texts:
-        games[text] = game_named(text, [*ours, *games.values()])
-    return games
+        tasks[text] = task = task_in_file(text, known)
+        if not task.changed:
+            known.setdefault(task.env, task)
+    return tasks
 
 
 def _check_limit(count: int, limit: int, what: str) -> None:
@@ -116,12 +148,14 @@ def _check_limit(count: int, limit: int, what: str) -> None:
         raise InputError(f"the CSV files have {count:,} {what}, and the limit is {limit}; check their columns' names")
 
 
-def _curves(path: Path, rows: list[Row], methods: dict[str, str], games: dict[str, str]) -> dict[_Key, dict[int, Row]]:
+def _curves(
+    path: Path, rows: list[Row], methods: dict[str, str], tasks: dict[str, ReportedTask]
+) -> dict[_Key, dict[int, Row]]:
     """Return each run's rows that have a score, by their frames. A row that is repeated counts once."""
-    ids: dict[tuple[str, str], Row] = {}
+    ids: dict[tuple[str, ReportedTask], Row] = {}
     for row in {(row.method, row.env): row for row in reversed(rows)}.values():
         if _VERSIONED.fullmatch(row.env):
-            other = ids.setdefault((methods[row.method], games[row.env]), row)
+            other = ids.setdefault((methods[row.method], tasks[row.env]), row)
             if other.env.lower().rpartition("/")[2] != row.env.lower().rpartition("/")[2]:
                 raise InputError(
                     f"{path}, lines {row.line:,} and {other.line:,}: {row.env} and {other.env} are one game under two "
@@ -129,7 +163,7 @@ def _curves(path: Path, rows: list[Row], methods: dict[str, str], games: dict[st
                 )
     curves: dict[_Key, dict[int, Row]] = defaultdict(dict)
     for row in rows:
-        curve = curves[key := (methods[row.method], games[row.env], row.seed)]
+        curve = curves[key := (methods[row.method], tasks[row.env], row.seed)]
         if row.score is not None and (other := curve.setdefault(row.frames, row)).score != row.score:
             raise InputError(
                 f"{path}, lines {other.line:,} and {row.line:,}: {_words(key)} has two scores at {row.frames:,} "
@@ -139,12 +173,13 @@ def _curves(path: Path, rows: list[Row], methods: dict[str, str], games: dict[st
 
 
 def _run(path: Path, key: _Key, curve: dict[int, Row]) -> FileRun:
-    (name, game, seed), frames = key, sorted(curve)
+    name, task, seed = key
+    frames = sorted(curve)
     if not 0 < frames[-1] < 10**13:
         where = f"{path}, line {curve[frames[-1]].line:,}"
         raise InputError(f"{where}: {_words(key)} ends at {frames[-1]:,} frames; it must be above 0 and below 1e13")
     scores = np.array([curve[at].score for at in frames])
-    return FileRun(Folder(path), game, name, seed, frames[-1], name=name, frames=np.array(frames), scores=scores)
+    return FileRun(Folder(path), task, name, seed, frames[-1], name=name, frames=np.array(frames), scores=scores)
 
 
 def _add(runs: dict[_Key, FileRun], key: _Key, run: FileRun) -> None:
@@ -159,15 +194,17 @@ def _add(runs: dict[_Key, FileRun], key: _Key, run: FileRun) -> None:
 
 def _completed(runs: dict[_Key, FileRun], taken: set[str]) -> list[FileRun]:
     """Give each run its label and its budget. A seed that ends before half of the furthest one is unfinished."""
-    seeds: dict[str, dict[str, list[FileRun]]] = defaultdict(lambda: defaultdict(list))
+    seeds: dict[str, dict[ReportedTask, list[FileRun]]] = defaultdict(lambda: defaultdict(list))
     for run in runs.values():
-        seeds[run.name][run.env].append(run)
-    return [run for name, games in seeds.items() for run in _of_method(_free_label(name, taken), games.values())]
+        seeds[run.name][run.task].append(run)
+    return [run for name, tasks in seeds.items() for run in _of_method(_free_label(name, taken), tasks.values())]
 
 
-def _of_method(label: str, games: Collection[list[FileRun]]) -> Iterator[FileRun]:
-    for seeds in sorted(games, key=lambda seeds: seeds[0].env):  # The order of a file's rows must change no interval.
-        _check_limit(len(seeds), MAX_SEEDS, f"seeds of {seeds[0].name} in {seeds[0].env}")
+def _of_method(label: str, tasks: Collection[list[FileRun]]) -> Iterator[FileRun]:
+    for seeds in sorted(
+        tasks, key=lambda seeds: seeds[0].task.name
+    ):  # The order of a file's rows must change no interval.
+        _check_limit(len(seeds), MAX_SEEDS, f"seeds of {seeds[0].name} in {seeds[0].task.name}")
         furthest = max(run.reach for run in seeds)
         for run in sorted(seeds, key=lambda run: run.seed):
             yield replace(run, method=label, budget=run.reach if 2 * run.reach >= furthest else furthest)
@@ -182,4 +219,5 @@ def _free_label(name: str, taken: set[str]) -> str:
 
 
 def _words(key: _Key) -> str:
-    return "{} in {}, seed {}".format(*key)
+    method, task, seed = key
+    return f"{method} in {task.name}, seed {seed}"

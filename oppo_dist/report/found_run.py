@@ -8,12 +8,16 @@ import pyarrow as pa
 
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
 from oppo_actors.envs.factory import EnvFactory
-from oppo_actors.envs.registry import family_of
 from oppo_actors.fields import Flat
 from oppo_actors.sources import split
 from oppo_dist.config.experiment import experiment_settings
-from oppo_dist.config.keys import FIELDS, SINCE_FORMAT_1
+from oppo_dist.config.keys import FIELDS
+from oppo_dist.config.privacy import shareable_settings
+from oppo_dist.config.references import checksum_key, is_file, mapped
+from oppo_dist.config.task import WRAPPERS, is_task_key
 from oppo_dist.errors import Damaged
+from oppo_dist.report.tasks import ReportedTask
+from oppo_dist.report.withholding import shareable_text
 from oppo_dist.report.wording import assignments
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, read_run
@@ -22,13 +26,20 @@ from oppo_learners.registry import ALGORITHMS
 
 @dataclass(frozen=True)
 class FoundRun:
+    """A run of a report. `folder`, `settings`, `planned`, `failure` and `damage` may hold secrets, and are not shown.
+
+    `location`, `method_settings` and `problem` are what a report may show of them.
+    """
+
     folder: Folder
-    env: str
+    task: ReportedTask
     method: str  # The label under which runs with the same settings are pooled.
     seed: int
     budget: int
-    grid: dict[str, Any] = field(default_factory=dict)
+    grid: dict[str, Any] = field(default_factory=dict)  # With a mark for each withheld value.
     settings: Flat = field(default_factory=dict)  # Empty if a study's run has not begun or cannot be opened.
+    planned: Flat = field(default_factory=dict)  # The settings that the run's study gave it.
+    own_wrappers: int = 0  # How many of the last wrappers are the method's, and not the task's.
     summary: dict[str, Any] = field(default_factory=dict)
     failure: str | None = None  # The error that the run's study recorded for it.
     damage: str | None = None  # What is wrong with its files.
@@ -62,17 +73,23 @@ class FoundRun:
 
     @property
     def problem(self) -> str:
-        reason = self.damage or (self.state == "failed" and (self.failure or self.summary.get("error"))) or ""
-        return " ".join(str(reason).split())[:300]
-
-    @cached_property
-    def family(self) -> type[EnvFactory]:
-        return family_of(self.env)
+        if self.damage:
+            reason = headline(self.damage)
+        else:
+            reason = (self.state == "failed" and (self.failure or self.summary.get("error"))) or ""
+        return " ".join(self._shareable(str(reason)).split())[:300] if reason else ""
 
     @property
-    def protocol(self) -> Flat:
-        """These are the settings that change the game itself, and so what a score means."""
-        return {key: value for key, value in self.settings.items() if key.startswith(f"{self.family.kind}.")}
+    def location(self) -> str:
+        return self._shareable(str(self.folder))
+
+    @property
+    def env(self) -> str:
+        return self.task.env
+
+    @property
+    def family(self) -> type[EnvFactory]:
+        return self.task.family
 
     @cached_property
     def point(self) -> str:
@@ -81,24 +98,57 @@ class FoundRun:
 
     @cached_property
     def method_settings(self) -> Flat:
-        """These are the experiment's settings without the game and the seed, which all runs of a method share.
+        """The experiment's settings without the task and the seed, with a mark for each withheld value.
 
         Each seed may have a parent of its own, so a parent counts by how it was trained.
         """
-        own = "env", "seed", "parent_sha256"
-        settings = {key: value for key, value in experiment_settings(self.settings).items() if key not in own}
+        settings = {
+            key: value
+            for key, value in experiment_settings(self.settings).items()
+            if key not in ("seed", "parent_sha256") and not is_task_key(key)
+        }
+        if self.settings:
+            settings[WRAPPERS] = self._method_wrappers()
         if self.stored and self.stored.record and (parent := self.stored.record.parent):
             settings = {"parent": parent.method_sha256[:8]} | settings
-        return {
-            key: value for key, value in settings.items() if key not in SINCE_FORMAT_1 or value != FIELDS[key].default
-        }
+        return shareable_settings(settings, self.task.share)
 
     @cached_property
     def signature(self) -> str:
-        return repr(sorted(self.method_settings.items()))
+        """A text that is equal for the runs of one method."""
+        return repr(sorted(without_defaults(self.method_settings).items()))
 
     def __str__(self) -> str:
-        return f"{self.env}, {self.method}{f' ({self.point})' if self.point else ''}, seed {self.seed}"
+        return f"{self.task.name}, {self.label}, seed {self.seed}"
+
+    @property
+    def label(self) -> str:
+        """The method's label, with the run's point in its grid."""
+        return f"{self.method} ({self.point})" if self.point else self.method
+
+    def _method_wrappers(self) -> list[Any]:
+        """Return the method's own wrappers. A file is named by its checksum, since its stored name follows the task."""
+
+        def by_checksum(stored_as: str, name: Any) -> Any:
+            checksum = self.settings.get(checksum_key(stored_as), "")
+            return f"{checksum[:8]}:{split(name)[1]}" if is_file(stored_as, name) else name
+
+        if not self.own_wrappers:
+            return []
+        return mapped({WRAPPERS: self.settings.get(WRAPPERS, [])}, by_checksum)[WRAPPERS][-self.own_wrappers :]
+
+    def _shareable(self, text: str) -> str:
+        return shareable_text(text, self.planned | self.settings, self.task.share)
+
+
+def without_defaults(settings: Flat) -> Flat:
+    """Drop each setting that has its field's default, which is also what a run that lacks the setting does."""
+    return {key: value for key, value in settings.items() if key not in FIELDS or value != FIELDS[key].default}
+
+
+def headline(damage: str) -> str:
+    """Return the first line of a message on damage. The others may quote the run's settings."""
+    return damage.partition("\n")[0].rstrip(":")
 
 
 def exploration(settings: Flat) -> list[str]:

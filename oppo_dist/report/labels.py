@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from oppo_actors.fields import Flat
-from oppo_dist.report.found_run import FoundRun, method_label
+from oppo_dist.report.found_run import FoundRun, method_label, without_defaults
 from oppo_dist.report.wording import assignments, setting
 
 _Signatures = dict[tuple[str, str], set[str]]
@@ -17,12 +17,13 @@ def labelled(runs: Sequence[FoundRun]) -> list[FoundRun]:
     for run in runs:
         namesakes[run.family.kind, method_label(run.settings)][run.signature] = run.method_settings
     labels = {}
-    for (_, name), methods in namesakes.items():
-        keys = _telling_keys(list(methods.values()))
+    for (kind, name), methods in namesakes.items():
+        keys = _telling_keys([without_defaults(settings) for settings in methods.values()])
         for signature, settings in methods.items():
             own = assignments((key, _brief(key, settings[key])) for key in keys if key in settings)
-            labels[signature] = f"{name} ({own})" if own else name
-    return sorted((replace(run, method=labels[run.signature]) for run in runs), key=lambda run: (run.method, run.seed))
+            labels[kind, signature] = f"{name} ({own})" if own else name
+    runs = [replace(run, method=labels[run.family.kind, run.signature]) for run in runs]
+    return sorted(runs, key=lambda run: (run.method, run.seed))
 
 
 def differing_keys(methods: Iterable[Flat]) -> list[str]:

@@ -15,6 +15,7 @@ _OWN_NAME = re.compile(r"(figures/|tables/)?[\w-]+\.\w+")
 
 def earlier_files(folder: Folder, kind: str = "report") -> list[str]:
     """Return the files that the last report, or probe, wrote here. Refuse a folder that holds anything else."""
+    folder.check_writable("")
     if not folder.exists(listing := f"{kind}.json"):
         if folder.names():
             raise InputError(f"{folder} holds other files, and no {kind}; choose an empty or a new folder for --out")

@@ -19,7 +19,14 @@ class MedianWait(NamedTuple):
     seeds: int
 
 
-Cell = str | int | float | Spread | Interval | MedianWait | None
+class Gain(NamedTuple):
+    """How far a method is above the baseline. The percent is NaN where the baseline is about 0."""
+
+    percent: float
+    difference: float
+
+
+Cell = str | int | float | Spread | Interval | MedianWait | Gain | None
 Files = dict[str, bytes]  # The content of each file, by its path in the report's folder.
 
 

@@ -8,6 +8,8 @@ from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
 from oppo_actors.fields import Flat
 from oppo_dist.config.references import stored_files
 from oppo_dist.report.found_run import method_label
+from oppo_dist.report.tasks import ReportedTask
+from oppo_dist.study.game_sets import GAME_SETS
 
 AGENTS = {
     "epsilon-greedy": "ε-greedy",
@@ -27,6 +29,9 @@ PROTOCOL: Flat = {
     "atari.max_frames": 108_000,
     "atari.full_action_space": False,
 }
+"""Taïga et al.'s protocol, which is the default one."""
+_USUAL_CHANGES: Flat = {"atari.protocol": "rnd", "atari.sticky": 0.0, "atari.full_action_space": True}
+"""The field normalises by the human scores under these too. No other change to a game leaves them valid."""
 CREDIT = 'tables 2 to 5 of "On Bonus-Based Exploration Methods in the Arcade Learning Environment" (2020)'
 HUMAN_CREDIT = "Wang et al. 2016, as Dopamine lists them, measured with no-op starts and without sticky actions"
 
@@ -40,6 +45,22 @@ def published_scores() -> dict[tuple[str, str, int], float]:
 @cache
 def random_and_human() -> dict[str, tuple[float, float]]:
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in _rows("human_random_scores")}
+
+
+def published_score(task: ReportedTask, agent: str, frames: int) -> float | None:
+    """Return a published agent's score, if it was measured on this very task."""
+    return None if is_of_another_task(task) else published_scores().get((task.env, agent, frames))
+
+
+def is_of_another_task(task: ReportedTask) -> bool:
+    """Return whether Taïga et al. played this game, but under another protocol or without the task's changes."""
+    return task.env in GAME_SETS["atari-60"] and bool(task.definition.changed)
+
+
+def random_and_human_scores(task: ReportedTask) -> tuple[float, float] | None:
+    """Return the game's random and human scores, unless the task changes more than the usual protocols do."""
+    is_usual = _USUAL_CHANGES | task.definition.changed == _USUAL_CHANGES
+    return random_and_human().get(task.env) if is_usual else None
 
 
 def published_agent(settings: Flat) -> str | None:

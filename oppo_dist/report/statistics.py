@@ -1,6 +1,6 @@
-"""These statistics aggregate scores across games and seeds, following Agarwal et al. 2021.
+"""These statistics aggregate scores across tasks and seeds, following Agarwal et al. 2021.
 
-Scores come as one array per game, `[..., seeds]`. Games may have different numbers of seeds, and weigh the same.
+Scores come as one array per task, `[..., seeds]`. Tasks may have different numbers of seeds, and weigh the same.
 """
 
 import math
@@ -38,26 +38,26 @@ def spread(values: Sequence[float] | np.ndarray) -> Spread:
 
 
 def mean(scores: Scores) -> np.ndarray:
-    return np.mean([game.mean(axis=-1) for game in scores], axis=0)
+    return np.mean([task.mean(axis=-1) for task in scores], axis=0)
 
 
 def median(scores: Scores) -> np.ndarray:
-    """Return the median over games of each game's mean over seeds."""
-    return np.median([game.mean(axis=-1) for game in scores], axis=0)
+    """Return the median over tasks of each task's mean over seeds."""
+    return np.median([task.mean(axis=-1) for task in scores], axis=0)
 
 
 def standard_error(scores: Scores) -> float:
-    """Return the standard error of `mean`, from the seeds' spread in each game. It is NaN if a game has one seed."""
-    return math.sqrt(sum(spread(game).sd ** 2 / len(game) for game in scores)) / len(scores)
+    """Return the standard error of `mean`, from the seeds' spread in each task. It is NaN if a task has one seed."""
+    return math.sqrt(sum(spread(task).sd ** 2 / len(task) for task in scores)) / len(scores)
 
 
 def interquartile_mean(scores: Scores) -> np.ndarray:
     """Return the mean of all n runs without the best and the worst ⌊n/4⌋.
 
-    A run weighs 1 / its game's seeds, and trimming is by weight, so a run on the edge may count in part.
+    A run weighs 1 / its task's seeds, and trimming is by weight, so a run on the edge may count in part.
     """
     pooled = np.concatenate(scores, axis=-1)
-    weights = np.concatenate([np.full(game.shape[-1], 1 / (game.shape[-1] * len(scores))) for game in scores])
+    weights = np.concatenate([np.full(task.shape[-1], 1 / (task.shape[-1] * len(scores))) for task in scores])
     trimmed = len(weights) // 4 / len(weights)
     order = np.argsort(pooled, axis=-1)
     kept = np.diff(np.cumsum(weights[order], axis=-1).clip(trimmed, 1 - trimmed), axis=-1, prepend=trimmed)
@@ -66,40 +66,38 @@ def interquartile_mean(scores: Scores) -> np.ndarray:
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
     """Return the performance profile `[..., thresholds]`: the fraction of runs that score above each threshold."""
-    return np.asarray(sum((game[..., None] > thresholds).mean(axis=-2) for game in scores)) / len(scores)
+    return np.asarray(sum((task[..., None] > thresholds).mean(axis=-2) for task in scores)) / len(scores)
 
 
 def probability_of_improvement(scores: Scores, others: Scores) -> np.ndarray:
-    """Return how often a run beats a run of the other method in the same game. A tie counts a half."""
+    """Return how often a run beats a run of the other method in the same task. A tie counts a half."""
     pairs = zip(scores, others, strict=True)
     signs = [np.sign(ours[..., :, None] - theirs[..., None, :]).mean(axis=(-2, -1)) for ours, theirs in pairs]
     return (1 + np.mean(signs, axis=0)) / 2
 
 
 def bootstrap(statistic: Callable[..., np.ndarray], *samples: Scores, resamples: int = RESAMPLES) -> np.ndarray:
-    """Return the statistic and its percentile interval, `[3, ...]`, by resampling the seeds within each game.
+    """Return the statistic and its percentile interval, `[3, ...]`, by resampling the seeds within each task.
 
-    A game with one seed would add no width, so then there is no interval. The draws are the same in every report.
+    A task with one seed would add no width, so then there is no interval. The draws are the same in every report.
     """
     value = statistic(*samples)
-    seeds = [len(game) for sample in samples for game in sample]
+    seeds = [len(task) for sample in samples for task in sample]
     if min(seeds) < 2:
         return np.stack([value, np.full_like(value, np.nan), np.full_like(value, np.nan)])
     rng, estimates = np.random.default_rng(0), []
     batch = max(1, _BATCH_SCORES // max(sum(seeds), max(seeds) ** 2))
     for done in range(0, resamples, batch):
         size = min(batch, resamples - done)
-        drawn = [[game[rng.integers(len(game), size=(size, len(game)))] for game in sample] for sample in samples]
+        drawn = [[task[rng.integers(len(task), size=(size, len(task)))] for task in sample] for sample in samples]
         estimates.append(statistic(*drawn))
     tail = (1 - CONFIDENCE) / 2
     return np.stack([value, *np.quantile(np.concatenate(estimates), [tail, 1 - tail], axis=0)])
 
 
 def improvement(area: float, baseline: float) -> float:
-    """Return the gain in percent of |baseline|, so that better is always positive. Any change from 0 is infinite."""
-    if baseline == 0 and not math.isnan(area):
-        return math.copysign(math.inf, area) if area else 0.0
-    return 100 * (area - baseline) / abs(baseline) if baseline else math.nan
+    """Return the gain in percent of |baseline|, so that better is always positive. The baseline must not be 0."""
+    return 100 * (area - baseline) / abs(baseline)
 
 
 def censored_median(times: np.ndarray, happened: np.ndarray) -> float:

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from oppo_dist.report.parts import Cell, MedianWait, Table
+from oppo_dist.report.parts import Cell, Gain, MedianWait, Table
 from oppo_dist.report.statistics import Interval, Spread
 from oppo_dist.report.wording import MISSING, decimal_text, decimals, short
 
@@ -49,6 +49,9 @@ def shown(cell: Cell) -> str:
             return decimal_text(value, places) + ends
         case MedianWait(median, found, seeds):
             return f"{short(median) if math.isfinite(median) else decimal_text(median)} ({found} of {seeds})"
+        case Gain(percent, difference):
+            text = decimal_text(difference) if math.isnan(percent) else f"{decimal_text(percent)}%"
+            return f"+{text}" if difference > 0 else text
         case str():
             return cell
         case int():

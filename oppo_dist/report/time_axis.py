@@ -20,7 +20,7 @@ class TimeAxis:
         return timeline.frames_per_step if self.unit == "steps" else 1
 
     def shared_by(self, timelines: Iterable[Timeline]) -> "TimeAxis":
-        """Return the axis of a curve that averages these games. If their steps differ in length, it counts frames."""
+        """Return the axis of a curve that averages these tasks. If their steps differ in length, it counts frames."""
         return self if len(set(map(self.frames_per_unit, timelines))) == 1 else TimeAxis()
 
     def unit_in(self, timelines: Iterable[Timeline]) -> str:

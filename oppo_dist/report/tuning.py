@@ -8,6 +8,7 @@ import numpy as np
 
 from oppo_dist.report import statistics
 from oppo_dist.report.pool import Pool
+from oppo_dist.report.scales import Ranges, RangeScale, RankScale, RawScale, Scale
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Point:
 @dataclass(frozen=True)
 class Tuning:
     pool: Pool
+    scale: Scale
     ranking: list[Point]
 
     @property
@@ -33,19 +35,20 @@ class Tuning:
         return self.ranking[0]
 
 
-def tune(pool: Pool) -> Tuning:
+def tune(pool: Pool, ranges: Ranges) -> Tuning:
     """Rank the points. Within one standard error of the best final score, the fastest wins, then the larger area."""
-    finals = {name: float(statistics.mean(pool.finals(name))) for name in pool.runs}
-    errors = {name: statistics.standard_error(pool.finals(name)) for name in pool.runs}
+    scale = _scale(pool, ranges)
+    finals = {name: float(statistics.mean(pool.finals(name, scale))) for name in pool.runs}
+    errors = {name: statistics.standard_error(pool.finals(name, scale)) for name in pool.runs}
     best = max(finals, key=finals.__getitem__)
     bar = finals[best] - np.nan_to_num(errors[best])
     # Before a window has filled, a curve is the mean of a few episodes.
-    start = min(max(pool.timelines[game].window for game in pool.games), pool.points[-1])
+    start = min(max(pool.timelines[task].window for task in pool.tasks), pool.points[-1])
     points = []
-    for name, games in pool.runs.items():
-        curve = statistics.mean(pool.curves(name))
+    for name, tasks in pool.runs.items():
+        curve = statistics.mean(pool.curves(name, scale))
         reached = pool.points[(curve >= bar) & (pool.points >= start)]
-        runs = [run for game in pool.scale.anchors for run in games[game]]
+        runs = [run for task in pool.tasks for run in tasks[task]]
         speed = float(reached[0]) if len(reached) else math.inf
         comparable = bool(finals[name] >= bar)
         points.append(Point(name, runs[0].run.grid, len(runs), finals[name], errors[name], curve, comparable, speed))
@@ -53,7 +56,16 @@ def tune(pool: Pool) -> Tuning:
     def rank(point: Point) -> tuple[float, ...]:
         if not point.comparable:
             return 1, -point.final
-        areas = [pool.scale(game, [run.area for run in pool.runs[point.name][game]]) for game in pool.scale.anchors]
-        return 0, point.frames_to_reach, -float(statistics.mean(areas))
+        return 0, point.frames_to_reach, -float(statistics.mean(pool.areas(point.name, scale)))
 
-    return Tuning(pool, sorted(points, key=rank))
+    return Tuning(pool, scale, sorted(points, key=rank))
+
+
+def _scale(pool: Pool, ranges: Ranges) -> Scale:
+    """Return a scale on which every task has a say, whatever the size of its scores."""
+    if len(pool.tasks) == 1:
+        return RawScale()
+    if all(task in ranges for task in pool.tasks):
+        return RangeScale({task: ranges[task] for task in pool.tasks})
+    finals = {task: [run.final for own in pool.runs.values() for run in own[task]] for task in pool.tasks}
+    return RankScale({task: np.sort(scores) for task, scores in finals.items()})

@@ -13,7 +13,8 @@ from oppo_dist.report.drawing import LineStyle, add_legend, given_size, label_ax
 from oppo_dist.report.parts import MedianWait
 from oppo_dist.report.results import Results
 from oppo_dist.report.statistics import censored_median
-from oppo_dist.report.wording import game_title, short
+from oppo_dist.report.tasks import ReportedTask
+from oppo_dist.report.wording import short
 
 MEDIAN_NOTE = (
     "The median is Kaplan and Meier's: a seed that never got there counts as waiting longer than it was watched. "
@@ -25,7 +26,7 @@ _MEDIAN: LineStyle = {"marker": "|", "markersize": 13, "markeredgewidth": 1.4, "
 
 
 class Waits(NamedTuple):
-    """These arrays describe a method's seeds in one game."""
+    """These arrays describe a method's seeds in one task."""
 
     times: np.ndarray  # When each seed got there, or else how far it was watched.
     found: np.ndarray
@@ -35,14 +36,14 @@ class Waits(NamedTuple):
         return MedianWait(censored_median(self.times, self.found), int(self.found.sum()), len(self.found))
 
 
-def waits_figure(results: Results, waits: dict[str, dict[str, Waits]], goal: str, found: str) -> Figure:
-    """Draw each seed's wait in frames, by game and method. `goal` ends the axis's label, and `found` names a dot."""
+def waits_figure(results: Results, waits: dict[ReportedTask, dict[str, Waits]], goal: str, found: str) -> Figure:
+    """Draw each seed's wait in frames, by task and method. `goal` ends the axis's label, and `found` names a dot."""
     methods = [method for method in results.methods if any(method in own for own in waits.values())]
     labels, styles = [wrapped(method, 24) for method in methods], results.styles
     row_inches = 0.14 + text_inches(max(label.count("\n") + 1 for label in labels))
-    figure, axes = panels(list(map(game_title, waits)), height=0.7 + row_inches * len(methods))
-    for panel, (game, own) in zip(axes, waits.items(), strict=True):
-        per_unit = results.axis.frames_per_unit(results.timelines[game])
+    figure, axes = panels([task.title for task in waits], height=0.7 + row_inches * len(methods))
+    for panel, (task, own) in zip(axes, waits.items(), strict=True):
+        per_unit = results.axis.frames_per_unit(results.timelines[task])
         for method, seeds in own.items():
             _draw(panel, methods.index(method), seeds, per_unit, styles[method]["color"])
         _log_axis(panel, min(seeds.times.min() for seeds in own.values()) / per_unit, panel.dataLim.x1)
@@ -51,7 +52,7 @@ def waits_figure(results: Results, waits: dict[str, dict[str, Waits]], goal: str
         panel.set_ylim(len(methods) - 0.5, -0.5)
         panel.tick_params(axis="y", length=0)
         panel.grid(visible=False, axis="y")
-    unit = results.axis.unit_in(results.timelines[game] for game in waits)
+    unit = results.axis.unit_in(results.timelines[task] for task in waits)
     label_axes(figure, f"{unit.capitalize()} to {goal}", "")
     keys = {found: FOUND, "Not by then": CENSORED, "Median": _MEDIAN | {"markersize": 9}}
     add_legend(figure, {name: Line2D([], [], color="0.3", **style) for name, style in keys.items()})

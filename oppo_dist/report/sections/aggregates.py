@@ -1,4 +1,4 @@
-"""This section compares the methods across games, with stratified bootstrap intervals (Agarwal et al. 2021)."""
+"""This section compares the methods across tasks, with stratified bootstrap intervals (Agarwal et al. 2021)."""
 
 import itertools
 from collections.abc import Iterator
@@ -24,9 +24,10 @@ from oppo_dist.report.drawing import (
 from oppo_dist.report.parts import Cell, Plot, Section, Table
 from oppo_dist.report.pool import Pool, pool_of
 from oppo_dist.report.results import Results
+from oppo_dist.report.scales import RangeScale, RawScale, Scale
 from oppo_dist.report.statistics import Interval, Scores, bootstrap
 from oppo_dist.report.time_axis import TimeAxis
-from oppo_dist.report.wording import game_title, listing, short_range
+from oppo_dist.report.wording import listing, short_range
 
 _STATISTICS = {
     "Interquartile mean": statistics.interquartile_mean,
@@ -51,20 +52,33 @@ class Band(NamedTuple):
 
 def section(results: Results) -> Section:
     pool = pool_of(results.methods, results.timelines)
-    if pool is None or len(pool.runs) == len(pool.games) == 1:
+    if pool is None or len(pool.runs) == len(pool.tasks) == 1:
         return Section("", [])
-    parts = [*_summaries(results, pool), *_probabilities(results, pool)]
-    return Section("Across games and seeds", parts, [f"Aggregates: {sentence}" for sentence in pool.left_out])
+    warnings = list(pool.left_out)
+    parts: list[Plot | Table] = []
+    ranges = {task: results.ranges[task] for task in pool.tasks if task in results.ranges}
+    if len(pool.tasks) == 1:
+        parts += _summaries(results, pool, RawScale())
+    else:
+        without = listing(task.title for task in pool.tasks if task not in ranges)
+        lack = f"for want of a range of scores, which --score-range gives: {without}."
+        if len(ranges) > 1:
+            left_out = f"Left out of the normalised scores, {lack}" if without else ""
+            parts += _summaries(results, pool.on(list(ranges)), RangeScale(ranges), left_out)
+            warnings += [left_out] if without else []
+        else:
+            warnings.append(f"No score is averaged over tasks, {lack}")
+    parts += _probabilities(results, pool)
+    return Section("Across tasks and seeds", parts, [f"Aggregates: {sentence}" for sentence in warnings])
 
 
-def _summaries(results: Results, pool: Pool) -> Iterator[Plot | Table]:
-    scale, styles = pool.scale, results.styles
-    finals = {method: pool.finals(method) for method in pool.runs}
-    name, games = scale.name.capitalize(), list(scale.anchors)
-    unit = f"{name} {score_words(results)}, {_scope(pool, games)}, with {_INTERVALS}"
-    note = scale.definition
-    if without := [game_title(game) for game in pool.games if game not in games]:
-        note += f" Left out, for want of these scores: {listing(without)}."
+def _summaries(results: Results, pool: Pool, scale: Scale, left_out: str = "") -> Iterator[Plot | Table]:
+    styles = results.styles
+    tasks = pool.tasks
+    finals = {method: pool.finals(method, scale) for method in pool.runs}
+    name = scale.name.capitalize()
+    unit = f"{name} {score_words(results)}, {_scope(pool)}, with {_INTERVALS}"
+    note = f"{scale.definition} {left_out}".strip()
 
     estimates = {method: list(map(Interval._make, bootstrap(_all, own).T.tolist())) for method, own in finals.items()}
     titled = {title: {method: own[at] for method, own in estimates.items()} for at, title in enumerate(_STATISTICS)}
@@ -73,7 +87,8 @@ def _summaries(results: Results, pool: Pool) -> Iterator[Plot | Table]:
     rows: list[list[Cell]] = [[method, sum(map(len, finals[method])), *own] for method, own in estimates.items()]
     yield Table("aggregates", title, unit, ["Method", "Runs", *_STATISTICS], rows, note)
 
-    thresholds = _thresholds([game for own in finals.values() for game in own], scale.name.startswith("human"))
+    is_human = isinstance(scale, RangeScale) and scale.is_human
+    thresholds = _thresholds([task for own in finals.values() for task in own], is_human)
     profile = partial(statistics.profile, thresholds=thresholds)
     profiles = {
         method: Band(thresholds, *bootstrap(profile, own, resamples=_BAND_RESAMPLES)) for method, own in finals.items()
@@ -82,26 +97,26 @@ def _summaries(results: Results, pool: Pool) -> Iterator[Plot | Table]:
     caption = f"The share of runs whose final score is above each threshold. {unit}."
     yield Plot("profiles", "Performance profiles", caption, lambda: _band_figure({"": profiles}, styles, *labels))
 
-    if len(games) > 1:
-        timelines = [pool.timelines[game] for game in games]
+    if len(tasks) > 1:
+        timelines = [pool.timelines[task] for task in tasks]
         axis = results.axis.shared_by(timelines)
         x = pool.points / axis.frames_per_unit(timelines[0])
-        curves = {method: _curve_bands(pool, method, x, axis.in_view(x)) for method in pool.runs}
+        curves = {method: _curve_bands(pool.curves(method, scale), x, axis.in_view(x)) for method in pool.runs}
         shown = {title: {method: own[at] for method, own in curves.items()} for at, title in enumerate(_STATISTICS)}
         axes = axis.label(timelines), name
-        caption = f"{name} {score_words(results)}, over {many(len(games), 'game')}, with {_INTERVALS}. {note}"
+        caption = f"{name} {score_words(results)}, over {many(len(tasks), 'task')}, with {_INTERVALS}. {note}"
         yield Plot("normalised", "Normalised curves", caption, lambda: _band_figure(shown, styles, *axes, axis))
 
 
 def _probabilities(results: Results, pool: Pool) -> Iterator[Plot | Table]:
-    """Yield the probabilities that one method beats another. They need no scale, so every game of the pool counts."""
+    """Yield the probabilities that one method beats another. They need no scale, so every task of the pool counts."""
     baseline = results.baseline if results.baseline in pool.runs else next(iter(pool.runs))
     others = [method for method in pool.runs if method != baseline]
     pairs = [(method, baseline) for method in others]
     pairs += itertools.combinations(others, 2) if len(pool.runs) <= _MOST_PAIRED else []
     if not pairs:
         return
-    raw = {name: [np.array([run.final for run in own[game]]) for game in own] for name, own in pool.runs.items()}
+    raw = {method: pool.finals(method, RawScale()) for method in pool.runs}
     chances = {
         (first, second): Interval(*bootstrap(statistics.probability_of_improvement, raw[first], raw[second]).tolist())
         for first, second in pairs
@@ -109,7 +124,7 @@ def _probabilities(results: Results, pool: Pool) -> Iterator[Plot | Table]:
     title, styles = "Probability of improvement", results.styles
     unit = (
         f"The probability that a run's raw score {score_words(results)} beats that of a run of the other method in the "
-        f"same game, ties counting a half, {_scope(pool, pool.games)}, with {_INTERVALS}"
+        f"same task, ties counting a half, {_scope(pool)}, with {_INTERVALS}"
     )
     shown = {f"Against {baseline}": {method: chances[method, baseline] for method in others}}
     yield Plot("probability", title, f"{unit}.", lambda: _interval_figure(shown, styles, title, even=0.5))
@@ -121,13 +136,14 @@ def _all(scores: Scores) -> np.ndarray:
     return np.stack([statistic(scores) for statistic in _STATISTICS.values()], axis=-1)
 
 
-def _scope(pool: Pool, games: list[str]) -> str:
-    at = short_range([pool.timelines[game].final for game in games])
-    return f"at {at} frames, " + (f"over {len(games)} games" if len(games) > 1 else f"in {game_title(games[0])}")
+def _scope(pool: Pool) -> str:
+    at = short_range([pool.timelines[task].final for task in pool.tasks])
+    where = f"over {len(pool.tasks)} tasks" if len(pool.tasks) > 1 else f"in {pool.tasks[0].title}"
+    return f"at {at} frames, {where}"
 
 
 def _thresholds(scores: Scores, is_human: bool) -> np.ndarray:
-    """Return a profile's x axis. It stops at 8 × human, or a few games would squeeze the rest into a corner."""
+    """Return a profile's x axis. It stops at 8 × human, or a few tasks would squeeze the rest into a corner."""
     pooled = np.concatenate(scores)
     low, high = pooled.min(), pooled.max()
     if is_human and low < 8 and high > 0:
@@ -136,11 +152,11 @@ def _thresholds(scores: Scores, is_human: bool) -> np.ndarray:
     return np.linspace(low - margin, high + margin, 161)
 
 
-def _curve_bands(pool: Pool, method: str, x: np.ndarray, seen: slice) -> list[Band]:
-    curves = [game[seen] for game in pool.curves(method)]
+def _curve_bands(whole_curves: Scores, x: np.ndarray, seen: slice) -> list[Band]:
+    curves = [task[seen] for task in whole_curves]
     known = np.flatnonzero(~np.isnan(statistics.mean(curves)))
     chosen = known[np.unique(np.linspace(0, len(known) - 1, min(len(known), _BAND_POINTS)).round().astype(int))]
-    estimates = [bootstrap(_all, [game[at] for game in curves], resamples=_BAND_RESAMPLES) for at in chosen]
+    estimates = [bootstrap(_all, [task[at] for task in curves], resamples=_BAND_RESAMPLES) for at in chosen]
     return [Band(x[seen][chosen], *own) for own in np.reshape(estimates, (-1, 3, len(_STATISTICS))).T]
 
 

@@ -9,20 +9,21 @@ from oppo_dist.report.digest import Digest, Evaluations
 from oppo_dist.report.parts import Files, Plot, Section
 from oppo_dist.report.results import Results
 from oppo_dist.report.table_formats import csv_bytes
-from oppo_dist.report.wording import game_title, listing
+from oppo_dist.report.tasks import ReportedTask
+from oppo_dist.report.wording import listing
 
 _ACTIONS = {True: "greedy actions", False: "sampled actions"}
 
 
 def section(results: Results) -> Section:
     """Greedy and sampled evaluations measure different things, so they never share a panel."""
-    shown: dict[tuple[str, bool], dict[str, list[Digest]]] = {}
+    shown: dict[tuple[ReportedTask, bool], dict[str, list[Digest]]] = {}
     without = []
-    for game in results.timelines:
-        runs = [digest for method in results.own_methods for digest in results.runs(method, game)]
+    for task in results.timelines:
+        runs = [digest for method in results.own_methods for digest in results.runs(method, task)]
         for digest in runs:
             for greedy in np.unique(digest.evaluations.greedy).tolist() if digest.evaluations else ():
-                shown.setdefault((game, greedy), {}).setdefault(digest.run.method, []).append(digest)
+                shown.setdefault((task, greedy), {}).setdefault(digest.run.method, []).append(digest)
         evaluated = {digest.run.method for digest in runs if digest.evaluations}
         without += [str(digest.run) for digest in runs if digest.run.method in evaluated and not digest.evaluations]
     if not shown:
@@ -30,12 +31,12 @@ def section(results: Results) -> Section:
     kinds = dict.fromkeys(_ACTIONS[greedy] for _, greedy in shown)
     panels = [
         CurvePanel(
-            game_title(game) + f", {_ACTIONS[greedy]}" * (len(kinds) > 1),
-            game,
-            {method: _seeds(runs, greedy, results.timelines[game].final) for method, runs in methods.items()},
-            limits=results.score_limits[game],
+            task.title + f", {_ACTIONS[greedy]}" * (len(kinds) > 1),
+            task,
+            {method: _seeds(runs, greedy, results.timelines[task].final) for method, runs in methods.items()},
+            limits=results.score_limits[task],
         )
-        for (game, greedy), methods in shown.items()
+        for (task, greedy), methods in shown.items()
     ]
     caption = (
         f"The mean raw score of each evaluation's episodes, with {', or '.join(kinds)}, against the frames that its "
@@ -51,7 +52,7 @@ def section(results: Results) -> Section:
 def files(results: Results) -> Files:
     """Return every evaluation's mean score as CSV."""
     rows = [
-        [digest.run.env, digest.run.method, digest.run.point, digest.run.seed, *row]
+        [digest.run.task.name, digest.run.method, digest.run.point, digest.run.seed, *row]
         for digest in results.digests
         if digest.evaluations
         for row in zip(*(column.tolist() for column in digest.evaluations), strict=True)

@@ -7,21 +7,21 @@ import numpy as np
 
 from oppo_dist.report.parts import Cell, Plot, Table
 from oppo_dist.report.results import Results
+from oppo_dist.report.tasks import ReportedTask
 from oppo_dist.report.waits import MEDIAN_NOTE, Waits, waits_figure
-from oppo_dist.report.wording import game_title
 
 _AT_ONCE = 0.01
-"""A game without a map is drawn only if a seed went without a reward for more than this share of training."""
+"""A task without a map is drawn only if a seed went without a reward for more than this share of training."""
 
 
 def parts(results: Results) -> Iterator[Plot | Table]:
     methods = results.own_methods
-    waits = {game: own for game in results.timelines if (own := _waits(results, game))}
+    waits = {task: own for task in results.timelines if (own := _waits(results, task))}
     if not waits:
         return
     title = "Frames to the first reward"
     what = "the first positive reward in training, or on the bandit tile the first goal"
-    if sparse := {game: own for game, own in waits.items() if _is_worth_drawing(results, game, own)}:
+    if sparse := {task: own for task, own in waits.items() if _is_worth_drawing(results, task, own)}:
         caption = (
             f"Each dot is a seed's wait for {what}. A seed that had none is an open arrow at the frame where it was "
             "last compared: its wait is longer, by an unknown amount. The bar is the Kaplan-Meier median, unless "
@@ -30,23 +30,23 @@ def parts(results: Results) -> Iterator[Plot | Table]:
         draw = partial(waits_figure, results, sparse, "the first reward", "Found a reward")
         yield Plot("first_reward", "Time to the first reward", caption, draw)
     rows: list[list[Cell]] = [
-        [game_title(game), results.timelines[game].final, *(own[m].summary if m in own else None for m in methods)]
-        for game, own in waits.items()
+        [task.title, results.timelines[task].final, *(own[m].summary if m in own else None for m in methods)]
+        for task, own in waits.items()
     ]
     unit = f"Frames until {what}: the median over seeds (those that had one, of all)"
-    yield Table("first_reward", title, unit, ["Game", "Frames", *methods], rows, MEDIAN_NOTE)
+    yield Table("first_reward", title, unit, ["Task", "Frames", *methods], rows, MEDIAN_NOTE)
 
 
-def _waits(results: Results, game: str) -> dict[str, Waits]:
+def _waits(results: Results, task: ReportedTask) -> dict[str, Waits]:
     waits = {}
     for method in results.own_methods:
-        if runs := results.runs(method, game):
-            watched = np.minimum([digest.run.reach for digest in runs], results.timelines[game].final)
+        if runs := results.runs(method, task):
+            watched = np.minimum([digest.run.reach for digest in runs], results.timelines[task].final)
             first = np.array([digest.first_reward for digest in runs])
             waits[method] = Waits(np.minimum(first, watched), first <= watched)
     return waits
 
 
-def _is_worth_drawing(results: Results, game: str, waits: dict[str, Waits]) -> bool:
-    has_map = any(digest.visits for method in waits for digest in results.runs(method, game))
-    return has_map or max(own.times.max() for own in waits.values()) > _AT_ONCE * results.timelines[game].final
+def _is_worth_drawing(results: Results, task: ReportedTask, waits: dict[str, Waits]) -> bool:
+    has_map = any(digest.visits for method in waits for digest in results.runs(method, task))
+    return has_map or max(own.times.max() for own in waits.values()) > _AT_ONCE * results.timelines[task].final

@@ -1,4 +1,4 @@
-"""These heat maps show where each method went in each quarter of training, on the game's cells or rooms."""
+"""These heat maps show where each method went in each quarter of training, on the task's cells or rooms."""
 
 import itertools
 import math
@@ -23,8 +23,9 @@ from oppo_dist.report.drawing import LineStyle, add_legend, given_size, new_figu
 from oppo_dist.report.parts import Files, Plot
 from oppo_dist.report.results import Results
 from oppo_dist.report.table_formats import csv_bytes
+from oppo_dist.report.tasks import ReportedTask
 from oppo_dist.report.visits import PERIODS, mean_shares, period_edges
-from oppo_dist.report.wording import game_title, listing, short
+from oppo_dist.report.wording import listing, short
 
 _MOST_ACROSS = 6
 """With more methods than this, each has a row and not a column."""
@@ -43,7 +44,7 @@ _MARKS: dict[str, LineStyle] = {
 
 @dataclass(frozen=True)
 class _Heat:
-    """This is one method's heat map of one game."""
+    """This is one method's heat map of one task."""
 
     board: Board
     places: np.ndarray
@@ -53,11 +54,11 @@ class _Heat:
 
 def plots(results: Results) -> Iterator[Plot]:
     names: set[str] = set()
-    for game, heats in _heats(results).items():
-        stem = "visits_" + re.sub(r"[^a-z0-9]+", "_", game.lower())[:60]
+    for task, heats in _heats(results).items():
+        stem = "visits_" + re.sub(r"[^a-z0-9]+", "_", task.name.lower())[:60].strip("_")
         name = next(each for n in itertools.count(1) if (each := stem + f"_{n}" * (n > 1)) not in names)
         names.add(name)
-        place = "room" if has_room_map(game) else "cell"
+        place = "room" if has_room_map(task.env) else "cell"
         caption = (
             f"Of the training episodes that ended in each quarter of training, the share that visited a {place} at "
             "least once: the mean over seeds, on a logarithmic scale. It does not show how long the agent stayed."
@@ -68,16 +69,16 @@ def plots(results: Results) -> Iterator[Plot]:
                 "in each episode."
             )
         caption += f" Seeds: {'; '.join(f'{method}, {heat.seeds.max()}' for method, heat in heats.items())}."
-        yield Plot(name, f"Visits in {game_title(game)}", caption, partial(_figure, results, game, heats, place))
+        yield Plot(name, f"Visits in {task.title}", caption, partial(_figure, results, task, heats, place))
 
 
 def files(results: Results) -> Files:
     """Return the heat maps' numbers as CSV. A place that a method never visited has no rows."""
     rows = []
-    for game, heats in _heats(results).items():
-        edges = period_edges(results.timelines[game].final).tolist()
+    for task, heats in _heats(results).items():
+        edges = period_edges(results.timelines[task].final).tolist()
         for (method, heat), period in itertools.product(heats.items(), range(PERIODS)):
-            head = [game, method, edges[period], edges[period + 1], int(heat.seeds[period])]
+            head = [task.name, method, edges[period], edges[period + 1], int(heat.seeds[period])]
             rows += [[*head, *pair] for pair in zip(heat.places.tolist(), heat.shares[period].tolist(), strict=True)]
     header = ["env", "method", "after_frames", "to_frames", "seeds", "cell_or_room", "share_of_episodes"]
     return {"tables/visits.csv": csv_bytes(header, rows)} if rows else {}
@@ -89,25 +90,25 @@ def warnings(results: Results) -> Iterator[str]:
             f"In no heat map or count of cells, since some episodes were stored without their cells or rooms, "
             f"{many(len(lacking), 'run')}: {listing(lacking, 4)}."
         )
-    for game, heats in _heats(results).items():
+    for task, heats in _heats(results).items():
         if off := {place for heat in heats.values() for place in np.setdiff1d(heat.places, heat.board.numbers)}:
-            yield f"The map of {game_title(game)} has no place for these numbers: {listing(map(str, sorted(off)))}."
+            yield f"The map of {task.title} has no place for these numbers: {listing(map(str, sorted(off)))}."
 
 
-def _heats(results: Results) -> dict[str, dict[str, _Heat]]:
-    """Return the heat maps by game and method. They hold the runs that got as far as the game's final frame."""
+def _heats(results: Results) -> dict[ReportedTask, dict[str, _Heat]]:
+    """Return the heat maps by task and method. They hold the runs that got as far as the task's final frame."""
     heats = {}
-    for game, timeline in results.timelines.items():
+    for task, timeline in results.timelines.items():
         seeds = {
             method: own
             for method in results.methods
-            if (own := [d.visits for d in results.runs(method, game) if d.visits and d.run.reach >= timeline.final])
+            if (own := [d.visits for d in results.runs(method, task) if d.visits and d.run.reach >= timeline.final])
         }
         means = {method: mean_shares(own) for method, own in seeds.items()}
         if means and len(visited := np.concatenate([places for places, _ in means.values()])):
-            heats[game] = {
+            heats[task] = {
                 method: _Heat(
-                    board_of(results.runs(method, game)[0].run, visited),
+                    board_of(results.runs(method, task)[0].run, visited),
                     *means[method],
                     np.count_nonzero([seed.episodes for seed in own], axis=0),
                 )
@@ -116,8 +117,8 @@ def _heats(results: Results) -> dict[str, dict[str, _Heat]]:
     return heats
 
 
-def _figure(results: Results, game: str, heats: dict[str, _Heat], place: str) -> Figure:
-    timeline = results.timelines[game]
+def _figure(results: Results, task: ReportedTask, heats: dict[str, _Heat], place: str) -> Figure:
+    timeline = results.timelines[task]
     edges = period_edges(timeline.final) / results.axis.frames_per_unit(timeline)
     unit = results.axis.unit_in([timeline])
     periods = [f"{short(start)}\N{EN DASH}{short(end)} {unit}" for start, end in itertools.pairwise(edges)]

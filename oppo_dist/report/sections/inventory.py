@@ -1,4 +1,4 @@
-"""This section lists what went into the report: each method's settings, how episodes ended, and every run."""
+"""What went into the report: each task, each method's settings, how episodes ended, and every run."""
 
 import math
 from collections.abc import Iterator
@@ -10,11 +10,13 @@ from oppo_dist.report.labels import differing_keys
 from oppo_dist.report.parts import Cell, Section, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.table_formats import csv_bytes
-from oppo_dist.report.wording import game_title, setting
+from oppo_dist.report.wording import setting
 
 
 def section(results: Results) -> Section:
-    return Section("Methods and runs", [*_methods(results), *_truncated(results), _runs(results)])
+    return Section(
+        "Tasks, methods and runs", [*_tasks(results), *_methods(results), *_truncated(results), _runs(results)]
+    )
 
 
 def curve_rows(results: Results) -> bytes:
@@ -25,31 +27,39 @@ def curve_rows(results: Results) -> bytes:
 
 def _curve_points(results: Results) -> Iterator[list[Any]]:
     for digest in results.digests:
-        run, timeline = digest.run, results.timelines[digest.run.env]
+        run, timeline = digest.run, results.timelines[digest.run.task]
         window, estimator = (None, "file") if digest.is_from_file else (timeline.window, results.estimator)
         for frames, score in zip(timeline.points.tolist(), digest.curves["score"].tolist(), strict=True):
             if not math.isnan(score):
-                yield [run.env, run.method, run.point, run.seed, window, frames, score, estimator]
+                yield [run.task.name, run.method, run.point, run.seed, window, frames, score, estimator]
+
+
+def _tasks(results: Results) -> Iterator[Table]:
+    tasks = results.sources.tasks
+    if len(tasks) > 1 or tasks[0].definition.changed:
+        rows = [[task.title, task.description, *results.ranges.get(task, (None, None, None))] for task in tasks]
+        unit = "What each task plays, and the raw scores that count as 0 and 1 where tasks are averaged"
+        yield Table("tasks", "Tasks", unit, ["Task", "Plays", "Score of 0", "Score of 1", "From"], rows)
 
 
 def _methods(results: Results) -> Iterator[Table]:
     settings = [results.example(method).method_settings for method in results.own_methods]
     rows = [[key, *(setting(own[key]) if key in own else None for own in settings)] for key in differing_keys(settings)]
     if rows:
-        unit = "Settings as in config.yaml, from each method's first game"
+        unit = "Settings as in config.yaml, from each method's first task"
         yield Table("methods", "Settings in which the methods differ", unit, ["Setting", *results.own_methods], rows)
 
 
 def _truncated(results: Results) -> Iterator[Table]:
     methods = results.own_methods
     rows: list[list[Cell]] = [
-        [game_title(game), *(_percent_truncated(results.runs(method, game)) for method in methods)]
-        for game in results.timelines
-        if any(results.runs(method, game) for method in methods)
+        [task.title, *(_percent_truncated(results.runs(method, task)) for method in methods)]
+        for task in results.timelines
+        if any(results.runs(method, task) for method in methods)
     ]
     if rows:
         unit = "Percent of all training episodes that the time limit ended"
-        yield Table("truncated", "Episodes cut short", unit, ["Game", *methods], rows)
+        yield Table("truncated", "Episodes cut short", unit, ["Task", *methods], rows)
 
 
 def _percent_truncated(runs: list[Digest]) -> float | None:
@@ -62,7 +72,7 @@ def _runs(results: Results) -> Table:
     has_grid = any(run.grid for run in results.sources.runs)
     rows: list[list[Cell]] = []
     for run in results.sources.runs:
-        row: list[Cell] = [game_title(run.env), run.method, *([run.point] if has_grid else []), run.seed]
+        row: list[Cell] = [run.task.title, run.method, *([run.point] if has_grid else []), run.seed]
         row += [run.state, run.reach]
         if own := digests.get(id(run)):
             first_reward = int(own.first_reward) if math.isfinite(own.first_reward) else None
@@ -70,8 +80,8 @@ def _runs(results: Results) -> Table:
             row += [own.final, own.area, first_reward]
         else:
             row += [None] * 5
-        rows.append([*row, str(run.folder), run.problem])
-    header = ["Game", "Method", *(["Point"] if has_grid else []), "Seed", "State", "Frames", "Episodes", "Wrapped"]
+        rows.append([*row, run.location, run.problem])
+    header = ["Task", "Method", *(["Point"] if has_grid else []), "Seed", "State", "Frames", "Episodes", "Wrapped"]
     header += ["Final score", "Area", "Frames to first reward", "Folder", "Problem"]
     unit = f"Raw score {score_words(results)}, at the frames of the final scores; the area is the curve's mean height"
     return Table("runs", "Every run", unit, header, rows)

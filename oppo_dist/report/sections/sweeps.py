@@ -1,20 +1,24 @@
 """This section shows how the final score depends on each key of a method's grid, and which point wins."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from oppo_dist.config.privacy import WITHHELD
 from oppo_dist.report.drawing import LineStyle, add_legend, label_figure, panels, short_ticks
 from oppo_dist.report.grid_axis import value_places, value_ticks
 from oppo_dist.report.parts import Cell, Files, Plot, Section, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.time_axis import TimeAxis
 from oppo_dist.report.tuning import Tuning
+from oppo_dist.report.withholding import shareable_entry, shareable_grid
 from oppo_dist.report.wording import setting
-from oppo_dist.store.study_index import Method, study_yaml
+from oppo_dist.store.study_index import Method, StudyIndex, study_yaml
 
 _RULE = (
     "The rule is that of Taïga et al., appendix A. Points whose mean final score is within one standard error of the "
@@ -32,7 +36,7 @@ def section(results: Results) -> Section:
     tunings = results.tunings
     if not tunings:
         return Section("", [])
-    scales = {tuning.pool.scale.name: tuning.pool.scale.definition for tuning in tunings.values()}
+    scales = {tuning.scale.name: tuning.scale.definition for tuning in tunings.values()}
     score, definitions = " or ".join(scales), " ".join(scales.values())
     rows: list[list[Cell]] = []
     for method, tuning in tunings.items():
@@ -41,7 +45,7 @@ def section(results: Results) -> Section:
             frames = int(point.frames_to_reach) if math.isfinite(point.frames_to_reach) else None
             rows.append([method, point.name, verdict, point.runs, point.final, point.error, frames])
     header = ["Method", "Point", "Verdict", "Runs", "Final score", "Standard error", "Frames to get there"]
-    unit = f"Final {score} of training episodes: the mean over seeds, and then over games"
+    unit = f"Final {score} of training episodes: the mean over seeds, and then over tasks"
     note = f"{_RULE} {definitions} winners.yaml, beside this page, runs the winners on fresh seeds."
     parts: list[Plot | Table] = [
         Plot("sensitivity", "Sensitivity", f"{unit}. {definitions}", lambda: _sensitivity(tunings, score)),
@@ -67,22 +71,49 @@ def section(results: Results) -> Section:
 
 
 def winner_files(results: Results) -> Files:
-    """Return a study file that reruns the winners of each study with a grid. A method with no winner keeps its grid."""
+    """Return a study file that reruns the winners of each study with a grid, on all of its tasks."""
     files: Files = {}
     for study in results.sources.studies:
-        methods = dict(study.index.methods)
-        tuned = [label for label in methods if study.labels.get(label) in results.tunings]
-        for label in tuned:
-            methods[label] = Method(methods[label].settings | results.tunings[study.labels[label]].winner.grid)
-        if tuned:
-            first = max(study.index.seeds) + 1  # On the seeds that chose them, the winners would look too good.
-            seeds = list(range(first, first + len(study.index.seeds)))
-            text = study_yaml(replace(study.index, name=f"{study.index.name}-winners", methods=methods, seeds=seeds))
-            runs = [run for run in results.sources.runs if run.method in study.labels.values() and run.grid]
-            if open_runs := sum(run.state != "done" for run in runs):
-                text = f"# Provisional: {open_runs:,} of the grid's {len(runs):,} runs were not done.\n{text}"
-            files[f"winners{f'-{len(files) + 1}' if files else ''}.yaml"] = text.encode()
+        tunings = {name: results.tunings[label] for name, label in study.labels.items() if label in results.tunings}
+        if not tunings:
+            continue
+        text = study_yaml(_shareable(_with_winners(study.index, tunings), results.sources.share))
+        if WITHHELD in text:
+            text = f"# Before running this, put its value in place of each {WITHHELD} ...>.\n{text}"
+        runs = [run for run in results.sources.runs if run.method in study.labels.values() and run.grid]
+        if open_runs := sum(run.state != "done" for run in runs):
+            text = f"# Provisional: {open_runs:,} of the grid's {len(runs):,} runs were not done.\n{text}"
+        files[f"winners{f'-{len(files) + 1}' if files else ''}.yaml"] = text.encode()
     return files
+
+
+def _with_winners(index: StudyIndex, tunings: dict[str, Tuning]) -> StudyIndex:
+    """Fix each tuned method at its winning point. What its grid says of the tasks stays."""
+    methods = dict(index.methods)
+    for name, tuning in tunings.items():
+        over_tasks = {key: values for key, values in methods[name].grid.items() if key not in tuning.winner.grid}
+        methods[name] = Method(methods[name].settings | tuning.winner.grid, over_tasks)
+    first = max(index.seeds) + 1  # On the seeds that chose them, the winners would look too good.
+    seeds = list(range(first, first + len(index.seeds)))
+    return replace(index, name=f"{index.name}-winners", methods=methods, seeds=seeds)
+
+
+def _shareable(index: StudyIndex, share: Collection[str]) -> StudyIndex:
+    def entries(tasks: list[Any]) -> list[Any]:
+        return [shareable_entry(task, share) if isinstance(task, dict) else task for task in tasks]
+
+    methods = {
+        name: Method(shareable_entry(method.settings, share), shareable_grid(method.grid, share))
+        for name, method in index.methods.items()
+    }
+    return replace(
+        index,
+        envs=entries(index.envs),
+        tuned_on=entries(index.tuned_on),
+        base=shareable_entry(index.base, share),
+        grid=shareable_grid(index.grid, share),
+        methods=methods,
+    )
 
 
 def _sensitivity(tunings: dict[str, Tuning], score: str) -> Figure:
@@ -110,7 +141,7 @@ def _key_panel(panel: Axes, tuning: Tuning, key: str) -> None:
 
 
 def _grid_curves(tunings: dict[str, Tuning], score: str, axis: TimeAxis) -> Figure:
-    timelines = [tuning.pool.timelines[game] for tuning in tunings.values() for game in tuning.pool.games]
+    timelines = [tuning.pool.timelines[task] for tuning in tunings.values() for task in tuning.pool.tasks]
     axis = axis.shared_by(timelines)
     figure, axes = panels([f"{method}: {tuning.winner.name}" for method, tuning in tunings.items()])
     for panel, tuning in zip(axes, tunings.values(), strict=True):

@@ -6,17 +6,22 @@ from dataclasses import asdict
 from functools import cache
 
 import numpy as np
+import yaml
 
 from oppo_dist import Config
+from oppo_dist.config.references import stored_env_name
 from oppo_dist.report.build import sections_of
+from oppo_dist.report.cautions import cautions
 from oppo_dist.report.parts import Plot, Table
 from oppo_dist.report.results import read_results
 from oppo_dist.report.sources import find_runs
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.record import Record
 from oppo_dist.store.run_files import write_settings, write_summary
-from oppo_dist.store.study_index import Method, StudyIndex, StudyRun, write_index
+from oppo_dist.store.study_index import Method, StudyIndex, StudyRun, StudyTask, write_index
 from oppo_dist.store.tables import TableWriter
+from oppo_dist.study.definition import read_definition
+from oppo_dist.study.runs import plan_study
 
 BUDGET = 4000
 
@@ -32,7 +37,8 @@ def _settings(preset):
 def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, preset="taiga-epsilon-greedy", **more):
     """`scores` is one score for 100 evenly spaced episodes, or a score for each of evenly spaced episodes.
 
-    `more` may hold `settings` and `summary` to add, the episodes' `columns`, and rows of `metrics` or `evaluations`.
+    `more` may hold `settings` and `summary` to add, `whole_settings` in place of the preset's, the episodes'
+    `columns`, and rows of `metrics` or `evaluations`.
     """
     folder, reach = Folder(path), budget if reach is None else reach
     scores = [scores] * 100 if np.isscalar(scores) else list(scores)
@@ -50,6 +56,7 @@ def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, pre
         writer.flush()
         extents[name] = writer.extent
     settings = _settings(preset) | {"env": env, "seed": seed, "frames": budget} | more.get("settings", {})
+    settings = more.get("whole_settings", settings)
     write_settings(folder, settings)
     summary = {"status": "done" if reach >= budget else "running", "frames": reach, "episodes": len(scores)}
     summary["first_reward_frames"] = next((row["frames"] for row in episodes if row["score"] > 0), None)
@@ -63,6 +70,7 @@ def make_study(path, scores, *, name="trial", baseline=None, budget=BUDGET, grid
     A method may be a pair of its label and its value of `grid_key`.
     """
     runs, methods = [], {}
+    envs = list(dict.fromkeys(game for games in scores.values() for game in games))
     for number, (method, games) in enumerate(scores.items()):
         label, grid = (method[0], {grid_key: method[1]}) if isinstance(method, tuple) else (method, {})
         own = methods.setdefault(label, Method({"preset": "taiga-epsilon-greedy"}))
@@ -70,17 +78,48 @@ def make_study(path, scores, *, name="trial", baseline=None, budget=BUDGET, grid
             own.grid.setdefault(key, []).append(value)
         for game, seeds in games.items():
             for seed, given in enumerate(seeds):
-                runs.append(StudyRun(f"{game}/{number}/{seed}", game, label, seed, grid, budget))
+                runs.append(StudyRun(f"{game}/{number}/{seed}", game, label, seed, grid, budget, envs.index(game)))
                 if given is not None:
                     arguments = {"settings": grid} | (given if isinstance(given, dict) else {"scores": given})
                     make_run(path / runs[-1].path, env=game, seed=seed, budget=budget, **arguments)
-    envs, seeds = list(dict.fromkeys(run.env for run in runs)), sorted({run.seed for run in runs})
-    write_index(Folder(path), StudyIndex(name, envs, {}, methods, seeds, budget, baseline, runs))
+    seeds = sorted({run.seed for run in runs})
+    tasks = [StudyTask({"env": env}) for env in envs]
+    write_index(Folder(path), StudyIndex(name, envs, {}, methods, seeds, budget, baseline, runs, tasks=tasks))
     return path
 
 
+def make_planned_study(path, document, outcome):
+    """Plan the study that this document defines, and make up its runs.
+
+    `outcome(method, settings)` gives `make_run`'s arguments for a run with these resolved settings.
+    """
+    path.mkdir(parents=True)
+    study = planned(path.with_suffix(".yaml"), yaml.safe_dump(document, sort_keys=False))
+    for run in study.runs:
+        entry = run.entry
+        settings = run.like.portable(run.like.settings) | {"seed": entry.seed}
+        settings["env"] = stored_env_name(entry.env)  # Atari's games are resolved as one.
+        make_run(path / entry.path, budget=entry.frames, whole_settings=settings, **outcome(entry.method, settings))
+    write_index(Folder(path), study.index)
+    return path
+
+
+def planned(file, text):
+    file.write_text(text, "utf-8")
+    return plan_study(read_definition(str(file)))
+
+
 def results_of(*paths, **options):
-    return read_results(find_runs([str(path) for path in paths]), **options)
+    share = options["choices"].share if "choices" in options else ()
+    return read_results(find_runs([str(path) for path in paths], share), **options)
+
+
+def task_named(results, name):
+    return next(task for task in results.sources.tasks if task.name == name)
+
+
+def warnings_of(results):
+    return cautions(results) + [text for section in sections_of(results) for text in section.warnings]
 
 
 def tables_of(results):

@@ -12,7 +12,15 @@ from oppo_dist.errors import InputError
 from oppo_dist.report.cautions import cautions
 from oppo_dist.report.csv_file import MAX_BYTES
 from oppo_dist.report.sources import find_runs
-from tests.oppo_dist.report.made_runs import csv_rows, make_run, make_study, results_of, tables_of
+from tests.oppo_dist.report.made_runs import (
+    csv_rows,
+    make_run,
+    make_study,
+    results_of,
+    tables_of,
+    task_named,
+    warnings_of,
+)
 
 HEADER = "method,env,seed,frames,score\n"
 CURVES = {
@@ -28,7 +36,7 @@ def saved(folder, text, name="theirs.csv"):
 
 def curves_in(*paths):
     runs = find_runs([str(path) for path in paths]).runs
-    return {(run.method, run.env, run.seed): (run.frames.tolist(), run.scores.tolist()) for run in runs}
+    return {(run.method, run.task.name, run.seed): (run.frames.tolist(), run.scores.tolist()) for run in runs}
 
 
 def lines(method, env, seeds, rows):
@@ -42,8 +50,8 @@ UNTIDY = {
     "2,,,,,,\n3,DQN,ALE/Pong-v5,1.0,1000.0,0.125,1\n4,DQN,ALE/Pong-v5,1.0,2e6,NaN,1\n5,DQN,Pong,1,3e6,,1\n",
     "german spreadsheet": '\ufeffsep=;\r\n"Scores, by method, env";;;;\r\n;;;;\r\nMethod;Env;Seed;Frames;SCORE\r\n'
     "DQN;Pong;0;1.000;-20,5\r\n;;;;\r\nDQN;Pong;0;2,00E+06;1.250\r\nDQN;Pong;1;1.000;0,125\r\n",
-    "english spreadsheet": '"score","frames","seed","env","method"\r"−20.5","1,000","0","PongNoFrameskip-v4","DQN"\r'
-    '"1,250","2,000,000","0","PongNoFrameskip-v4","DQN"\r".125","1,000","1","pong","DQN"',
+    "english spreadsheet": '"score","frames","seed","env","method"\r"−20.5","1,000","0","PongNoFrameskip-v0","DQN"\r'
+    '"1,250","2,000,000","0","PongNoFrameskip-v0","DQN"\r".125","1,000","1","pong","DQN"',
     "french, with tabs": "method\tenv\tseed\tframes\tscore\nDQN\tPong\t0\t1\u202f000\t-20,5\t\t\n"
     "DQN\tPong\t0\t2\xa0000\xa0000\t1 250\nDQN\tPong\t1\t1 000\t0,125\n",
     "typed": "\n method | env | seed | frames | score\nDQN | \uff30ONG | 1 | 1k | 0.125\n\ndqn | Pong | 0 | 2M | 1250\n"
@@ -88,7 +96,7 @@ REFUSED = [
     (HEADER + "a,pong,0,10,1\na,pong,0,20", "line 3: it has 4 fields"),
     (HEADER + 'a,pong,0,10,1\n"a,pong,0,20,2\na,pong,0,30,3\n', "line 3: .* check its quotes"),
     (HEADER + "a,pong,0,10,1\n\na,Pong,0,1e1,2", "lines 2 and 4: a in pong, seed 0 has two scores at 10 frames"),
-    (HEADER + "a,ALE/Pong-v5,0,10,1\na,PongNoFrameskip-v4,1,10,2", "one game under two protocols"),
+    (HEADER + "a,ALE/Pong-v5,0,10,1\na,PongNoFrameskip-v0,1,10,2", "one game under two protocols"),
     (HEADER + "a,pong,0,10,1\n,pong,0,20,2", "line 3: method is empty"),
     (HEADER + "a,pong,mean,10,1", "seed 'mean' is not a whole number"),
     (HEADER + "a,pong,0,0.5,1", "frames '0.5' is not a whole number"),
@@ -141,11 +149,42 @@ def test_other_games_are_matched_by_their_letters_and_their_numbers(tmp_path):
 
 
 def test_what_was_left_out_or_merged_is_said(tmp_path):
-    text = HEADER + "a,PongNoFrameskip-v4,0,10,1\nA,pong,0,20,2\na,pong,1,10,\na,Pnog,0,10,1"
+    text = HEADER + "a,pong,0,10,1\nA,pong,0,20,2\na,pong,1,10,\na,Pnog,0,10,1"
     warnings = "\n".join(cautions(results_of(make_run(tmp_path / "run", 1), saved(tmp_path, text))))
     for words in ("1 row without a score", "left of a in pong, seed 1", "'A' as 'a'", "Pnog, the nearest is pong"):
         assert words in warnings
-    assert "without sticky actions: PongNoFrameskip-v4" in warnings
+
+
+def test_final_scores_alone_are_compared_without_a_false_warning(tmp_path):
+    text = HEADER + "A,Breakout-v0,0,1M,30\nB,ALE/Breakout-v5,0,1M,10\nC,Alien,0,1M,1\n"
+    path = saved(tmp_path, text)
+    assert not [warning for warning in warnings_of(results_of(path)) if "baseline" in warning]
+    assert tables_of(results_of(path))["probability"][0]["Probability"].value == 0
+    assert any("baseline, C (file), has no score" in text for text in warnings_of(results_of(path, baseline="C")))
+
+
+def test_an_id_without_sticky_actions_is_compared_only_with_runs_without_them(tmp_path):
+    path = saved(tmp_path, HEADER + "a,PongNoFrameskip-v4,0,4000,4\na,ALE/Pong-v5,0,4000,5\n")
+    for sticky in (0.0, 0.25):
+        results = results_of(make_run(tmp_path / str(sticky), 1, settings={"atari.sticky": sticky}), path)
+        rows = {row["Task"]: row for row in tables_of(results)["scores_final"]}
+        assert {title: row["a (file)"].mean for title, row in rows.items()} == {
+            "Pong sticky=0.0": 4,
+            "Pong sticky=0.25": 5,
+        }
+        assert [title for title, row in rows.items() if row["Rainbow"].seeds] == [f"Pong sticky={sticky}"]
+        assert any("tasks of their own: PongNoFrameskip-v4" in text for text in cautions(results))
+
+
+def test_a_file_joins_the_task_that_it_names_or_else_the_plain_environment(tmp_path):
+    for size in (15, 20):
+        make_run(tmp_path / f"runs/{size}", size, env="deep_sea", settings={"env_kwargs.size": size})
+    path = saved(tmp_path, HEADER + "a,Deep Sea size=20,0,4000,2\na,deep_sea,0,4000,3\n")
+    results = results_of(tmp_path / "runs", path)
+    means = {row["Task"]: (row["Rainbow"].mean, row["a (file)"].mean) for row in tables_of(results)["scores_final"]}
+    expected = {"Deep Sea size=15": (15, math.nan), "Deep Sea size=20": (20, 2), "Deep Sea size=10": (math.nan, 3)}
+    np.testing.assert_equal(means, expected)
+    assert any("1 task that no run played: deep_sea size=10" in text for text in cautions(results))
 
 
 def test_a_files_method_stands_beside_ours_and_is_never_pooled_with_it(tmp_path):
@@ -156,7 +195,7 @@ def test_a_files_method_stands_beside_ours_and_is_never_pooled_with_it(tmp_path)
     assert (row["Frames"], row["a"].mean, row["a (file)"].mean, row[theirs].mean) == (4000, 2, 0, 8.5)
     assert {row["Method"]: row["Mean"].value for row in tables["aggregates"]} == {"a": 2, "a (file)": 0, theirs: 8.5}
     # The line's mean height over the 100 points from 40 to 4,000 frames is 4.04, and the seeds add a half.
-    assert tables["improvement"][0][theirs] == pytest.approx(100 * (4.54 - 2) / 2)
+    assert tables["improvement"][0][theirs].percent == pytest.approx(100 * (4.54 - 2) / 2)
     assert theirs not in tables["first_reward"][0] and theirs not in tables["truncated"][0]
     assert results.styles[theirs]["linestyle"] != results.styles["a"]["linestyle"]
     assert any("read off the line between two rows" in text for text in cautions(results))
@@ -185,7 +224,7 @@ def test_a_score_is_never_extended_past_a_files_rows(tmp_path):
     tables = tables_of(results)
     assert [tables["scores_final"][0][f"{name} (file)"].seeds for name in ("late", "final")] == [0, 1]
     assert (tables["scores_200M"][0]["late (file)"].mean, tables["scores_10M"][0]["late (file)"].seeds) == (20, 0)
-    assert math.isnan(results.runs("final (file)", "pong")[0].area) and "improvement" not in tables
+    assert math.isnan(results.runs("final (file)", task_named(results, "pong"))[0].area) and "improvement" not in tables
 
 
 def test_ragged_seeds_are_compared_where_all_have_a_score_and_a_stub_is_not(tmp_path):
@@ -207,7 +246,7 @@ def test_a_report_of_files_alone_imports_nothing_that_they_name(tmp_path):
     done = subprocess.run([sys.executable, "-c", code, path], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "set()\n", done.stderr
     rows = csv_rows((tmp_path / "out/tables/scores_final.csv").read_bytes())
-    assert {row["Game"]: row["'=<b> (file) mean"] for row in rows} == dict.fromkeys(games, "3.0")
+    assert {row["Task"]: row["'=<b> (file) mean"] for row in rows} == dict.fromkeys(games, "3.0")
     page = (tmp_path / "out/index.html").read_text("utf-8")
     assert "training episodes" not in page and "=<b>" not in page and str(path) in page
-    assert "figures/normalised.pdf" in json.loads((tmp_path / "out/report.json").read_text())["files"]
+    assert "figures/curves.pdf" in json.loads((tmp_path / "out/report.json").read_text())["files"]

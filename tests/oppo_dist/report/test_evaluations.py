@@ -48,7 +48,7 @@ def test_greedy_and_sampled_evaluations_are_not_averaged_together(tmp_path):
 
 
 def test_a_run_that_changes_eval_greedy_is_in_both_panels(tmp_path):
-    config = small("ppo", "bandit_tile", "none", 1, eval_every=256, eval_episodes=1)
+    config = small("ppo", "bandit_tile", "none", 1, eval_every=256, eval_episodes=1, eval_greedy=True)
     train(config, tmp_path)
     train(config.replace(frames=768, eval_greedy=False), tmp_path)
     panels = plots_of(results_of(tmp_path))["evaluations"].draw().axes

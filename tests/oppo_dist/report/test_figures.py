@@ -41,6 +41,7 @@ def test_awkward_labels_stay_text_and_in_their_place(tmp_path, monkeypatch):
     assert set(found) == {
         "curves",
         "improvement",
+        "difference",
         "aggregates",
         "profiles",
         "normalised",
@@ -49,7 +50,7 @@ def test_awkward_labels_stay_text_and_in_their_place(tmp_path, monkeypatch):
     }
     assert all(texts >= set(map(squeezed, LABELS[1:])) for texts in found.values())
     assert LABELS[0] in found["curves"]
-    assert "∞" in found["improvement"]
+    assert squeezed("Montezuma's Revenge") in found["difference"] - found["improvement"]
 
 
 def test_a_sweep_is_legible(tmp_path, monkeypatch):

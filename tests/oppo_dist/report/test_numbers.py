@@ -8,8 +8,9 @@ import pytest
 from oppo_dist.report.build import sections_of
 from oppo_dist.report.cautions import cautions
 from oppo_dist.report.published import published_scores, random_and_human
+from oppo_dist.report.table_formats import shown
 from oppo_dist.study.game_sets import GAME_SETS
-from tests.oppo_dist.report.made_runs import make_run, make_study, results_of, tables_of
+from tests.oppo_dist.report.made_runs import make_run, make_study, plots_of, results_of, tables_of
 
 
 def parts(results):
@@ -29,8 +30,8 @@ def test_episodes_of_the_last_round_past_the_budget_do_not_count(tmp_path):
 def test_every_table_names_its_score_or_unit(tmp_path):
     study = make_study(tmp_path, {label: {"pong": [1, 2], "alien": [3, 4]} for label in "ab"}, budget=10_000_000)
     units = {name: part.unit for (kind, name), part in parts(results_of(study)).items() if kind == "Table"}
-    assert len(units) == 8
-    assert all("training" in unit for unit in units.values())
+    assert len(units) == 9
+    assert all("training" in unit for name, unit in units.items() if name != "tasks")
     assert "Raw score at 10M frames (2.5M steps)" in units["scores_10M"]
 
 
@@ -40,16 +41,9 @@ def test_scores_at_fixed_budgets_stand_beside_the_published_agent_of_the_same_ki
     tables = tables_of(results_of(tmp_path))
     assert [name for name in tables if name.startswith("scores")] == ["scores_final", "scores_10M", "scores_50M"]
     # Two episodes end in each million frames: at 10M, numbers 19 and 20.
-    expected = {"Game": "Pong", "Rainbow + CTS": pytest.approx((39, 39 / math.sqrt(2), 2)), "Published CTS": 9.8}
+    expected = {"Task": "Pong", "Rainbow + CTS": pytest.approx((39, 39 / math.sqrt(2), 2)), "Published CTS": 9.8}
     assert tables["scores_10M"] == [expected]
     assert tables["scores_50M"][0]["Published CTS"] == 19.9
-
-
-def test_published_scores_of_another_protocol_are_marked(tmp_path):
-    make_run(tmp_path, 1, budget=10_000_000, preset="ppo-atari", settings={"atari.max_frames": 18_000})
-    table = parts(results_of(tmp_path))["Table", "scores_10M"]
-    assert len(table.header) == 2 + 6
-    assert "not comparable with these runs: theirs had atari.max_frames=108000" in table.note
 
 
 def test_the_published_scores_ship_whole():
@@ -66,12 +60,35 @@ def test_improvement_is_in_area_and_not_in_final_score(tmp_path):
     }
     scores["late"]["venture"] = [5]
     rows = tables_of(results_of(make_study(tmp_path, scores, baseline="base"), window=40))["improvement"]
-    assert {row["Game"]: (row["Class"], row["late"]) for row in rows} == {
-        "Alien": ("dense-reward", 50),
-        "Pong": ("human-optimal", 50),
-        "Venture": ("sparse-reward", math.inf),
-        "Pitfall": ("sparse-reward", 0),
+    assert {row["Task"]: (row["Class"], shown(row["late"])) for row in rows} == {
+        "Alien": ("dense-reward", "+50.0%"),
+        "Pong": ("human-optimal", "+50.0%"),
+        "Venture": ("sparse-reward", "+5.00"),
+        "Pitfall": ("sparse-reward", "0.0"),
     }
+
+
+@pytest.mark.parametrize(
+    ("env", "baseline", "method", "has_percent"),
+    [
+        ("MiniGrid-Empty-5x5-v0", [0.007, 0.009], 0.88, False),
+        ("MiniGrid-Empty-5x5-v0", [0.007, 0.009], 0.016, False),  # Both are about 0 on a task that pays up to 1.
+        ("MiniGrid-Empty-5x5-v0", [0.4, 0.5], 0.9, True),
+        ("venture", [1.9, 2.1], 300, False),
+        ("pong", [-6, 8], 3, False),  # The baseline's seeds do not even agree on its sign.
+        ("asteroids", [950, 1050], 1500, True),  # That is far from 0, though a human scores 47,389.
+    ],
+)
+def test_a_baseline_of_about_zero_gives_a_difference_and_no_percent(tmp_path, env, baseline, method, has_percent):
+    results = results_of(make_study(tmp_path, {"base": {env: baseline}, "other": {env: [method]}}, baseline="base"))
+    (row,) = tables_of(results)["improvement"]
+    difference = method - np.mean(baseline)
+    percent = 100 * difference / np.mean(baseline) if has_percent else math.nan
+    assert row["other"] == pytest.approx((percent, difference), nan_ok=True)
+    assert ("%" in shown(row["other"])) == has_percent
+    (name,) = {"improvement", "difference"} & plots_of(results).keys()
+    (bar,) = plots_of(results)[name].draw().axes[0].patches
+    assert bar.get_height() == pytest.approx(percent if has_percent else difference)
 
 
 def test_aggregates_are_human_normalised_and_name_the_games_without_a_human_score(tmp_path):
@@ -88,12 +105,6 @@ def test_aggregates_are_human_normalised_and_name_the_games_without_a_human_scor
     (row,) = tables["probability"]
     assert (row["Method"], row["Against"]) == ("a", "b")
     assert row["Probability"] == pytest.approx(((0.75 + 1 + 0) / 3, 1.5 / 3, 2 / 3))
-
-
-def test_games_without_human_scores_are_scaled_by_their_range(tmp_path):
-    scores = {"a": {"air_raid": [10, 20], "pooyan": [7, 7]}, "b": {"air_raid": [30, 50], "pooyan": [7, 7]}}
-    means = [row["Mean"].value for row in tables_of(results_of(make_study(tmp_path, scores)))["aggregates"]]
-    assert means == [0.125 / 2, 0.75 / 2]
 
 
 def test_normalised_curves_end_at_the_aggregates(tmp_path):
@@ -133,7 +144,7 @@ def test_rooms_are_those_found_by_the_budget(tmp_path):
 def test_the_share_truncated_is_given_and_wrapped_scores_are_named(tmp_path):
     columns = {"truncated": [True, False, False, False], "wrapped": [False, True, False, False]}
     results = results_of(make_run(tmp_path, [7, -999_000, 7, 7], columns=columns))
-    assert tables_of(results)["truncated"] == [{"Game": "Pong", "Rainbow": 25}]
+    assert tables_of(results)["truncated"] == [{"Task": "Pong", "Rainbow": 25}]
     assert any("rolled over" in text and "pong, Rainbow, seed 0 (1)" in text for text in cautions(results))
 
 

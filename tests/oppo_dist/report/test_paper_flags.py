@@ -10,7 +10,7 @@ from oppo_dist.report.fitting import fitted
 from oppo_dist.report.sections.sweeps import winner_files
 from tests.command_line import invoke
 from tests.oppo_dist.report.legibility import check_plot, noisy_scores
-from tests.oppo_dist.report.made_runs import csv_rows, make_run, make_study, plots_of, results_of, tables_of
+from tests.oppo_dist.report.made_runs import csv_rows, make_run, make_study, plots_of, results_of, tables_of, task_named
 
 ODD = "b (lr=0.1, c=2)"
 
@@ -35,7 +35,11 @@ def test_methods_are_chosen_ordered_renamed_and_coloured_everywhere(study):
 def test_a_method_that_is_not_chosen_has_no_say(tmp_path):
     scores = {"short": {"pong": [{"scores": 1, "reach": 2000}]}, "a": {"pong": [1]}, "b": {"pong": [2]}}
     results = results_of(make_study(tmp_path, scores, baseline="short"), choices=Choices(methods=["b", "a"]))
-    assert (results.baseline, results.timelines["pong"].final, len(results.sources.runs)) == ("a", 4000, 2)
+    assert (results.baseline, results.timelines[task_named(results, "pong")].final, len(results.sources.runs)) == (
+        "a",
+        4000,
+        2,
+    )
 
 
 def test_labels_may_swap_and_a_renamed_grid_keeps_its_winner(tmp_path):
@@ -133,7 +137,11 @@ def test_figures_are_legible_at_the_sizes_of_papers(tmp_path, monkeypatch, size,
         (["--xlim", ":0"], "training begins at 0"),
         (["--ylim", "5:-5"], "the low end must come first"),
         (["--ylim", "0:nan"], "give LOW:HIGH"),
-        (["--ylim", "alien=0:1"], "'alien' is not among the games. They are pong"),
+        (["--ylim", "alien=0:1"], "'alien' is not among the tasks. They are pong"),
+        (["--score-range", "0:"], "give both ends"),
+        (["--score-range", "pong=1:1"], "the low end must come first"),
+        (["--score-range", "0:1", "--score-range", "0:2"], "twice for all tasks"),
+        (["--score-range", "alien=0:1"], "'alien' is not among the tasks"),
     ],
 )
 def test_a_bad_flag_is_refused_and_nothing_is_written(study, tmp_path, flags, message):

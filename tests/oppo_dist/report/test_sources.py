@@ -6,19 +6,16 @@ import shutil
 import pytest
 
 from oppo_dist import InputError
-from oppo_dist.report.build import sections_of
-from oppo_dist.report.cautions import cautions
 from oppo_dist.report.results import read_results
 from oppo_dist.report.sources import find_runs
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.study_index import write_failures
 from tests.bucket_servers import s3_server
-from tests.oppo_dist.report.made_runs import make_run, make_study, results_of, tables_of
+from tests.oppo_dist.report.made_runs import make_run, make_study, results_of, tables_of, warnings_of
 
 
 def caution(results, beginning):
-    warnings = cautions(results) + [text for section in sections_of(results) for text in section.warnings]
-    return "\n".join(text for text in warnings if text.startswith(beginning))
+    return "\n".join(text for text in warnings_of(results) if text.startswith(beginning))
 
 
 def test_single_runs_are_labelled_by_what_tells_them_apart(tmp_path):
@@ -38,22 +35,6 @@ def test_single_runs_are_labelled_by_what_tells_them_apart(tmp_path):
     }
     assert results.baseline == "Rainbow"
     assert [row["Setting"] for row in tables_of(results)["methods"]][:2] == ["lr", "adam_epsilon"]
-
-
-@pytest.mark.parametrize(
-    "change", [{"atari.sticky": 0.0}, {"atari.max_frames": 18_000}, {"atari.full_action_space": True}]
-)
-def test_different_protocols_are_refused_even_in_different_games(tmp_path, change):
-    runs = make_run(tmp_path / "a", 1), make_run(tmp_path / "b", 1, env="alien", settings=change)
-    with pytest.raises(InputError, match=rf"different protocols(.|\n)*{next(iter(change))}"):
-        results_of(*runs)
-
-
-def test_different_tiles_are_refused(tmp_path):
-    for name, mean in (("a", 0.5), ("b", 0.9)):
-        make_run(tmp_path / name, 1, env="bandit_tile", preset="ppo-tile", settings={"tile.high_mean": mean})
-    with pytest.raises(InputError, match=r"tile\.high_mean: 0\.5 and 0\.9"):
-        results_of(tmp_path)
 
 
 def test_seeds_with_different_settings_are_refused(tmp_path):
@@ -78,7 +59,7 @@ def test_studies_share_a_label_only_if_they_share_its_settings(tmp_path):
     first = make_study(tmp_path / "1", {"a": {"pong": [1]}, "b": {"pong": [1]}})
     other = {"scores": 1, "settings": {"lr": 0.5}}
     second = make_study(tmp_path / "2", {"a": {"alien": [1]}, "b": {"alien": [other]}}, name="retuned")
-    methods = {label: list(games) for label, games in results_of(first, second).methods.items()}
+    methods = {label: [task.name for task in games] for label, games in results_of(first, second).methods.items()}
     assert methods == {"a": ["pong", "alien"], "b": ["pong"], "b (retuned)": ["alien"]}
 
 
@@ -114,7 +95,7 @@ def test_unfinished_runs_are_compared_where_all_have_been(tmp_path):
     results = results_of(study)
     (row,) = tables_of(results)["scores_final"]
     assert (row["Frames"], row["a"].mean, row["a"].seeds, row["b"]) == (2400, 57, 1, (57, 0, 2))
-    assert tables_of(results)["improvement"][0]["b"] == 0
+    assert tables_of(results)["improvement"][0]["b"] == (0, 0)
     assert "Pong at 2.4k of 4k frames" in caution(results, "Not every run")
     assert "pong, a, seed 1" in caution(results, "Without a score")
 

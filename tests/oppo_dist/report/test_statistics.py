@@ -96,7 +96,7 @@ def test_a_game_with_one_seed_gives_no_interval():
 
 @pytest.mark.parametrize(
     ("area", "baseline", "percent"),
-    [(15, 10, 50), (-5, 10, -150), (-5, -10, 50), (-20, -10, -100), (0, 0, 0), (1, 0, math.inf), (-1, 0, -math.inf)],
+    [(15, 10, 50), (-5, 10, -150), (-5, -10, 50), (-20, -10, -100)],
 )
 def test_improvement_is_positive_when_better_whatever_the_baselines_sign(area, baseline, percent):
     assert improvement(area, baseline) == percent

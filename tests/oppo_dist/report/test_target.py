@@ -50,7 +50,7 @@ def test_a_run_is_watched_to_the_final_frame_or_to_where_it_stopped(tmp_path):
 def test_each_game_has_its_own_target_or_none(tmp_path):
     study = make_study(tmp_path, {"a": {game: [np.arange(1, 101)] for game in ("pong", "alien", "krull")}})
     rows = tables_of(with_targets(study, **{"ALE/Pong-v5": 7, "alien": 9}))["target"]
-    assert [(row["Game"], row["Episodes"].median) for row in rows] == [("Pong", 7), ("Alien", 9)]
+    assert [(row["Task"], row["Episodes"].median) for row in rows] == [("Pong", 7), ("Alien", 9)]
     assert [row["Target"] for row in tables_of(with_targets(study, **{"": 3, "alien": 9}))["target"]] == [3, 9, 3]
     assert "target" not in tables_of(results_of(study))
 
@@ -64,7 +64,7 @@ def test_a_files_curve_has_frames_and_no_episodes(tmp_path):
 def test_a_grid_is_drawn_with_all_methods_in_one_panel(tmp_path, monkeypatch):
     scores = {("a", 20): [rising(8), rising(12)], ("a", 10): [rising(3), rising(5)], ("b", 20): [0, 0]}
     scores[("b", 30)] = [rising(50), rising(70)]
-    key = "env_kwargs.size"
+    key = "rainbow.batch_size"
     results = with_targets(make_study(tmp_path, {name: {"pong": own} for name, own in scores.items()}, grid_key=key))
     plots = plots_of(results)
     for name, per_episode in ("target_episodes", 1), ("target_frames", 40):
@@ -82,8 +82,8 @@ def test_a_grid_is_drawn_with_all_methods_in_one_panel(tmp_path, monkeypatch):
         (["pong="], "cannot be 'pong='"),
         (["0,5"], "cannot be '0,5'"),
         (["nan"], "cannot be 'nan'"),
-        (["1", "2"], "twice for all games"),
-        (["pnog=1"], "'pnog' is not among the games"),
+        (["1", "2"], "twice for all tasks"),
+        (["pnog=1"], "'pnog' is not among the tasks"),
     ],
 )
 def test_a_bad_target_is_refused(tmp_path, targets, words):
