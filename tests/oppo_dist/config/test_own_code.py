@@ -97,7 +97,7 @@ def test_an_argument_gets_its_type_and_keeps_it_in_the_run_folder(write, tmp_pat
     stored = Config.from_file(tmp_path / "run/config.yaml")
     assert repr(given_to(stored)["maxX"]) == repr(value)
     assert stored == Config(
-        env=ROOM[1], env_kwargs={"maxX": value}, frames=8, **TINY, precision="fp32", learner_threads=1
+        env=ROOM[1], env_kwargs={"maxX": value}, frames=8, **TINY, precision="fp32", learner_threads=1, cpu_kernels="on"
     )
     assert load_run("run").config["env_kwargs"] == stored.to_dict()["env_kwargs"]
 
@@ -131,9 +131,9 @@ def test_a_mistake_is_refused_with_its_cause(write, refused, arguments, cause):
     assert cause in message
 
 
-@pytest.mark.parametrize("setting", ["env_kwargs.size=3", "env_wrappers=ClipReward"])
-def test_atari_and_the_tile_have_their_own_settings(refused, setting):
-    assert "has its settings under tile" in refused("--env", "bandit_tile", "--set", setting)
+def test_atari_and_the_tile_have_their_own_settings(refused):
+    assert "has its settings under tile" in refused("--env", "bandit_tile", "--set", "env_kwargs.size=3")
+    assert "not supported on bandit_tile" in refused("--env", "bandit_tile", "--set", "env_wrappers=ClipReward")
 
 
 @pytest.mark.parametrize(
