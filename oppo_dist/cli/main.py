@@ -208,16 +208,34 @@ def report(
     x_axis: Annotated[str | None, option("frames|steps", "What the figures count time in. Default: frames.")] = None,
     xlim: Annotated[str | None, option("LOW:HIGH", "The curves' range of time, in that unit, such as 0:50M.")] = None,
     ylim: Annotated[
-        list[str] | None, option("[GAME=]LOW:HIGH", "The curves' range of scores, in all games or one; repeatable.")
+        list[str] | None, option("[TASK=]LOW:HIGH", "The curves' range of scores, in all tasks or one; repeatable.")
     ] = None,
     target: Annotated[
-        list[str] | None, option("[GAME=]SCORE", "Also show how long each run took to reach this score; repeatable.")
+        list[str] | None, option("[TASK=]SCORE", "Also show how long each run took to reach this score; repeatable.")
+    ] = None,
+    score_range: Annotated[
+        list[str] | None,
+        option("[TASK=]LOW:HIGH", "The scores that count as 0 and 1 where tasks are averaged; repeatable."),
+    ] = None,
+    share: Annotated[
+        list[str] | None, option("KEY", "Show this argument of your code, though it would be withheld; repeatable.")
     ] = None,
 ) -> None:
     """Write one HTML page, with its figures as PDF and PNG and its tables as CSV and LaTeX."""
     from oppo_dist.cli.report import FigureFlags, make_report
 
-    flags = FigureFlags(method or [], rename or [], color or [], size, x_axis, xlim, ylim or [], target or [])
+    flags = FigureFlags(
+        method or [],
+        rename or [],
+        color or [],
+        size,
+        x_axis,
+        xlim,
+        ylim or [],
+        target or [],
+        score_range or [],
+        share or [],
+    )
     make_report(sources, out, baseline, window, estimator, skip_damaged, flags)
 
 

@@ -34,10 +34,6 @@ OPEN_SECTIONS = {name for name, field in FIELDS.items() if get_origin(field.anno
 """The keys in these sections, such as `env_kwargs.size`, are the user's own, and keep their letter case."""
 FIELDS = {key: field for key, field in FIELDS.items() if key not in OPEN_SECTIONS}
 SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
-SINCE_FORMAT_1 = {"cpu_kernels", "env_wrappers", "pictures", "normalize_observations", "rnn", "rnn_width", "ppo.popart"}
-SINCE_FORMAT_1 |= {"bonus_anneal_frames", "bonus_half_life_frames", "reward_free"}
-SINCE_FORMAT_1 |= {"eval_every", "log_info", "loggers", "start_from", "balance_actors"}
-"""A run of format 1 lacks these keys, and behaves as their fields' defaults say."""
 FILE_TEXTS = {key: mark for key, field in FIELDS.items() for mark in field.metadata if isinstance(mark, FileText)}
 
 # What other libraries call a setting, where the nearest spelling would point to the wrong one.
