@@ -11,6 +11,7 @@ from oppo_actors.determinism import to_arrays
 from oppo_dist.api.config import Config
 from oppo_dist.api.run import load_run
 from oppo_dist.config.resolve import Resolved
+from oppo_dist.engine.plan import check_new_run
 from oppo_dist.engine.training import RoundResult, Training
 from oppo_dist.errors import InputError, RunFailed
 from oppo_dist.store.checkpoints import Checkpoints
@@ -34,7 +35,8 @@ class WorkingRun:
             stored = load_run(self._folder.name) if files else None
             self.restored_episodes = stored.episodes if stored else EPISODES.empty_table()
             self.config = configure(seed=stored.settings["seed"] if stored else seed)
-            self.training = Training(self.config.resolved, self._folder.name)
+            # RLlib begins a run before it restores a checkpoint, so what only a new run is refused waits for `step`.
+            self.training = Training(self.config.resolved, self._folder.name, checks_new_run=False)
         except BaseException as error:
             self._folder.cleanup()
             if isinstance(error, InputError):
@@ -56,6 +58,8 @@ class WorkingRun:
         self._check_usable()
         if self.training.finished:
             raise RuntimeError(f"the run is done: its budget or its lr schedule ends at {self.frames:,} frames")
+        if not self._started and self.training.plan.checkpoint is None:
+            check_new_run(self.resolved)
         try:
             if not self._started:
                 self._started = True
