@@ -1,6 +1,8 @@
 """The three kinds of worker: an actor, the bonus actor or the learner, joined to the rollout service."""
 
+import gc
 import time
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -269,3 +271,11 @@ class LearnerWorker(_Worker):
 
     def inherit(self, weights: Arrays, state: Arrays) -> None:
         self._learner.inherit(weights, state)
+
+    def close(self) -> None:
+        """Free the learner and its replay now, even if it is part of a reference cycle."""
+        if hasattr(self, "_learner"):
+            learner = weakref.ref(self._learner)
+            del self._learner, self._crowding
+            if learner() is not None:
+                gc.collect()
