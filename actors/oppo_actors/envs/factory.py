@@ -1,10 +1,9 @@
 """A factory describes a family of environments, such as the Atari games. `registry.py` lists the families."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import cv2
 
@@ -51,7 +50,7 @@ class EnvFactory(ABC):
 
     @classmethod
     def default_arguments(cls, name: str) -> Flat:
-        """Return the `env_kwargs.*` that an environment has unless told otherwise, if no user's code must run to tell."""
+        """Return the `env_kwargs.*` that an environment has by default, if no user's code must run to find them."""
         return {}
 
     @classmethod
@@ -109,12 +108,6 @@ class EnvFactory(ABC):
     def make(self, index: int = 0) -> Env:
         cv2.setNumThreads(0)  # Actors already take a core each.
         return self._make(index)
-
-    def unnumbered(self) -> Self:
-        """Return a factory that tells every environment that it is the first."""
-        factory = copy.copy(self)
-        factory.is_numbered = False
-        return factory
 
     @abstractmethod
     def _make(self, index: int) -> Env: ...

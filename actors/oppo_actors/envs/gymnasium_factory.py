@@ -2,7 +2,8 @@
 
 import importlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from enum import EnumMeta
 from functools import cache
@@ -17,16 +18,18 @@ from oppo_actors.envs import minigrid
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.gymnasium_env import GymnasiumEnv, layers_of
-from oppo_actors.envs.observations import Leaf, Reader, Recipe, format_1_pictures, leaves_of, usual_pictures
+from oppo_actors.envs.minigrid_leaves import decoded_leaves, native_leaves
+from oppo_actors.envs.misreadings import check_picture_scales, check_wrappers
+from oppo_actors.envs.missions import check_mission
+from oppo_actors.envs.observations import Leaf, Pictures, Reader, Recipe, leaves_of, usual_pictures
 from oppo_actors.envs.score_ranges import known_range
+from oppo_actors.envs.time_limits import TIME_LIMIT, check_time_limits
 from oppo_actors.envs.wrappers import name_and_arguments, stored_wrappers, wrapped
 from oppo_actors.fields import Flat
 from oppo_actors.sources import NO_SOURCES, Source, Sources, describe_error, names_file, split
 
 INDEX_ARGUMENT = "oppo_env_index"
 """A Gymnasium spec that has this among its `kwargs` is given, in it, the environment's index in the run."""
-TIME_LIMIT = "max_episode_steps"
-"""Gymnasium applies this argument, unless the environment has its own of that name."""
 
 
 class GymnasiumFactory(EnvFactory):
@@ -79,10 +82,26 @@ class GymnasiumFactory(EnvFactory):
         return kwargs | {"env_wrappers": self._wrappers, "pictures": self._pictures}
 
     def unused_settings(self) -> dict[str, str]:
-        return {} if self._holds_pictures else {"pictures": f"the observations of {self.label} hold no picture"}
+        if self._holds_pictures or (self._is_pictures_given and self._pictures is None):
+            return {}
+        return {"pictures": f"the observations of {self.label} hold no picture"}
 
     def unsupported_settings(self) -> dict[str, str]:
         return {}
+
+    def interface_names(self) -> dict[str, list[str]]:
+        return super().interface_names() | {"entries": self._entries}
+
+    def check_new_run(self) -> None:
+        _, creator, _ = self._split_arguments(self._kwargs)
+        made = self._without_wrappers(0)
+        with closing(self._wrapped(made)) as env:
+            check_wrappers(env, self.label)
+            check_time_limits(env, made, self.label, self._kwargs, _takes_time_limit(creator))
+            if minigrid.is_minigrid(env):
+                check_mission(env, self.label)
+            if not self._is_pictures_given:
+                check_picture_scales(self._env_type(env, self.label, self._reader), self.info, self.label)
 
     def check(self) -> str | None:
         from oppo_actors.envs.check import irreproducibility  # It loads torch.
@@ -91,7 +110,8 @@ class GymnasiumFactory(EnvFactory):
             return None
         return (
             f"{self.label} cannot be reproduced from its seed and its actions: {cause}. So one seed may give different "
-            f"results, and a resumed run begins new episodes. {self._advice}"
+            "results, and a resumed run begins new episodes. Draw only from self.np_random, call "
+            "super().reset(seed=seed), and keep no state across episodes"
         )
 
     def recipe(self) -> Recipe:
@@ -109,23 +129,28 @@ class GymnasiumFactory(EnvFactory):
             "max_episode_steps": spec.max_episode_steps,
             "wrappers": wrappers,
         }
-        with self._gymnasium_env(0) as env:
-            assert isinstance(env.action_space, spaces.Discrete)
-            return Recipe(environment, self._reader.operations(), _action_meanings(env), int(env.action_space.start))
+        return Recipe(environment, self._reader.operations(), list(self.action_meanings), self._first_action)
 
     def _make(self, index: int) -> GymnasiumEnv:
-        return self._env_type(self._gymnasium_env(index), self.label, self._reader)
+        with _closed_on_error(self._gymnasium_env(index)) as env:
+            return self._env_type(env, self.label, self._reader)
 
     @classmethod
     def _find_spec(cls, name: str) -> EnvSpec:
         return find_spec(name)
 
     def _gymnasium_env(self, index: int) -> gymnasium.Env:
+        return self._wrapped(self._without_wrappers(index))
+
+    def _wrapped(self, env: gymnasium.Env) -> gymnasium.Env:
+        with _closed_on_error(env):
+            return wrapped(env, self._wrappers, self._sources)
+
+    def _without_wrappers(self, index: int) -> gymnasium.Env:
         spec, creator, given = self._split_arguments(self._kwargs)
         kwargs = spec.kwargs | (fitted(creator, given, "env_kwargs", preset=spec.kwargs) if given else {})
         kwargs |= {INDEX_ARGUMENT: index} if self.is_numbered else {}
-        env = gymnasium.make(replace(spec, kwargs=kwargs), disable_env_checker=True)
-        return wrapped(env, self._wrappers, self._sources)
+        return gymnasium.make(replace(spec, kwargs=kwargs), disable_env_checker=True)
 
     def _split_arguments(self, kwargs: Mapping[str, Any]) -> tuple[EnvSpec, Callable[..., Any], dict[str, Any]]:
         """Return the spec with any time limit that `kwargs` gives, what it calls, and the arguments for that."""
@@ -135,7 +160,7 @@ class GymnasiumFactory(EnvFactory):
         except (gymnasium.error.Error, ImportError, AttributeError, ValueError) as error:
             raise ValueError(f"cannot make {self.label}: {error}") from error
         given = dict(kwargs)
-        if TIME_LIMIT in given and TIME_LIMIT not in inspect.signature(creator).parameters:
+        if TIME_LIMIT in given and not _takes_time_limit(creator):
             limit = fitted(_time_limit, {TIME_LIMIT: given.pop(TIME_LIMIT)}, "env_kwargs")
             spec = replace(spec, max_episode_steps=_time_limit(**limit))
         return spec, creator, given
@@ -146,27 +171,48 @@ class GymnasiumFactory(EnvFactory):
                 raise ValueError(f"{self.label} needs an {attribute} from gymnasium.spaces")
         if not isinstance(actions := env.action_space, spaces.Discrete):
             raise ValueError(f"{self.label} has actions {actions}, and only discrete actions are supported")
-        leaves: list[Leaf] = list(leaves_of(env.observation_space))
-        self._env_type, left_out = GymnasiumEnv, list[str]()
-        if minigrid.is_minigrid(env):
-            self._env_type, (leaves, left_out) = minigrid.MiniGridEnv, minigrid.seen_leaves(env, leaves)
-        if not leaves:
-            raise ValueError(f"{self.label} has observations {env.observation_space}, which hold nothing")
-        self._holds_pictures = any(leaf.axes for leaf in leaves)
-        self._pictures = settings.get("pictures", usual_pictures(leaves) if self._holds_pictures else None)
-        pictures = (self._holds_pictures and self._pictures) or format_1_pictures(leaves)
+        self._env_type = minigrid.MiniGridEnv if minigrid.is_minigrid(env) else GymnasiumEnv
+        self._first_action = int(actions.start)
+        self.action_meanings = tuple(_action_meanings(env))
+
+        self._is_pictures_given = "pictures" in settings
+        leaves, self._pictures = self._leaves_and_pictures(env, settings)
         info = EnvInfo(self.kind, (), "", int(actions.n), is_one_hot=self.is_one_hot and not self._wrappers)
-        self._reader = Reader(self.label, leaves, pictures, info)
+        self._reader = Reader(self.label, leaves, (self._holds_pictures and self._pictures) or "flat", info)
         self.info = self._reader.info
-        self.reading = f"{self._reader}{f'; left out: {names}' if (names := ', '.join(left_out)) else ''}"
+        self._entries = _entries(env, self.info)
+
+        paths = {leaf.path for leaf in leaves}
+        left_out = ", ".join(leaf.name for leaf in leaves_of(env.observation_space) if leaf.path not in paths)
+        self.reading = f"{self._reader}; left out: {left_out}" if left_out else str(self._reader)
         self.has_pictures = self._env_type is not GymnasiumEnv or self.info.has_images
         self.has_small_rewards = self.is_one_hot or self._env_type is not GymnasiumEnv
-        self._advice = "Draw only from self.np_random, call super().reset(seed=seed), and keep no state across episodes"
-        if any(type(layer).__name__ == "NormalizeObservation" for layer in layers_of(env)):
-            self._advice = (
-                "NormalizeObservation's statistics are in no checkpoint, so eval would be wrong too: remove that "
-                "wrapper, and set normalize_observations=true"
-            )
+
+    def _leaves_and_pictures(
+        self, env: gymnasium.Env, settings: Mapping[str, Any]
+    ) -> tuple[list[Leaf], Pictures | None]:
+        """Return what the agent sees, and the setting `pictures`, as it was given or by default."""
+        is_minigrid = minigrid.is_minigrid(env)
+        native = native_leaves(env) if is_minigrid else list(leaves_of(env.observation_space))
+        if not native:
+            raise ValueError(f"{self.label} has observations {env.observation_space}, which hold nothing")
+        if settings.get("pictures") == "symbols" and not is_minigrid:
+            raise ValueError(f"pictures cannot be symbols: that is for MiniGrid's tasks, and {self.label} is none")
+        try:
+            decoded = decoded_leaves(env) if is_minigrid else native
+        except Exception as error:
+            raise ValueError(f"cannot reset {self.label}: {describe_error(error)}") from error
+        self._holds_pictures = any(leaf.axes for leaf in native + decoded)
+
+        is_one_hot = any(step["op"] == "arg_max" for leaf in decoded for step in leaf.decoding)
+        pictures: Pictures | None
+        if self._is_pictures_given or not self._holds_pictures:
+            pictures = settings.get("pictures")
+        elif is_one_hot and names_file(settings.get("network", "")):  # The user's network was written for the planes.
+            pictures = "unscaled"
+        else:
+            pictures = usual_pictures(native) if decoded == native else "symbols"
+        return decoded if pictures == "symbols" else native, pictures
 
 
 def find_spec(name: str) -> EnvSpec:
@@ -180,6 +226,15 @@ def find_spec(name: str) -> EnvSpec:
         return gymnasium.spec(id_)
     except (gymnasium.error.Error, ImportError) as error:
         raise ValueError(f"cannot find {name}: {error}") from error
+
+
+@contextmanager
+def _closed_on_error(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    try:
+        yield env
+    except BaseException:
+        env.close()
+        raise
 
 
 @cache
@@ -212,6 +267,18 @@ def _action_meanings(env: gymnasium.Env) -> list[str]:
     else:
         return []
     return names if env.action_space == spaces.Discrete(len(names)) else []
+
+
+def _entries(env: gymnasium.Env, info: EnvInfo) -> list[str]:
+    """Return the names and sizes of an observation's entries, if it has several. Flattening them hides nothing."""
+    parts = info.parts
+    if isinstance(env, gymnasium.wrappers.FlattenObservation):
+        parts = tuple(Leaf(leaf.path, leaf.space).part() for leaf in leaves_of(env.env.observation_space))
+    return [f"{part.name} {list(part.shape)}" for part in parts] if len(parts) > 1 else []
+
+
+def _takes_time_limit(creator: Callable[..., Any]) -> bool:
+    return TIME_LIMIT in inspect.signature(creator).parameters
 
 
 def _makes_env(value: Any) -> bool:

@@ -1,9 +1,7 @@
 """MiniGrid's tasks (Chevalier-Boisvert et al. 2023) are Gymnasium environments. This module has what else they need."""
 
 import importlib
-import math
 import sys
-from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -11,13 +9,12 @@ import numpy as np
 
 from oppo_actors.envs.gymnasium_env import GymnasiumEnv
 from oppo_actors.envs.minigrid_view import speed_up
-from oppo_actors.envs.observations import Leaf, Reader
+from oppo_actors.envs.observations import Reader
 
 CELL_STRIDE = 256
 """The cell in column x and row y has the number x + 256 y."""
 _PREFIXES = "minigrid-", "babyai-"
 _ADDED_MULTI_ROOMS = (7, 4), (10, 4)  # Rooms, and their largest size, as in Raileanu and Rocktäschel 2020.
-_STATES = 4  # A door is open, closed or locked. In a view of the whole grid, the agent has one of four directions.
 
 
 def is_minigrid_id(id_: str) -> bool:
@@ -42,25 +39,6 @@ def is_minigrid(env: gymnasium.Env) -> bool:
     """Return whether it is a MiniGrid task under any wrappers. A user's own subclass is one too."""
     module = sys.modules.get("minigrid.minigrid_env")
     return module is not None and isinstance(env.unwrapped, module.MiniGridEnv)
-
-
-def seen_leaves(env: gymnasium.Env, leaves: list[Leaf]) -> tuple[list[Leaf], list[str]]:
-    """Return what the agent sees, and the names of the rest. As in the papers, it gets no mission and no compass."""
-    from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
-
-    task: Any = env.unwrapped
-    grids = (task.agent_view_size, task.agent_view_size, 3), (task.width, task.height, 3)
-    symbols = len(OBJECT_TO_IDX), len(COLOR_TO_IDX), _STATES
-    seen, left_out = [], []
-    for leaf in leaves:
-        if type(leaf.space).__name__.endswith("MissionSpace") or leaf.path == ("direction",):
-            left_out.append(leaf.name)
-        elif (shape := leaf.space.shape or ())[-3:] in grids and len(shape) < 5 and leaf.space.dtype == np.uint8:
-            axes = (2, 0, 1) if len(shape) == 3 else (0, 3, 1, 2)
-            seen.append(replace(leaf, axes=axes, symbols=symbols * (math.prod(shape[:-3]))))
-        else:
-            seen.append(leaf)
-    return seen, left_out
 
 
 class MiniGridEnv(GymnasiumEnv):

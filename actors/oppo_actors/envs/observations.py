@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import cv2
@@ -10,13 +11,13 @@ import numpy as np
 from gymnasium import spaces
 
 from oppo_actors.envs.base import FRAME_SIZE, IMAGE_STACK, MIN_IMAGE_SIDE, EnvInfo, Part, shrink
+from oppo_actors.envs.space_check import problem_with
 from oppo_actors.errors import BrokenRule
 
-Pictures = Literal["grey", "stacked", "native", "flat"]
+Pictures = Literal["grey", "stacked", "native", "unscaled", "symbols", "flat"]
 """These are the values of the `pictures` setting."""
 
 MAX_STACKED_SIDE = 128
-RANGE_TOLERANCE = 1e-6  # A bound and a value may have been rounded to float32 differently.
 
 Operation = dict[str, Any]
 """This is one step of preprocessing as JSON: its name `op`, its arguments, and a `text` that says the same in words."""
@@ -51,41 +52,86 @@ def resize_operation(height: int, width: int) -> Operation:
     return operation("resize", text, height=height, width=width)
 
 
+def slice_operation(start: int, stop: int) -> Operation:
+    return operation("slice", f"Take x[..., {start}:{stop}].", start=start, stop=stop)
+
+
+def reshape_operation(shape: tuple[int, ...]) -> Operation:
+    return operation("reshape", f"Reshape it to {list(shape)}.", shape=list(shape))
+
+
+def subtract_operation(value: int) -> Operation:
+    return operation("subtract", f"Subtract {value} from each entry.", value=value)
+
+
+def arg_max_operation(sizes: tuple[int, ...]) -> Operation:
+    text = f"Split its last axis into one-hot codes of the sizes {list(sizes)}, and replace each by the index of its 1."
+    return operation("arg_max", text, sizes=list(sizes))
+
+
+class NotSymbols(ValueError):
+    """A value holds something else than the symbols that its leaf expects."""
+
+
 @dataclass(frozen=True)
 class Leaf:
-    """This is a space that holds no others. `path` leads to it through the observation's dicts and tuples."""
+    """A space that holds no others. `path` leads to it through the observation's dicts and tuples."""
 
     path: tuple[Any, ...]
     space: Any
     axes: tuple[int, ...] | None = None  # If it is a picture, this order of its axes ends with the rows and columns.
-    symbols: tuple[int, ...] = ()
+    symbols: tuple[int, ...] = ()  # If the picture holds codes, their number in each channel.
+    is_scaled: bool = True  # Whether networks divide a picture by its space's bound.
+    decoding: tuple[Operation, ...] = ()  # The steps that undo a wrapper's encoding. `axes` are those of the result.
+    label: str = ""  # The name of what `decoding` gives, if that is only a piece of the value.
 
     @property
     def name(self) -> str:
-        return ".".join(map(str, self.path)) or "observation"
+        return self.label or ".".join(map(str, self.path)) or "observation"
 
-    @property
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """Return the shape of a decoded value."""
+        return reduce(_decoded_shape, self.decoding, self.space.shape)
+
+    @cached_property
     def picture_shape(self) -> tuple[int, int, int]:
-        *channels, height, width = (self.space.shape[axis] for axis in self.axes or ())
+        *channels, height, width = (self.shape[axis] for axis in self.axes or ())
         return math.prod(channels), height, width
 
     @property
     def is_screen(self) -> bool:
         """A screen is one large picture in grey or RGB, which shows no motion unless it is stacked."""
         channels, *sides = self.picture_shape
-        is_single = channels in (1, 3) and len(self.space.shape) < 4 and not self.symbols
+        is_single = channels in (1, 3) and len(self.shape) < 4 and not self.symbols
         return is_single and self.space.dtype == np.uint8 and min(sides) >= MIN_IMAGE_SIDE
 
     def part(self) -> Part:
         if self.axes is None:
-            return Part(self.name, (int(spaces.flatdim(self.space)),))
+            return Part(self.name, (math.prod(self.shape) if self.decoding else int(spaces.flatdim(self.space)),))
         bound = max(abs(float(self.space.low.min())), abs(float(self.space.high.max())))
-        return Part(self.name, self.picture_shape, 1 / bound if 0 < bound < 2**24 else 1.0, self.symbols)
+        scale = 1 / bound if self.is_scaled and 0 < bound < 2**24 else 1.0
+        return Part(self.name, self.picture_shape, scale, self.symbols)
 
     def read(self, value: Any) -> np.ndarray:
-        if self.axes is None:
+        """Return a vector, or a picture [channels, height, width]. Raise `NotSymbols` if it should hold those."""
+        if self.axes is None and not self.decoding:
             return np.asarray(spaces.flatten(self.space, value))
-        return np.asarray(value).transpose(self.axes).reshape(self.picture_shape)
+        array = reduce(_decoded, self.decoding, np.asarray(value))
+        if self.axes is None:
+            return array.ravel()
+        picture = array.transpose(self.axes).reshape(self.picture_shape)
+        return self._as_symbols(picture) if self.symbols else picture
+
+    def _as_symbols(self, picture: np.ndarray) -> np.ndarray:
+        codes = picture.astype(np.uint8, copy=False)
+        if (codes >= self._symbols_by_channel).any() or (codes is not picture and (codes != picture).any()):
+            raise NotSymbols("with codes that are not MiniGrid's; pictures=flat reads them as numbers")
+        return codes
+
+    @cached_property
+    def _symbols_by_channel(self) -> np.ndarray:
+        return np.array(self.symbols, np.uint8).reshape(-1, 1, 1)
 
     def selection(self) -> list[Operation]:
         """Describe how to find this leaf in an observation."""
@@ -96,7 +142,7 @@ class Leaf:
         """Describe `read`."""
         space = self.space
         if self.axes is not None:
-            return _rearranging(space.shape, self.axes, self.picture_shape, "channels first")
+            return [*self.decoding, *_rearranging(self.shape, self.axes, self.picture_shape, "channels first")]
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
             starts = np.ravel(space.start).tolist()
@@ -105,7 +151,7 @@ class Leaf:
             )
             return [operation("one_hot", text, sizes=sizes, starts=starts)]
         if isinstance(space, spaces.Box | spaces.MultiBinary):
-            return [] if len(space.shape) == 1 else [_flattening()]
+            return [*self.decoding] if len(self.shape) == 1 else [*self.decoding, _flattening()]
         return [operation("gymnasium_flatten", "Flatten it with gymnasium.spaces.flatten(its space, x).")]
 
 
@@ -115,7 +161,7 @@ def leaves_of(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[Leaf]
         for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             yield from leaves_of(inner, (*path, key))
     else:
-        yield Leaf(path, space, _picture_axes(space))
+        yield Leaf(path, space, picture_axes(space))
 
 
 def usual_pictures(leaves: list[Leaf]) -> Pictures:
@@ -123,12 +169,6 @@ def usual_pictures(leaves: list[Leaf]) -> Pictures:
     if not _is_one_screen(leaves):
         return "native"
     return "grey" if leaves[0].picture_shape[0] == 1 else "stacked"
-
-
-def format_1_pictures(leaves: list[Leaf]) -> Pictures:
-    """Return how the release of format 1 read these observations. It is what `pictures: null` means."""
-    is_known = _is_one_screen(leaves) and not leaves[0].path and leaves[0].space.shape[2:] in ((), (1,), (3,))
-    return "grey" if is_known else "flat"
 
 
 class Reader:
@@ -145,15 +185,20 @@ class Reader:
                 f"{MIN_IMAGE_SIDE}, which {env} does not give; use native or flat"
             )
         self._env, self._pictures = env, pictures
-        self._leaves = [Leaf(leaf.path, leaf.space) for leaf in leaves] if pictures == "flat" else leaves
+        self._leaves = leaves
+        if pictures == "flat":
+            self._leaves = [Leaf(leaf.path, leaf.space) for leaf in leaves]
+        elif pictures == "unscaled":
+            self._leaves = [replace(leaf, is_scaled=False) for leaf in leaves]
         self._convert, self.info = self._plan(info)
 
     def __call__(self, observation: Any, strict: bool = False) -> np.ndarray:
         """`strict` also refuses what does no harm here but breaks the space's contract, and takes longer."""
-        values = [self._checked(leaf, observation, strict) for leaf in self._leaves]
-        frame = np.asarray(self._convert([*map(Leaf.read, self._leaves, values)]), self.info.dtype)
+        values = [self._read(leaf, observation, strict) for leaf in self._leaves]
+        frame = np.asarray(self._convert(values), self.info.dtype)
         if frame.dtype != np.uint8 and not np.isfinite(frame).all():
-            raise BrokenRule(f"{self._env} gave an observation that holds NaN or infinity, as a float32")
+            is_finite = [np.isfinite(value.astype(np.float32)).all() for value in values]
+            raise self._error(self._leaves[is_finite.index(False)], "that holds NaN or infinity, as a float32")
         return frame
 
     def __str__(self) -> str:
@@ -198,60 +243,56 @@ class Reader:
             info = replace(info, frame_shape=(channels, height, width), dtype="uint8", parts=parts, is_stacked=True)
             return lambda pictures: _resized(pictures[0], height, width), info
         if len(parts) == 1 and first.axes is not None:
-            dtype = "uint8" if first.space.dtype in (np.uint8, np.bool_) else "float32"
+            dtype = "uint8" if first.symbols or first.space.dtype in (np.uint8, np.bool_) else "float32"
             return lambda pictures: pictures[0], replace(info, frame_shape=parts[0].shape, dtype=dtype, parts=parts)
         size, dtype = sum(math.prod(part.shape) for part in parts), "uint8" if info.is_one_hot else "float32"
         return _joined, replace(info, frame_shape=(size,), dtype=dtype, parts=parts)
 
-    def _checked(self, leaf: Leaf, observation: Any, strict: bool) -> Any:
-        value, space = observation, leaf.space
+    def _read(self, leaf: Leaf, observation: Any, strict: bool) -> np.ndarray:
         try:
-            for key in leaf.path:
-                value = value[key]
+            value = value_at(leaf.path, observation)
         except (LookupError, TypeError):
             raise BrokenRule(f"{self._env} gave an observation that lacks {leaf.name}, which its space has") from None
-        problem = _problem(space, value, strict, leaf.axes is not None)
-        if problem is None and leaf.symbols and (np.asarray(value) >= leaf.symbols[:3]).any():
-            problem = "with codes that are not MiniGrid's; pictures=flat reads them as numbers"
-        if problem:
-            where = f" at {leaf.name}" if leaf.path else ""
-            raise BrokenRule(f"{self._env} gave an observation{where} {problem}")
-        return int(np.asarray(value).item()) if isinstance(space, spaces.Discrete) else value
+        if problem := problem_with(leaf.space, value, strict, leaf.axes is not None):
+            raise self._error(leaf, problem)
+        try:
+            return leaf.read(int(np.asarray(value).item()) if isinstance(leaf.space, spaces.Discrete) else value)
+        except NotSymbols as error:
+            raise self._error(leaf, str(error)) from None
+
+    def _error(self, leaf: Leaf, problem: str) -> BrokenRule:
+        where = f" at {leaf.name}" if leaf.path else ""
+        return BrokenRule(f"{self._env} gave an observation{where} {problem}")
 
 
-def _problem(space: Any, value: Any, strict: bool, is_picture: bool) -> str | None:
-    if space.shape is None:
-        return None if space.contains(value) else f"of {value!r:.60}, which is not in its space {space}"
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        return "whose rows differ in length"
-    if array.dtype.kind not in "biuf":
-        return f"of type {type(value).__name__}, where its observation_space has numbers"
-    if array.shape != space.shape and (strict or is_picture or array.size != math.prod(space.shape)):
-        return f"of shape {array.shape}, where its observation_space has {space.shape}"
-    is_whole = space.dtype.kind != "f"
-    if is_whole and array.dtype.kind == "f" and (array != np.trunc(array)).any():
-        return f"of dtype {array.dtype}, with fractions, where its observation_space has {space.dtype}"
-    if isinstance(space, spaces.Box) and not strict and (not is_whole or array.dtype == space.dtype):
-        return None
-    low, high = (np.broadcast_to(bound, space.shape).ravel() for bound in _bounds(space))
-    values = array.ravel().astype(float)
-    slack = 0 if is_whole else RANGE_TOLERANCE * np.abs(np.nan_to_num(values, posinf=0, neginf=0))
-    for at in np.flatnonzero((values < low - slack) | (values > high + slack))[:1]:
-        return f"with the value {values[at]:g}, outside the range {low[at]:g} to {high[at]:g} of its observation_space"
-    return None
+def value_at(path: tuple[Any, ...], observation: Any) -> Any:
+    for key in path:
+        observation = observation[key]
+    return observation
 
 
-def _bounds(space: Any) -> tuple[Any, Any]:
-    if isinstance(space, spaces.Box):
-        return space.low.astype(float), space.high.astype(float)
-    if isinstance(space, spaces.MultiBinary):
-        return 0, 1
-    return space.start, space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+def _decoded(array: np.ndarray, step: Operation) -> np.ndarray:
+    match step["op"]:
+        case "slice":
+            return array[..., step["start"] : step["stop"]]
+        case "reshape":
+            return array.reshape(step["shape"])
+        case "subtract":
+            return array - step["value"]
+    codes = np.split(array, np.cumsum(step["sizes"])[:-1], axis=-1)
+    if not all((np.count_nonzero(code, axis=-1) == 1).all() and (code.sum(-1) == 1).all() for code in codes):
+        raise NotSymbols("whose planes are not one-hot; pictures=unscaled reads them as they are")
+    return np.stack([code.argmax(-1) for code in codes], axis=-1)
 
 
-def _picture_axes(space: spaces.Space) -> tuple[int, ...] | None:
+def _decoded_shape(shape: tuple[int, ...], step: Operation) -> tuple[int, ...]:
+    if step["op"] == "arg_max":
+        return (*shape[:-1], len(step["sizes"]))
+    return _decoded(np.zeros(shape), step).shape
+
+
+def picture_axes(space: spaces.Space) -> tuple[int, ...] | None:
+    """Return the order of a picture's axes that ends with its rows and columns, or None if it is no picture."""
     if not isinstance(space, spaces.Box) or len(shape := space.shape) not in (2, 3, 4):
         return None
     axes = tuple(range(len(shape)))
@@ -269,13 +310,17 @@ def _is_one_screen(leaves: list[Leaf]) -> bool:
 
 
 def _describe(leaf: Leaf) -> str:
-    space, name = leaf.space, f"{leaf.name}: " if leaf.path else ""
-    if leaf.axes is None and not isinstance(space, spaces.Box):
-        is_coded = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        return f"{name}{type(space).__name__}{' (one-hot)' * is_coded}"
-    order = "channel-first " if leaf.axes == tuple(range(len(space.shape))) else "channel-last "
-    kind = "grid of symbols" if leaf.symbols else f"{order * (len(space.shape) > 2)}picture" if leaf.axes else "vector"
-    return f"{name}a {kind} {list(space.shape)}"
+    name = f"{leaf.name}: " if leaf.path or leaf.label else ""
+    if leaf.axes is None and not isinstance(leaf.space, spaces.Box):
+        is_coded = isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete)
+        return f"{name}{type(leaf.space).__name__}{' (one-hot)' * is_coded}"
+    if leaf.axes is None:
+        return f"{name}a vector {list(leaf.shape)}"
+    if leaf.symbols:
+        origin = f" decoded from {list(leaf.space.shape)}" if leaf.decoding else ""
+        return f"{name}a grid of symbols {list(leaf.shape)}{origin}"
+    order = "channel-first " if leaf.axes == tuple(range(len(leaf.shape))) else "channel-last "
+    return f"{name}a {order * (len(leaf.shape) > 2)}picture {list(leaf.shape)}{' (not scaled)' * (not leaf.is_scaled)}"
 
 
 def _rearranging(shape: tuple[int, ...], axes: tuple[int, ...], result: tuple[int, ...], order: str) -> list[Operation]:

@@ -96,20 +96,14 @@ def test_both_orders_of_the_channels_give_the_same_frame(config):
     np.testing.assert_array_equal(first_frame(config(pixels(40, 50, 3), picture.transpose(1, 2, 0))), picture)
 
 
-@pytest.mark.parametrize("pictures", ["grey", None])
-def test_a_picture_can_be_made_grey_as_on_atari(config, pictures):
-    frame = first_frame(config(pixels(96, 64, 3), np.full((96, 64, 3), (255, 0, 0), np.uint8), pictures=pictures))
+def test_a_picture_can_be_made_grey_as_on_atari(config):
+    frame = first_frame(config(pixels(96, 64, 3), np.full((96, 64, 3), (255, 0, 0), np.uint8), pictures="grey"))
     np.testing.assert_array_equal(frame, np.full((84, 84), 76, np.uint8), strict=True)
 
 
 def test_settings_that_were_made_for_vectors_still_get_them(config):
     for settings in {"network": "mlp"}, {"mlp_width": 8}, {"pictures": None}:
         assert config(pixels(3, 40, 40), **settings).resolved.envs.info.observation_shape == (4800,)
-
-
-@pytest.mark.parametrize(("space", "shape"), [(pixels(3, 40, 40), (4800,)), (pixels(40, 40, 3), (4, 84, 84))])
-def test_a_command_of_format_1_still_has_its_former_meaning(config, space, shape):
-    assert config(space).resolved.former.envs.info.observation_shape == shape
 
 
 def test_a_dict_is_split_again_by_its_keys():

@@ -37,6 +37,12 @@ def applied(operations, x, space):
                 x = np.transpose(x, axes)
             case {"op": "reshape", "shape": shape}:
                 x = np.reshape(x, shape)
+            case {"op": "slice", "start": start, "stop": stop}:
+                x = x[..., start:stop]
+            case {"op": "subtract", "value": value}:
+                x = x - value
+            case {"op": "arg_max", "sizes": sizes}:
+                x = np.stack([code.argmax(-1) for code in np.split(x, np.cumsum(sizes)[:-1], -1)], -1)
             case {"op": "cast", "dtype": dtype}:
                 x = np.asarray(x).astype(dtype)
             case {"op": "grey"}:

@@ -63,6 +63,15 @@ def test_a_whole_episode_is_described(settings):
     assert assert_same_observations(settings, 2000)
 
 
+@pytest.mark.parametrize(
+    "wrappers",
+    ["OneHotPartialObs", "SymbolicObs", "FlatObs", "OneHotPartialObs FlatObs", "MoveAction", "DictObservationSpace"],
+)
+def test_the_decoding_of_minigrids_wrappers_is_described(wrappers):
+    named = [f"minigrid.wrappers:{name}Wrapper" for name in wrappers.split()]
+    assert assert_same_observations({"env": DOOR_KEY, "env_kwargs": {"max_steps": 10}, "env_wrappers": named}, 10)
+
+
 def test_an_id_that_only_the_product_registers_can_be_made_from_its_entry_point():
     assert assert_same_observations({"env": "MiniGrid-MultiRoom-N7-S4-v0"}, 2000, id=None)
 

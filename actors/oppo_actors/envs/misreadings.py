@@ -1,0 +1,69 @@
+"""Wrappers and spaces with which a run would train without an error, on something else than was meant."""
+
+import gymnasium
+import numpy as np
+
+from oppo_actors.envs.base import Env, EnvInfo
+from oppo_actors.envs.gymnasium_env import layers_of
+from oppo_actors.envs.minigrid import is_minigrid
+from oppo_actors.envs.minigrid_leaves import own_wrapper
+from oppo_actors.errors import BrokenRule
+
+FAINT = 1 / 16
+"""A picture whose values stay under this share of its space's bound reaches a network as nearly zeros."""
+FAINT_STEPS = 200  # So many steps of random play must all be faint.
+
+
+def check_wrappers(env: gymnasium.Env, name: str) -> None:
+    """Refuse wrappers that normalise by running statistics, and MiniGrid's slope, which can be infinite."""
+    for layer in layers_of(env):
+        if advice := _instead_of_normaliser(layer):
+            raise BrokenRule(
+                f"{name} has the wrapper {type(layer).__name__}, whose running statistics differ in each copy and are "
+                f"in no checkpoint, so resuming and eval would be wrong. Remove it, and {advice}"
+            )
+    direction = own_wrapper(env, "DirectionObsWrapper") if is_minigrid(env) else None
+    if direction is not None and not direction.type.startswith("angle"):
+        raise BrokenRule(
+            "DirectionObsWrapper gives a slope, which is infinity whenever the goal is in the agent's column; give it "
+            "the argument type: angle_atan2, or type: angle"
+        )
+
+
+def _instead_of_normaliser(layer: gymnasium.Env) -> str | None:
+    """Return the setting that does the work of a wrapper with running statistics, or None if it keeps none.
+
+    Gymnasium's two normalisers, their subclasses and other libraries' copies of them all hold a `RunningMeanStd`.
+    """
+    statistics = [key for key, value in vars(layer).items() if type(value).__name__ == "RunningMeanStd"]
+    if not statistics or not vars(layer).get("_update_running_mean", True):
+        return None
+    if any(key.lstrip("_").startswith(("ret", "rew")) for key in statistics):
+        return "set ppo.popart=true, with which PPO and OPPO learn from rewards of any size. Rainbow needs no setting"
+    return "set normalize_observations=true. Pictures need no setting"
+
+
+def check_picture_scales(env: Env, info: EnvInfo, name: str) -> None:
+    """Refuse a picture of small numbers, such as codes, whose space declares the range of pixels or a wider one."""
+    faint = {part.name: part for part in info.parts if part.scale <= 1 / 255 and not part.symbols}
+    peaks = dict.fromkeys(faint, 0.0)
+    rng = np.random.default_rng(0)
+    is_over = True
+    for _ in range(FAINT_STEPS):
+        if not faint:
+            return
+        if is_over:
+            frame, is_over = env.reset(rng), False
+        else:
+            frame, _, terminated, truncated = env.step(int(rng.integers(info.num_actions)), rng)
+            is_over = terminated or truncated
+        pictures = info.split(frame[None]) if len(info.parts) > 1 else dict.fromkeys(faint, frame)
+        peaks = {key: max(peaks[key], float(np.abs(pictures[key]).max())) for key in faint}
+        faint = {key: part for key, part in faint.items() if peaks[key] * part.scale < FAINT}
+    for key, part in faint.items():
+        if peaks[key] > 0:
+            raise BrokenRule(
+                f"{name}'s {key} held nothing above {peaks[key]:g} in {FAINT_STEPS} steps, and networks would divide "
+                f"it by {1 / part.scale:g}, the bound of its observation_space. Declare its true bound, or set "
+                "pictures=unscaled. To divide it all the same, set pictures=native"
+            )

@@ -1,0 +1,225 @@
+"""A new run is refused where it would train on something else than was asked. Each refusal names a way that works."""
+
+import re
+
+import gymnasium
+import numpy as np
+import pytest
+import yaml
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box, Dict, Discrete
+from minigrid.core.grid import Grid
+from minigrid.core.mission import MissionSpace
+from minigrid.minigrid_env import MiniGridEnv
+
+from oppo_dist import Config, InputError, train
+from oppo_dist.engine.plan import make_plan
+from oppo_dist.store.folder import Folder
+
+INLINE = {"algo": "ppo", "runtime": "inline", "learner_threads": 1}
+MULTI_ROOM = "MiniGrid-MultiRoom-N6-v0"
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Check a new run as `train` does, and return its environments."""
+    return lambda **settings: make_plan(Config(**INLINE | settings).resolved, Folder(tmp_path / "run")).config.envs
+
+
+class Order(MiniGridEnv):
+    """One step pays for the action that the mission names. Nothing in the grid tells which it is."""
+
+    def __init__(self):
+        super().__init__(MissionSpace(lambda: "get the key"), grid_size=3, max_steps=1, agent_view_size=3)
+        self.action_space = Discrete(2)
+
+    def _gen_grid(self, width, height):
+        self.grid = Grid(width, height)
+        self.agent_pos, self.agent_dir = (1, 1), 0
+        self.wanted = int(self.np_random.integers(2))
+        self.mission = ["get the key", "get the ball"][self.wanted]
+
+    def step(self, action):
+        return self.gen_obs(), float(action == self.wanted), True, False, {}
+
+
+class WantedBeside(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = Dict(env.observation_space.spaces | {"wanted": Discrete(2)})
+
+    def observation(self, observation):
+        return observation | {"wanted": self.unwrapped.wanted}
+
+
+def named_wrapper(start, env):
+    with pytest.raises(InputError, match="tells its target in its mission") as refusal:
+        start(env=env)
+    return yaml.safe_load(re.search("Add (.*) as the last of env_wrappers", str(refusal.value))[1])
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "MiniGrid-Fetch-5x5-N2-v0",
+        "MiniGrid-GoToDoor-5x5-v0",
+        "MiniGrid-PutNear-6x6-N2-v1",
+        "BabyAI-GoToLocalS5N2-v0",
+        "BabyAI-PutNextLocalS5N3-v0",
+        pytest.param("BabyAI-BossLevel-v0", marks=pytest.mark.long),
+    ],
+)
+def test_a_mission_is_not_dropped_and_the_named_wrapper_shows_it(start, env):
+    envs = start(env=env, env_wrappers=[named_wrapper(start, env)])
+    assert [part.name for part in envs.info.layout] == ["image", "mission"]
+
+
+def test_the_agent_learns_from_the_mission_behind_the_named_wrapper(start, tmp_path):
+    sizes = {"num_envs": 8, "rollout_steps": 8, "frames": 1024, "ppo.minibatches": 2}
+    run = train(Config(env=Order, env_wrappers=[named_wrapper(start, Order)], **INLINE | sizes), tmp_path)
+    assert np.mean(run.episodes["score"].to_pylist()[-100:]) > 0.9
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env": "MiniGrid-KeyCorridorS3R1-v0"},
+        {"env": "MiniGrid-UnlockPickup-v0"},
+        {"env": "BabyAI-OneRoomS8-v0"},
+        {"env": "MiniGrid-Fetch-5x5-N2-v0", "env_wrappers": "minigrid.wrappers:ImgObsWrapper"},
+        {"env": Order, "env_wrappers": [WantedBeside]},
+    ],
+    ids=["one ball", "one box", "one mission", "dropped on request", "told in another entry"],
+)
+def test_a_mission_that_is_not_needed_is_left_out(start, settings):
+    assert "mission" not in [part.name for part in start(**settings).info.layout]
+
+
+class Timed(gymnasium.Env):
+    """Its own code truncates an episode after 20 steps."""
+
+    observation_space, action_space = Discrete(1), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return 0, {}
+
+    def step(self, action):
+        self.steps += 1
+        return 0, 0.0, False, self.steps >= 20, {}
+
+
+def mountain_car():
+    return gymnasium.make("MountainCar-v0")
+
+
+def limited(steps):
+    return [{"TimeLimit": {"max_episode_steps": steps}}]
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"env": MULTI_ROOM, "env_kwargs.max_episode_steps": 500}, "120 steps; set env_kwargs.max_steps"),
+        ({"env": MULTI_ROOM, "env_kwargs.max_episode_steps": None}, "120 steps; set env_kwargs.max_steps"),
+        ({"env": "BabyAI-OneRoomS8-v0", "env_wrappers": limited(65)}, "64 steps; set env_kwargs.max_steps"),
+        ({"env": "MountainCar-v0", "env_wrappers": limited(1000)}, "200 steps; set env_kwargs.max_episode_steps"),
+        ({"env": "MountainCar-v0", "env_wrappers": limited(50) + limited(60)}, "50 steps; raise the inner TimeLimit"),
+        ({"env": mountain_car, "env_kwargs.max_episode_steps": 300}, "200 steps; change that limit where"),
+        ({"env": Timed, "env_kwargs.max_episode_steps": 21}, "20 steps; that limit is in the environment's own code"),
+    ],
+)
+def test_a_limit_that_a_shorter_one_hides_is_refused(start, settings, advice):
+    with pytest.raises(InputError, match=f"would have no effect, .* after {advice}"):
+        start(**settings)
+
+
+def test_an_ids_limit_may_not_hide_minigrids(start, monkeypatch):
+    spec = EnvSpec("Short-v0", "minigrid.envs:EmptyEnv", max_episode_steps=9)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    with pytest.raises(InputError, match=r"max_steps would have no effect.* set env_kwargs.max_episode_steps"):
+        start(env=spec.id, env_kwargs={"max_steps": 30})
+
+
+@pytest.mark.parametrize(
+    ("settings", "length"),
+    [
+        ({"env": MULTI_ROOM, "env_kwargs.max_steps": 130}, 130),
+        ({"env": MULTI_ROOM, "env_kwargs.max_steps": 130, "env_kwargs.max_episode_steps": 125}, 125),
+        ({"env": "MountainCar-v0", "env_kwargs.max_episode_steps": 300}, 300),
+        ({"env": "MountainCar-v0", "env_kwargs.max_episode_steps": None, "env_wrappers": limited(250)}, 250),
+        ({"env": "MountainCar-v0", "env_wrappers": limited(50)}, 50),
+        ({"env": Timed, "env_kwargs.max_episode_steps": 20}, 20),
+    ],
+)
+def test_a_limit_that_is_accepted_applies(start, settings, length):
+    env, rng = start(**settings).make(), np.random.default_rng(0)
+    env.reset(rng)
+    assert [env.step(1, rng)[3] for _ in range(length)] == [False] * (length - 1) + [True]
+
+
+def normalised_inside():
+    return gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "setting"),
+    [
+        ({"env": "CartPole-v1", "env_wrappers": "NormalizeObservation"}, "normalize_observations=true"),
+        ({"env": "CartPole-v1", "env_wrappers": ["NormalizeReward", "TimeAwareObservation"]}, "ppo.popart=true"),
+        ({"env": normalised_inside}, "normalize_observations=true"),
+    ],
+)
+def test_a_wrapper_with_running_statistics_is_refused_with_the_setting_to_use(start, settings, setting):
+    with pytest.raises(InputError, match=f"has the wrapper Normalize.* set {setting}"):
+        start(**settings)
+
+
+class Board(Timed):
+    """A picture whose space is that of pixels."""
+
+    observation_space = Box(0, 255, (2, 6, 6), np.uint8)
+
+    def __init__(self, value: int = 1, after: int = 0):
+        self.value, self.after = value, after
+
+    def reset(self, *, seed=None, options=None):
+        return self.picture(), super().reset()[1]
+
+    def step(self, action):
+        return self.picture(self.steps), *super().step(action)[1:]
+
+    def picture(self, steps=0):
+        return np.full((2, 6, 6), self.value if steps >= self.after else 1, np.uint8)
+
+
+def test_codes_are_not_divided_by_255_unasked(start):
+    with pytest.raises(InputError, match=r"nothing above 3 .* divide it by 255.* pictures=unscaled"):
+        start(env=Board, env_kwargs={"value": 3})
+    assert start(env=Board, pictures="unscaled").info.pixel_scale == 1
+    assert start(env=Board, pictures="native").info.pixel_scale == 1 / 255
+    assert start(env=Board, env_kwargs={"value": 200, "after": 15}).info.pixel_scale == 1 / 255
+
+
+class Meter(Timed):
+    def __init__(self, reading: float, high: float | None = 1.0):
+        self.reading = np.array([reading])
+        self.observation_space = Box(0, high or np.inf, (1,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        return self.reading, super().reset()[1]
+
+    def step(self, action):
+        return self.reading, *super().step(action)[1:]
+
+
+@pytest.mark.parametrize("kwargs", [{"reading": 1.002}, {"reading": -0.1}, {"reading": -0.01, "high": None}])
+def test_a_float_a_little_past_its_bound_reaches_the_agent_as_it_is(start, kwargs):
+    frame = start(env=Meter, env_kwargs=kwargs).make().reset(np.random.default_rng(0))
+    assert frame == np.float32(kwargs["reading"])
+
+
+@pytest.mark.parametrize("kwargs", [{"reading": 255}, {"reading": -1}, {"reading": 0.01, "high": 0.001}])
+def test_a_float_on_another_scale_is_refused(start, kwargs):
+    with pytest.raises(InputError, match="outside the range"):
+        start(env=Meter, env_kwargs=kwargs)
