@@ -6,9 +6,9 @@ from dataclasses import replace
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.engine.inheritance import Inheritance, inherit
 from oppo_dist.errors import Damaged, InputError
+from oppo_dist.store.names import INHERITED
 from oppo_dist.store.parents import open_parent
 from oppo_dist.store.reader import StoredRun
-from oppo_dist.store.run_files import INHERITED
 
 
 def identified(asked: Resolved, stored: StoredRun) -> Resolved:

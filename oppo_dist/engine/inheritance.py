@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import safetensors.numpy
 
@@ -19,6 +20,7 @@ from oppo_dist.config.experiment import difference_lines
 from oppo_dist.config.keys import flatten, guess_type
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import InputError
+from oppo_dist.store.names import CONFIG
 from oppo_dist.store.parents import ParentRun
 from oppo_dist.store.record import Parent
 from oppo_learners.building import build_policy
@@ -28,6 +30,7 @@ _OF_THE_ENVIRONMENT = "env", "pictures", "sha256.env", "sha256.wrapper", *(f"{ea
 _OF_THE_NETWORK = "algo", "network", "mlp_width", "sha256.network", "normalize_observations"
 _OF_THE_BONUS = "bonus.name", "bonus.sha256", "bonus.online", "bonus.scored"
 _OF_ITS_SCALE = "algo", "bonus.scaling", "bonus.gamma", "bonus.root", "bonus.max_novelty", "bonus.episodic"
+_SAME_ACTIONS = "They must be the same, in the same order. Atari games share theirs with atari.full_action_space=true"
 _NOT_KEPT = "keep_at does not keep it"
 
 
@@ -74,6 +77,7 @@ def inherit(config: Resolved, parent: ParentRun) -> Inheritance:
 
     heads = [reasons.get(name, "absent") is None for name in ("values", "bonus's values")]
     arrays = prefixed("weights/network", _network(config, parent, changed, heads))
+    _check_names(config, parent, changed)
     if not bonus_reason:
         arrays |= prefixed("weights/bonus", under("bonus", parent.weights))
         arrays |= prefixed("online", store.bonus(parent.checkpoint) if parent.checkpoint else {})
@@ -97,7 +101,14 @@ def _changes(parent: ParentRun, config: Resolved) -> Flat:
     """Return the parent's value and the new run's, for each setting in which they differ."""
     theirs, ours = (flatten(each.model_dump(mode="json")) for each in (parent.run.experiment, config.experiment))
     pairs = {key: (theirs.get(key), ours.get(key)) for key in theirs | ours}
-    return {key: pair for key, pair in pairs.items() if guess_type(pair[0]) != guess_type(pair[1])}
+    return {key: pair for key, pair in pairs.items() if _comparable(pair[0]) != _comparable(pair[1])}
+
+
+def _comparable(value: Any) -> Any:
+    """Return a setting's value in a form in which the order of a mapping counts, as it does in an experiment."""
+    if isinstance(value, dict):
+        return [(key, _comparable(each)) for key, each in value.items()]
+    return [*map(_comparable, value)] if isinstance(value, list) else guess_type(value)
 
 
 def _first_of(changed: Flat, counts: Callable[[str], bool]) -> str | None:
@@ -128,9 +139,11 @@ def _network(config: Resolved, parent: ParentRun, changed: Flat, heads: list[boo
     weights = under("network", parent.weights)
     is_alike = ALGORITHMS[parent.run.experiment.algo].experiment_type is config.algorithm.experiment_type
     if is_alike := is_alike and all(map(names_file, changed.get("network", ()))):  # A user may have edited theirs.
-        weights = config.algorithm.inherited_network(weights, fresh, heads)
+        weights = config.algorithm.inherited_network(weights, fresh, heads, parent.run.experiment)
     if not is_alike:
         problem = "it is another kind of network"
+    elif "unscaled" in changed.get("pictures", ()):
+        problem = "only one of them scales its pictures"
     elif odd := weights.keys() ^ fresh.keys():
         problem = f"only {'the parent' if min(odd) in weights else 'this run'} has {min(odd)}"
     elif odd := {name for name in fresh if weights[name].shape != fresh[name].shape}:
@@ -142,4 +155,29 @@ def _network(config: Resolved, parent: ParentRun, changed: Flat, heads: list[boo
     raise InputError(
         f"the network of {parent.run.folder} does not fit this run: {problem}. It needs the same network, observations "
         "and actions, and these settings differ:" + difference_lines(causes, "there", "here")
+    )
+
+
+def _check_names(config: Resolved, parent: ParentRun, changed: Flat) -> None:
+    """Refuse a parent whose network has the right shapes, but whose inputs or outputs stand for other things."""
+    ours = config.envs.interface_names()
+    theirs = parent.env_names()
+    if theirs is None:
+        if any(ours.values()) and any(key.startswith(_OF_THE_ENVIRONMENT) for key in changed):
+            raise InputError(
+                f"{parent.run.folder} does not record the names of its observations and actions, which must be this "
+                f"run's, and its own code is not executed unasked. If you trust it, record them with: oppo-dist train "
+                f"{parent.run.folder.child(CONFIG)} --out {parent.run.folder}"
+            )
+        return
+    if theirs["entries"] != ours["entries"]:
+        kind, advice = "entries", "Give them the same keys, in the same order"
+    elif theirs["actions"] and ours["actions"] and theirs["actions"] != ours["actions"]:
+        kind, advice = "actions", _SAME_ACTIONS
+    else:
+        return
+    there, here = (", ".join(names[kind]) or "unnamed" for names in (theirs, ours))
+    raise InputError(
+        f"the policy of {parent.run.folder} does not fit this run: its {kind} are {there}, and this run's are {here}. "
+        + advice
     )

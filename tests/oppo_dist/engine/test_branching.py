@@ -16,6 +16,7 @@ from oppo_dist import Config, InputError, load_run, train
 from oppo_dist.engine.training import Training
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.reader import read_run
 from oppo_dist.store.study_index import write_index
 from oppo_dist.study.definition import read_definition
 from oppo_dist.study.runs import plan_study
@@ -241,6 +242,16 @@ def test_a_study_starts_from_another_seed_by_seed(tmp_path):
     shutil.rmtree(tmp_path / "pre")
     result = invoke("study", tmp_path / "tune.yaml", "--out", tmp_path / "tune", "--frames", 128, "--dry-run")
     assert "left to train: 4 runs, 256 frames" in result.stdout
+
+
+def test_each_task_of_a_study_starts_from_the_parent_on_that_task(tmp_path):
+    sizes = "[{env: deep_sea, grid: {env_kwargs.size: [3, 4]}}]"
+    parents = train_inline(write_study(tmp_path / "pre.yaml", "{a: {algo: ppo}}", 1, sizes), tmp_path / "pre")
+    file = write_study(tmp_path / "tune.yaml", "{a: {algo: ppo, start_from: pre}}", 1, sizes)
+    children = train_inline(file, tmp_path / "tune")
+    records = {path: read_run(child.folder, lambda run: run.record.parent) for path, child in children.items()}
+    assert all(records[path].weights_sha256 == parents[path].summary["weights_sha256"] for path in parents)
+    assert (len(records), len({record.method_sha256 for record in records.values()})) == (2, 1)
 
 
 @pytest.mark.long
