@@ -47,7 +47,7 @@ class Combination:
     def folder_point(self) -> Flat:
         """What the folder's name shows. An entry with no name is told from its namesakes by its settings."""
         keys = [] if self.entry.name else [key for key in self.entry.settings if key not in self.template.skipped]
-        return {key: _typed(key, self.given[key], self.template, self.task) for key in keys} | self.point
+        return {key: _typed(key, self.spelling[key], self.template, self.task) for key in keys} | self.point
 
 
 def grids_of(definition: Definition, entry: TaskEntry, method: Method) -> tuple[Grid, Grid]:

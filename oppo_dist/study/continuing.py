@@ -17,7 +17,7 @@ from oppo_dist.config.experiment import differences
 from oppo_dist.config.keys import read_value
 from oppo_dist.config.placement import Placement
 from oppo_dist.config.references import Inline, is_file, mapped, stored_files
-from oppo_dist.config.task import WRAPPERS, is_task_key
+from oppo_dist.config.task import WRAPPERS, is_task_key, task_of
 from oppo_dist.errors import Damaged, InputError
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.migrations.settings import values_of_changed_defaults
@@ -78,13 +78,18 @@ def continued_study(folder: Folder, top: Flat | None = None, settings: Flat | No
     for entry in index.runs:
         template = templates[index.cell_of(entry)]
         runs.append(PlannedRun(entry, template.settings | {"seed": entry.seed}, template))
-    return Study(replace(index, files=index.files | texts), runs)
+    tasks = list(index.tasks)
+    for cell, run in cells.items():  # An upgraded index has only the study's words for a task that had not begun.
+        resolved = templates[cell].resolved
+        task = task_of(resolved.portable(resolved.settings), run.own_wrappers)
+        tasks[run.task] = replace(tasks[run.task], settings=task.settings)
+    return Study(replace(index, tasks=tasks, files=index.files | texts), runs)
 
 
 def _with_flags(index: StudyIndex, top: Flat, settings: Flat) -> StudyIndex:
     settings = read_settings(settings, Path.cwd(), "--set")
-    for key in ("envs" if "envs" in top else None, *settings):
-        if key is not None and (key not in Placement.model_fields or key.startswith("start_from")):
+    for key in without(top | settings, ["seeds", "frames"]):
+        if key not in Placement.model_fields or key.startswith("start_from"):
             raise InputError(
                 f"a study's folder continues the tasks and methods that it has, so it takes no {key}; "
                 "give the study's file to change those"

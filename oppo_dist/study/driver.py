@@ -25,7 +25,7 @@ from oppo_dist.store.study_index import Reached, StudyIndex, write_failures, wri
 from oppo_dist.study.planned import PlannedRun, Study
 from oppo_dist.study.survey import Survey, survey
 from oppo_dist.study.tracking import StudyTracking
-from oppo_dist.study.watchdog import Stopwatch
+from oppo_dist.study.watchdog import Heartbeats
 from oppo_dist.study.worker import train_one
 
 POLL_SECONDS = 0.5
@@ -34,8 +34,6 @@ QUEUED = 16
 """This many runs are handed to Ray beyond its room. They are the demand for which an autoscaler adds nodes."""
 MAX_LOSSES = 3
 """A run fails once it has lost its process this many times in a row without saving a further checkpoint."""
-FROZEN_SECONDS = 30
-"""A run's process is given at least this long to report again. One that is frozen, or holds the GIL, never does."""
 
 log = logging.getLogger(__name__)
 
@@ -116,8 +114,7 @@ class _Driver:
         self._losses: Counter[str] = Counter()
         self._furthest = {path: each.checkpoint_frames or 0 for path, each in found.progress.items()}
         self._templates = {run.entry.path: run.template for run in found.study.runs}
-        self._clock = Stopwatch()
-        self._heard_at: dict[str, float] = {}
+        self._heartbeats = Heartbeats({path: each.timeouts for path, each in self._templates.items()})
 
         # A run with actors of its own is driven, and written, from this machine.
         writes_elsewhere = any(config["runtime"] == "inline" for config in configs.values())
@@ -163,15 +160,18 @@ class _Driver:
             if not self._active:
                 return
             reports, ended = self._pool.poll(POLL_SECONDS)
-            stalls_changed = any(each.is_stalled != self._progress[path].is_stalled for path, each in reports.items())
-            self._has_changed |= stalls_changed
+            stalled_before = self._stalled()
             self._progress.update(reports)
-            self._heard_at |= dict.fromkeys(reports, self._clock.seconds())
-            ended |= self._kill_hung(self._active - ended.keys(), stopping)
+            for path in self._active - ended.keys():
+                self._progress[path] = self._heartbeats.judged(path, self._progress[path], path in reports, stopping)
+                if self._progress[path].state in ("failed", "died"):
+                    self._pool.kill(path)
+                    ended[path] = self._progress[path]
             for path, outcome in ended.items():
                 self._end(path, outcome, stopping)
-            has_failed = any(self._progress[path].state == "failed" for path in ended)
-            self.record_progress(at_once=stalls_changed or has_failed)
+            is_news = self._stalled() != stalled_before or any(self._progress[path].state == "failed" for path in ended)
+            self._has_changed |= is_news
+            self.record_progress(at_once=is_news)
             for watch in watchers:
                 try:
                     watch(self._progress)
@@ -185,26 +185,8 @@ class _Driver:
                 _record_progress(self._folder, self._found)
             self._recorded, self._has_changed = time.monotonic(), False
 
-    def _kill_hung(self, paths: set[str], stopping: bool) -> dict[str, Progress]:
-        """End the processes that report a hang or no longer report at all, and return how their runs stand."""
-        hung = {}
-        for path in paths & self._heard_at.keys():
-            progress = self._progress[path]
-            limit = (
-                FROZEN_SECONDS
-                if stopping
-                else max(self._templates[path].timeouts.actor_timeout_seconds, FROZEN_SECONDS)
-            )
-            if not progress.is_live:
-                hung[path] = progress
-            elif self._clock.seconds() - self._heard_at[path] > limit:
-                error = f"its process did not answer for {limit:g} s (actor_timeout_seconds)"
-                hung[path] = (
-                    replace(progress, state="died") if stopping else replace(progress, state="failed", error=error)
-                )
-        for path in hung:
-            self._pool.kill(path)
-        return hung
+    def _stalled(self) -> set[str]:
+        return {path for path in self._active if self._progress[path].is_stalled}
 
     def _check_room(self, needs: RunNeeds) -> None:
         nodes = self._pool.nodes()
@@ -240,7 +222,7 @@ class _Driver:
 
     def _end(self, path: str, outcome: Progress | RunLost, stopping: bool) -> None:
         self._active.remove(path)
-        self._heard_at.pop(path, None)
+        self._heartbeats.forget(path)
         cause = "something other than the study stopped it"
         if isinstance(outcome, RunLost):
             cause, outcome = outcome.cause, replace(self._progress[path], state="died")

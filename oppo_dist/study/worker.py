@@ -16,14 +16,14 @@ from oppo_dist.interrupts import giving_up_when
 from oppo_dist.status.progress import RECENT_ROUNDS, Progress, pace
 from oppo_dist.store.folder import Folder
 from oppo_dist.study.planned import Timeouts
-from oppo_dist.study.watchdog import Watchdog
+from oppo_dist.study.watchdog import STALLED_SECONDS, Watchdog
 from oppo_dist.user_code import cause_of, traceback_of
 
 REPORT_SECONDS = 0.5
 LOCK_SECONDS = 60
 """A run waits this long for its folder: a killed study's workers outlive it by moments, and their leases by 30 s."""
-STALLED_SECONDS, STALLED_ROUNDS = 10, 5
-"""A run is shown as stalled once it has been silent for this many seconds, and this many times its slowest round."""
+STALLED_ROUNDS = 5
+"""A run is shown as stalled once it has been silent for this many times its slowest recent round."""
 
 Report = Callable[[Progress], bool]
 

@@ -18,6 +18,7 @@ from oppo_actors.fields import Flat, listed_names
 from oppo_actors.sources import names_file
 from oppo_dist.config.keys import FIELDS, FILE_TEXTS, is_open, read_value
 from oppo_dist.config.presets import find_preset
+from oppo_dist.config.references import is_file, mapped
 from oppo_dist.config.task import WRAPPERS, Task, is_task_key, task_of
 
 SettingsReader = Callable[[str], Flat | None]
@@ -88,9 +89,17 @@ def _played_task(declared: Flat, runs: list[Flat], stored_settings: SettingsRead
     if len(declared) > 1 or names_file(env):
         for run in runs:
             if (stored := stored_settings(run["path"])) is not None:
-                return Task(task_of(stored, run["own_wrappers"]).settings | {"env": env}, file_names)
+                played = task_of(stored, run["own_wrappers"]).settings
+                return Task(_with_file_names_of(declared, played), file_names)
     values = {key: _read(key, value) for key, value in declared.items() if key not in paths}
     return Task(values | paths, file_names)
+
+
+def _with_file_names_of(declared: Flat, played: Flat) -> Flat:
+    """Name the user's files as the study did, and not as a run stores them, which is alike for different files."""
+    names: dict[str, Any] = {}
+    mapped(declared, names.setdefault)
+    return mapped(played, lambda stored_as, name: names.get(stored_as, name) if is_file(stored_as, name) else name)
 
 
 def _read(key: str, value: Any) -> Any:

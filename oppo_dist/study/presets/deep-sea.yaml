@@ -11,4 +11,4 @@ base:
 methods:
   oppo-count: {algo: oppo, bonus: count, oppo.beta: 0.1}
   ppo-count: {algo: ppo, bonus: count, bonus.beta: 0.3}
-  ppo: {algo: ppo, grid: {env_kwargs.size: [10, 15, 20]}}  # It solves no larger size.
+  ppo: {algo: ppo, grid: {env_kwargs.size: [10, 15, 20]}}  # It fails from size 15 on.

@@ -31,10 +31,35 @@ class Flat(oppo_dist.OnlineBonus):
 SMALL = "base: {tile.map: map.txt, num_envs: 4, rollout_steps: 64, checkpoint_every: 1M}\nenvs: bandit_tile\nseeds: 1\n"
 OWN_BONUS = "frames: 1B\nmethods:\n  own: {bonus: 'flat.py:Flat', grid: {bonus.level: LEVELS}}\n"
 ROUND = 4 * 64
+STUCK = """\
+import ctypes
+import time
+
+import gymnasium
+
+
+class Stuck(gymnasium.Wrapper):
+    def __init__(self, env, how: str):
+        super().__init__(env)
+        self.how = how
+        self.steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 1000:
+            time.sleep(1e6) if self.how == "asleep" else ctypes.PyDLL(None).sleep(10**6)
+        return super().step(action)
+"""
+STUCK_STUDY = """\
+envs: [{name: stuck, env: deep_sea, env_wrappers: [{stuck.py:Stuck: {how: HOW}}]}, bandit_tile]
+seeds: 1
+frames: 1280
+methods: {ppo: {algo: ppo, num_envs: 1, rollout_steps: 128, ppo.minibatches: 1}}
+"""
 
 
 def write_study(folder, text):
-    for name, content in (("flat.py", BONUS), ("map.txt", "g.S...G\n"), ("study.yaml", text)):
+    for name, content in (("flat.py", BONUS), ("stuck.py", STUCK), ("map.txt", "g.S...G\n"), ("study.yaml", text)):
         (folder / name).write_text(content)
     return folder / "study.yaml"
 
@@ -145,6 +170,56 @@ def test_a_run_that_no_node_could_hold_is_refused_and_not_left_waiting(tmp_path,
     result = invoke("study", "oppo-tile", "--out", tmp_path, "--set", setting)
     assert result.exit_code == 2
     assert "has more than 2 cores" in result.stderr
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_a_killed_study_goes_on_from_its_folder_to_the_weights_of_an_unbroken_run(tmp_path):
+    text = SMALL.replace("1M}", f"{ROUND}}}") + OWN_BONUS.replace("LEVELS", "[1]")
+    file, out = write_study(tmp_path, text), tmp_path / "out"
+    with running(file, "--out", out) as study:
+        read_until(study, ": running at")
+        family = psutil.Process(study.pid).children(recursive=True)
+        study.kill()
+    wait_until(lambda: all(map(is_gone, family)))
+    assert states(out) in (["died"], ["interrupted"])
+
+    for name in ("study.yaml", "flat.py", "map.txt"):
+        (tmp_path / name).unlink()
+    (stopped,) = summaries(out).values()
+    assert invoke("study", out, "--frames", stopped["frames"] + 3 * ROUND).exit_code == 0
+    assert [summary["restarts"] for summary in summaries(out).values()] == [1]
+    assert_same_as_alone(out, tmp_path)
+
+
+@pytest.mark.usefixtures("local_ray")
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ("asleep", "the environment did not answer for 4 s (actor_timeout_seconds), in Stuck.step (stuck.py, line 16)"),
+        pytest.param("holding the GIL", "its process did not answer", marks=pytest.mark.long),
+    ],
+)
+def test_a_run_that_hangs_fails_and_the_others_go_on(tmp_path, how, cause):
+    file, out = write_study(tmp_path, STUCK_STUDY.replace("HOW", how)), tmp_path / "out"
+    result = invoke("study", file, "--out", out, "--set", "actor_timeout_seconds=4")
+    assert result.exit_code == 1
+    assert f"failed: stuck/ppo/seed-0: {cause}" in result.stdout
+    wait_until(lambda: states(out) == ["failed", "done"])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("how", ["asleep", "holding the GIL"])
+def test_a_study_with_a_hung_run_shows_no_time_left_and_ends_on_sigterm(tmp_path, how):
+    file, out = write_study(tmp_path, STUCK_STUDY.replace("HOW", how)), tmp_path / "out"
+    with running(file, "--out", out, "--set", "actor_timeout_seconds=1e6") as study:
+        read_until(study, "bandit_tile/ppo/seed-0: done")
+        wait_until(lambda: "1 stalled" in invoke("status", out).stdout)
+        assert json.loads(invoke("status", out, "--json").stdout)["seconds_left"] is None
+        family = psutil.Process(study.pid).children(recursive=True)
+        study.terminate()
+        assert study.wait(600) == 130
+    wait_until(lambda: all(map(is_gone, family)))
+    assert states(out) == ["died", "done"]
 
 
 @pytest.mark.long
