@@ -19,7 +19,7 @@ from oppo_dist.probe.recording import record, record_warm_up
 from oppo_dist.probe.repetition import Repetition, repeat
 from oppo_dist.probe.scale import Scale, measure_scale
 from oppo_dist.probe.visits import cells_of
-from oppo_dist.probe.workload import WORKLOADS, with_small_rounds
+from oppo_dist.probe.workload import WORKLOADS, check_memory, with_small_rounds
 from oppo_dist.user_code import exit_is_failure
 
 _SHAPE = "seed", "num_envs", "group_size", "rollout_steps", "policy_lag"
@@ -52,6 +52,7 @@ def probe_bonus(asked: Resolved, given: Collection[str], announce: Callable[[str
     """Measure the bonus. `given` are the keys that the user set, and `announce` is told of each stage as it begins."""
     workload = WORKLOADS[asked.envs.info.modality]
     config = with_small_rounds(asked, workload, given)
+    check_memory(config, workload)
     experiment = config.experiment
     keep_freed_memory()
     with exit_is_failure(), threads(1):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 from oppo_dist.config.defaults import largest_divisor
 from oppo_dist.config.resolve import Resolved
+from oppo_dist.resources import machine
+from oppo_dist.resources.estimates import Need, check_fits, working_needs
 
 
 @dataclass(frozen=True)
@@ -36,3 +38,11 @@ def with_small_rounds(config: Resolved, workload: Workload, given: Collection[st
     bonus = experiment.bonus.model_copy(update={"minibatches": math.gcd(experiment.bonus.minibatches, envs)})
     shape = {"num_envs": envs, "rollout_steps": steps, "group_size": largest_divisor(envs, experiment.group_size)}
     return replace(config, experiment=experiment.model_copy(update=shape | {"bonus": bonus}))
+
+
+def check_memory(config: Resolved, workload: Workload) -> None:
+    """Refuse a probe that cannot fit. Beside what a run needs, it holds its recording, by group and again joined."""
+    experiment = config.experiment
+    steps = experiment.num_envs * (experiment.bonus.warmup_steps + 2 * workload.rounds * experiment.rollout_steps)
+    recording = Need(steps * config.envs.info.frame_bytes, "the recorded play", ("num_envs", "rollout_steps"))
+    check_fits([*working_needs(config, processes=1), recording], machine.memory_bytes(), "the probe")
