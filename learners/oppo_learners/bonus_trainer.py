@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch.nn.modules.batchnorm import _NormBase
 
-from oppo_actors.bonuses.base import ActorBonus, EpisodicBonus, is_trained
+from oppo_actors.bonuses.base import ActorBonus, is_trained, loss_method, losses_of
 from oppo_actors.bonuses.logs import collecting, means
-from oppo_actors.bonuses.results import checked_loss
-from oppo_actors.bonuses.state import StateGuard, is_user_defined, learner_only_modules
+from oppo_actors.bonuses.results import backpropagate
+from oppo_actors.bonuses.state import StateGuard, is_user_defined
 from oppo_actors.determinism import seeded
 from oppo_actors.devices import upload
 from oppo_actors.envs.base import EnvInfo
@@ -65,7 +65,6 @@ class BonusTrainer:
                 self.bonus.observe_logged(logged)
             self._observe(transitions)
             loss = {} if self.optimizer is None else {"loss": self._optimise(self.optimizer, transitions, round_, rng)}
-        self._broadcast_buffers()
         self._guard.check()
         return loss | means([own])
 
@@ -73,7 +72,6 @@ class BonusTrainer:
         with torch.no_grad():
             for rows in self._chunks(np.arange(len(transitions))):
                 self.bonus.observe(transitions[rows])
-        self._broadcast_buffers()
 
     def _optimise(self, optimizer: Adam, transitions: Transitions, round_: int, rng: np.random.Generator) -> float:
         settings, bonus = self._settings, self._settings.bonus
@@ -87,24 +85,11 @@ class BonusTrainer:
                 kept = minibatch[rng.random(len(minibatch)) < bonus.train_fraction]
                 for rows in self._chunks(kept[self._sharding.shard(len(kept))]):
                     if len(rows) >= self._fewest_rows:  # One row has no variance.
-                        loss = self._loss(transitions[rows]).sum() / self._copies
-                        (loss / len(kept)).backward()
+                        loss = losses_of(self.bonus, transitions[rows]).sum() / self._copies
+                        backpropagate(self.bonus, loss_method(self.bonus), loss / len(kept))
                         total += loss.detach()
                 if len(kept):
                     optimizer.step()
                     samples += len(kept)
         self.is_optimising = False
         return (self._world.sum(total) / samples).item()
-
-    def _loss(self, batch: Transitions) -> torch.Tensor:
-        """Only an episodic bonus's is checked: a learned one has always been allowed to return a single number."""
-        loss = self.bonus.loss(batch)
-        return checked_loss(self.bonus, loss, len(batch)) if isinstance(self.bonus, EpisodicBonus) else loss
-
-    @torch.no_grad()
-    def _broadcast_buffers(self) -> None:
-        """Give all learners the first one's buffers, such as RND's moments, which each updates from the whole round."""
-        own = set(map(id, learner_only_modules(self.bonus).buffers()))  # A replay is large, and cannot round.
-        for buffer in self.bonus.buffers() if self._world.rounding_may_differ else ():
-            if buffer.is_floating_point() and id(buffer) not in own:
-                buffer.copy_(self._world.broadcast(buffer.contiguous()))

@@ -13,7 +13,13 @@ from torch import Tensor, nn
 from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_actors.bonuses.base import ActorBonus
 from oppo_actors.bonuses.registry import spec_of
-from oppo_actors.bonuses.state import StateGuard, learner_only_modules, load_shared_state, shared_state
+from oppo_actors.bonuses.state import (
+    StateGuard,
+    learner_only_modules,
+    load_shared_state,
+    shared_state,
+    without_learner_only,
+)
 from oppo_actors.determinism import load_module, seeded, threads, to_arrays, without_tf32
 from oppo_actors.devices import Hardware, place
 from oppo_actors.envs.base import EnvInfo
@@ -81,6 +87,7 @@ class Learner(ABC, Generic[E]):
         assert self._trainer is not None
         with threads(self._hardware.threads), without_tf32():
             self._trainer.warm_up(self._transitions(segment))
+            self._take_first_learners_weights()
 
     def learn(self, segment: Segment, round_: int, logged: Mapping[str, float] | None = None) -> UpdateResult:
         """Train the network and any bonus on one whole round. `logged` has the means of what its scoring logged."""
@@ -110,6 +117,7 @@ class Learner(ABC, Generic[E]):
             if self._trainer is not None:
                 logged = self._trainer.train(self._transitions(segment), round_, logged) | logged
             metrics |= {f"bonus_{name}": mean for name, mean in logged.items()}
+            self._take_first_learners_weights()
             self._check_finite(round_)
         self._uploaded = None
         return UpdateResult(result.updates, metrics | result.metrics)
@@ -181,6 +189,23 @@ class Learner(ABC, Generic[E]):
                 buffer.copy_(self._world.from_first(buffer.clone(memory_format=torch.contiguous_format)))
         if self._guard is not None:
             self._guard.check()
+
+    def _take_first_learners_weights(self) -> None:
+        """Make the learners agree, where their devices may round differently.
+
+        Summed gradients are the same everywhere, but each learner derives some state from the whole round by itself:
+        PopArt's moments and the layer that it rescales, input statistics, and whatever a bonus changes in `observe`.
+        """
+        if not self._world.rounding_may_differ:
+            return
+        for module in self._modules.values():
+            agreed = {
+                name: self._world.copy_of_first(tensor, self._device, same_shape=not name.endswith("_extra_state"))
+                for name, tensor in shared_state(module).items()
+            }
+            if self._world.rank:
+                with without_learner_only(module):
+                    module.load_state_dict(agreed)
 
     def _compare_with_counts(self, segment: Segment, novelty: Tensor, bonus: Tensor) -> Metrics:
         counts = count_visits(self._transitions(segment).frame.cpu().numpy().argmax(1), self._visits)

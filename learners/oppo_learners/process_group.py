@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
@@ -36,6 +37,17 @@ class ProcessGroup:
     def from_first(self, tensor: Tensor) -> Tensor:
         """Overwrite a tensor with rank 0's."""
         return self.sum(tensor.zero_() if self.rank else tensor)
+
+    def copy_of_first(self, tensor: Tensor, device: torch.device, *, same_shape: bool = True) -> Tensor:
+        """Return a copy of rank 0's tensor, which may have any dtype and lie anywhere. It is sent through `device`."""
+        shape = list(tensor.shape)
+        if not same_shape:
+            shape = self.from_first(torch.tensor(shape, dtype=torch.int64, device=device)).tolist()
+        copy = torch.zeros(shape, dtype=tensor.dtype, device=device)
+        if self.rank == 0:
+            copy.copy_(tensor)
+        self.sum(copy.view(-1).view(torch.uint8))
+        return copy.to(tensor.device)
 
     def gather(self, own: Tensor, rows: int) -> Tensor:
         """Return all `rows` rows of a tensor, given this learner's shard of them."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from oppo_actors.bonuses import logs
+from oppo_actors.bonuses.results import backpropagate, checked_loss, per_transition
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.rollout.transitions import Transitions
 
@@ -45,7 +46,7 @@ class ActorBonus(Bonus):
 
     def loss(self, batch: Transitions) -> Tensor:
         """Return the losses [N], whose mean is minimised. By default it is the sum of those of the bonuses held."""
-        losses = (each.loss(batch) for each in held_by(self) if is_trained(each))
+        losses = (losses_of(each, batch) for each in held_by(self) if is_trained(each))
         return sum(losses, torch.zeros(len(batch), device=batch.action.device))
 
     def observe(self, batch: Transitions) -> None:
@@ -112,7 +113,7 @@ class AsOnline(OnlineBonus):
     def __init__(self, env: EnvInfo, learned: LearnedBonus, lr: float) -> None:
         super().__init__(env)
         self.learned = learned
-        self._loss_is_novelty = type(learned).loss is LearnedBonus.loss and not _only_combines(learned)
+        self._loss_method = loss_method(learned)
         trained = [parameter for parameter in learned.parameters() if parameter.requires_grad]
         self.optimizer = torch.optim.Adam(trained, lr, eps=ADAM_EPSILON, fused=True)
 
@@ -135,14 +136,29 @@ class AsOnline(OnlineBonus):
 
     def _update_one(self, one: Transitions) -> Tensor:
         with torch.enable_grad():
-            loss = self.learned.loss(one)
+            loss = losses_of(self.learned, one).sum()
         with torch.no_grad():
-            novelty = loss.detach() if self._loss_is_novelty else self.learned.novelty(one)
+            if self._loss_method == "novelty":
+                novelty = loss.detach()[None]
+            else:
+                novelty = per_transition(self.learned, "novelty", "novelty", self.learned.novelty(one), 1)
             self.optimizer.zero_grad()
-            loss.backward(torch.ones_like(loss))
+            backpropagate(self.learned, self._loss_method, loss)
             self.optimizer.step()
             self.learned.observe(one)
         return novelty
+
+
+def losses_of(bonus: ActorBonus, batch: Transitions) -> Tensor:
+    """Return the bonus's losses [N], and raise if they have another shape or no gradient."""
+    losses = bonus.loss(batch)
+    return checked_loss(bonus, loss_method(bonus), losses, len(batch))
+
+
+def loss_method(bonus: ActorBonus) -> str:
+    """Return the name of the method that computes the bonus's loss: `novelty` where that serves as the loss."""
+    is_default = isinstance(bonus, LearnedBonus) and type(bonus).loss is LearnedBonus.loss
+    return "novelty" if is_default and not _only_combines(bonus) else "loss"
 
 
 def held_by(module: nn.Module) -> Iterator[ActorBonus]:
@@ -162,7 +178,7 @@ def observes(bonus: ActorBonus) -> bool:
     return type(bonus).observe is not ActorBonus.observe or any(map(observes, held_by(bonus)))
 
 
-def _only_combines(bonus: LearnedBonus) -> bool:
+def _only_combines(bonus: ActorBonus) -> bool:
     held = list(held_by(bonus))
     theirs = {id(parameter) for each in held for parameter in each.parameters()}
     are_built_in = all(any(cls.__module__.startswith(__package__) for cls in _concrete(each)) for each in held)

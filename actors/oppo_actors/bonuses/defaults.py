@@ -1,4 +1,4 @@
-"""The defaults that the newer built-in bonuses share. `docs/bonuses.md` says where each was tried."""
+"""The defaults that several built-in bonuses share. `docs/bonuses.md` says where each was tried."""
 
 from collections.abc import Callable
 

@@ -36,12 +36,12 @@ def bonus_state(bonus: Bonus) -> Arrays:
 
 def shared_state(bonus: nn.Module) -> dict[str, Tensor]:
     """Return the `state_dict` that the actors get, which leaves out each `LearnerOnly` module."""
-    with _without_learner_only(bonus):
+    with without_learner_only(bonus):
         return bonus.state_dict()
 
 
 def load_shared_state(bonus: nn.Module, arrays: Arrays) -> None:
-    with _without_learner_only(bonus):
+    with without_learner_only(bonus):
         load_module(bonus, arrays)
 
 
@@ -50,7 +50,7 @@ def learner_only_modules(bonus: nn.Module) -> nn.ModuleList:
 
 
 @contextmanager
-def _without_learner_only(bonus: nn.Module) -> Iterator[None]:
+def without_learner_only(bonus: nn.Module) -> Iterator[None]:
     """Detach those modules for a block, since even gathering their state can take long."""
     found = [(parent, *child) for parent in bonus.modules() for child in parent.named_children()]
     found = [each for each in found if isinstance(each[2], LearnerOnly)]
