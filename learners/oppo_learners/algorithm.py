@@ -41,6 +41,7 @@ class Algorithm(ABC, Generic[E]):
     extra_networks: ClassVar[int] = 0  # Further copies of the network in a checkpoint, such as a target.
     network_settings: ClassVar[tuple[str, ...]] = ()  # Those of its own keys that shape the network.
     has_value_heads: ClassVar[bool] = False  # Whether the network has values apart from its policy.
+    value_settings: ClassVar[tuple[str, ...]] = ()  # Those of its own keys that set the unit of the reward's values.
     smoke_test: ClassVar[Flat] = {}  # Settings with which the doctor's round of 16 steps makes two updates.
 
     @abstractmethod
