@@ -63,7 +63,8 @@ def inherit(config: Resolved, parent: ParentRun) -> Inheritance:
     asked = "start_fresh names them" if "values" in experiment.start_fresh else None
     if config.algorithm.has_value_heads:
         free = "the parent was" if theirs.reward_free else "this run is" if experiment.reward_free else None
-        reasons["values"] = asked or (free and f"{free} reward_free")
+        other_unit = _first_of(changed, lambda key: key in config.algorithm.value_settings)
+        reasons["values"] = asked or (free and f"{free} reward_free") or other_unit
     elif asked:
         raise InputError(f"start_fresh cannot name values, since {config.algorithm.title} acts by its values")
     if experiment.normalize_observations:

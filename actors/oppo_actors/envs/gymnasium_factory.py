@@ -186,7 +186,8 @@ class GymnasiumFactory(EnvFactory):
         left_out = ", ".join(leaf.name for leaf in leaves_of(env.observation_space) if leaf.path not in paths)
         self.reading = f"{self._reader}; left out: {left_out}" if left_out else str(self._reader)
         self.has_pictures = self._env_type is not GymnasiumEnv or self.info.has_images
-        self.has_small_rewards = self.is_one_hot or self._env_type is not GymnasiumEnv
+        changes_rewards = any(isinstance(layer, gymnasium.RewardWrapper) for layer in layers_of(env))
+        self.has_small_rewards = (self.is_one_hot or minigrid.is_minigrid(env)) and not changes_rewards
 
     def _leaves_and_pictures(
         self, env: gymnasium.Env, settings: Mapping[str, Any]
