@@ -20,6 +20,14 @@ from oppo_learners.registry import ALGORITHMS
 from oppo_learners.settings import Experiment
 
 
+class UnsupportedSetting(InputError):
+    """`key` has a meaning for the run, and cannot be applied to it."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 def effective(
     values: Flat, user: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus, sources: Sources
 ) -> Flat:
@@ -44,12 +52,12 @@ def _refuse_unsupported(user: Flat, algorithm: Algorithm[Any], envs: EnvFactory)
     """Refuse what has a meaning here and cannot be done. A study skips an `IgnoredSetting`, but never one of these."""
     for key, reason in envs.unsupported_settings().items():
         if user.get(key):
-            raise InputError(f"{key} is not supported on {envs.label}: {reason}")
+            raise UnsupportedSetting(f"{key} is not supported on {envs.label}: {reason}", key)
     of_other_learners = {key for other in ALGORITHMS.values() for key in other.uses} - set(algorithm.uses)
     for key, value in user.items():
         is_general = "." not in key  # A key of another learner's own section means nothing to this one.
         if key in of_other_learners and is_general and value != FIELDS[key].default:
-            raise InputError(f"{key} is not supported with algo {algorithm.name}")
+            raise UnsupportedSetting(f"{key} is not supported with algo {algorithm.name}", key)
 
 
 def _unused(values: Flat, algorithm: Algorithm[Any], envs: EnvFactory, bonus: ChosenBonus) -> Iterator[tuple[str, str]]:
