@@ -42,6 +42,15 @@ class Recording:
     def release(self, group):
         pass
 
+    def catch_up(self, group):
+        yield from ()
+        return []
+
+    spot_check = catch_up
+
+    def close(self):
+        self._actor.close()
+
     def play(self, group, round_):
         time.sleep(self.seconds)
         rollout, state = self._played
@@ -92,7 +101,7 @@ def simulated(config, actors, seconds=0.0, adoption_seconds=0.0):
     stand_ins = {ActorWorker: actor, LearnerWorker: IdleLearner}
 
     def spawn_stand_in(runtime, name, needs, cls, *args):
-        return spawn(runtime, name, needs, stand_ins[cls], *args)
+        return spawn(runtime, name, needs, stand_ins.get(cls, cls), *args)
 
     with (
         loopback_ray(cpus=actors),
