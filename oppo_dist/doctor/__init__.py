@@ -1,1 +1,1 @@
-"""The doctor tries, in about a minute, everything that a long run will need."""
+"""The doctor tries, in a few minutes, everything that a long run will need."""

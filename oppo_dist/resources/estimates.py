@@ -34,6 +34,7 @@ class Need(NamedTuple):
     bytes: int
     what: str
     settings: tuple[str, ...]  # Lowering these makes it smaller.
+    is_ceiling: bool = False  # Whether the run may well stay far below it.
 
 
 def process_count(config: Resolved, actors: int) -> int:
@@ -57,8 +58,9 @@ def working_needs(
     sizing = _bonus_sizing_keys(config)
 
     def held(model: ModelSize) -> int:
-        saved = _learner_bytes(model) - model.trained  # All but the gradients.
-        return processes * model.weights + learners * _learner_bytes(model) + SAVED_COPIES * saved
+        training = TRAINED_COPIES * model.trained + model.fixed
+        saved = training - model.trained  # All but the gradients.
+        return processes * model.weights + learners * training + SAVED_COPIES * saved
 
     used = max(bonus.used_per_env, int(USUALLY_USED * bonus.per_env))
     episodic = experiment.num_envs * (hosts_envs * bonus.per_env + USED_MEMORY_COPIES * used)
@@ -68,6 +70,7 @@ def working_needs(
         Need(rounds, "a round and its batches", ("num_envs", "rollout_steps")),
         Need(held(network), "the network", ("the network's size",)),
         Need(held(bonus), "the bonus", sizing),
+        Need((learners + SAVED_COPIES) * bonus.growth, "what the bonus grows to", sizing, is_ceiling=True),
         Need(episodic, "the bonus's memory of each episode", ("num_envs", *sizing)),
     ]
 

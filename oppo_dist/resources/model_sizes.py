@@ -125,7 +125,7 @@ def _arrays(value: Any) -> Iterator[Tensor | np.ndarray]:
             waiting += each.values()
         elif isinstance(each, list | tuple):
             waiting += each
-        elif isinstance(each, Tensor | np.ndarray) and not nn.parameter.is_lazy(each):
+        elif isinstance(each, np.ndarray) or (isinstance(each, Tensor) and not nn.parameter.is_lazy(each)):
             yield each
 
 

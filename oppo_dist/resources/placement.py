@@ -70,6 +70,10 @@ def fit_placement(
     may_find_gpu = ray is not None and not ray.is_joined and placement.device == "auto"
     likely_device = "cuda" if may_find_gpu else device
     needs = working_needs(config, processes, device=likely_device, threads=threads, hosts_envs=not cluster)
+    if last_start and sum(need.bytes for need in needs) > machine.memory_bytes():
+        # A run that has begun cannot change its settings, so it goes on if it may fit.
+        needs = [need for need in needs if not need.is_ceiling]
+        warnings += ("the bonus may outgrow this machine's memory; if it does, resume the run on a larger one",)
     memory = _check_memory(config, needs, has_replay=likely_device == "cpu")
     for card in cards:
         _check_card(config, devices, card)

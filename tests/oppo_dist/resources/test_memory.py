@@ -1,11 +1,13 @@
 """The estimates follow the network and the bonus, and what cannot fit is refused before it is allocated."""
 
+import json
 import re
 import subprocess
 import sys
 
 import pytest
 
+from oppo_actors.bonuses.visit_replay import VisitReplay
 from oppo_dist import Config, InputError, train
 from oppo_dist.engine.placing import resolve_placement
 from oppo_dist.resources import machine
@@ -13,17 +15,32 @@ from oppo_dist.resources.estimates import gpu_bytes
 from oppo_dist.resources.gpus import Gpu
 from oppo_dist.resources.model_sizes import bonus_size, network_size
 from oppo_dist.resources.reservations import GpuNodes, needs_of
+from tests.command_line import invoke
 from tests.pretended_gpus import T4
+from tests.small_runs import small, train_until
 
 GB = 10**9
 OWN_CODE = """
 import functools
 
+import gymnasium
 import numpy as np
 import torch
 from torch import nn
 
 from oppo_dist import Encoder, EpisodicBonus, OnlineBonus
+
+
+class ManyStates(gymnasium.Env):
+    observation_space = gymnasium.spaces.Discrete(100_000)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return int(action), 0.0, True, False, {}
 
 
 class Table(OnlineBonus):
@@ -102,9 +119,36 @@ def test_ngus_memory_counts_for_each_environment():
 
 @pytest.mark.parametrize("bonus", [{"bonus": "cfn"}, {"bonus": "drnd", "bonus.estimate": "count"}])
 def test_a_replay_of_visits_that_cannot_fit_is_refused(tmp_path, bonus):
-    with pytest.raises(InputError, match=r"GB, of which [\d.]+ for the bonus, .* has 16.0 GB; lower bonus.capacity$"):
+    with pytest.raises(
+        InputError, match=r"GB, of which [\d.]+ for what the bonus grows to, .* has 16.0 GB; lower bonus.capacity$"
+    ):
         train(inline(**bonus, **{"bonus.capacity": "10M"}), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_that_has_begun_goes_on_while_its_replay_of_visits_may_fit(tmp_path, monkeypatch, caplog):
+    config = small("ppo", "bandit_tile", "cfn", 2, **{"bonus.capacity": 777})
+    monkeypatch.setattr(VisitReplay, "growth_bytes", lambda _: GB)
+    train_until(config, tmp_path, 1)
+    monkeypatch.setattr(machine, "memory_bytes", lambda: 2 * GB)
+    assert train(config, tmp_path).summary["status"] == "done" and "may outgrow" in caplog.text
+
+
+def test_a_probe_whose_recording_cannot_fit_is_refused(own):
+    result = invoke("probe", "--bonus", "count", "--env", f"{own}:ManyStates", "--json")
+    assert result.exit_code == 2 and "for the recorded play" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["probe", "study"])
+def test_other_commands_refuse_a_users_bonus_before_they_build_it(own, tmp_path, command):
+    if command == "probe":
+        arguments = "--bonus", f"{own}:Table", "--env", "bandit_tile", "--json"
+    else:
+        study = {"envs": "bandit_tile", "seeds": 1, "frames": 1, "methods": {"own": {"bonus": f"{own}:Table"}}}
+        (tmp_path / "study.yaml").write_text(json.dumps(study))
+        arguments = tmp_path / "study.yaml", "--out", tmp_path / "out"
+    result = invoke(command, *arguments, "--set", f"bonus.rows={10**14}")
+    assert result.exit_code == 2 and "lower bonus.rows" in result.stderr
 
 
 def test_a_bonus_must_fit_the_card_too(monkeypatch):
@@ -120,7 +164,7 @@ def test_a_users_bonus_is_measured_and_refused_without_being_allocated(own, tmp_
     config = inline(env="bandit_tile", bonus=f"{own}:Table", **{"bonus.kind": kind})
     size = bonus_size(config.resolved)
     assert size.weights + size.growth == 10 * 4 * 4
-    with pytest.raises(InputError, match="does not fit" if kind == "numpy" else r"for the bonus.* lower bonus.rows"):
+    with pytest.raises(InputError, match="does not fit" if kind == "numpy" else r"the bonus.* lower bonus.rows"):
         train(config.replace(**{"bonus.rows": 10**14}), tmp_path / "run")  # No address space holds it.
 
 
