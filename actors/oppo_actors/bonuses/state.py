@@ -84,10 +84,10 @@ class StateGuard:
         for name, value in bonus.state_dict().items():
             if not isinstance(value, Tensor):
                 raise BrokenRule(f"{type(bonus).__name__}.get_extra_state must return one tensor (at {name})")
-        self._start, self._layout = self._unsaved(), _layout(bonus)
+        self._start, self._layout = self.unsaved(), _layout(bonus)
 
     def check(self, advice: str = "Register it as a buffer, or define get_extra_state and set_extra_state.") -> None:
-        if altered := self._unsaved().items() - self._start.items():
+        if altered := self.unsaved().items() - self._start.items():
             (_, owner, name), _ = min(altered)
             raise BrokenRule(f"{owner} changes self.{name}, which a checkpoint would not hold. {advice}")
         if changed := _layout(self._bonus).items() ^ self._layout.items():
@@ -97,7 +97,7 @@ class StateGuard:
                 "set_extra_state."
             )
 
-    def _unsaved(self) -> dict[tuple[str, str, str], bytes]:
+    def unsaved(self) -> dict[tuple[str, str, str], bytes]:
         """Return a digest of each attribute of the user's modules, except modules that save their own extra state."""
         bonus = self._bonus
         saved = {id(part) for part in (*bonus.modules(), *_optimizers(bonus).values(), *_saved_tensors(bonus).values())}
