@@ -15,8 +15,8 @@ from oppo_dist.status.progress import Progress, read_live_progress, read_progres
 from oppo_dist.store.checkpoints import checkpoint_path
 from oppo_dist.store.documents import to_json
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.names import CONFIG, SUMMARY
 from oppo_dist.store.reader import StoredRun, holds_run
-from oppo_dist.store.run_files import CONFIG, SUMMARY
 from oppo_dist.store.study_index import INDEX, StudyIndex, StudyRun, command_that_continues, is_study
 from oppo_dist.store.study_reader import StoredStudy, damage_among_runs
 

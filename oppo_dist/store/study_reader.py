@@ -8,8 +8,8 @@ from oppo_dist.config.references import stored_env_name
 from oppo_dist.config.task import task_of
 from oppo_dist.errors import Damaged
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.names import CONFIG
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
-from oppo_dist.store.run_files import CONFIG
 from oppo_dist.store.study_index import INDEX, INDEX_ADVICE, REACHED, StudyRun, read_failures, read_index, read_reached
 
 T = TypeVar("T")

@@ -18,6 +18,7 @@ from oppo_dist.config.keys import read_value
 from oppo_dist.config.placement import Placement
 from oppo_dist.config.references import Inline, is_file, mapped, stored_files
 from oppo_dist.config.task import WRAPPERS, is_task_key, task_of
+from oppo_dist.config.validation import UnsupportedSetting
 from oppo_dist.errors import Damaged, InputError
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.migrations.settings import values_of_changed_defaults
@@ -177,23 +178,33 @@ def _as_begun(given: Flat, begun: _Begun, kept: dict[str, _KeptDefault]) -> RunS
     def differing(template: RunSettings) -> dict[str, tuple[Any, Any]]:
         return differences(stored, without(template.resolved.settings, _OF_ONE_RUN))
 
-    template = run_settings(given)
+    template = _settings_of(given)
     found = differing(template)
     if defaults := {key: value for key, value in values_of_changed_defaults(stored).items() if key in found}:
         kept |= {key: _KeptDefault(*found[key]) for key in defaults}
-        template = run_settings(given := given | defaults)
+        template = _settings_of(given := given | defaults)
     if found := differing(template):
-        template = run_settings(given | {key: stored[key] for key in found if key in stored})
+        template = _settings_of(given | {key: stored[key] for key in found if key in stored})
     return template
 
 
 def _like_begun(given: Flat, kept: Mapping[str, _KeptDefault]) -> RunSettings:
     """Return the settings of a cell that has not begun, with the defaults that its method began with elsewhere."""
-    template = run_settings(given)
+    template = _settings_of(given)
     today = template.resolved
     defaults = {
         key: default_on_other_task(key, each.value, today.envs)
         for key, each in kept.items()
         if key not in given and key in today.settings and today.settings[key] == each.today
     }
-    return run_settings(given | defaults) if defaults else template
+    return _settings_of(given | defaults) if defaults else template
+
+
+def _settings_of(given: Flat) -> RunSettings:
+    """Resolve a run's settings. A stored study that holds an unsupported one began without it, and goes on so."""
+    try:
+        return run_settings(given)
+    except UnsupportedSetting as error:
+        if error.key not in given:
+            raise
+        return _settings_of(without(given, [error.key]))

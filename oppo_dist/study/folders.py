@@ -19,7 +19,7 @@ from oppo_dist.config.privacy import shareable_setting
 from oppo_dist.config.references import KEYS, mapped
 from oppo_dist.config.task import WRAPPERS, short_name
 from oppo_dist.errors import InputError
-from oppo_dist.store.study_index import Cell, StudyIndex
+from oppo_dist.store.study_index import FAILURES, INDEX, REACHED, Cell, StudyIndex
 from oppo_dist.study.planned import Study
 
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.+=,-]{0,79}")
@@ -31,6 +31,8 @@ def cell_folder(task_label: str, method: str, point: Flat, taken: Collection[str
     shown = {key: _shown(key, value) for key, value in sorted(point.items())}
     grid = ",".join(f"{key}={value}" for key, value in shown.items())
     folder = "/".join(map(_folder_name, [task_label.lower(), method.lower(), *([grid] if grid else [])]))
+    if folder.partition("/")[0] in (INDEX, FAILURES, REACHED):
+        raise InputError(f"a task cannot be called {task_label}, which is one of the study's own files")
     if folder in taken and _WITHHELD not in shown.values():
         raise InputError(f"two tasks or two files are called the same, and would share the folder {folder}; rename one")
     return _first_free(folder, taken)

@@ -16,6 +16,7 @@ from oppo_dist.store.reader import StoredRun, holds_run, read_run
 from oppo_dist.store.record import Parent
 from oppo_dist.store.study_index import (
     INDEX,
+    Cell,
     Reached,
     StudyIndex,
     command_that_continues,
@@ -77,7 +78,8 @@ def survey(study: Study, folder: Folder) -> Survey:
     progress = dict(zip((run.entry.path for run in study.runs), for_each(look, study.runs), strict=True))
     if damage:
         raise damage_among_runs(damage, "; deleting a run's whole folder lets the study train it again")
-    try_code_of(study, begun={path for path, each in progress.items() if each.frames})
+    accepted = {before.cell_of(run) for run in before.runs} if before else set()
+    try_code_of(study, {path for path, each in progress.items() if each.frames}, accepted)
     study = with_parents(study, parents)
     for path, each in progress.items():
         if (known := reached.saved_frames.get(path, 0)) > each.frames:
@@ -85,14 +87,18 @@ def survey(study: Study, folder: Folder) -> Survey:
     return Survey(_revised(study, folder, before, reached), progress)
 
 
-def try_code_of(study: Study, begun: Collection[str] = ()) -> None:
-    """Refuse a broken environment, network or bonus before any run starts. `begun` are the paths that have trained."""
+def try_code_of(study: Study, begun: Collection[str] = (), accepted: Collection[Cell] = ()) -> None:
+    """Refuse a broken environment, network or bonus before any run starts.
+
+    `begun` are the paths of the runs that have trained. `accepted` are the cells that the folder's study has already:
+    if a new run of one would be refused today, that run fails, and the study's others go on.
+    """
     tried = {id(run.like) for run in study.runs if run.entry.path in begun}
     for run in study.runs:
         if id(run.like) not in tried:
             tried.add(id(run.like))
             with within(f"method {run.entry.method}"):
-                try_users_code(run.like)
+                try_users_code(run.like, is_new=study.index.cell_of(run.entry) not in accepted)
 
 
 def _progress(run: PlannedRun, stored: StoredRun, study_folder: Folder) -> Progress:

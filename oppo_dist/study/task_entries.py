@@ -1,7 +1,8 @@
 """Reading the entries of a study's `envs`, each of which makes one task or a grid of them, and their budgets."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -86,9 +87,10 @@ def chosen_entries(names: Any, of_file: list[TaskEntry]) -> list[TaskEntry]:
     """Read `--envs`. A name that the file gives to a task, or an environment that it lists, keeps the file's entry."""
     chosen: list[TaskEntry] = []
     for name in listed(names):
-        found = _entries_called(name, of_file)
-        for plain in [] if found else read_entry(name, Path.cwd()):
-            found += [each for each in of_file if each.env == plain.env and not each.name] or [plain]
+        if not (found := _entries_called(name, of_file)):
+            with naming_tasks(of_file):
+                for plain in read_entry(name, Path.cwd()):
+                    found += [each for each in of_file if each.env == plain.env and not each.name] or [plain]
         chosen += [entry for entry in found if entry not in chosen]
     return chosen
 
@@ -111,7 +113,7 @@ def with_budgets(entries: list[TaskEntry], frames: Any, of_file: list[TaskEntry]
         elif "=" in str(key):
             raise InputError(f"frames: to give {key} a budget, give it an entry in envs, with a `frames` of its own")
         else:
-            with within("frames"):
+            with within("frames"), naming_tasks(of_file):
                 by_envs.append(([short_name(env) for env in envs_named(key, Path())], budget))
     widest_first = sorted(by_envs, key=lambda pair: -len(pair[0]))
     by_env = {env: budget for envs, budget in widest_first for env in envs}
@@ -119,6 +121,8 @@ def with_budgets(entries: list[TaskEntry], frames: Any, of_file: list[TaskEntry]
     budgeted = []
     for entry in entries:
         own = entry.frames or by_name.get(entry.name) or by_env.get(short_name(entry.env), default)
+        if own is None and not given:
+            raise InputError(f"the study gives no frames, and {entry.label} has no budget of its own")
         if own is None:
             raise InputError(f"frames: {entry.label} has no budget; add it, or a `default`")
         budgeted.append(replace(entry, frames=own))
@@ -139,6 +143,16 @@ def envs_named(name: Any, folder: Path) -> tuple[str, ...]:
     except InputError as error:
         match = near_match(name, GAME_SETS)
         raise InputError(f"{error}. The nearest named set is {match}" if match else str(error)) from None
+
+
+@contextmanager
+def naming_tasks(entries: list[TaskEntry]) -> Iterator[None]:
+    """Add the names of the study's tasks to the error for an unknown environment, as one may have been meant."""
+    try:
+        yield
+    except InputError as error:
+        names = ", ".join(entry.name for entry in entries if entry.name)
+        raise InputError(f"{error}. The study's named tasks are {names}" if names else str(error)) from None
 
 
 def _entries_called(name: Any, entries: list[TaskEntry]) -> list[TaskEntry]:

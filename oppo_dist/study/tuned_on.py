@@ -11,7 +11,7 @@ from oppo_actors.fields import Flat, listed_names
 from oppo_dist.config.task import WRAPPERS, Task, short_name
 from oppo_dist.errors import InputError
 from oppo_dist.study.file_values import listed
-from oppo_dist.study.task_entries import TaskEntry, read_entry
+from oppo_dist.study.task_entries import TaskEntry, naming_tasks, read_entry
 
 TunedOn = TaskEntry | str
 """An entry as in `envs`, or a task's name or title."""
@@ -23,7 +23,8 @@ def read_tuned_on(value: Any, folder: Path, entries: list[TaskEntry], of_file: l
     found: list[TunedOn] = []
     for item in listed(value or []):
         if not (titled := [entry for entry in of_file if _may_be_title(item, entry)]):
-            found += [replace(entry, frames=None) for entry in read_entry(item, folder)]
+            with naming_tasks(of_file):
+                found += [replace(entry, frames=None) for entry in read_entry(item, folder)]
         elif any(entry.label.lower() in labels for entry in titled):
             found.append(str(item).strip())
     return found

@@ -18,7 +18,7 @@ from oppo_actors.fields import Flat, listed_names
 from oppo_actors.sources import names_file
 from oppo_dist.config.keys import FIELDS, FILE_TEXTS, is_open, read_value
 from oppo_dist.config.presets import find_preset
-from oppo_dist.config.references import is_file, mapped
+from oppo_dist.config.references import checksum_key, is_file, mapped, stored_files
 from oppo_dist.config.task import WRAPPERS, Task, is_task_key, task_of
 
 SettingsReader = Callable[[str], Flat | None]
@@ -47,9 +47,11 @@ def _with_tasks(document: Flat, stored_settings: SettingsReader) -> Flat:
         declared[spelling] = settings
         runs_of[spelling].append(runs[-1])
 
+    stored = {spelling: _begun_task(declared[spelling], runs_of[spelling], stored_settings) for spelling in declared}
+    begun = [(declared[spelling], settings) for spelling, settings in stored.items() if settings]
     positions: dict[Task, int] = {}
     for spelling, settings in declared.items():
-        task = _played_task(settings, runs_of[spelling], stored_settings)
+        task = Task(stored[spelling] or _unbegun_task(settings, begun), _file_names(settings))
         for run in runs_of[spelling]:
             run["task"] = positions.setdefault(task, len(positions))
 
@@ -81,18 +83,37 @@ def _declared_task(document: Flat, run: Flat) -> tuple[Flat, int]:
     return settings | ({WRAPPERS: shared} if shared else {}), len(wrappers) - len(shared)
 
 
-def _played_task(declared: Flat, runs: list[Flat], stored_settings: SettingsReader) -> Task:
-    """Return the task as a begun run has it. Only a run knows its arguments' types and its files' contents."""
-    env = declared["env"]
-    paths = {key: value for key, value in declared.items() if key in FILE_TEXTS and PurePath(str(value)).is_absolute()}
-    file_names = {key: PurePath(path).name for key, path in paths.items()}
-    if len(declared) > 1 or names_file(env):
+def _begun_task(declared: Flat, runs: list[Flat], stored_settings: SettingsReader) -> Flat | None:
+    """Return the task's settings as a begun run has them. Only a run knows its files' texts, and all types."""
+    if len(declared) > 1 or names_file(declared["env"]):  # A plain environment is worth no request to a bucket.
         for run in runs:
             if (stored := stored_settings(run["path"])) is not None:
-                played = task_of(stored, run["own_wrappers"]).settings
-                return Task(_with_file_names_of(declared, played), file_names)
-    values = {key: _read(key, value) for key, value in declared.items() if key not in paths}
-    return Task(values | paths, file_names)
+                return _with_file_names_of(declared, task_of(stored, run["own_wrappers"]).settings)
+    return None
+
+
+def _unbegun_task(declared: Flat, begun: list[tuple[Flat, Flat]]) -> Flat:
+    """Return the settings of a task with no run. `begun` pairs the declared and the stored settings of the others.
+
+    Each value is read as it was for a begun task that has the same, so that one file gives one task.
+    """
+    settings = {}
+    for key, value in declared.items():
+        alike = (stored for other, stored in begun if key in stored and other.get(key) == value)
+        if (stored := next(alike, None)) is None:
+            settings[key] = _read(key, value)
+        else:
+            checksums = map(checksum_key, stored_files({key: stored[key]}))
+            settings |= {each: stored[each] for each in (key, *checksums)}
+    return settings
+
+
+def _file_names(declared: Flat) -> dict[str, str]:
+    return {key: PurePath(value).name for key, value in declared.items() if _is_path(key, value)}
+
+
+def _is_path(key: str, value: Any) -> bool:
+    return key in FILE_TEXTS and isinstance(value, str) and PurePath(value).is_absolute()
 
 
 def _with_file_names_of(declared: Flat, played: Flat) -> Flat:
@@ -103,6 +124,8 @@ def _with_file_names_of(declared: Flat, played: Flat) -> Flat:
 
 
 def _read(key: str, value: Any) -> Any:
+    if _is_path(key, value):
+        return value
     if key in FILE_TEXTS and value == "default":
         return FIELDS[key].default
     return read_value(key, "\n".join(value) if key in FILE_TEXTS and isinstance(value, list) else value)

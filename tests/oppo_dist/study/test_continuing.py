@@ -71,6 +71,19 @@ def test_a_study_of_format_2_gives_its_further_runs_the_defaults_and_files_that_
     assert "2 done" in invoke("status", sizes).stdout
 
 
+def test_an_unbegun_run_of_an_old_study_has_the_task_and_the_skips_of_a_begun_one(tmp_path):
+    out = shutil.copytree(STORED.parents[2] / "stored/study-1", tmp_path / "study")
+    shutil.rmtree(out / "bandit_tile/icm")
+    document = json.loads((out / "study.json").read_text())
+    document["base"] |= {"tile.map": str(tmp_path / "gone.txt")}
+    document["methods"]["icm"]["settings"] |= {"tile.variance": "0.5", "rnn": "gru"}
+    (out / "study.json").write_text(json.dumps(document))
+
+    assert list(read_index(Folder(out)).titles.values()) == ["bandit_tile"]
+    unbegun = continued_study(Folder(out)).runs[1].config
+    assert (unbegun["tile.map"], "rnn" in unbegun) == ("g.S..G\n", False)
+
+
 @pytest.mark.long
 @pytest.mark.usefixtures("local_ray")
 def test_a_study_of_format_2_trains_to_its_end_from_its_folder(sizes):

@@ -170,6 +170,8 @@ def test_a_dry_run_lists_each_setting_that_it_skips(file):
         ("[{name: A, env: deep_sea}, {name: B, env: deep_sea, env_kwargs.size: 10}]", "as A and as B"),
         ("[deep_sea, {env: deep_sea, frames: 5k}]", "with 10,000 and with 5,000 frames"),
         ("[deep_sea, {name: deep_sea, env: bandit_tile}]", "would share the folder"),
+        ("[{name: Study.json, env: deep_sea}]", "one of the study's own files"),
+        ("[{name: Sea, env: deep_sea}]\ntuned_on: See", "named tasks are Sea"),
         ("[deep_sea]\ntuned_on: deep_sea size=11", "no task is called deep_sea size=11"),
     ],
 )
