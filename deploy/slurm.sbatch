@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # A run or a study on Slurm. From the root of a checkout that every node sees, after `make install`:
-#   sbatch --nodes=1 deploy/slurm.sbatch train --preset oppo-1b --device cuda --out "$SCRATCH/oppo-1b"
+#   sbatch --nodes=1 --gpus-per-node=1 deploy/slurm.sbatch train --preset oppo-1b --device cuda --out "$SCRATCH/oppo-1b"
 #   sbatch --nodes=4 deploy/slurm.sbatch study my-study.yaml --out "$SCRATCH/my-study"
 # The arguments are those of `oppo-dist`, and `train` may be left out. docs/slurm.md is the manual.
+# It asks for no GPU by itself, since a site without GPUs refuses any such request, even one for 0.
 #SBATCH --job-name=oppo-dist
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=16
-#SBATCH --gpus-per-node=1
 #SBATCH --mem=48G
 #SBATCH --time=24:00:00
 #SBATCH --signal=B:USR1@300
@@ -27,6 +27,7 @@ trap stop TERM # From scancel, or a pre-emption, after which Slurm itself queues
 
 export PATH="$PWD/.venv/bin:$PWD/cluster:$PATH"
 export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES-} # Unset, it would offer other jobs' GPUs to one that has none.
+[ -n "$CUDA_VISIBLE_DEVICES" ] || echo "this job has no GPU; to get one on each node, give sbatch --gpus-per-node=1"
 case ${1-} in
 train | study | doctor) command=(oppo-dist-job "$@") ;;
 *) command=(oppo-dist-job train "$@") ;;

@@ -1,6 +1,7 @@
 """A real Slurm on machines that are namespaces: a controller, and two nodes with two pretended GPUs each."""
 
 import os
+import re
 import shlex
 import sys
 from contextlib import contextmanager
@@ -72,13 +73,14 @@ class Slurm:
 
 
 @contextmanager
-def slurm_cluster(root):
+def slurm_cluster(root, *, has_gpus=True):
     checkout = root / "checkout"
     checkout.mkdir()
     for name, target in {".venv": Path(sys.prefix), "cluster": ROOT / "cluster", "deploy": ROOT / "deploy"}.items():
         (checkout / name).symlink_to(target)
-    (checkout / "slurm.conf").write_text(SLURM_CONF)
-    (checkout / "gres.conf").write_text("Name=gpu File=/run/gpu[0-1]\n")
+    (checkout / "slurm.conf").write_text(SLURM_CONF if has_gpus else re.sub(r"Gres\w*=gpu\S*", "", SLURM_CONF))
+    if has_gpus:
+        (checkout / "gres.conf").write_text("Name=gpu File=/run/gpu[0-1]\n")
     (checkout / "munge.key").write_bytes(os.urandom(128))
     (checkout / "munge.key").chmod(0o600)
 

@@ -37,7 +37,6 @@ STUDY = {
     "frames": 120 * ROUND,
     "methods": {"held": BASE | {"bonus": "held.py:Held"}},
 }
-NO_GPU = "--gpus-per-node=0"
 
 
 @pytest.fixture(scope="module")
@@ -96,8 +95,9 @@ def ray_sizes(node):
 def test_a_run_and_a_study_share_two_nodes_and_keep_to_their_grants(slurm, tmp_path):
     (cards := slurm.checkout / "cards").mkdir()
     gpus = PretendedGpus(cards)
-    run = slurm.submit("", "run.yaml", "--device", "cuda", "--learners", 2, "--out", "wide", **gpus.environment)
-    study = slurm.submit(NO_GPU, "study", "study.yaml", "--out", "study")
+    on_gpus = "run.yaml", "--device", "cuda", "--learners", 2, "--out", "wide"
+    run = slurm.submit("--gpus-per-node=1", *on_gpus, **gpus.environment)
+    study = slurm.submit("", "study", "study.yaml", "--out", "study")
     wait_for_progress(slurm, run, "wide")
     slurm.wait_until(study, lambda: len(list(slurm.checkout.glob(f"seen-{study}-*"))) == 2, "to use both nodes")
 
@@ -118,7 +118,7 @@ def test_a_run_and_a_study_share_two_nodes_and_keep_to_their_grants(slurm, tmp_p
 
 
 def test_two_jobs_on_one_node_are_requeued_at_the_time_limit_and_by_preemption(slurm, tmp_path):
-    one_node = f"--nodes=1 --nodelist=node1 {NO_GPU}"
+    one_node = "--nodes=1 --nodelist=node1"
     timed = slurm.submit(f"{one_node} --partition=urgent", "run.yaml", "--out", "timed")
     ousted = slurm.submit(one_node, "study", "study.yaml", "--seeds", 1, "--out", "ousted")
     ousted_run = "ousted/bandit_tile/held/seed-0"
@@ -144,7 +144,7 @@ def test_two_jobs_on_one_node_are_requeued_at_the_time_limit_and_by_preemption(s
 
 
 def test_a_job_on_two_nodes_outlasts_its_time_limit_and_a_nodes_ray_but_not_scancel(slurm, tmp_path):
-    arguments = NO_GPU, "train", "run.yaml", "--out", "long", "--no-doctor"
+    arguments = "", "train", "run.yaml", "--out", "long", "--no-doctor"
     job = slurm.submit(*arguments)
     wait_for_progress(slurm, job, "long")
     slurm.run(f"scancel --batch --signal=USR1 {job}")
@@ -166,8 +166,15 @@ def test_a_job_on_two_nodes_outlasts_its_time_limit_and_a_nodes_ray_but_not_scan
 
 
 def test_refused_input_ends_the_job_with_its_status(slurm):
-    job = slurm.submit(NO_GPU, "run.yaml", "--device", "cuda", "--out", "refused", "--no-doctor")
+    job = slurm.submit("", "run.yaml", "--device", "cuda", "--out", "refused", "--no-doctor")
     slurm.wait_for_end(job, "FAILED")
-    assert "this Ray finds no GPU" in slurm.log(job)
+    assert "this Ray finds no GPU" in slurm.log(job) and "give sbatch --gpus-per-node=1" in slurm.log(job)
     assert (slurm.fact(job, "ExitCode"), slurm.fact(job, "Restarts")) == ("2:0", "0")
     assert not (slurm.checkout / "refused").exists()
+
+
+def test_a_site_without_gpus_takes_the_script_as_it_is(tmp_path):
+    with slurm_cluster(tmp_path, has_gpus=False) as site:
+        arguments = "--env", "bandit_tile", "--frames", ROUND, "--set", "num_envs=4", "--runtime", "inline"
+        site.wait_for_end(site.submit("--nodes=1", *arguments, "--out", "plain", "--no-doctor"))
+        assert oppo_dist.load_run(site.checkout / "plain").summary["status"] == "done"
