@@ -1,18 +1,18 @@
 """The back end of `Folder` for a bucket, where an object appears only once it is whole, and a lease is the lock."""
 
 import errno
-import logging
 import secrets
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 from pyarrow import fs
 
 from oppo_dist.errors import InputError
+from oppo_dist.store.bucket_fence import BucketFence
 from oppo_dist.store.bucket_service import Service
+from oppo_dist.store.heartbeat import Heartbeat, in_use, taken_over, wait_out_holder
 
 T = TypeVar("T")
 
@@ -20,15 +20,13 @@ LEASE = ".lease"
 LEASE_SECONDS = 30.0
 """A lease that has not changed for this long has lost its holder."""
 
-log = logging.getLogger(__name__)
-
 
 class Bucket:
     """The objects under the prefix `root`, which by default is the one in the service's URI."""
 
     def __init__(self, service: Service, root: str | None = None) -> None:
         self._service, self._root = service, root or service.root
-        self._lease: BucketLease | None = None
+        self._fence: BucketFence | None = None
 
     def __str__(self) -> str:
         return self._service.uri(self._root)
@@ -52,41 +50,51 @@ class Bucket:
 
     def write(self, name: str, data: bytes) -> None:
         def write(path: str) -> None:
-            self.confirm_lock()
             with self._service.files.open_output_stream(path, None) as stream:
                 stream.write(data)
 
-        self._request("write", name, write)
+        if self._fence:
+            self._fence.write(name, data)
+        else:
+            self._request("write", name, write)
+
+    def copy(self, source: str, name: str) -> None:
+        """Have the service copy an object. It raises `FileNotFoundError` if the source is gone."""
+        self._request("write", name, lambda path: self._service.copy(self._path(source), path))
 
     def delete(self, name: str) -> None:
-        def delete(path: str) -> None:
-            self.confirm_lock()
-            self._service.delete(path)
+        if self._fence:
+            self._fence.delete(name)
+        else:
+            with suppress(FileNotFoundError):
+                self._request("delete", name, self._service.delete)
 
-        with suppress(FileNotFoundError):
-            self._request("delete", name, delete)
+    def delete_if_empty(self) -> None:
+        """Do nothing, since a bucket has no empty folders."""
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         lease = BucketLease(self.child(""))
-        try:
-            lease.take()
-        except OSError as error:
-            raise InputError(f"cannot use {self} as a folder: {error}") from error
-        self._lease = lease
-        try:
-            yield
-        finally:
-            self._lease = None
-            lease.release()
+        with ExitStack() as stack:
+            stack.callback(lease.release)
+            try:
+                lease.take()
+            except OSError as error:
+                raise InputError(f"cannot use {self} as a folder: {error}") from error
+            stack.callback(Heartbeat(lease.renew, LEASE_SECONDS).stop)
+            self._fence = lease.fence
+            try:
+                yield
+            finally:
+                self._fence = None
 
     def is_locked(self) -> bool:
         renewed = self._request("look for", LEASE, self._service.info).mtime
         return renewed is not None and time.time() - renewed.timestamp() < LEASE_SECONDS
 
     def confirm_lock(self) -> None:
-        if self._lease:
-            self._lease.confirm()
+        if self._fence and self._fence.is_lost:
+            raise taken_over(self)
 
     def check_writable(self, name: str) -> None:
         """Do nothing, since taking the lease has already shown that the bucket can be written."""
@@ -107,60 +115,35 @@ class Bucket:
 class BucketLease:
     """A bucket's stand-in for a file lock: a hidden object, which its holder keeps rewriting.
 
-    pyarrow has no conditional write, so two drivers that start at the same instant can both believe that they hold it.
-    One of them finds out at its next renewal, and stops.
+    It is not atomic, so it only turns a second driver away. If two get past it, the fence stops at least one.
     """
 
     def __init__(self, folder: Bucket) -> None:
-        self._folder, self._holder = folder, secrets.token_hex(16).encode()
-        self._period = LEASE_SECONDS / 6
-        self._is_lost = False
-        self._renewing, self._released = threading.Lock(), threading.Event()
-        self._keeper = threading.Thread(target=self._keep, daemon=True)
+        self._folder = folder
+        self._holder = secrets.token_hex(16).encode()
+        self._was_written = False
+        self.fence = BucketFence(folder)
 
     def take(self) -> None:
-        """Take the lease. An earlier one is watched for a change, so that the machines' clocks need not agree."""
-        if found := self._read():
-            log.warning(
-                "%s is held by another driver; waiting up to %.0f s to see if it lives", self._folder, LEASE_SECONDS
-            )
-        deadline = time.monotonic() + LEASE_SECONDS
-        while found and time.monotonic() < deadline:
-            time.sleep(LEASE_SECONDS / 30)
-            before, found = found, self._read()
-            if found and found != before:
-                raise InputError(f"another process is training in {self._folder}")
+        wait_out_holder(self._read, self._folder, LEASE_SECONDS)
         self._write()
         # After this pause, a rival that also found no lease has written its own, and the later one wins.
         time.sleep(LEASE_SECONDS / 60)
         if not self._is_mine():
-            raise InputError(f"another process is training in {self._folder}")
-        self._keeper.start()
+            raise in_use(self._folder)
+        self.fence.take()
 
-    def confirm(self) -> None:
-        """Raise if the lease was taken over. Call it before each change: it makes no request unless renewals lapsed."""
-        if time.time() - self._renewed > LEASE_SECONDS / 2:  # Wall time, which also passes while a laptop sleeps.
-            self._renew()
-        if self._is_lost:
-            raise PermissionError(f"another driver has taken over {self._folder}, so this one stops")
+    def renew(self) -> None:
+        self.fence.check()
+        self._write()
+        self.fence.delete_used_uploads()
 
     def release(self) -> None:
-        self._released.set()
-        self._keeper.join()
-        with suppress(OSError):  # It then runs out by itself.
-            if self._is_mine():
-                self._folder.delete(LEASE)
-
-    def _keep(self) -> None:
-        while not self._released.wait(self._period):
-            with suppress(OSError):  # If the outage lasts, `confirm` reports it.
-                self._renew()
-
-    def _renew(self) -> None:
-        with self._renewing:
-            self._is_lost = self._is_lost or not self._is_mine()
-            if not self._is_lost:
-                self._write()
+        if self._was_written:
+            with suppress(OSError):  # The lease then runs out by itself, and the next driver tidies up.
+                self.fence.release()
+                if self._is_mine():
+                    self._folder.delete(LEASE)
 
     def _is_mine(self) -> bool:
         return self._read().startswith(self._holder)
@@ -172,6 +155,5 @@ class BucketLease:
             return b""
 
     def _write(self) -> None:
-        now = time.time()
-        self._folder.write(LEASE, b"%s %f\n" % (self._holder, now))
-        self._renewed = now
+        self._folder.write(LEASE, b"%s %f\n" % (self._holder, time.time()))
+        self._was_written = True

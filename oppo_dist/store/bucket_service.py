@@ -127,6 +127,14 @@ class Service(ABC):
         """Return what is at `path`. Its type is `NotFound` only if the service said so."""
         return self.files.get_file_info(path)
 
+    def copy(self, source: str, target: str) -> None:
+        try:
+            self.files.copy_file(source, target)
+        except OSError as error:
+            if not self.info(source).is_file:  # Arrow's error for a missing source looks like an outage.
+                raise FileNotFoundError(source) from error
+            raise
+
     @abstractmethod
     def below(self, path: str) -> list[str]:
         """Return paths relative to the folder `path`, whose first parts are all of that folder's entries."""

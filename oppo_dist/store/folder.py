@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,7 +45,7 @@ class Folder:
         return self._files.exists(name)
 
     def names(self, folder: str = "") -> list[str]:
-        """Return a folder's entries, sorted, and without the hidden ones: unfinished writes and a bucket's lease."""
+        """Return a folder's entries, sorted, and without the hidden ones: unfinished writes and a lock's files."""
         return sorted(name for name in self._files.entries(folder) if name[0] != ".")
 
     def read(self, name: str) -> bytes:
@@ -78,13 +78,14 @@ class Folder:
             self.delete(name)
 
     def delete_if_empty(self) -> None:
-        """Remove the folder if it is empty. A bucket has no empty folders, so there this does nothing."""
-        if self.is_local:
-            with suppress(OSError):
-                Path(str(self)).rmdir()
+        """Remove the folder if it is empty. A locked one is removed when its lock ends."""
+        self._files.delete_if_empty()
 
     def locked(self) -> AbstractContextManager[None]:
-        """Create the folder, and keep other drivers out of it until the context ends."""
+        """Create the folder, and keep other drivers out of it until the context ends.
+
+        One that seems dead is replaced. Should it wake, its changes through this object fail, and damage nothing.
+        """
         return self._files.locked()
 
     def confirm_lock(self) -> None:
@@ -92,7 +93,7 @@ class Folder:
         self._files.confirm_lock()
 
     def check_writable(self, folder: str) -> None:
-        """Refuse a subfolder that exists and cannot be written in."""
+        """Refuse a subfolder that exists and cannot be written in, or that Ray would delete."""
         self._files.check_writable(folder)
 
     def is_locked(self) -> bool:

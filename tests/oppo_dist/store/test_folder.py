@@ -111,3 +111,18 @@ def test_a_locked_folder_that_was_moved_is_not_made_again(tmp_path):
             with pytest.raises(OSError, match="was moved"):
                 change("below/file", b"x")
     assert [path.name for path in tmp_path.rglob("*")] == ["moved"]
+
+
+def test_a_folder_that_ray_would_delete_is_refused_by_any_path(tmp_path):
+    job = tmp_path / "ray/session_2026-01-01_00-00-00_0_1/runtime_resources/working_dir_files/_ray_pkg_1"
+    job.mkdir(parents=True)
+    (tmp_path / "link").symlink_to(job)
+    for folder in (Folder(job / "runs/a"), Folder(tmp_path / "link/a")):
+        with pytest.raises(InputError, match="which Ray deletes"):
+            folder.check_writable("")
+        with pytest.raises(InputError, match="which Ray deletes"), folder.locked():
+            pass
+    assert not list(job.iterdir())
+    (job / "lasting").symlink_to(tmp_path)
+    with Folder(job / "lasting/a").locked():
+        pass

@@ -1,0 +1,60 @@
+"""How a driver shows other machines that it is alive: it keeps rewriting a file, and they watch that for a change.
+
+A heartbeat only decides who gets a folder. A paused driver has none, so the loser is also fenced off from the folder:
+see `disk_fence.py` and `bucket_fence.py`.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from oppo_dist.errors import InputError
+
+BEATS_PER_LEASE = 6
+
+log = logging.getLogger(__name__)
+
+
+class Heartbeat:
+    """Calls `beat` on a thread of its own, several times in each `lease_seconds`, until it is stopped."""
+
+    def __init__(self, beat: Callable[[], None], lease_seconds: float) -> None:
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=(beat, lease_seconds / BEATS_PER_LEASE), daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _run(self, beat: Callable[[], None], period: float) -> None:
+        while not self._stopped.wait(period):
+            with suppress(OSError):  # The driver's next write reports a lasting outage, or a takeover.
+                beat()
+
+
+def wait_out_holder(read_beat: Callable[[], bytes], folder: object, lease_seconds: float) -> None:
+    """Return once the folder's holder has left or has been silent for `lease_seconds`. Refuse if it is alive.
+
+    `read_beat` gives no bytes if there is no holder. Only changes count, so the machines' clocks need not agree.
+    """
+    if not (first := read_beat()):
+        return
+    log.warning("%s is held by another driver; waiting up to %.0f s to see if it lives", folder, lease_seconds)
+    deadline = time.monotonic() + lease_seconds
+    while time.monotonic() < deadline:
+        time.sleep(lease_seconds / 30)
+        if not (latest := read_beat()):
+            return
+        if latest != first:
+            raise in_use(folder)
+
+
+def in_use(folder: object) -> InputError:
+    return InputError(f"another process is training in {folder}")
+
+
+def taken_over(folder: object) -> PermissionError:
+    return PermissionError(f"another driver has taken over {folder}, so this one stops")
