@@ -72,14 +72,28 @@ def shareable(value: Any, share: Collection[str] = ()) -> Any:
 
 
 def scrubbed(text: str, settings: Flat | None = None) -> str:
-    """Return a text, such as an error's, without the logins of its URLs and without what `settings` withhold."""
+    """Return a text, such as an error or a path, without the logins of its URLs and what `settings` withhold."""
     settings = settings or {}
-    hidden = set(_texts(list(settings.values()))) - set(_texts(list(shareable_settings(settings).values())))
+    shown = shareable_settings(settings)
+    hidden = set(_texts(list(settings.values()))) - set(_texts(list(shown.values())))
     hidden |= {"".join(groups) for each in hidden for groups in _PASSWORD_IN_TEXT.findall(each)}
+    for key in settings:
+        if key not in NOT_STORED and hidden.intersection(_texts(settings[key])):
+            text = _without_traces_in_folder_names(text, key)
     for each in sorted(hidden, key=len, reverse=True):
         if len(each) >= _MIN_SCRUBBED_CHARACTERS:
             text = text.replace(each, _mark(each)).replace(repr(each)[1:-1], _mark(each))
     return _URL_LOGIN.sub("", text)
+
+
+def _without_traces_in_folder_names(text: str, key: str) -> str:
+    """Withhold what a folder's name can tell of the setting `key`.
+
+    A default folder's name ends with a plain hash of the experiment. A grid point's may spell the value's beginning.
+    """
+    text = re.sub(r"(-seed\d+-)([0-9a-f]{6})\b", lambda found: found[1] + _mark(found[2]), text)
+    point = rf"({re.escape(key.rpartition('.')[2].lower())}=)([\w=,-]*-[0-9a-f]{{8}})\b"
+    return re.sub(point, lambda found: found[1] + _mark(found[2]), text)
 
 
 def _shareable_wrappers(wrappers: Any, share: Collection[str]) -> Any:

@@ -1,6 +1,5 @@
 """An exported file says how to use it, and which run it came from. This builds that record; see `docs/export.md`."""
 
-from collections.abc import Collection
 from typing import Any
 
 import onnx
@@ -34,7 +33,7 @@ def metadata_of(agent: StoredAgent, graph: PolicyGraph, model: onnx.ModelProto) 
             "experiment": nest(experiment_settings(shareable_settings(agent.run.settings))),
             "versions": agent.run.last_summary.get("versions", {}),
         },
-        "environment": _shareable_environment(recipe.environment, agent.run.settings.get("share") or ()),
+        "environment": _shareable_environment(recipe.environment, agent),
         "preprocessing": recipe.preprocessing,
         "inputs": [_described(value, ports[value.name]) for value in model.graph.input],
         "outputs": [_described(value, ports[value.name]) for value in model.graph.output],
@@ -65,12 +64,16 @@ def recipe_of(envs: EnvFactory) -> Recipe:
     )
 
 
-def _shareable_environment(environment: dict[str, Any], share: Collection[str]) -> dict[str, Any]:
+def _shareable_environment(environment: dict[str, Any], agent: StoredAgent) -> dict[str, Any]:
     """Withhold the private parts of the arguments. The names of the code that takes them stay."""
-    own_share = [key.removeprefix("env_kwargs.") for key in share]
+    if environment["entry_point"] is None:  # A family of the product's own, whose arguments are its settings.
+        return environment
+    share = agent.run.settings.get("share") or ()
+    env_share = [key.removeprefix("env_kwargs.") for key in share]
+    env_share += [name for name, value in environment["registered_kwargs"].items() if str(value) == agent.envs.name]
     return environment | {
-        "registered_kwargs": shareable(environment["registered_kwargs"], own_share),
-        "kwargs": shareable(environment["kwargs"], own_share),
+        "registered_kwargs": shareable(environment["registered_kwargs"], env_share),
+        "kwargs": shareable(environment["kwargs"], env_share),
         "wrappers": [each | {"kwargs": shareable(each["kwargs"], share)} for each in environment["wrappers"]],
     }
 

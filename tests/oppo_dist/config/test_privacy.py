@@ -88,3 +88,12 @@ def test_an_errors_text_loses_the_withheld_values_and_their_passwords():
     text = scrubbed(f"{KEY!r} is refused on large; hunter2 is wrong; see redis://:other@host", settings)
     assert not any(secret in text for secret in (KEY, "hunter2", "other"))
     assert "is refused on large" in text
+
+
+@pytest.mark.parametrize(
+    ("path", "trace"),
+    [("runs/oppo-rnd-Remote-seed0-1f9e07", "1f9e07"), ("plain/env_kwargs-server=https-ada-hun-5c1d09aa/seed-0", "ada")],
+)
+def test_a_folders_name_tells_nothing_of_a_withheld_value(path, trace):
+    assert trace not in scrubbed(path, {"env_kwargs.server": URL})
+    assert scrubbed(path, {"env_kwargs.server": "local"}) == path

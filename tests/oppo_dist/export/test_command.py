@@ -199,7 +199,7 @@ def test_the_arguments_of_an_own_environment_are_stated_without_paths_and_passwo
     file = exported(run, tmp_path / "policy.onnx", "--trust")
     assert b"hunter2" not in file.read_bytes() and str(tmp_path).encode() not in file.read_bytes()
     text = onnx.load(file).doc_string
-    assert "Make env.py:Showing(levels='<left out>', password='<left out>', space='table')." in text
+    assert re.search(r"Make env.py:Showing\(levels='<withheld \w+>', password='<withheld \w+>', space='table'\)", text)
     assert "max_episode_steps=9" in text and "0 to 2, plus -1" in text
 
 
