@@ -219,10 +219,16 @@ def _plan_from(stored: StoredRun, asked: Resolved) -> Plan:
         last_start=last_start,
         saved_frames=stored.saved_frames,
         file_settings=stored.file_settings,
-        lacks_names=not has_names and bool(config.sources.keys() - {BONUS_FILE, NETWORK_FILE}),
+        lacks_names=not has_names and _plays_users_code(config),
         parent=inheritance.parent if inheritance else recorded_parent,
         inheritance=inheritance,
     )
+
+
+def _plays_users_code(config: Resolved) -> bool:
+    """Return whether opening the run's environment and network may execute code that a reader must first trust."""
+    experiment = config.experiment
+    return bool(config.sources.keys() - {BONUS_FILE} or ":" in experiment.env or experiment.env_wrappers)
 
 
 def _default_folder(config: Resolved) -> Folder:
