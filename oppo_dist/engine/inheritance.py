@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import safetensors.numpy
+from torch import nn
 
 from oppo_actors.arrays import Arrays, prefixed, under
 from oppo_actors.bonuses.building import build_bonus
-from oppo_actors.bonuses.state import learner_only_modules
+from oppo_actors.bonuses.state import StateGuard, learner_only_modules
 from oppo_actors.determinism import to_arrays
 from oppo_actors.devices import PLAIN_CPU
 from oppo_actors.envs.registry import FAMILIES
@@ -25,6 +26,7 @@ from oppo_dist.store.parents import ParentRun
 from oppo_dist.store.record import Parent
 from oppo_learners.building import build_policy
 from oppo_learners.registry import ALGORITHMS
+from oppo_learners.settings import Experiment
 
 _OF_THE_ENVIRONMENT = "env", "pictures", "sha256.env", "sha256.wrapper", *(f"{each.kind}." for each in FAMILIES)
 _OF_THE_NETWORK = "algo", "network", "mlp_width", "sha256.network", "normalize_observations"
@@ -128,15 +130,17 @@ def _why_not_the_bonus(config: Resolved, parent: ParentRun, changed: Flat) -> st
         return "start_fresh names it"
     if reason := _first_of(changed, shapes_it) or _first_of(changed, lambda key: key.startswith(_OF_THE_ENVIRONMENT)):
         return reason
+    if config.bonus_source and (drawn := _redrawn(config, parent, _build_bonus)):
+        return f"no checkpoint holds {drawn}, which follows the seed"
     if parent.checkpoint is None:
-        built = build_bonus(config.experiment, config.bonus_source, config.envs.info, PLAIN_CPU)
+        built = _build_bonus(config, config.experiment)
         return _NOT_KEPT if bonus.online or learner_only_modules(built) else None
     return None
 
 
 def _network(config: Resolved, parent: ParentRun, changed: Flat, heads: list[bool]) -> Arrays:
     """Return the new network's first weights, or refuse if the parent's do not fit it."""
-    fresh = to_arrays(build_policy(config.experiment, config.envs.info, PLAIN_CPU, config.sources).network.state_dict())
+    fresh = to_arrays(_build_network(config, config.experiment).state_dict())
     weights = under("network", parent.weights)
     is_alike = ALGORITHMS[parent.run.experiment.algo].experiment_type is config.algorithm.experiment_type
     if is_alike := is_alike and all(map(names_file, changed.get("network", ()))):  # A user may have edited theirs.
@@ -149,6 +153,12 @@ def _network(config: Resolved, parent: ParentRun, changed: Flat, heads: list[boo
         problem = f"only {'the parent' if min(odd) in weights else 'this run'} has {min(odd)}"
     elif odd := {name for name in fresh if weights[name].shape != fresh[name].shape}:
         problem = f"{min(odd)} is {list(weights[min(odd)].shape)} there and {list(fresh[min(odd)].shape)} here"
+    elif names_file(config.experiment.network) and (drawn := _redrawn(config, parent, _build_network)):
+        raise InputError(
+            f"{drawn} is drawn from the seed, and no checkpoint holds it, so the weights of {parent.run.folder} would "
+            f"meet another. Give this run the parent's seed, {parent.run.experiment.seed}, or register it as a buffer "
+            "and train the parent again"
+        )
     else:
         return weights
     suspects = *_OF_THE_NETWORK, *config.algorithm.network_settings, *_OF_THE_ENVIRONMENT
@@ -157,6 +167,29 @@ def _network(config: Resolved, parent: ParentRun, changed: Flat, heads: list[boo
         f"the network of {parent.run.folder} does not fit this run: {problem}. It needs the same network, observations "
         "and actions, and these settings differ:" + difference_lines(causes, "there", "here")
     )
+
+
+def _build_network(config: Resolved, experiment: Experiment) -> nn.Module:
+    return build_policy(experiment, config.envs.info, PLAIN_CPU, config.sources).network
+
+
+def _build_bonus(config: Resolved, experiment: Experiment) -> nn.Module:
+    return build_bonus(experiment, config.bonus_source, config.envs.info, PLAIN_CPU)
+
+
+def _redrawn(config: Resolved, parent: ParentRun, build: Callable[[Resolved, Experiment], nn.Module]) -> str | None:
+    """Name an attribute of the user's module that is in no checkpoint, and that the parent's seed drew otherwise."""
+
+    def unsaved(seed: int) -> set[tuple[tuple[str, str, str], bytes]]:
+        module = build(config, config.experiment.model_copy(update={"seed": seed}))
+        return set(StateGuard(module).unsaved().items())
+
+    seed = config.experiment.seed
+    if seed == parent.run.experiment.seed:
+        return None
+    repeatable = unsaved(seed) & unsaved(seed)  # Anything else, such as a time of creation, is not the seed's doing.
+    redrawn = repeatable - unsaved(parent.run.experiment.seed)
+    return min((f"{owner}.{name}" for (_, owner, name), _ in redrawn), default=None)
 
 
 def _check_names(config: Resolved, parent: ParentRun, changed: Flat) -> None:

@@ -13,6 +13,7 @@ from oppo_actors.bonuses.building import build_bonus
 from oppo_actors.bonuses.state import learner_only_modules
 from oppo_actors.determinism import load_module
 from oppo_dist import Config, InputError, load_run, train
+from oppo_dist.engine.branching import branched
 from oppo_dist.engine.training import Training
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.folder import Folder
@@ -192,6 +193,41 @@ def test_a_parent_that_does_not_fit_is_refused_with_the_cause(parent, tmp_path, 
     with pytest.raises(InputError, match=message):
         train(tile(start_from=parent.path, **changes), tmp_path / "child")
     assert not (tmp_path / "child").exists()
+
+
+PROJECTIONS = """\
+import torch
+from oppo_dist import Encoder, OnlineBonus
+
+class Projected(Encoder):
+    def __init__(self, env, is_saved: bool = False):
+        super().__init__(env)
+        self.register_buffer("projection", torch.randn(*env.observation_shape, 4), persistent=is_saved)
+
+    def forward(self, observations):
+        return observations @ self.projection
+
+class Length(OnlineBonus):
+    def __init__(self, env):
+        super().__init__(env)
+        self.direction = torch.rand(env.frame_shape)
+
+    def update(self, batch):
+        return batch.frame.float() @ self.direction
+"""
+
+
+def test_a_random_tensor_that_no_checkpoint_holds_is_not_redrawn_silently(tmp_path):
+    (file := tmp_path / "projections.py").write_text(PROJECTIONS)
+    config = tile(bonus="none", rounds=1, network=f"{file}:Projected")
+    child = config.replace(start_from=train(config, tmp_path / "unsaved").path)
+    assert "policy" in branched(child.resolved)[1].parent.carried
+    with pytest.raises(InputError, match=r"Projected\.projection is drawn from the seed"):
+        branched(child.replace(seed=config["seed"] + 1).resolved)
+
+    config = config.replace(bonus=f"{file}:Length", network_kwargs={"is_saved": True})
+    child = config.replace(start_from=train(config, tmp_path / "saved").path, seed=config["seed"] + 1)
+    assert "Length.direction" in branched(child.resolved)[1].parent.not_carried["bonus"]
 
 
 def test_the_command_says_what_was_carried_over(tmp_path):
