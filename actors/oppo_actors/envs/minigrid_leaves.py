@@ -98,7 +98,7 @@ def _channel_last(leaf: Leaf, symbols: tuple[int, ...]) -> Leaf:
 def _unflattened(env: gymnasium.Env, leaf: Leaf) -> list[Leaf]:
     """Split the vector of `FlatObsWrapper` into the image and the mission's letters. Any other leaf stays whole."""
     wrapper = own_wrapper(env, "FlatObsWrapper")
-    shape = leaf.space.shape or ()
+    shape: tuple[int, ...] = leaf.space.shape or ()
     if wrapper is None or shape[-1:] != wrapper.observation_space.shape or len(shape) > 2:
         return [leaf]
     grid = wrapper.env.observation_space["image"].shape

@@ -197,8 +197,9 @@ class Reader:
         values = [self._read(leaf, observation, strict) for leaf in self._leaves]
         frame = np.asarray(self._convert(values), self.info.dtype)
         if frame.dtype != np.uint8 and not np.isfinite(frame).all():
-            is_finite = [np.isfinite(value.astype(np.float32)).all() for value in values]
-            raise self._error(self._leaves[is_finite.index(False)], "that holds NaN or infinity, as a float32")
+            read = zip(self._leaves, values, strict=True)
+            leaf = next(leaf for leaf, value in read if not np.isfinite(value.astype(np.float32)).all())
+            raise self._error(leaf, "that holds NaN or infinity, as a float32")
         return frame
 
     def __str__(self) -> str:

@@ -17,7 +17,7 @@ from oppo_actors.sources import NO_SOURCES, Sources
 _COLOURS = {".": (232, 232, 232), "#": (60, 60, 60), "S": (190, 205, 230), "G": (0, 140, 90), "g": (150, 215, 170)}
 _AGENT_COLOUR = (213, 94, 0)
 _PLACE = struct.Struct("<qq")
-"""A snapshot begins with the agent's cell and the episode's steps. The cells visited follow, except in older runs."""
+"""A snapshot begins with the agent's cell and the episode's steps. The cells visited follow, if they are known."""
 
 
 class TileSettings(Settings):
