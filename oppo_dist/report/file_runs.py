@@ -13,7 +13,7 @@ from oppo_dist.config.task import Task
 from oppo_dist.errors import InputError, many, suggestion
 from oppo_dist.report.csv_file import Row, read_rows
 from oppo_dist.report.found_run import FoundRun
-from oppo_dist.report.task_names import task_in_file
+from oppo_dist.report.task_names import is_atari_id, task_in_file
 from oppo_dist.report.tasks import ReportedTask
 from oppo_dist.report.wording import listing
 from oppo_dist.store.folder import Folder
@@ -104,16 +104,19 @@ class CsvResults:
             hints = (f"{name}{suggestion(name, ours).replace(';', ',')}" for name in strange)
             yield f"The files have {many(len(strange), 'task')} that no run played: {listing(hints)}."
         tasks_per_env = Counter(task.env for task in reported)
-        plain = [
-            text
+        apart = [
+            f"{text} is {reported[task].name}"
             for text, task in self._tasks.items()
-            if text.lower().endswith("-v4") and "atari.sticky" in task.changed and tasks_per_env[task.env] > 1
+            if is_atari_id(text, task) and tasks_per_env[task.env] > 1
         ]
-        if plain:
+        if apart:
             yield (
-                "These ids in the files name games without sticky actions, which are tasks of their own: "
-                f"{listing(plain, 4)}. If the actions were sticky, write the game's name alone."
+                f"An Atari id names a protocol too, and other protocols are other tasks: {listing(apart, 4)}. "
+                "If an id does not say how the scores were measured, write the game's name alone."
             )
+        joined = (reported[task] for text, task in self._tasks.items() if not is_atari_id(text, task))
+        if changed := dict.fromkeys(task.description for task in joined if task.definition.changed):
+            yield f"The files' scores are taken to be of these changed environments: {listing(changed)}."
 
 
 def _methods(files: dict[Path, list[Row]]) -> dict[str, str]:

@@ -23,15 +23,18 @@ _STICKY_BY_VERSION = {"-v0": 0.25, "-v4": 0.0, "-v5": 0.25}
 def task_in_file(text: str, known: Mapping[str, Task]) -> Task:
     """Return the task that a CSV file's `env` means: the `known` one of that name, or else the plain environment.
 
-    An Atari id such as `PongNoFrameskip-v4` also says whether actions are sticky, and matches only a task that agrees.
+    An Atari id such as `PongNoFrameskip-v4` means the plain game, with sticky actions or without as its version says.
     """
     name = _spelt_as(text, known)
     task = known.get(name) or Task({"env": name})
-    sticky = _STICKY_BY_VERSION.get(text.strip().lower()[-3:])
-    if sticky is None or task.env not in AtariFactory.names():
-        return task
-    plain = Task({"env": task.env, "atari.sticky": sticky})
-    return task if task.changed.get("atari.sticky") == plain.changed.get("atari.sticky") else plain
+    if is_atari_id(text, task):
+        return Task({"env": task.env, "atari.sticky": _STICKY_BY_VERSION[text.lower()[-3:]]})
+    return task
+
+
+def is_atari_id(text: str, task: Task) -> bool:
+    """Return whether a text that names this task is an id of the ALE, with a version."""
+    return text.lower()[-3:] in _STICKY_BY_VERSION and task.env in AtariFactory.names()
 
 
 def by_task(flag: str, given: Mapping[str, Value], tasks: Sequence[ReportedTask]) -> dict[ReportedTask, Value]:

@@ -173,7 +173,12 @@ def test_an_id_without_sticky_actions_is_compared_only_with_runs_without_them(tm
             "Pong sticky=0.25": 5,
         }
         assert [title for title, row in rows.items() if row["Rainbow"].seeds] == [f"Pong sticky={sticky}"]
-        assert any("tasks of their own: PongNoFrameskip-v4" in text for text in cautions(results))
+        assert any("PongNoFrameskip-v4 is pong sticky=0.0" in text for text in cautions(results))
+
+
+def test_an_atari_id_never_joins_a_changed_game(tmp_path):
+    run = make_run(tmp_path / "run", 1, settings={"atari.max_frames": 400})
+    assert len(results_of(run, saved(tmp_path, HEADER + "a,ALE/Pong-v5,0,4000,5")).timelines) == 2
 
 
 def test_a_file_joins_the_task_that_it_names_or_else_the_plain_environment(tmp_path):
@@ -184,6 +189,7 @@ def test_a_file_joins_the_task_that_it_names_or_else_the_plain_environment(tmp_p
     means = {row["Task"]: (row["Rainbow"].mean, row["a (file)"].mean) for row in tables_of(results)["scores_final"]}
     expected = {"Deep Sea size=15": (15, math.nan), "Deep Sea size=20": (20, 2), "Deep Sea size=10": (math.nan, 3)}
     np.testing.assert_equal(means, expected)
+    assert any("changed environments: deep_sea size=20." in text for text in cautions(results))
     assert any("1 task that no run played: deep_sea size=10" in text for text in cautions(results))
 
 

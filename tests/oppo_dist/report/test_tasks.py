@@ -1,8 +1,11 @@
 """Reports go task by task: what tells tasks apart, their scales, and what attaches to which."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from oppo_dist import Config, train
 from oppo_dist.config.keys import FIELDS
 from oppo_dist.config.task import Task
 from oppo_dist.report import published
@@ -21,6 +24,7 @@ from tests.oppo_dist.report.made_runs import (
     warnings_of,
 )
 
+STORED = Path(__file__).parents[2] / "stored"
 MINIGRID = "MiniGrid-Empty-5x5-v0", "MiniGrid-DoorKey-5x5-v0"
 CLIPPED = {"gymnasium.wrappers:ClipReward": {"min_reward": 0, "max_reward": 2}}
 
@@ -188,3 +192,26 @@ def test_a_run_that_lacks_a_setting_is_a_seed_beside_one_that_has_its_default(tm
     make_run(tmp_path / "0", 1)
     make_run(tmp_path / "1", 3, seed=1, settings={"rnn_width": FIELDS["rnn_width"].default})
     assert tables_of(results_of(tmp_path))["scores_final"][0]["Rainbow"].seeds == 2
+
+
+def test_a_methods_wrapper_makes_no_task_and_is_named_if_it_may_change_the_rewards(tmp_path):
+    document = {
+        "envs": "FrozenLake-v1",
+        "seeds": 1,
+        "frames": 4000,
+        "base": {"algo": "ppo", "num_envs": 1, "ppo.minibatches": 1},
+        "methods": {"plain": {}, "clipped": {"env_wrappers": [CLIPPED]}},
+    }
+    results = results_of(make_planned_study(tmp_path / "study", document, lambda *_: {"scores": 1}))
+    assert [row["Task"] for row in tables_of(results)["scores_final"]] == ["FrozenLake-v1"]
+    assert any("wrappers of their own: clipped." in text for text in warnings_of(results))
+    assert not any("One experiment" in text for text in warnings_of(results))
+
+
+@pytest.mark.parametrize("folder", ["format-1/oppo", "format-1/rainbow", "format-2/oppo"])
+def test_a_run_of_an_older_format_pools_with_an_equal_new_one(tmp_path, folder):
+    old = STORED / folder
+    train(Config.from_file(old / "config.yaml", seed=77), tmp_path)
+    results = results_of(old, tmp_path)
+    ((runs,),) = (tasks.values() for tasks in results.methods.values())
+    assert len(runs) == 2
