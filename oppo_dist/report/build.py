@@ -86,7 +86,8 @@ def sections_of(results: Results) -> list[Section]:
     """Return the page's sections in order. One that has nothing to show has no parts, and may still warn."""
     others = target, evaluations, areas, aggregates, exploration, sweeps, inventory
     sections = [learning.curves(results), learning.scores(results), *(module.section(results) for module in others)]
-    if note := twins_note(results.digests):
+    compared = (run for tasks in results.methods.values() for runs in tasks.values() for run in runs)
+    if note := twins_note(compared):
         return [replace(section, parts=[_noted(part, note) for part in section.parts]) for section in sections]
     return sections
 

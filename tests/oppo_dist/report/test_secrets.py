@@ -82,7 +82,7 @@ def test_a_study_over_secrets_shows_none_and_its_winners_cannot_train_on_the_mar
     files = report(study, methods=["a"], share=["api_key", "env_kwargs.server", "password"])
     assert KEYS[0].encode() in files["tables/scores_final.csv"]
     assert yaml.safe_load(files["winners.yaml"])["base"]["env_kwargs.server"] == SERVER
-    assert len(planned(tmp_path / "winners.yaml", files["winners.yaml"].decode()).runs) == 4
+    assert len(planned(tmp_path / "report/winners.yaml", files["winners.yaml"].decode()).runs) == 4
 
 
 def test_loose_runs_that_differ_only_in_a_secret_are_two_methods(tmp_path, report):

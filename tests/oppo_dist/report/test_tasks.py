@@ -188,6 +188,14 @@ def test_a_setting_without_effect_is_found_by_the_weights(tmp_path, weights, is_
     assert any("One experiment" in text for text in warnings_of(results_of(tmp_path))) == is_named
 
 
+def test_equal_weights_on_two_tasks_are_not_one_experiment(tmp_path):
+    for mean in (0.5, 0.9):  # An agent that never finds the goal learns the same on both.
+        summary = {"updates": 9, "weights_sha256": "a"}
+        settings = {"tile.high_mean": mean}
+        make_run(tmp_path / str(mean), 0, env="bandit_tile", preset="ppo-tile", settings=settings, summary=summary)
+    assert not any("One experiment" in text for text in warnings_of(results_of(tmp_path)))
+
+
 def test_a_run_that_lacks_a_setting_is_a_seed_beside_one_that_has_its_default(tmp_path):
     make_run(tmp_path / "0", 1)
     make_run(tmp_path / "1", 3, seed=1, settings={"rnn_width": FIELDS["rnn_width"].default})
