@@ -121,9 +121,12 @@ def check_tables(results, by_title, best, pairs):
         assert number_in([row["Baseline's area"]]) == by_title[row["Task"]]
         for method in (method for method in best if row.get(method)):
             assert row[method].difference == pytest.approx(best[method] - best[results.baseline])
+    # If the methods share only one task, the aggregates are its raw scores, and name it.
+    unit = plots_of(results)["aggregates"].caption
+    offset = sum(10 * number for title, number in by_title.items() if f"in {title}, with" in unit)
     for row in tables["aggregates"]:
         for statistic in ("Interquartile mean", "Median", "Mean"):
-            assert row[statistic] == pytest.approx([best[row["Method"]]] * 3)
+            assert row[statistic] == pytest.approx([offset + best[row["Method"]]] * 3)
     for row in tables["probability"]:
         assert row["Probability"].value == pytest.approx(
             (1 + np.sign(round(best[row["Method"]] - best[row["Against"]], 6))) / 2
