@@ -4,10 +4,10 @@ import shlex
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from oppo_dist import Config, load_run, train
+from oppo_dist.config.experiment import differences
 from oppo_dist.store.checkpoints import weights_sha256
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun
@@ -31,10 +31,13 @@ def test_a_stored_run_opens_whole_and_goes_on(tmp_path, stored):
     summary, episodes, stored = run.summary, run.episodes, StoredRun(Folder(out))
     assert len(episodes) == summary["episodes"] > 0 and len(run.metrics) == summary["rounds"]
     assert weights_sha256(stored.checkpoints.weights(stored.resume_point())) == summary["weights_sha256"]
-    assert run.policy().act(np.eye(6, dtype=np.uint8)[2]) in range(4)
+    env = run.make_env()
+    assert run.policy().act(env.reset(seed=0)[0]) in env.action_space
 
     longer = train(Config.from_file(out / "config.yaml", frames=2 * summary["frames"]), out)
     assert longer.episodes[: len(episodes)].equals(episodes)
+    assert longer.summary["warnings"] == []  # Every episode in progress went on.
+    assert not differences(longer.settings, run.settings)
     assert longer.summary["updates"] > summary["updates"] > 0
     assert longer.summary["weights_sha256"] != summary["weights_sha256"]
 

@@ -76,4 +76,4 @@ def completed(folder: Folder, checkpoint: Checkpoint, settings: Flat) -> Checkpo
     for name, counter in ROW_COUNTERS.items():
         parts = read_parts(folder, name, frames, getattr(checkpoint.totals, counter))
         extents[name] = {file: tables.describe(part) for file, part in parts.items()}
-    return replace(checkpoint, record=Record(settings, extents, kept_checksums(folder, frames)))
+    return replace(checkpoint, format=1, record=Record(settings, extents, kept_checksums(folder, frames)))

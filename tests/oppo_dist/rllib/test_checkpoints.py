@@ -129,7 +129,7 @@ def test_the_pickles_name_only_public_classes_and_chosen_settings(build, tmp_pat
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_checkpoint_of_format_1_opens_whole_and_goes_on(local_ray, tmp_path, version):
+def test_a_stored_checkpoint_opens_whole_and_goes_on(local_ray, tmp_path, version):
     """Never regenerate the stored one."""
     stored = shutil.copytree(Path(__file__).parents[2] / f"stored/rllib-{version}", tmp_path / "stored")
     before, algorithm = load_run(stored / "run"), Algorithm.from_checkpoint(stored)
@@ -141,6 +141,19 @@ def test_a_checkpoint_of_format_1_opens_whole_and_goes_on(local_ray, tmp_path, v
     finally:
         algorithm.stop()
     assert load_run(tmp_path / "later/run").episodes[: before.summary["episodes"]].equals(before.episodes)
+
+
+def test_a_stored_checkpoint_keeps_a_default_that_has_changed_since(local_ray, tmp_path):
+    path = shutil.copytree(Path(__file__).parents[2] / "stored/rllib-2-rainbow", tmp_path / "stored")
+    for frames in (192, 256):  # The second time from today's format.
+        algorithm = Algorithm.from_checkpoint(path)
+        try:
+            algorithm.train()
+            algorithm.save_to_path(path)
+        finally:
+            algorithm.stop()
+        run = load_run(path / "run")
+        assert (run.summary["frames"], run.config["rainbow"]["v_max"]) == (frames, 10)
 
 
 def test_the_saved_run_is_finished_and_the_command_line_extends_it(build, tmp_path):

@@ -1,0 +1,36 @@
+algo: ppo
+env: CartPole-v1
+frames: 256
+seed: 0
+num_envs: 4
+group_size: 4
+rollout_steps: 32
+policy_lag: 0
+network: mlp
+mlp_width: 4
+gamma: 0.99
+lr: 0.001
+anneal_frames: null
+adam_epsilon: 1.0e-08
+max_grad_norm: null
+clip_rewards: false
+bootstrap_truncated: true
+runtime: inline
+device: auto
+precision: fp32
+learner_threads: 1
+checkpoint_every: 250000
+keep_checkpoints: 1
+keep_at: []
+bonus:
+  name: none
+ppo:
+  epochs: 4
+  minibatches: 4
+  shuffle: false
+  gae_lambda: 0.95
+  clip: 0.1
+  entropy: 0.001
+  value_weight: 0.5
+  reward_weight: 1.0
+  normalize_advantages: false

@@ -1,0 +1,48 @@
+algo: rainbow
+env: CartPole-v1
+frames: 256
+seed: 0
+env_wrappers: []
+num_envs: 4
+group_size: 4
+rollout_steps: 32
+policy_lag: 1
+network: mlp
+normalize_observations: false
+mlp_width: 4
+gamma: 0.99
+lr: 0.001
+anneal_frames: null
+adam_epsilon: 0.00015
+max_grad_norm: null
+clip_rewards: false
+bootstrap_truncated: true
+runtime: inline
+device: auto
+precision: fp32
+learner_threads: 1
+cpu_kernels: auto
+checkpoint_every: 250000
+keep_checkpoints: 1
+keep_at: []
+eval_every: 128
+eval_episodes: 2
+eval_greedy: true
+log_info: []
+loggers: []
+start_from: null
+bonus:
+  name: none
+rainbow:
+  atoms: 5
+  v_min: -100.0
+  v_max: 100.0
+  n_step: 3
+  batch_size: 4
+  steps_per_update: 4
+  target_every_steps: 500
+  min_replay_steps: 32
+  replay_capacity: 512
+  epsilon: 0.01
+  epsilon_decay_steps: 10000
+  noisy: false
