@@ -16,6 +16,7 @@ FIRST_REMINDER_SECONDS, REMINDER_SECONDS = 20, 300
 log = logging.getLogger(__name__)
 _requests: list[Callable[[], bool]] = []
 _paused_seconds = 0.0
+_is_all_saved = threading.Event()
 _fork = threading.local()
 
 
@@ -30,6 +31,8 @@ def stop_requests() -> Iterator[threading.Event]:
         if not requested.is_set():
             first = time.monotonic()
             requested.set()
+            if _is_all_saved.is_set():
+                raise KeyboardInterrupt
             log.warning("stopping after this round, to save a checkpoint; Ctrl-C again stops without one")
         elif number == signal.SIGINT and time.monotonic() - first > ECHO_SECONDS:
             raise KeyboardInterrupt
@@ -41,6 +44,17 @@ def stop_requests() -> Iterator[threading.Event]:
         _handling(pauses, _pause),
     ):
         yield requested
+
+
+@contextmanager
+def stopping_at_once() -> Iterator[None]:
+    """Have the first signal raise during a block that has nothing to save, and in which a user's code may hang."""
+    if threading.current_thread() is threading.main_thread():
+        _is_all_saved.set()
+    try:
+        yield
+    finally:
+        _is_all_saved.clear()
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from oppo_dist.engine.recorder import Recorder
 from oppo_dist.engine.recovery import Recovery
 from oppo_dist.engine.round_loop import RoundLoop
 from oppo_dist.errors import Lost
-from oppo_dist.interrupts import POLL_SECONDS, give_up_if_asked, unpaused_seconds
+from oppo_dist.interrupts import POLL_SECONDS, give_up_if_asked, stopping_at_once, unpaused_seconds
 from oppo_dist.loggers.tracking import Tracking, check_installed
 from oppo_dist.runtimes.base import Runtime
 from oppo_dist.service.lease import Lease
@@ -255,16 +255,19 @@ class Training:
         assert self._evaluator is not None and self._recorder is not None
         while True:
             must_wait = len(self._evaluator.pending) > leaving
-            started = unpaused_seconds()
-            evaluation = self._evaluator.poll(POLL_SECONDS if must_wait else 0)
-            self._away += (unpaused_seconds() - started) * must_wait
+            if must_wait:
+                started = unpaused_seconds()
+                with stopping_at_once():
+                    give_up_if_asked()
+                    evaluation = self._evaluator.poll(POLL_SECONDS)
+                self._away += unpaused_seconds() - started
+            else:
+                evaluation = self._evaluator.poll()
             if evaluation is not None:
                 self._recorder.record_evaluation(evaluation)
                 self._unreported = evaluation
                 self._track()
-            elif must_wait:
-                give_up_if_asked()
-            else:
+            elif not must_wait:
                 return
 
     def _note_crowding(self, seconds: float) -> None:

@@ -86,6 +86,7 @@ def test_a_close_that_raises_costs_neither_the_run_nor_the_other_copies(ledger, 
     assert open_copies(tmp_path) == []
 
 
+@pytest.mark.long
 def test_env_actors_close_their_copies(local_ray, ledger, tmp_path):
     train(ledger.replace(runtime="ray", actors=1), tmp_path / "run")
     assert open_copies(tmp_path) == []

@@ -44,6 +44,9 @@ class Gated(gymnasium.Env):
                 time.sleep(600)
             if self.takes("terminate"):
                 os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(600)
+            while (self.folder / "wait").exists():
+                time.sleep(0.01)
             if (self.folder / "dawdle").exists():
                 time.sleep(0.01)
                 return np.zeros(1, np.float32), 0.0, False, False, {}
@@ -68,9 +71,8 @@ def assert_same_evaluations(run, config, tmp_path):
 
 
 @pytest.mark.parametrize("rounds", [2, 6], ids=["last", "earlier"])
-def test_sigterm_ends_an_evaluation_that_has_its_checkpoint_and_a_resume_plays_it(gated, tmp_path, rounds):
+def test_sigterm_ends_an_evaluation_that_hangs_after_its_checkpoint_and_a_resume_plays_it(gated, tmp_path, rounds):
     config = gated.replace(frames=rounds * ROUND)
-    (tmp_path / "dawdle").touch()
     (tmp_path / "terminate").touch()
     with pytest.raises(KeyboardInterrupt):
         train(config, tmp_path / "run")
@@ -78,12 +80,12 @@ def test_sigterm_ends_an_evaluation_that_has_its_checkpoint_and_a_resume_plays_i
     assert (stopped.summary["status"], stopped.summary["checkpoint_frames"]) == ("interrupted", 2 * ROUND)
     assert len(stopped.evaluations) == 0
 
-    (tmp_path / "dawdle").unlink()
     resumed = train(config, tmp_path / "run")
     assert resumed.summary["status"] == "done" and len(resumed.evaluations) == 3 * rounds // 2
     assert_same_evaluations(train(gated, tmp_path / "run"), gated, tmp_path)
 
 
+@pytest.mark.long
 def test_training_passes_evaluations_that_never_end_and_its_checkpoint_keeps_them(local_ray, gated, tmp_path):
     def terminate_after_round_5(result):
         if result.frames == 5 * ROUND:
@@ -100,11 +102,17 @@ def test_training_passes_evaluations_that_never_end_and_its_checkpoint_keeps_the
 
 
 @pytest.mark.parametrize("fault", ["crash", pytest.param("hang", marks=pytest.mark.long)])
-def test_an_evaluator_that_is_lost_is_replaced(local_ray, gated, tmp_path, fault):
+def test_training_does_not_wait_for_an_evaluator_and_one_that_is_lost_is_replaced(local_ray, gated, tmp_path, fault):
+    def after_round(result):
+        shown.append(result.metrics.get("eval_score"))
+        if result.frames == 5 * ROUND:
+            (tmp_path / "wait").unlink()
+
     (tmp_path / fault).touch()
+    (tmp_path / "wait").touch()
     shown = []
     config = gated.replace(runtime="ray", actors=1, actor_timeout_seconds=20)
-    run = train(config, tmp_path / "run", callback=lambda result: shown.append(result.metrics.get("eval_score")))
+    run = train(config, tmp_path / "run", callback=after_round)
     (failure,) = run.summary["failures"]
     assert "evaluator" in failure["cause"] and failure["back_to"] == failure["frames"]
     assert shown[-1] == run.metrics["eval_score"][-1].as_py()

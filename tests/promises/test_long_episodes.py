@@ -45,16 +45,17 @@ def endless(tmp_path):
     return Config(env=f"{tmp_path}/endless.py:Endless", algo="ppo", runtime="inline", frames=160, **settings)
 
 
+@pytest.mark.long
 def test_a_replay_that_outlasts_the_actors_timeout_is_not_silence(local_ray, endless, tmp_path):
     train(endless.replace(frames=128), tmp_path / "run")
-    (tmp_path / "pace").write_text("128 0.05")
-    summary = train(endless.replace(runtime="ray", actors=1, actor_timeout_seconds=5), tmp_path / "run").summary
+    (tmp_path / "pace").write_text("128 0.1")
+    summary = train(endless.replace(runtime="ray", actors=1, actor_timeout_seconds=10), tmp_path / "run").summary
     (tmp_path / "pace").write_text("0 0")
     assert summary["failures"] == summary["warnings"] == []
     assert summary["weights_sha256"] == train(endless, tmp_path / "undisturbed").summary["weights_sha256"]
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Qbert"])
+@pytest.mark.parametrize("env", ["CartPole-v1", pytest.param("Qbert", marks=pytest.mark.long)])
 def test_a_replay_that_pauses_at_every_step_changes_nothing(tmp_path, monkeypatch, env):
     sizes = {"num_envs": 2, "group_size": 1, "rollout_steps": 16, "frames": 128, "ppo.minibatches": 2}
     config = small("ppo", env, "none", 4) if env == "Qbert" else Config(env=env, algo="ppo", runtime="inline", **sizes)

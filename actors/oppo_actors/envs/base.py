@@ -195,9 +195,13 @@ def checked_reward(reward: Any, env: str) -> float:
 
 
 def rolled_over_points(reward: float) -> float:
-    """Return the points of a step at which a decimal score counter rolled over, and paid them less its whole range."""
-    digits = len(str(int(-reward)))
-    return reward + 10**digits
+    """Return the points of a step at which a score counter rolled over, and paid them less its whole range.
+
+    That range is a power of ten or, as Wizard of Wor's 200,000 is, twice one.
+    """
+    power = 10 ** len(str(int(-reward)))
+    counter_range = power // 5 if -reward < power // 5 else power
+    return reward + counter_range
 
 
 def shrink(grey: np.ndarray) -> np.ndarray:

@@ -32,3 +32,5 @@ def run_whole(work: Work[T]) -> T:
             next(work)
     except StopIteration as end:
         return end.value
+    finally:
+        work.close()

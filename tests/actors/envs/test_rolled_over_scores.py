@@ -11,6 +11,7 @@ COUNTERS = {  # The game's counter in the RAM, the bytes that bring it near its 
     "frostbite": ({72: 0x99, 73: 0x99, 74: 0x90}, 1_000_000),
     "atlantis": ({33: 0x99, 35: 0x99, 34: 0x99}, 100_000_000),
     "carnival": ({45: 0x99, 46: 0x99}, 100_000),
+    "wizard_of_wor": ({6: 0x99, 8: 0x19}, 200_000),
     "frogger": ({76: 0x99, 78: 0x99}, 10_000),
 }
 
