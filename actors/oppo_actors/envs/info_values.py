@@ -35,7 +35,7 @@ def _plain(value: Any) -> float | str:
         try:
             return float(value)
         except OverflowError:
-            return math.inf if value > 0 else -math.inf
+            return -math.inf if value < 0 else math.inf
     return _text(value)[:MAX_TEXT].encode(errors="backslashreplace").decode()
 
 

@@ -73,7 +73,7 @@ class RayRuntime(Runtime):
     def spawn(self, name: str, needs: WorkerNeeds, cls: type[T], *args: Any) -> Worker[T]:
         host = self._held.pop((name, needs, cls), None) or self._start_host(name, needs, cls)
         host.build.remote(cls, *args)
-        worker = Worker(name, host)
+        worker: Worker[T] = Worker(name, host)
         self._node_ids[host] = self.submit(worker, _node_id)
         if hasattr(cls, "close"):
             self._closable.add(host)

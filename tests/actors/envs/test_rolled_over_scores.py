@@ -41,14 +41,14 @@ def near_the_end(request, monkeypatch):
         return outcome
 
     monkeypatch.setattr(Atari, "step", jumping_step)
-    return factory(request.param, max_frames=1200), size, rewards
+    return factory(request.param, max_frames=2400), size, rewards
 
 
 def test_a_training_episode_has_the_true_score_and_the_learner_the_emulators_reward(near_the_end):
     envs, size, rewards = near_the_end
     group = new_group(envs)
     group.reset(np.random.default_rng(0))
-    played = play(group, envs.info.num_actions, 300)
+    played = play(group, envs.info.num_actions, 600)
     episode = played.episodes[0]
     assert min(rewards) < -0.9 * size and played.segment.rewards.min() == np.float32(min(rewards))
     assert episode.wrapped and episode.score == sum(rewards[: episode.length]) + size

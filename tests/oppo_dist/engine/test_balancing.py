@@ -69,3 +69,12 @@ def test_only_a_group_that_an_idle_actor_would_finish_much_sooner_is_late():
     assert list(late_groups([usual], {0: 1.0})) == []
     assert list(late_groups([slow, usual], {0: 3.0, 1: 1.0})) == [(1, 6), (0, 5)]
     assert list(late_groups([slow, Queue([6], 1.0)], {0: 1.0, 1: 9.0})) == [(0, 5)]  # Group 6 is about to come.
+
+
+def test_a_slow_actor_keeps_groups_whose_replay_would_cost_more_than_the_move_gains():
+    pace = Pace()
+    pace.recent.append(2.0)
+    pace.begin_round(1.0, 1, move_seconds=100, is_unused=False)
+    assert pace.slowness == 1
+    pace.begin_round(1.0, 1, move_seconds=5, is_unused=False)
+    assert pace.slowness == 2
