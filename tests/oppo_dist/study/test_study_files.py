@@ -199,7 +199,7 @@ def test_a_dry_run_prints_runs_frames_and_needs_and_writes_nothing(tmp_path):
     result = invoke("study", "Taiga_60", "--dry-run", "--out", tmp_path / "out", "--runs-per-gpu", 3)
     assert result.stdout.count("200,000,000 frames") == 1_800
     assert "60 tasks × 6 methods × 5 seeds = 1,800 runs, 360B frames" in result.stdout
-    assert "cts: 300 runs, each 1 core, 1/3 GPU, 0.5 GB (with no GPU: 1 core, 7.6 GB)" in result.stdout
+    assert "cts: 300 runs, each 1 core, 1/3 GPU, 0.7 GB (with no GPU: 1 core, 7.9 GB)" in result.stdout
     assert not (tmp_path / "out").exists()
 
 
