@@ -117,7 +117,8 @@ def test_a_study_takes_them_from_its_own_folder_and_can_move(tmp_path, local_ray
     first, _ = sorted((tmp_path / "study").rglob("summary.json"))
     assert_same_result(load_run(first.parent), train(config, tmp_path / "alone"))
     report = invoke("report", tmp_path / "study", "--out", tmp_path / "report")
-    assert report.exit_code == 0 and "arguments or wrappers" in (tmp_path / "report/index.html").read_text()
+    assert report.exit_code == 0 and "in 2 tasks" in report.stdout
+    assert "mine.py:Walk size=3" in (tmp_path / "report/tables/scores_final.csv").read_text("utf-8")
 
 
 def test_rllib_trains_them_and_its_checkpoint_needs_no_file(tmp_path, local_ray):
