@@ -1,13 +1,13 @@
-"""This tracker is MLflow, which its own environment variables point to."""
+"""The tracker MLflow, which its own environment variables point to."""
 
 import os
 import re
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Experiment, LifecycleStage, Metric, Param, RunTag, ViewType
 
 from oppo_dist.config.experiment import experiment_settings
-from oppo_dist.loggers.tracker import PROJECT, Row, RunFacts, TrackerRun
+from oppo_dist.loggers.tracker import PROJECT, Refused, Row, RunFacts, TrackerRun, numbered
 
 MAX_METRICS, MAX_TEXT = 1000, 6000  # MLflow's limits, for one request and for one parameter.
 _ID = "oppo_dist_id"
@@ -19,12 +19,11 @@ class Run(TrackerRun):
 
     def __init__(self, run: RunFacts) -> None:
         self._client = client = MlflowClient()
-        experiments = {each.name: each.experiment_id for each in _experiments(client)}
-        found = client.search_runs(list(experiments.values()), f"tags.{_ID} = '{run.id}'") if experiments else []
+        experiments = _experiments(client)
+        active = [each.experiment_id for each in experiments if each.lifecycle_stage == LifecycleStage.ACTIVE]
+        found = client.search_runs(active, f"tags.{_ID} = '{run.id}'") if active else []
         if not found:
-            name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or run.group or PROJECT
-            experiment = os.environ.get("MLFLOW_EXPERIMENT_ID") or experiments.get(name)
-            experiment = experiment or client.create_experiment(name)
+            experiment = self._experiment_id(experiments, run.group or PROJECT)
             found = [client.create_run(experiment, tags={_ID: run.id}, run_name=run.name)]
         self._id, self.frames = found[0].info.run_id, int(found[0].data.metrics.get("frames", 0))
         self._created = found[0].info.start_time
@@ -60,11 +59,36 @@ class Run(TrackerRun):
         if self._client.get_run(self._id).info.status != (ending := _STATUSES.get(status, "KILLED")):
             self._client.set_terminated(self._id, ending)
 
+    def abandon(self) -> None:
+        """Do nothing, since the client holds nothing open."""
 
-def _experiments(client: MlflowClient) -> list:
-    found = page = client.search_experiments()
+    def _experiment_id(self, experiments: list[Experiment], default_name: str) -> str:
+        """Find or create the experiment for a new run. A deleted one keeps its name, so the next is `NAME-2`."""
+        active = {
+            each.name: each.experiment_id for each in experiments if each.lifecycle_stage == LifecycleStage.ACTIVE
+        }
+        if id_ := os.environ.get("MLFLOW_EXPERIMENT_ID"):
+            if id_ not in active.values():
+                raise Refused(
+                    f"MLFLOW_EXPERIMENT_ID is {id_}, and that experiment was deleted or does not exist, so no metrics "
+                    f"are sent. Change it, or run `mlflow experiments restore -x {id_}`; then repeat the command"
+                )
+            return id_
+        asked = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default_name
+        deleted = {each.name for each in experiments} - active.keys()
+        name = next(each for each in numbered(asked) if each not in deleted)
+        if name != asked:
+            self.note = f"the experiment {asked} was deleted, so runs go to {name}"
+        return active.get(name) or self._client.create_experiment(name)
+
+
+def _experiments(client: MlflowClient) -> list[Experiment]:
+    """Return all experiments, the deleted ones too."""
+    page = client.search_experiments(ViewType.ALL)
+    found = list(page)
     while page.token:
-        found = [*found, *(page := client.search_experiments(page_token=page.token))]
+        page = client.search_experiments(ViewType.ALL, page_token=page.token)
+        found += page
     return found
 
 

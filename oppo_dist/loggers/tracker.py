@@ -1,7 +1,10 @@
-"""This is the interface of an experiment tracker. Each module that `TRACKERS` names has a subclass, `Run`."""
+"""The interface of an experiment tracker. Each module that `TRACKERS` names has a subclass, `Run`."""
 
+import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from oppo_actors.fields import Flat
 
@@ -12,15 +15,26 @@ TRACKERS = {"wandb": "oppo_dist.loggers.to_wandb", "mlflow": "oppo_dist.loggers.
 Row = dict[str, float]
 
 
+class Message(NamedTuple):
+    """What a follower tells its driver. A failure may pass by itself, and a refusal will not."""
+
+    kind: Literal["progress", "note", "failure", "refusal"]
+    text: str = ""
+
+
 @dataclass(frozen=True)
 class RunFacts:
     id: str  # It is the same at every start of the run, and differs for a run that is trained anew.
     name: str
     group: str | None  # The name of its study.
     folder: str
-    settings: Flat
+    settings: Flat  # Like the name and the folder, they have been through `config.privacy`.
     saved_frames: int
     status: str
+
+
+class Refused(Exception):
+    """The tracker will not take the run until the user acts. The message says how."""
 
 
 class TrackerRun(ABC):
@@ -28,6 +42,8 @@ class TrackerRun(ABC):
 
     frames: int
     """When it was built, the tracker had the rows up to these frames."""
+    note: str | None = None
+    """What the user should know about where the run went, such as to a new name."""
 
     @abstractmethod
     def __init__(self, run: RunFacts) -> None: ...
@@ -44,3 +60,13 @@ class TrackerRun(ABC):
     @abstractmethod
     def end(self, status: str) -> None:
         """Close the run, with a status of `summary.json`."""
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """Let go of the run after a failure, so that it can be opened again."""
+
+
+def numbered(name: str) -> Iterator[str]:
+    """Yield `NAME`, `NAME-2`, `NAME-3` and so on. Trackers do not free the name of what was deleted."""
+    yield name
+    yield from (f"{name}-{number}" for number in itertools.count(2))

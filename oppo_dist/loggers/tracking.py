@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import queue
-import re
 import signal
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from oppo_dist.errors import InputError
+from oppo_dist.loggers.tracker import Message
 from oppo_dist.store.folder import Folder
 
 PATIENCE_SECONDS, OUTAGE_PATIENCE_SECONDS = 60, 15
@@ -64,7 +64,10 @@ class Tracking:
 
 class _Follower:
     def __init__(self, tracker: str) -> None:
-        self._tracker, self._has_warned, self._is_failing, self._heard = tracker, False, False, time.monotonic()
+        self._tracker = tracker
+        self._has_warned = self._is_failing = False
+        self._heard = time.monotonic()
+        self._told: set[str] = set()
         self._outbox: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "oppo_dist.loggers.follower", tracker],
@@ -109,10 +112,16 @@ class _Follower:
     def _read(self) -> None:
         assert self._process.stdout is not None
         with self._process.stdout as pipe:
-            for error in map(json.loads, pipe):
-                self._heard, self._is_failing = time.monotonic(), error is not None
-                if error is not None:
-                    self._warn(re.sub(r"(?<=://)\S*@", "", " ".join(error.split()))[:300])  # A URL may hold a password.
+            for line in pipe:
+                kind, text = Message(*json.loads(line))
+                self._heard = time.monotonic()
+                self._is_failing = kind == "failure"
+                if kind == "failure":
+                    self._warn(" ".join(text.split())[:300])
+                elif kind != "progress" and text not in self._told:
+                    self._told.add(text)
+                    self._has_warned |= kind == "refusal"
+                    log.warning("%s: %s", self._tracker, text)
 
     def _warn(self, cause: str) -> None:
         if not self._has_warned:

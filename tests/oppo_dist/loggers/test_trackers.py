@@ -6,13 +6,16 @@ import subprocess
 import sys
 import time
 import urllib.error
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 from oppo_dist import InputError, load_run, train
+from oppo_dist.loggers import tracking
+from oppo_dist.store.folder import Folder
 from tests.command_line import invoke
-from tests.oppo_dist.loggers.trackers import QUIET, MLflowServer, free_port, table_history, wandb_runs
+from tests.oppo_dist.loggers.trackers import MLflowServer, free_port, seal_clients, table_history, wandb_runs
+from tests.oppo_dist.loggers.wandb_server import WandbServer
 from tests.promises.driver import Driver
 from tests.small_runs import assert_same_result, small
 
@@ -36,11 +39,15 @@ def server(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def sealed_clients(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith(("WANDB_", "MLFLOW_"))]:
-        monkeypatch.delenv(name)
-    for name, value in (QUIET | {"HOME": str(tmp_path)}).items():
-        monkeypatch.setenv(name, value)
+    seal_clients(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def wandb_server(monkeypatch):
+    with WandbServer() as started:
+        for name, value in started.environment.items():
+            monkeypatch.setenv(name, value)
+        yield started
 
 
 def tracked(rounds, **more):
@@ -145,6 +152,73 @@ def test_an_extended_run_has_one_whole_history_beside_a_tracker_that_is_down(tmp
     run = train(tracked(9, loggers="wandb,mlflow"), "run")
     assert [history for _, history in wandb_runs(tmp_path)] == [table_history(run)]
     assert [message.partition(":")[0] for message in caplog.messages] == ["mlflow is not getting the metrics"]
+
+
+def test_a_failed_read_loses_no_row_and_holds_up_no_other_run(wandb_server, tmp_path, caplog):
+    damaged = train(tracked(1), "damaged")
+    next(tmp_path.glob("damaged/metrics/*")).unlink()
+    with closing(tracking.Tracking()) as followers:
+
+        def fail_one_read(result):
+            if result.metrics["round"] == 3:
+                followers.notify(["wandb"], Folder("run"), "run")
+                until(lambda: wandb_server.histories)
+                summary = (tmp_path / "run/summary.json").read_bytes()
+                (tmp_path / "run/summary.json").write_text("{")
+                followers.notify(["wandb"], Folder("run"), "run")
+                until(lambda: caplog.messages)
+                (tmp_path / "run/summary.json").write_bytes(summary)
+                followers.notify(["wandb"], damaged.folder, "damaged")
+
+        run = train(tracked(5).replace(eval_every=None), "run", callback=fail_one_read)
+        followers.notify(["wandb"], run.folder, "run")
+    assert [wandb_server.history(each) for each in wandb_server.histories] == [table_history(run)]
+
+
+@pytest.mark.long
+def test_an_upload_is_waited_for_as_long_as_the_server_answers(wandb_server, monkeypatch, caplog):
+    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 30)
+    wandb_server.before_history = lambda: time.sleep(45)
+    run = train(tracked(2, loggers="wandb"), "run")
+    assert [wandb_server.history(each) for each in wandb_server.histories] == [table_history(run)]
+    assert not caplog.messages
+
+
+@pytest.mark.long
+def test_a_run_that_was_deleted_in_wandb_goes_on_under_a_new_id(wandb_server, caplog):
+    train(tracked(2, loggers="wandb"), "run")
+    (first,) = wandb_server.deleted = set(wandb_server.histories)
+    train(tracked(4, loggers="wandb"), "run")
+    run = train(tracked(6, loggers="wandb"), "run")
+    assert list(wandb_server.histories) == [first, f"{first}-2"]
+    assert wandb_server.history(f"{first}-2") == table_history(run)
+    (note,) = caplog.messages
+    assert f"{first}-2" in note
+
+    wandb_server.before_history = lambda: wandb_server.deleted.add(f"{first}-2")  # Now while it is being sent.
+    run = train(tracked(8, loggers="wandb"), "run")
+    assert wandb_server.history(f"{first}-3") == table_history(run)
+
+
+@pytest.mark.long
+def test_a_deleted_experiment_gives_way_to_a_new_one_unless_it_was_named_by_its_id(server, monkeypatch, caplog):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "gone")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
+
+    def delete_midway(result):
+        if result.metrics["round"] == 5:
+            until(lambda: server.history(server.runs("gone")[0]))
+            server.delete_experiment("gone")
+
+    run = train(config := tracked(9, loggers="mlflow"), "run", callback=delete_midway)
+    assert [server.history(each) for each in server.runs("gone-2")] == [table_history(run)]
+    assert caplog.messages == ["mlflow: the experiment gone was deleted, so runs go to gone-2"]
+
+    caplog.clear()
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", id_ := server.delete_experiment("gone-2"))
+    train(config, "run")
+    (refusal,) = caplog.messages
+    assert f"mlflow experiments restore -x {id_}" in refusal and "later" not in refusal
 
 
 def test_a_missing_client_is_refused_with_its_install_line(tmp_path, monkeypatch):

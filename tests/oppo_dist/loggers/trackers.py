@@ -14,6 +14,15 @@ from contextlib import suppress
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline"}
 
 
+def seal_clients(folder, monkeypatch):
+    """Give the clients no login, no telemetry and no server, and `folder` to work in."""
+    monkeypatch.chdir(folder)
+    for name in [name for name in os.environ if name.startswith(("WANDB_", "MLFLOW_"))]:
+        monkeypatch.delenv(name)
+    for name, value in (QUIET | {"HOME": str(folder)}).items():
+        monkeypatch.setenv(name, value)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -48,6 +57,12 @@ class MLflowServer:
     def runs(self, experiment):
         found = self._ask(f"experiments/get-by-name?experiment_name={experiment}")["experiment"]["experiment_id"]
         return self._ask("runs/search", {"experiment_ids": [found]}).get("runs", [])
+
+    def delete_experiment(self, name):
+        """Return its id."""
+        found = self._ask(f"experiments/get-by-name?experiment_name={name}")["experiment"]["experiment_id"]
+        self._ask("experiments/delete", {"experiment_id": found})
+        return found
 
     def history(self, run):
         """Every (step, name, value), in order, with any that came twice."""
