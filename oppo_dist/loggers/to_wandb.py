@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ class Run(TrackerRun):
             try:
                 self._run = self._open(run, id_, is_offline)
                 break
-            except wandb.Error as error:
+            except Exception as error:
+                _release(id_)
                 if not _WAS_DELETED.search(str(error)):
                     raise
         self.frames = max(self._run.step - 1, 0)
@@ -92,6 +94,12 @@ class Run(TrackerRun):
 
     def _receipt(self) -> str:
         return f"{self.frames} frames to {self._project}\n"
+
+
+def _release(id_: str) -> None:
+    """Free an id that failed to open, which the client would otherwise take to be in use for good."""
+    with suppress(Exception):  # The client has no public call for this.
+        wandb.setup().assert_service().inform_finish(run_id=id_)
 
 
 def _is_gone(path: str) -> bool:

@@ -15,21 +15,29 @@ import itertools
 import secrets
 from collections import deque
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from oppo_dist.store.heartbeat import taken_over
-
-if TYPE_CHECKING:
-    from oppo_dist.store.bucket import Bucket
 
 DRIVERS = ".drivers"
 _GRANT, _UPLOAD, _DELETING, _SPARE = "grant", "upload-", "deleting", "spare-"
 
 
+class Objects(Protocol):
+    """The requests that a fence makes of its folder."""
+
+    def exists(self, name: str) -> bool: ...
+    def entries(self, folder: str) -> list[str]: ...
+    def read(self, name: str) -> bytes: ...
+    def write(self, name: str, data: bytes) -> None: ...
+    def copy(self, source: str, name: str) -> None: ...
+    def delete(self, name: str) -> None: ...
+
+
 class BucketFence:
     """One driver's changes to a folder. `folder` is not locked, so its own methods are plain requests."""
 
-    def __init__(self, folder: "Bucket") -> None:
+    def __init__(self, folder: Objects) -> None:
         self._folder = folder
         self._driver = secrets.token_hex(16)
         self._upload_numbers = itertools.count()

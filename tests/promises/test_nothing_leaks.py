@@ -86,8 +86,8 @@ def test_two_runs_are_told_apart_and_give_nothing_away(everything, tmp_path, mon
     run("report", "runs", "--out", "report")
     outputs = {"W&B": bytes(wandb.received), "the report": all_bytes(tmp_path / "report")}
     if everything:
-        (tmp_path / "probe.yaml").write_text(json.dumps(settings | {"bonus": "count"}))
-        run("probe", "probe.yaml", "--out", "probe")
+        assignments = [f"--set=env_kwargs.{name}={value}" for name, value in settings["env_kwargs"].items()]
+        run("probe", "--env", settings["env"], "--bonus", "count", *assignments, "--set=share=motto", "--out", "probe")
         run("export", str(runs[0]), "policy.onnx", "--trust")
         outputs |= {"MLflow": all_bytes(mlflow), "the probe": all_bytes(tmp_path / "probe")}
         outputs |= {"the export": (tmp_path / "policy.onnx").read_bytes()}

@@ -198,6 +198,7 @@ def test_a_run_that_was_deleted_in_wandb_goes_on_under_a_new_id(wandb_server, ca
     wandb_server.before_history = lambda: wandb_server.deleted.add(f"{first}-2")  # Now while it is being sent.
     run = train(tracked(8, loggers="wandb"), "run")
     assert wandb_server.history(f"{first}-3") == table_history(run)
+    assert len(caplog.messages) == 2
 
 
 @pytest.mark.long

@@ -77,8 +77,8 @@ class WandbServer:
         if "historyTail" in query:
             exists = run_id in self.histories and run_id not in self.deleted
             return 200, {"data": {"model": {"bucket": self._run(run_id) if exists else None}}}
-        if "run(name:" in query and run_id in self.deleted:
-            return 200, {"data": {"project": {"run": None}}}
+        if "run(name:" in query:
+            return 200, {"data": {"project": {"run": None if run_id in self.deleted else self._run(run_id)}}}
         viewer = {"id": "tests", "entity": "tests", "username": "tests", "flags": "{}", "teams": {"edges": []}}
         viewer |= {"name": "tests", "email": None, "admin": False, "deletedAt": None, "apiKeys": {"edges": []}}
         return 200, {"data": {"viewer": viewer, "serverInfo": {"features": []}}}
