@@ -1,8 +1,12 @@
 """Tiny tasks, each of which needs one ability. Configs take these classes as they are."""
 
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+
+SCALED_TASKS = Path(__file__).parents[1] / "benchmarks/learning/scaled_tasks.py"
 
 
 class Recall(gymnasium.Env):

@@ -5,7 +5,7 @@ A description loads no torch until a builder is called, so that settings are che
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.envs.base import EnvInfo
@@ -45,8 +45,11 @@ class Algorithm(ABC, Generic[E]):
     smoke_test: ClassVar[Flat] = {}  # Settings with which the doctor's round of 16 steps makes two updates.
 
     @abstractmethod
-    def defaults(self, envs: EnvFactory, given: Flat = {}) -> Flat:  # noqa: B006
-        """Return its defaults. They do not depend on the bonus, so that two bonuses are compared on equal terms."""
+    def defaults(self, envs: EnvFactory, given: Flat) -> Flat:
+        """Return its defaults, for the settings that the user has `given`.
+
+        They do not depend on the bonus, so that two bonuses are compared on equal terms.
+        """
 
     def default_bonus(self, env: EnvInfo) -> str:
         """Return the name of the bonus that it has unless the user names one."""
@@ -73,8 +76,11 @@ class Algorithm(ABC, Generic[E]):
     def replay_size(self, experiment: E, env: EnvInfo) -> ReplaySize:
         return ReplaySize()
 
-    def inherited_network(self, parent: Arrays, fresh: Arrays, heads: Sequence[bool], theirs: Any = None) -> Arrays:
-        """Adapt a parent's weights to a new network's. `heads` says if the reward's and the bonus's values stay."""
+    def inherited_network(self, parent: Arrays, fresh: Arrays, heads: Sequence[bool], theirs: E) -> Arrays:
+        """Adapt a parent's weights to a new network's.
+
+        `heads` says if the reward's and the bonus's values stay. `theirs` is the parent's experiment.
+        """
         return parent
 
     @abstractmethod

@@ -1,7 +1,10 @@
+import runpy
+
 import numpy as np
 import pytest
 
 from oppo_dist import Config, train
+from tests.tasks import SCALED_TASKS
 
 
 def final_goal(run, frames):
@@ -38,3 +41,37 @@ def test_rainbow_learns_cartpole(tmp_path):
     ]
     assert np.mean(scores[:20]) < 40
     assert np.mean(scores[-10:]) > 150
+
+
+def share_of_best(folder, algo, task, size, frames):
+    """Train with the defaults, and return how far the policy's score is from the worst score to the best."""
+    config = Config(algo=algo, env=f"{SCALED_TASKS}:{task}", env_kwargs={"size": size}, frames=frames, runtime="inline")
+    run = train(config, folder)
+    module = runpy.run_path(str(SCALED_TASKS))
+    return module[task](size).share_of_best(module["mean_score"](run))
+
+
+@pytest.mark.parametrize(("task", "size"), [("Doors", 10_000), ("Lock", -0.01)])
+def test_rainbow_learns_from_large_and_from_small_rewards(tmp_path, task, size):
+    assert share_of_best(tmp_path, "rainbow", task, size, "4k") >= 0.95
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("size", [0.01, 1, 10_000, -0.01, -1, -10_000])
+@pytest.mark.parametrize("task", ["Doors", "Lock", "Track"])
+def test_rainbow_learns_whatever_the_size_and_sign_of_the_rewards(tmp_path, task, size):
+    assert share_of_best(tmp_path, "rainbow", task, size, "6k") >= 0.95
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("task", "size"), [("Lock", 0.01), ("Track", -10_000)])
+@pytest.mark.parametrize("algo", ["ppo", "oppo"])
+def test_ppo_and_oppo_learn_from_large_and_from_small_rewards(tmp_path, algo, task, size):
+    assert share_of_best(tmp_path, algo, task, size, "50k") >= 0.95
+
+
+@pytest.mark.long
+def test_rainbow_crosses_the_frozen_lake(tmp_path):
+    config = Config(algo="rainbow", env="FrozenLake-v1", env_kwargs={"is_slippery": False}, frames="30k")
+    scores = train(config.replace(runtime="inline"), tmp_path).episodes["score"]
+    assert np.mean(scores[-500:]) >= 0.95

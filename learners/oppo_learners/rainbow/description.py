@@ -1,7 +1,9 @@
 """This module describes Rainbow to the rest of the product: its defaults, checks, memory needs and builders."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+from oppo_actors.arrays import Arrays
 from oppo_actors.envs.base import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
@@ -34,6 +36,17 @@ _DEFAULTS: dict[str, Flat] = {"images": _FOR_IMAGES, "grids": _FOR_GRIDS, "vecto
 ATARI_REPLAY_BYTES = 1_000_000 * 84 * 84
 
 
+def _default_support(envs: EnvFactory, given: Flat) -> Flat:
+    """Return the papers' support for Atari's clipped rewards, and otherwise `auto`. A given end needs a fixed other."""
+    ends = "rainbow.v_min", "rainbow.v_max"
+    is_as_in_papers = envs.defaults(given)["clip_rewards"] and given.get("clip_rewards", True)
+    given_ends = [given[key] for key in ends if key in given]
+    if "auto" in given_ends or not (given_ends or is_as_in_papers):
+        return dict.fromkeys(ends, "auto")
+    radius = 10.0 if envs.has_small_rewards else 100.0
+    return {"rainbow.v_min": -radius, "rainbow.v_max": radius}
+
+
 class RainbowDescription(Algorithm[RainbowExperiment]):
     name, title, experiment_type = "rainbow", "Rainbow", RainbowExperiment
     uses = "rainbow.", "bonus.beta", "bonus.root", "bonus.clip_total"
@@ -42,12 +55,12 @@ class RainbowDescription(Algorithm[RainbowExperiment]):
     network_settings = "rainbow.noisy", "rainbow.atoms"
     smoke_test: ClassVar[Flat] = {"rainbow": {"batch_size": 8, "min_replay_steps": 8, "replay_capacity": 128}}
 
-    def defaults(self, envs: EnvFactory, given: Flat = {}) -> Flat:  # noqa: B006
+    def defaults(self, envs: EnvFactory, given: Flat) -> Flat:
         values: Flat = {"num_envs": 8, "group_size": 4, "policy_lag": 1, "adam_epsilon": 1.5e-4}
         values |= _DEFAULTS[envs.info.modality]
         if envs.info.modality == "images" and not envs.info.has_grey_frames:  # It may take what Atari's does.
             values["rainbow.replay_capacity"] = min(ATARI_REPLAY_BYTES // envs.info.frame_bytes // 1000, 1000) * 1000
-        return values | ({} if envs.has_small_rewards else {"rainbow.v_min": -100.0, "rainbow.v_max": 100.0})
+        return values | _default_support(envs, given)
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
         own: Flat = {"bonus.scaling": "none" if is_count else "return", "bonus.clip_total": is_count}
@@ -70,7 +83,13 @@ class RainbowDescription(Algorithm[RainbowExperiment]):
             raise ValueError(
                 f"network {experiment.network} is an actor-critic; Rainbow takes {', '.join(self.networks)}"
             )
-        if rainbow.v_min >= rainbow.v_max:
+        if rainbow.v_min == "auto" or rainbow.v_max == "auto":
+            if rainbow.v_min != rainbow.v_max:
+                raise ValueError(
+                    f"rainbow.v_min is {rainbow.v_min} and rainbow.v_max is {rainbow.v_max}; "
+                    "give a number for both, or auto for both"
+                )
+        elif rainbow.v_min >= rainbow.v_max:
             raise ValueError(f"rainbow.v_min ({rainbow.v_min}) must be below rainbow.v_max ({rainbow.v_max})")
         # The replay must hold a round in which every step adds a last frame, and the open windows before it.
         least = experiment.num_envs * (2 * (experiment.rollout_steps + rainbow.n_step) + 8)
@@ -85,6 +104,16 @@ class RainbowDescription(Algorithm[RainbowExperiment]):
     def replay_size(self, experiment: RainbowExperiment, env: EnvInfo) -> ReplaySize:
         each = env.frame_bytes + BYTES_BESIDE_FRAME
         return ReplaySize("rainbow.replay_capacity", experiment.rainbow.replay_capacity, each)
+
+    def inherited_network(
+        self, parent: Arrays, fresh: Arrays, heads: Sequence[bool], theirs: RainbowExperiment
+    ) -> Arrays:
+        """A fitted support starts as the parent's, fixed or not. A fixed one is no part of the weights."""
+        from oppo_learners.rainbow.support import first_support
+
+        if "support" in fresh:
+            return {"support": first_support(theirs.rainbow).numpy()} | parent
+        return {name: array for name, array in parent.items() if name != "support"}
 
     def batch_size(self, experiment: RainbowExperiment) -> int:
         return experiment.rainbow.batch_size

@@ -20,8 +20,10 @@ from oppo_learners.rainbow.policy import QNetwork, epsilon
 from oppo_learners.rainbow.replay import Replay
 from oppo_learners.rainbow.replay_log import ReplayLog
 from oppo_learners.rainbow.settings import RainbowExperiment, RainbowSettings
+from oppo_learners.rainbow.support import fitted_radius, radius_of, resize
 
 DRAWN_AT_ONCE = 256  # The random numbers of this many updates go to the device together.
+VALUED_TRANSITIONS = 256  # The largest value, to which the support is fitted, is sought among this many.
 
 
 def events(start: int, stop: int, settings: RainbowSettings) -> Iterator[Literal["update", "copy_target"]]:
@@ -52,7 +54,7 @@ class RainbowLearner(Learner[RainbowExperiment]):
         # An update's random numbers are copied into these, because a CUDA graph reads only tensors that never move.
         self._uniform = torch.zeros(experiment.rainbow.batch_size, dtype=torch.float64, device=self._device)
         self._noise = torch.zeros(2, network.noise_size, device=self._device)
-        self._step: Step = self._eager_step
+        self._graph: Step | None = None
         # A graph would freeze whatever a user's network decides in Python.
         is_captured = self._device.type == "cuda" and self._world.size == 1 and not self._is_own_network
         self.capture = cuda_graph if is_captured else None
@@ -69,6 +71,8 @@ class RainbowLearner(Learner[RainbowExperiment]):
 
         start, stop = round_ * experiment.steps_per_round, (round_ + 1) * experiment.steps_per_round
         due = list(events(start, stop, rainbow))
+        if rainbow.fits_support and "update" in due:
+            self._fit_support()
         rng = stream(experiment.seed, Purpose.LEARN, round_=round_)
         updates, results = self._updates(due.count("update"), rng), []
         for event in due:
@@ -85,7 +89,28 @@ class RainbowLearner(Learner[RainbowExperiment]):
             "replay_size": float(len(self.replay)),
             "max_priority": self.replay.max_priority.item(),
         }
+        if rainbow.fits_support:
+            metrics["v_max"] = self._network.support[-1].item()
         return UpdateResult(len(results), metrics)
+
+    @torch.no_grad()
+    def _fit_support(self) -> None:
+        """Fit the online network's support to the replay.
+
+        The target network keeps a narrower support until the next copy, so that widening changes no target's value.
+        A wider one shrinks at once: its values are larger than these rewards can make them.
+        """
+        middles = torch.full((VALUED_TRANSITIONS,), 0.5, dtype=torch.float64, device=self._device)
+        batch = self.replay.at(self.replay.draw(middles))
+        logits = self._target.with_noise(batch.next_state, torch.zeros_like(self._noise[0]))
+        values = batch.discount * expected_values(logits.softmax(2), self._target.support).amax(1)
+        reward, discount = self.replay.rewards_and_discounts()
+        radius = fitted_radius(
+            radius_of(self._network.support), reward=reward, discount=discount, largest_value=values.abs().max()
+        )
+        self._world.broadcast(radius)
+        resize(self._network.support, radius)
+        self._target.support *= (radius / radius_of(self._target.support)).clamp(max=1)
 
     def _updates(self, count: int, rng: np.random.Generator) -> Iterator[Tensor]:
         """Make `count` updates, each when it is asked for, and yield each one's mean loss and mean target value."""
@@ -99,18 +124,21 @@ class RainbowLearner(Learner[RainbowExperiment]):
                 if self.capture is not None:  # The first update is made into a graph, which all later ones replay.
                     state = [*self._network.parameters(), *self._optimizer.tensors().values()]
                     state += [*self.replay.priorities.tensors(), self.replay.max_priority]
-                    self._step, self.capture = checked_graph(self._eager_step, state, self.capture), None
+                    self._graph = checked_graph(self._eager_step, state, self.capture)
+                    self.capture = None
                     self._optimizer.clear_gradients()  # A capture that broke off leaves some that were never computed.
-                yield self._step()
+                yield (self._graph or self._eager_step)()
 
     def _eager_step(self) -> Tensor:
         """Sample a batch, take a step and set the new priorities. Nothing in it makes the host wait for the device."""
-        size, support = len(self._uniform), self._target.support
+        size, support = len(self._uniform), self._network.support
         slots, own = self._world.broadcast(self.replay.draw(self._uniform)), self._world.shard(size)
         batch = self.replay.at(slots[own])
         with torch.no_grad():
             next_logits = self._target.with_noise(batch.next_state, self._noise[0])
-            target = target_distribution(next_logits, reward=batch.reward, discount=batch.discount, support=support)
+            target = target_distribution(
+                next_logits, reward=batch.reward, discount=batch.discount, support=self._target.support, onto=support
+            )
         loss = cross_entropy(self._network.with_noise(batch.state, self._noise[1]), batch.action, target)
         weights = importance_weights(self.replay.priorities.values[slots])
         ((weights[own] * loss).sum() / size).backward()

@@ -17,6 +17,7 @@ from oppo_learners.encoders.conv import conv_trunk
 from oppo_learners.encoders.normalizer import Normalizer
 from oppo_learners.rainbow.loss import expected_values
 from oppo_learners.rainbow.settings import RainbowExperiment, RainbowSettings
+from oppo_learners.rainbow.support import first_support
 
 EVALUATION_EPSILON = 0.001
 _dopamine_init = partial(fan_in_uniform, limit=3**0.25)  # This is variance scaling by fan-in, with scale 1/sqrt(3).
@@ -32,7 +33,7 @@ class QNetwork(nn.Module):
         rainbow = experiment.rainbow
         self._bf16, self._images, self._noisy = bf16, len(env.frame_shape) > 1, rainbow.noisy
         self.num_actions = env.num_actions
-        self.register_buffer("support", torch.linspace(rainbow.v_min, rainbow.v_max, rainbow.atoms), persistent=False)
+        self.register_buffer("support", first_support(rainbow), persistent=rainbow.fits_support)
 
         self.trunk: nn.Module
         if experiment.network in ("dopamine", "nature") and env.has_grey_frames:
@@ -110,20 +111,21 @@ class GreedyGraph(PolicyGraph):
     def __init__(self, policy: GreedyPolicy, experiment: RainbowExperiment) -> None:
         super().__init__()
         self.network, self.noise_size = policy.network, policy.network.noise_size
-        rainbow, rate = experiment.rainbow, policy.evaluation_epsilon
+        rate = policy.evaluation_epsilon
+        support = self.network.support.tolist()
         rewards = "rewards clamped to [-1, 1]" if experiment.clip_rewards else "rewards"
         rewards += " and the exploration bonus" * experiment.bonus.is_on
         rewards = "exploration bonus" if experiment.reward_free else rewards
-        atoms = f"{rainbow.atoms} evenly spaced returns from {rainbow.v_min:g} to {rainbow.v_max:g}"
+        atoms = f"{len(support)} evenly spaced returns from {support[0]:g} to {support[-1]:g}"
         self.outputs = [
             Port(
                 "q_values",
                 f"Each action's expected return of the {rewards}, discounted by {experiment.gamma:g}.",
-                scale=max(-rainbow.v_min, rainbow.v_max),
+                scale=max(-support[0], support[-1]),
             ),
             Port("distribution", f"For each action, the probabilities of the `support`: {atoms}."),
         ]
-        self.constants = {"support": self.network.support.tolist()}
+        self.constants = {"support": support}
         otherwise = f", or with probability {rate:g} any action, chosen uniformly" if rate else ""
         text = f"Take the action with the largest of `q_values`{otherwise}."
         self.action_rule = ActionRule("epsilon_greedy", "q_values", text, rate)

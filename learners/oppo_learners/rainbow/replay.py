@@ -89,6 +89,10 @@ class Replay:
         action, reward, discount = self._action[slot], self._reward[slot], self._discount[slot]
         return Batch(state, action, reward, discount, next_state)
 
+    def rewards_and_discounts(self) -> tuple[Tensor, Tensor]:
+        """Return the n-step reward and the discount in every slot. One that cannot be drawn has the reward 0."""
+        return torch.where(self.priorities.values > 0, self._reward, 0), self._discount
+
     def reprioritise(self, slot: Tensor, priority: Tensor) -> None:
         """Set the priorities of slots. They must have been drawn since the last `add`, which may overwrite slots."""
         self.priorities.set(slot, priority)

@@ -1,17 +1,19 @@
 """These are the settings of Rainbow. `docs/settings.md` explains each key."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from oppo_actors.fields import Count, Positive, Real, Settings, Share, Whole
+from oppo_actors.fields import AnyCase, Count, Positive, Real, Settings, Share, Whole
 from oppo_learners.settings import Experiment
+
+RealOrAuto = Annotated[Real | Literal["auto"], AnyCase]
 
 
 class RainbowSettings(Settings):
     atoms: Annotated[Count, Field(ge=2, le=1024)] = 51
-    v_min: Real = -10.0
-    v_max: Real = 10.0
+    v_min: RealOrAuto = -10.0
+    v_max: RealOrAuto = 10.0
     n_step: Annotated[Count, Field(le=128)] = 3
     batch_size: Annotated[Count, Field(le=65_536)] = 32
     steps_per_update: Count = 4
@@ -22,6 +24,11 @@ class RainbowSettings(Settings):
     epsilon_decay_steps: Count = 250_000
     noisy: bool = False
     noisy_sigma: Positive = 0.5
+
+    @property
+    def fits_support(self) -> bool:
+        """Whether the atoms follow the rewards, as `support.py` describes."""
+        return self.v_max == "auto"
 
 
 class RainbowExperiment(Experiment):

@@ -18,7 +18,7 @@ def rainbow(settings=(), **own):
 
 
 def test_a_round_is_dopamines_update_written_out_plainly():
-    agent = rainbow(min_replay_steps=12, steps_per_update=8, target_every_steps=40)
+    agent = rainbow(min_replay_steps=12, steps_per_update=8, target_every_steps=40, v_min=-10, v_max=10)
     online, segment = agent.policy().network, agent.play(0)
     target, replay = copy.deepcopy(online), Replay(agent.experiment, agent.info, CPU)
     load_module(target, under("target", agent.learner.state()))
@@ -31,7 +31,7 @@ def test_a_round_is_dopamines_update_written_out_plainly():
         batch, priority = replay.at(slots), replay.priorities.values[slots]
         following = target(batch.next_state, None).softmax(2).detach()
         best = following[rows, (following @ support).argmax(1)]
-        wanted = project(best, reward=batch.reward, discount=batch.discount, support=support)
+        wanted = project(best, reward=batch.reward, discount=batch.discount, support=support, onto=support)
         loss = torch.nn.functional.cross_entropy(
             online(batch.state, None)[rows, batch.action], wanted, reduction="none"
         )
@@ -51,7 +51,7 @@ def test_a_round_is_dopamines_update_written_out_plainly():
 
 def test_adams_first_step_is_torchs_and_not_tensorflows():
     """It moves by lr * g / (|g| + eps): half of lr where g = eps, against 0.03065 of it in TensorFlow."""
-    agent = rainbow(min_replay_steps=48)
+    agent = rainbow(min_replay_steps=48, v_min=-10, v_max=10)
     before = agent.learner.weights()["network/output.bias"]
     assert agent.train(1)[0].updates == 1
     moments = max(

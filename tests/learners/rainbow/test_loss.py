@@ -11,7 +11,7 @@ SUPPORT = torch.linspace(-10, 10, 51)
 
 def projected(probabilities, reward, discount, support=SUPPORT):
     reward, discount = torch.tensor([[float(reward)], [float(discount)]])
-    return project(torch.tensor([probabilities]), reward=reward, discount=discount, support=support)[0]
+    return project(torch.tensor([probabilities]), reward=reward, discount=discount, support=support, onto=support)[0]
 
 
 @pytest.mark.parametrize(("reward", "masses"), [(1, {27: 0.5, 28: 0.5}), (0, {25: 1}), (12, {50: 1}), (-12, {0: 1})])
@@ -41,15 +41,24 @@ def test_the_projection_agrees_with_a_loop_over_atoms(seed):
         expected[row, int(below) + 1] += probabilities[row, atom] * above_share
 
     p, r, d = (torch.tensor(array).float() for array in (probabilities, reward, discount))
-    actual = project(p, reward=r, discount=d, support=torch.linspace(low, high, atoms))
+    support = torch.linspace(low, high, atoms)
+    actual = project(p, reward=r, discount=d, support=support, onto=support)
     np.testing.assert_allclose(actual, expected[:, :-1], atol=2e-5)
     np.testing.assert_allclose(actual.sum(1), 1, atol=1e-5)
+
+
+def test_a_projection_onto_a_wider_support_keeps_the_mean():
+    support = torch.tensor([-1.0, 0, 1])
+    probabilities = torch.tensor([[0.2, 0.0, 0.8]])
+    moved = project(probabilities, reward=torch.ones(1), discount=torch.ones(1), support=support, onto=4 * support)
+    assert moved[0].tolist() == pytest.approx([0, 0.6, 0.4])  # The mean is 1 + 0.6.
 
 
 def test_the_next_action_is_the_one_with_the_best_mean():
     """Action 0 has the likeliest best atom, action 1 the best mean."""
     logits = torch.tensor([[[0.5, 0.01, 0.49], [0.1, 0.6, 0.3]]]).log() + torch.tensor([[5.0], [0.0]])
-    target = target_distribution(logits, reward=torch.zeros(1), discount=torch.ones(1), support=torch.arange(3.0))
+    support = torch.arange(3.0)
+    target = target_distribution(logits, reward=torch.zeros(1), discount=torch.ones(1), support=support, onto=support)
     assert target[0].tolist() == pytest.approx([0.1, 0.6, 0.3])
 
 

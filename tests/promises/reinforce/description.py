@@ -15,7 +15,7 @@ class Reinforce(Algorithm):
     name, title, experiment_type = "reinforce", "REINFORCE", ReinforceExperiment
     uses = "reinforce.", "bonus.beta", "bonus.root"
 
-    def defaults(self, envs, given=None):
+    def defaults(self, envs, given):
         return {"network": "nature" if envs.info.has_images else "mlp", "lr": 0.05}
 
     def batch_size(self, experiment):
