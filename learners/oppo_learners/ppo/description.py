@@ -40,11 +40,13 @@ _BONUS_ON_GRIDS: Flat = {"bonus.beta": 0.1, "oppo.beta": 0.1, "bonus.epochs": 1}
 class PPODescription(Algorithm[PPOExperiment]):
     name, title, experiment_type = "ppo", "PPO", PPOExperiment
     uses: ClassVar[tuple[str, ...]] = "ppo.", "rnn", "rnn_width", "bonus.episodic", "bonus.beta", "bonus.root"
-    network_settings, has_value_heads = ("rnn",), True
+    network_settings = ("rnn",)
+    has_value_heads = True
+    value_settings = ("ppo.scale_rewards",)
     smoke_test: ClassVar[Flat] = {"ppo.epochs": 1, "ppo.minibatches": 2}
 
-    def defaults(self, envs: EnvFactory, given: Flat = {}) -> Flat:  # noqa: B006
-        return _DEFAULTS[envs.info.modality]
+    def defaults(self, envs: EnvFactory, given: Flat) -> Flat:
+        return _DEFAULTS[envs.info.modality] | {"ppo.scale_rewards": not envs.has_small_rewards}
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
         return (
@@ -78,10 +80,13 @@ class PPODescription(Algorithm[PPOExperiment]):
                 "learn; turn it off, lower ppo.minibatches or raise rollout_steps"
             )
 
-    def inherited_network(self, parent: Arrays, fresh: Arrays, heads: Sequence[bool], theirs: Any = None) -> Arrays:
+    def inherited_network(self, parent: Arrays, fresh: Arrays, heads: Sequence[bool], theirs: PPOExperiment) -> Arrays:
         from oppo_learners.ppo.inheriting import with_value_heads
 
-        return with_value_heads(parent, fresh, heads)
+        weights = with_value_heads(parent, fresh, heads)
+        # The scale starts anew, so that values which were learned in its units suit rewards of another size too.
+        scale = {name: array for name, array in fresh.items() if name.startswith("reward_scale.")}
+        return {name: array for name, array in weights.items() if not name.startswith("reward_scale.")} | scale
 
     def batch_size(self, experiment: PPOExperiment) -> int:
         return experiment.steps_per_round // experiment.ppo.minibatches
@@ -111,7 +116,7 @@ class OPPODescription(PPODescription):
     name, title = "oppo", "OPPO"
     uses = "ppo.", "oppo.", "rnn", "rnn_width", "bonus.episodic"
 
-    def defaults(self, envs: EnvFactory, given: Flat = {}) -> Flat:  # noqa: B006
+    def defaults(self, envs: EnvFactory, given: Flat) -> Flat:
         """Return PPO's defaults, with a lower c where states are few: η₂ becomes small, and a c of 1 would hide it."""
         return super().defaults(envs, given) | ({"oppo.c": 1e-3} if envs.info.is_one_hot else {})
 

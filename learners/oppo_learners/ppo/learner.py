@@ -41,7 +41,11 @@ class PPOLearner(Learner[PPOExperiment]):
         """Return the advantages and value targets of a round, flattened for the loss, and metrics about them."""
         experiment, lam, bonus_gamma = self._experiment, self._experiment.ppo.gae_lambda, self._experiment.bonus.gamma
         ended = torch.tensor(segment.ended)
-        value, non_episodic, episodic = self._values(segment)
+        value, non_episodic, episodic = map(self._in_learned_units, self._values(segment))
+        reward_scale = self._network.reward_scale
+        if reward_scale is not None:
+            reward_scale.update(reward)
+            reward = reward / reward_scale.scale.cpu()
 
         reward_advantage = gae(reward, value[..., 0], episodic[..., 0], ended=ended, gamma=experiment.gamma, lam=lam)
         advantages, advantage = [reward_advantage], experiment.ppo.reward_weight * reward_advantage
@@ -58,6 +62,8 @@ class PPOLearner(Learner[PPOExperiment]):
         returns = torch.stack(advantages, dim=-1) + value
         unexplained = reward_advantage.var(correction=0) / returns[..., 0].var(correction=0)
         metrics["explained_variance"] = (1 - unexplained).item()
+        if reward_scale is not None:
+            metrics["reward_scale"] = reward_scale.scale.item()
         if self._network.popart is not None:
             advantage, scales = self._standardise(advantage, returns, weights)
             metrics |= scales
@@ -87,6 +93,10 @@ class PPOLearner(Learner[PPOExperiment]):
                 episodic.flatten(0, 1)[rows] = last
         return value, non_episodic, episodic
 
+    def _in_learned_units(self, values: Tensor) -> Tensor:
+        """Convert the network's values [..., heads] from the reward's units to those of the scaled reward."""
+        return values if self._network.reward_scale is None else self._network.reward_scale.inverse(values)
+
     def _standardise(self, advantage: Tensor, returns: Tensor, weights: list[float]) -> tuple[Tensor, Metrics]:
         """Update PopArt. One divisor serves the whole advantage, as one for each head would change their mix."""
         popart = self._network.popart
@@ -106,7 +116,8 @@ class PPOLearner(Learner[PPOExperiment]):
 
         def losses(shard: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
             for rows, logits, values in passes.outputs(shard):
-                terms = ppo_loss(logits, values, Targets(*(column[rows] for column in targets)), ppo, scale)
+                wanted = Targets(*(column[rows] for column in targets))
+                terms = ppo_loss(logits, self._in_learned_units(values), wanted, ppo, scale)
                 yield terms.loss.sum() / minibatch.size, torch.stack(terms).detach().sum(1)
 
         # Threads would race for the global generators, from which a user's network may draw.

@@ -19,6 +19,7 @@ from oppo_learners.encoders.conv import conv_trunk
 from oppo_learners.encoders.normalizer import Normalizer
 from oppo_learners.ppo.popart import PopArt
 from oppo_learners.ppo.recurrent import Core
+from oppo_learners.ppo.reward_scale import RewardScale
 from oppo_learners.ppo.settings import PPOExperiment
 
 
@@ -30,6 +31,7 @@ class ActorCritic(nn.Module, ABC):
         self.normalizer: Normalizer | None = None
         self.core: Core | None = None
         self.popart: PopArt | None = None
+        self.reward_scale: RewardScale | None = None
 
     @property
     def value_layer(self) -> Any:
@@ -68,7 +70,11 @@ class ActorCritic(nn.Module, ABC):
 
     def _outputs(self, features: Tensor) -> tuple[Tensor, Tensor]:
         logits, values = self._heads(features)
-        return logits, values if self.popart is None else self.popart(values)
+        if self.popart is not None:
+            values = self.popart(values)
+        if self.reward_scale is not None:
+            values = self.reward_scale(values)
+        return logits, values
 
 
 def actor_critic(experiment: PPOExperiment, env: EnvInfo, bf16: bool, source: Source | None = None) -> ActorCritic:
@@ -88,6 +94,8 @@ def actor_critic(experiment: PPOExperiment, env: EnvInfo, bf16: bool, source: So
         network.core = core
     if experiment.normalize_observations:
         network.normalizer = Normalizer(env)
+    if experiment.ppo.scale_rewards:
+        network.reward_scale = RewardScale()
     if experiment.ppo.popart:
         network.popart = PopArt(heads)
         network.value_layer.weight.data.zero_()  # Random first values would have a scale of their own.

@@ -17,6 +17,7 @@ class PPOSettings(Settings):
     entropy: NonNegative = 0.001
     value_weight: NonNegative = 0.5
     reward_weight: NonNegative = 1.0
+    scale_rewards: bool = False
     popart: bool = False
     normalize_advantages: bool = False
 

@@ -27,7 +27,8 @@ def test_each_head_averages_its_first_rounds_and_then_forgets():
 @pytest.mark.parametrize("rnn", ["none", "gru"])
 def test_a_reward_1000_times_as_large_gives_the_same_policy(rnn):
     def weights(pay, popart):
-        agent = Agent(env=Recall, env_kwargs={"pay": pay}, algo="ppo", rnn=rnn, ppo={"popart": popart, "entropy": 0.1})
+        ppo = {"popart": popart, "scale_rewards": False, "entropy": 0.1}
+        agent = Agent(env=Recall, env_kwargs={"pay": pay}, algo="ppo", rnn=rnn, ppo=ppo)
         agent.train(3)
         return np.concatenate([each.ravel() for name, each in agent.learner.weights().items() if "policy" in name])
 

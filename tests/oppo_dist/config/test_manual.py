@@ -136,8 +136,8 @@ def test_the_defaults_given_in_words_are_the_codes():
         "frames": [{}, tile],
         "atari.max_frames": [{}, {"atari.protocol": "rnd"}],
         "oppo.c": [tile, gym],
-        "rainbow.v_min": [rainbow | gym, rainbow],
-        "rainbow.v_max": [rainbow | gym, rainbow | tile],
+        "rainbow.v_min": [rainbow],
+        "rainbow.v_max": [rainbow],
         "bonus.gamma": [{"algo": "ppo", "bonus": "rnd"}],
         "bonus.lr": [tile, rainbow | tile],
         "bonus.epochs": [rainbow],
@@ -151,6 +151,12 @@ def test_the_defaults_given_in_words_are_the_codes():
     episodic = [issubclass(bonus_class(name), oppo_dist.EpisodicBonus) for name in BUILT_IN_BONUSES]
     worded = {
         "clip_rewards": ("on for Atari only", [{}, tile, gym], [True, False, False]),
+        "rainbow.v_min": ("else `auto`", [rainbow | gym, rainbow | tile], ["auto", "auto"]),
+        "ppo.scale_rewards": (
+            "on for Gymnasium environments but",
+            [gym, {"env": ENVS[1]}, tile, {}],
+            [True, False, False, False],
+        ),
         "bonus.name": (
             "rnd for OPPO, or noveld on MiniGrid's symbols; else none",
             [{}, {"env": ENVS[1]}, {"algo": "ppo"}, {"algo": "rainbow"}],

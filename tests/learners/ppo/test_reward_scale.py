@@ -1,0 +1,74 @@
+"""Where the rewards' size is unknown, PPO and OPPO learn in units of it."""
+
+import numpy as np
+import pytest
+import torch
+
+from oppo_actors.arrays import under
+from oppo_actors.determinism import load_module
+from oppo_dist import Config, train
+from oppo_learners.ppo.reward_scale import RewardScale
+from tests.learners.building import Agent
+from tests.small_runs import assert_same_result
+from tests.tasks import SCALED_TASKS
+
+
+def trained_agent(size, **settings):
+    agent = Agent(env=f"{SCALED_TASKS}:Track", env_kwargs={"size": size}, **settings)
+    agent.train(3)
+    return agent
+
+
+def layers_of(agent):
+    weights = under("network", agent.learner.weights())
+    return {name: array for name, array in weights.items() if not name.startswith("reward_scale.")}
+
+
+def test_the_scale_is_the_root_mean_square_of_the_rewards_that_are_not_0():
+    scale = RewardScale()
+    scale.update(torch.zeros(5))
+    assert scale.scale == 1
+    scale.update(torch.tensor([0.0, -10.0]))
+    assert scale.scale == 10
+    scale.update(torch.tensor([2.0, 0.0, 2.0]))
+    assert scale.scale == 6
+    assert scale(torch.tensor([[0.5, 0.5]])).tolist() == [[3, 0.5]]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"algo": "ppo"}, {"algo": "oppo", "policy_lag": 1}, {"rnn": "gru", "ppo.popart": True}], ids=str
+)
+def test_rewards_of_another_size_change_nothing_but_the_values_unit(settings):
+    """Multiplying by a power of 2 rounds nothing."""
+    small, large = trained_agent(2.0**-7, **settings), trained_agent(2.0**13, **settings)
+    np.testing.assert_equal(layers_of(large), layers_of(small))
+
+    def values(agent):
+        network = agent.policy().network
+        load_module(network, under("network", agent.learner.weights()))
+        return network(torch.eye(8))[1].detach()
+
+    assert torch.equal(values(large)[:, 0], 2**20 * values(small)[:, 0])
+    assert torch.equal(values(large)[:, 1:], values(small)[:, 1:])
+
+
+def test_rewards_of_size_1_are_learned_as_they_are():
+    np.testing.assert_equal(layers_of(trained_agent(-1)), layers_of(trained_agent(-1, ppo={"scale_rewards": False})))
+
+
+@pytest.mark.parametrize("env", ["Pong", "bandit_tile", "deep_sea", "MiniGrid-Empty-5x5-v0"])
+def test_rewards_of_a_known_size_are_not_scaled(env):
+    assert Config(env=env)["ppo.scale_rewards"] is False
+
+
+def test_the_scale_is_resumed_and_a_branch_finds_its_own(tmp_path):
+    config = Config(env="Taxi-v3", algo="ppo", num_envs=4, rollout_steps=64, frames=1024, runtime="inline")
+    whole = train(config, tmp_path / "whole")
+    train(config.replace(frames=512), tmp_path / "halves")
+    assert_same_result(train(config, tmp_path / "halves"), whole)
+    assert len(set(whole.metrics["reward_scale"].to_pylist())) == 4
+
+    track = config.replace(env=f"{SCALED_TASKS}:Track", frames=256)
+    parent = train(track.replace(env_kwargs={"size": 1000}), tmp_path / "parent")
+    child = train(track.replace(env_kwargs={"size": 0.25}, start_from=parent.path), tmp_path / "child")
+    assert child.metrics["reward_scale"].to_pylist() == [0.25]
