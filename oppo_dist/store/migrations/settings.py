@@ -9,7 +9,7 @@ from oppo_actors.envs.registry import family_of
 from oppo_actors.fields import Flat
 from oppo_actors.sources import names_file
 
-CHANGED_DEFAULTS = ("pictures", "bonus.alpha", "rainbow.v_min", "rainbow.v_max")
+CHANGED_DEFAULTS = ("pictures", "bonus.alpha", "rainbow.v_min", "rainbow.v_max", "ppo.scale_rewards")
 """The keys of the experiment whose defaults differ from those of some earlier release."""
 
 _SINCE_FORMAT_1: Flat = {"cpu_kernels": "on", "eval_every": None, "loggers": [], "start_from": None}
@@ -23,6 +23,8 @@ def upgraded_settings(stored: Flat) -> Flat:
         settings.setdefault(key, value)
     if str(settings["cpu_kernels"]).strip().lower() == "layers":  # It only kept the rounding of format 1.
         settings["cpu_kernels"] = "on"
+    if "ppo.epochs" in settings:
+        settings.setdefault("ppo.scale_rewards", False)
     if issubclass(family_of(str(settings["env"])), GymnasiumFactory):
         settings.setdefault("env_wrappers", [])
         if settings.get("pictures") is None:
