@@ -14,7 +14,7 @@ from typing import Any
 from oppo_actors.fields import Flat, listed_names
 from oppo_actors.sources import split
 from oppo_dist.config.experiment import differences
-from oppo_dist.config.keys import read_value
+from oppo_dist.config.keys import FIELDS, read_value
 from oppo_dist.config.placement import Placement
 from oppo_dist.config.references import Inline, is_file, mapped, stored_files
 from oppo_dist.config.task import WRAPPERS, is_task_key, task_of
@@ -174,18 +174,16 @@ def _with_texts(given: Flat, texts: Mapping[str, str], begun: _Begun | None) -> 
 def _as_begun(given: Flat, begun: _Begun, kept: dict[str, _KeptDefault]) -> RunSettings:
     """Return the settings of a cell that has begun, and add the defaults that have changed since to `kept`."""
     stored = without(begun.settings, _OF_ONE_RUN)
-
-    def differing(template: RunSettings) -> dict[str, tuple[Any, Any]]:
-        return differences(stored, without(template.resolved.settings, _OF_ONE_RUN))
-
-    template = _settings_of(given)
-    found = differing(template)
-    if defaults := {key: value for key, value in values_of_changed_defaults(stored).items() if key in found}:
-        kept |= {key: _KeptDefault(*found[key]) for key in defaults}
-        template = _settings_of(given := given | defaults)
-    if found := differing(template):
-        template = _settings_of(given | {key: stored[key] for key in found if key in stored})
-    return template
+    settings = dict(given)
+    while True:
+        template = _settings_of(settings)
+        found = differences(stored, without(template.resolved.settings, _OF_ONE_RUN))
+        causes = found.keys() & values_of_changed_defaults(stored) or found.keys()  # The others may follow from these.
+        values = {key: found[key][0] for key in sorted(causes) if key in stored or key in FIELDS}
+        if all(key in settings and settings[key] == value for key, value in values.items()):
+            return template  # If it still differs, the survey refuses it and shows how.
+        kept |= {key: _KeptDefault(*found[key]) for key in values if key not in given}
+        settings |= values
 
 
 def _like_begun(given: Flat, kept: Mapping[str, _KeptDefault]) -> RunSettings:

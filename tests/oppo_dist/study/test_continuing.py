@@ -61,6 +61,7 @@ def test_a_study_of_format_2_gives_its_further_runs_the_defaults_and_files_that_
         (run.entry.env, run.config["rainbow.v_max"]) for run in found.study.runs if "rainbow.v_max" in run.config
     }
     assert rainbow == {("deep_sea", 10), ("corridor.py:Corridor", 100)}
+    assert not any(run.config["ppo.scale_rewards"] for run in found.study.runs if run.entry.method == "stacked")
     last = found.study.runs[-1].config
     assert (last["seed"], last["lr"], last["env_kwargs.size"], last["frames"]) == (2, 0.01, 4, 128)
     assert last["env_wrappers"] == [{"gymnasium.wrappers:FrameStackObservation": {"stack_size": 2}}]
