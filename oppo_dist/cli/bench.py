@@ -52,5 +52,5 @@ def _workload_lines(name: str, result: dict[str, Any]) -> list[str]:
 
 
 def _bonus_lines(costs: dict[str, float]) -> list[str]:
-    rows = (f"  {name:<12} {cost:8.3f} ms a step, {1000 / cost:9,.0f} steps/s" for name, cost in costs.items())
+    rows = (f"  {name:<14} {cost:8.3f} ms a step, {1000 / cost:9,.0f} steps/s" for name, cost in costs.items())
     return ["bonuses: scoring Montezuma's Revenge, one core each", *rows]
