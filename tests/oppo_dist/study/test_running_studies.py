@@ -107,8 +107,9 @@ def wait_until(condition):
 
 
 def is_gone(process):
+    """A process is a zombie once its main thread has ended, but holds its locks until all its threads have."""
     with suppress(psutil.NoSuchProcess):
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        return not process.is_running() or (process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1)
     return True
 
 
@@ -181,7 +182,7 @@ def test_a_killed_study_goes_on_from_its_folder_to_the_weights_of_an_unbroken_ru
         family = psutil.Process(study.pid).children(recursive=True)
         study.kill()
     wait_until(lambda: all(map(is_gone, family)))
-    assert states(out) in (["died"], ["interrupted"])
+    wait_until(lambda: states(out) in (["died"], ["interrupted"]))
 
     for name in ("study.yaml", "flat.py", "map.txt"):
         (tmp_path / name).unlink()
