@@ -23,7 +23,9 @@ PAGES = [page for page in [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_each_command_has_the_flags_that_it_needs_and_no_unknown_one(page):
+    study_folders = set()
     for name, *arguments in commands(page):
         given = get_command(app).commands[name].make_context(name, list(arguments)).params
         if name == "study" and given["source"]:
-            assert given["out"] or given["dry_run"], arguments
+            assert given["out"] or given["dry_run"] or given["source"] in study_folders, arguments
+            study_folders.add(given["out"])
