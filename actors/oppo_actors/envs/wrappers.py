@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -12,6 +13,8 @@ from oppo_actors.sources import Sources, names_file, split
 from oppo_actors.spelling import near_match
 
 Wrapper = str | dict[str, dict[str, Any]]
+
+_OWN_MODULES = "gymnasium.wrappers", "minigrid.wrappers"
 
 
 def name_and_arguments(wrapper: Wrapper) -> tuple[str, Mapping[str, Any]]:
@@ -43,9 +46,15 @@ def full_name(name: str) -> str:
 
 
 def is_loaded_wrapper(name: str) -> bool:
-    """Return whether `MODULE:Name` is a wrapper class that needs no import, so that a stored run may name it."""
+    """Return whether `MODULE:Name` is a wrapper class that a stored run may name without being trusted.
+
+    Its module must be imported already, or be Gymnasium's or MiniGrid's own.
+    """
     module, attribute = _halves(name)
-    found = getattr(gymnasium.wrappers if module == "gymnasium.wrappers" else sys.modules.get(module), attribute, None)
+    if module in _OWN_MODULES:
+        with suppress(ImportError):
+            importlib.import_module(module)
+    found = getattr(sys.modules.get(module), attribute, None)
     return isinstance(found, type) and issubclass(found, gymnasium.Wrapper)
 
 

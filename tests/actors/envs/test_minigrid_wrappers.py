@@ -1,11 +1,14 @@
 """Behind each of MiniGrid's wrappers, an agent sees what it would see of the equivalent task."""
 
+import sys
+
 import gymnasium
 import minigrid.wrappers
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
+from oppo_actors.envs.wrappers import is_loaded_wrapper
 from oppo_dist import Config, InputError, make_env, train
 from tests.small_runs import assert_same_result
 
@@ -150,3 +153,10 @@ def test_the_infinite_slope_is_refused_by_its_wrappers_name(tmp_path):
 def test_symbols_are_only_minigrids():
     with pytest.raises(InputError, match="pictures cannot be symbols"):
         Config(env="CartPole-v1", pictures="symbols")
+
+
+def test_a_stored_run_may_name_them_before_they_are_imported(monkeypatch):
+    monkeypatch.setattr(minigrid, "wrappers", minigrid.wrappers)  # The import below replaces it.
+    monkeypatch.delitem(sys.modules, "minigrid.wrappers")
+    assert is_loaded_wrapper("minigrid.wrappers:FlatObsWrapper")
+    assert not is_loaded_wrapper("minigrid.wrappers:signature")
