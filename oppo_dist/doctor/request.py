@@ -124,7 +124,7 @@ def _agent_like(config: Config) -> Agent:
             as_online = experiment.bonus.online and issubclass(cls, LearnedBonus)
             if cls.needs_images and modality != "images":  # The run's own pictures are small, and MiniGrid has none.
                 bonus, as_online = "count", False
-    defaults = resolved.algorithm.defaults(resolved.envs) | {"rnn": "none", "precision": "auto"}
+    defaults = resolved.algorithm.defaults(resolved.envs, {}) | {"rnn": "none", "precision": "auto"}
     given = {"network": experiment.network} if experiment.network in NETWORKS else {}
     given |= {"rnn": resolved.settings.get("rnn", "none"), "precision": resolved.placement.precision}
     choices = tuple((key, value) for key, value in given.items() if value != defaults.get(key))

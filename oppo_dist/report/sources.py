@@ -15,8 +15,8 @@ from oppo_dist.report.tasks import ReportedTask, reported_tasks
 from oppo_dist.report.withholding import shareable_entry
 from oppo_dist.report.wording import listing
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.names import SUMMARY
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
-from oppo_dist.store.run_files import SUMMARY
 from oppo_dist.store.study_index import INDEX, StudyIndex, StudyRun, is_study
 from oppo_dist.store.study_reader import StoredStudy
 

@@ -20,10 +20,9 @@ from oppo_dist.errors import Damaged
 from oppo_dist.store.documents import reading, sealed
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.migrations.settings import upgraded_settings
-from oppo_dist.store.names import CONFIG, INHERITED, SUMMARY, SUMMARY_ADVICE
+from oppo_dist.store.names import CONFIG, SUMMARY, SUMMARY_ADVICE
 from oppo_dist.store.record import FORMAT
 
-__all__ = ["CONFIG", "INHERITED", "SUMMARY"]
 _LIBRARIES = ("oppo-dist", "torch", "numpy", "ale-py", "gymnasium", "opencv-python-headless", "numba", "ray")
 _FIRST_KEYS = ("algo", "env", "frames", "seed")
 _EXPONENT = re.compile(r"[+-]?[\d.]*\de[+-]?\d+", re.IGNORECASE)
