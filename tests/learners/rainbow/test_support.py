@@ -6,7 +6,10 @@ import torch
 
 from oppo_actors.arrays import under
 from oppo_dist import Config, InputError, train
+from oppo_dist.evaluation.agent import open_agent
+from oppo_dist.store.folder import Folder
 from oppo_learners.rainbow.support import fitted_radius
+from oppo_learners.registry import ALGORITHMS
 from tests.learners.building import Agent
 from tests.small_runs import assert_same_result
 from tests.tasks import SCALED_TASKS
@@ -116,3 +119,11 @@ def test_a_branch_starts_with_its_parents_support_and_then_follows_its_own_rewar
         assert child.metrics["v_max"].to_pylist() == [first, 0.25, 0.25]
     child = trained(tmp_path / "child", "Doors", 1, rainbow={"v_min": -5, "v_max": 5}, start_from=fitted.path)
     assert "v_max" not in child.metrics.column_names
+
+
+def test_a_loaded_policy_and_its_export_have_the_fitted_support(tmp_path):
+    agent = open_agent(Folder(str(trained(tmp_path, "Doors", 1000).path)), None, True)
+    graph = ALGORITHMS["rainbow"].policy_graph(agent.experiment, agent.policy())
+    assert graph.constants["support"] == pytest.approx(np.linspace(-1000, 1000, 51), abs=1e-3)
+    values, distribution = graph(torch.eye(8))
+    torch.testing.assert_close(values, distribution @ torch.linspace(-1000, 1000, 51), atol=1e-3, rtol=0)
