@@ -6,6 +6,7 @@ starts a head here and a worker on each other node, and runs the command with `-
 fixed ports, a folder in /tmp that all users share, and the whole machine's memory, and would probe for a cloud.
 """
 
+import ctypes
 import os
 import select
 import signal
@@ -18,6 +19,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 from ray._private import node, services
 from ray._private.parameter import RayParams
 
@@ -27,6 +29,7 @@ from oppo_dist.resources.ray_nodes import FIXED_SIZE, memory_split
 NODE_LOST = 75
 """This exit status asks the batch script to queue the job again."""
 JOIN_SECONDS, LEAVE_SECONDS = 600, 20
+_PR_SET_CHILD_SUBREAPER = 36
 _SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "memory_monitor_refresh_ms": 0,  # It would kill our workers when other jobs fill the node.
@@ -70,6 +73,7 @@ def _ray_node(ip: str, head_address: str | None = None) -> Iterator[Any]:
     with ExitStack() as stack:
         # Not under TMPDIR, which is often too long for a socket's path, or shared among the nodes.
         folder = stack.enter_context(tempfile.TemporaryDirectory("", "ray-", "/tmp", ignore_cleanup_errors=True))
+        stack.enter_context(_leaving_no_process())
         parameters = RayParams(
             gcs_address=head_address,
             node_ip_address=ip,
@@ -88,6 +92,21 @@ def _ray_node(ip: str, head_address: str | None = None) -> Iterator[Any]:
             started = node.Node(parameters, head=not head_address, shutdown_at_exit=False, spawn_reaper=False)
         stack.callback(started.kill_all_processes, check_alive=False, allow_graceful=False, wait=True)
         yield started
+
+
+@contextmanager
+def _leaving_no_process() -> Iterator[None]:
+    """End every descendant on leaving. Ray's workers outlive their raylet, and without cgroups Slurm loses orphans."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # An orphan then becomes this process's child.
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        descendants = psutil.Process().children(recursive=True)
+        for process in descendants:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(descendants, timeout=LEAVE_SECONDS)
 
 
 @contextmanager
