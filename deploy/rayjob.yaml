@@ -22,7 +22,7 @@ spec:
         spec:
           initContainers:
             - name: redis
-              image: &image FILL-IN/oppo-dist:0.1.0
+              image: &image FILL-IN/oppo-dist:0.2.0
               restartPolicy: Always # Which makes it a sidecar.
               command: [/opt/oppo-dist/deploy/start-redis.sh, $(POD_IP)]
               env:

@@ -101,6 +101,8 @@ def resolve(user: Flat) -> Resolved:
 
     # 3. Validate them.
     chosen = {key: value for key, value in typed.items() if key not in derived}
+    if chosen.get("pictures") is None:  # It reads no picture, which suits an environment that has none too.
+        chosen.pop("pictures", None)
     values = effective(values, chosen, algorithm, envs, bonus, sources)
     check_combination(values, algorithm, envs, bonus)
     experiment = experiment_of(values)

@@ -82,7 +82,7 @@ class GymnasiumFactory(EnvFactory):
         return kwargs | {"env_wrappers": self._wrappers, "pictures": self._pictures}
 
     def unused_settings(self) -> dict[str, str]:
-        if self._holds_pictures or (self._is_pictures_given and self._pictures is None):
+        if self._holds_pictures:
             return {}
         return {"pictures": f"the observations of {self.label} hold no picture"}
 

@@ -13,6 +13,7 @@ CHANGED_DEFAULTS = ("pictures", "bonus.alpha", "rainbow.v_min", "rainbow.v_max",
 """The keys of the experiment whose defaults differ from those of some earlier release."""
 
 _SINCE_FORMAT_1: Flat = {"cpu_kernels": "on", "eval_every": None, "loggers": [], "start_from": None}
+_SINCE_FORMAT_3 = "share"  # Every run of today has this key.
 _NETWORKS_OF_GREY_FRAMES = ("rnd", "nature", "dopamine", "impala")
 
 
@@ -27,7 +28,7 @@ def upgraded_settings(stored: Flat) -> Flat:
         settings.setdefault("ppo.scale_rewards", False)
     if issubclass(family_of(str(settings["env"])), GymnasiumFactory):
         settings.setdefault("env_wrappers", [])
-        if settings.get("pictures") is None:
+        if settings.get("pictures") is None and _SINCE_FORMAT_3 not in settings:
             settings["pictures"] = _unnamed_pictures(settings)
     return settings
 

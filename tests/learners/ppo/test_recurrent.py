@@ -74,5 +74,5 @@ def test_only_a_recurrent_policy_remembers(tmp_path, rnn, low, high):
 
 
 def test_rainbow_refuses_a_recurrent_network():
-    with pytest.raises(InputError, match="rnn would be ignored, because algo is rainbow"):
+    with pytest.raises(InputError, match="rnn is not supported with algo rainbow"):
         Config(env="bandit_tile", algo="rainbow", rnn="gru")

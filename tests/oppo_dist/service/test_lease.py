@@ -38,7 +38,8 @@ def test_a_driver_that_was_replaced_writes_nothing_more(redis_server, tmp_path):
     key, written = RedisLink.to(redis_server.url, Folder(tmp_path)).prefix + ":lease", {}
 
     def files():
-        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file() and "event" not in path.name}
+        stored = tmp_path.rglob("[!.]*")  # The driver's hidden claim on the folder goes when it ends.
+        return {path: path.read_bytes() for path in stored if path.is_file() and "event" not in path.name}
 
     def replace_driver(_):
         redis_server.client.hset(key, "holder", "another")
