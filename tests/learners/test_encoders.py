@@ -54,4 +54,5 @@ def test_every_weight_learns_in_bf16(learner, env, network):
     agent = Agent(bf16=True, env=env, network=network, num_envs=1, rollout_steps=8, **learner | own)
     before = agent.learner.weights()
     agent.train(1)
-    assert [name for name, array in agent.learner.weights().items() if (array == before[name]).all()] == []
+    unchanged = {name for name, array in agent.learner.weights().items() if (array == before[name]).all()}
+    assert unchanged <= {"network/support"}  # The atoms are not trained, and move only once there is a reward.
