@@ -71,6 +71,13 @@ def test_a_stored_study_opens(tmp_path, version):
     assert refused.exit_code == 2 and f"oppo-dist study {out}" in refused.stderr
 
 
+def test_a_stored_study_of_tasks_opens(tmp_path):
+    out = shutil.copytree(STORED / "study-3", tmp_path / "study")
+    runs = status(out)["runs"]
+    assert [(run["task"], run["state"]) for run in runs] == [("deep_sea size=3", "done"), ("deep_sea size=4", "done")]
+    assert "left to train: 2 runs" in invoke("study", out, "--frames", 256, "--dry-run").stdout
+
+
 def test_the_status_of_format_1_says_that_its_score_is_of_the_last_episodes():
     assert "the mean of the last 37 training episodes" in invoke("status", STORED / "format-1/rainbow").stdout
 

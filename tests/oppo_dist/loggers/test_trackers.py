@@ -27,7 +27,7 @@ from oppo_dist import Config, train
 from oppo_dist.engine import recorder
 recorder.FLUSH_SECONDS = 0
 config = Config.from_file("settings.yaml")
-train(config, "run", callback=lambda result: result.metrics["round"] == 5 and time.sleep(600))
+train(config, "run", callback=lambda result: result.metrics["round"] == 4 and time.sleep(600))
 """
 
 
@@ -71,7 +71,7 @@ def test_after_a_kill_and_a_resume_each_history_is_the_table(server, tmp_path, m
     process = subprocess.Popen([sys.executable, "-c", STALLING], env=driver.environment)
     try:
         until(lambda: server.history(server.runs("oppo-dist")[0])[-1][0] == 4 * ROUND)
-        until(lambda: list(tmp_path.glob("wandb/offline-run-*/*.wandb")) and len(load_run("run").metrics) == 6)
+        until(lambda: list(tmp_path.glob("wandb/offline-run-*/*.wandb")) and len(load_run("run").metrics) == 5)
     finally:
         process.kill()
         process.wait()

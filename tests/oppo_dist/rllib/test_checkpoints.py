@@ -128,7 +128,7 @@ def test_the_pickles_name_only_public_classes_and_chosen_settings(build, tmp_pat
     assert "beta" in words and "gamma" not in words
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_checkpoint_opens_whole_and_goes_on(local_ray, tmp_path, version):
     """Never regenerate the stored one."""
     stored = shutil.copytree(Path(__file__).parents[2] / f"stored/rllib-{version}", tmp_path / "stored")

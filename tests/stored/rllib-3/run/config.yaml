@@ -1,0 +1,66 @@
+algo: oppo
+env: bandit_tile
+frames: 256
+seed: 1
+num_envs: 4
+group_size: 4
+rollout_steps: 32
+policy_lag: 0
+bonus_anneal_frames: null
+bonus_half_life_frames: null
+network: mlp
+normalize_observations: false
+mlp_width: 4
+gamma: 0.99
+lr: 0.001
+anneal_frames: null
+adam_epsilon: 1.0e-08
+max_grad_norm: null
+clip_rewards: false
+reward_free: false
+bootstrap_truncated: true
+rnn: none
+runtime: inline
+device: cpu
+bonus_device: auto
+precision: fp32
+learner_threads: 1
+cpu_kernels: 'on'
+checkpoint_every: 250000
+keep_checkpoints: 1
+keep_at: []
+eval_every: null
+loggers: []
+share: []
+start_from: null
+tile:
+  map: |
+    g.S..G
+  high_mean: 0.5
+  low_mean: 0.3
+  variance: 0.5
+  max_steps: 30
+bonus:
+  name: count
+  online: true
+  scored: next_state
+  max_novelty: 1.0
+  scaling: none
+  gamma: 0.9801
+  episodic: false
+ppo:
+  epochs: 4
+  minibatches: 4
+  shuffle: false
+  gae_lambda: 0.95
+  clip: 0.1
+  entropy: 0.001
+  value_weight: 0.5
+  reward_weight: 1.0
+  scale_rewards: false
+  popart: false
+  normalize_advantages: false
+oppo:
+  beta: 0.5
+  c: 0.001
+  eta2: mean

@@ -1,0 +1,63 @@
+algo: oppo
+env: deep_sea
+frames: 128
+seed: 0
+env_wrappers: []
+num_envs: 4
+group_size: 4
+rollout_steps: 32
+policy_lag: 0
+bonus_anneal_frames: null
+bonus_half_life_frames: null
+network: mlp
+normalize_observations: false
+mlp_width: 4
+gamma: 0.99
+lr: 0.001
+anneal_frames: null
+adam_epsilon: 1.0e-08
+max_grad_norm: null
+clip_rewards: false
+reward_free: false
+bootstrap_truncated: true
+rnn: none
+runtime: inline
+device: auto
+bonus_device: auto
+precision: fp32
+learner_threads: 1
+cpu_kernels: 'on'
+checkpoint_every: 250000
+keep_checkpoints: 1
+keep_at: []
+eval_every: null
+log_info: []
+loggers: []
+share: []
+start_from: null
+bonus:
+  name: count
+  online: true
+  scored: next_state
+  max_novelty: 1.0
+  scaling: none
+  gamma: 0.9801
+  episodic: false
+ppo:
+  epochs: 4
+  minibatches: 4
+  shuffle: false
+  gae_lambda: 0.95
+  clip: 0.1
+  entropy: 0.001
+  value_weight: 0.5
+  reward_weight: 1.0
+  scale_rewards: false
+  popart: false
+  normalize_advantages: false
+oppo:
+  beta: 1.0
+  c: 0.001
+  eta2: mean
+env_kwargs:
+  size: 3
