@@ -77,7 +77,8 @@ def assert_plays_like_the_product(run, file, at=None, plain=True):
     assert outputs.keys() == expected.keys()
     for name in expected:
         got, wanted = (np.stack([step[side][name] for step in steps]) for side in (0, 1))
-        tolerance = 1e-5 * max(1, np.abs(wanted).max())
+        unit = min(1, float(policy.network.support.abs().max())) if name == "q_values" else 1  # A fitted one is small.
+        tolerance = 1e-5 * max(unit, np.abs(wanted).max())
         print(f"{name} differ by {np.abs(got - wanted).max():.1e} over {len(steps)} steps")
         np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance, strict=True)
         assert np.ptp(wanted, axis=0).max() > 10 * tolerance, f"{name} hardly depend on the observation"
