@@ -59,4 +59,4 @@ def test_a_study_is_extended_and_found_by_a_report(uri, tmp_path):
     for frames in (2048, 4096):
         assert invoke("study", file, "--frames", frames, "--out", f"{uri}/study").exit_code == 0
     assert load_run(f"{uri}/study/bandit_tile/counts/seed-1").summary["restarts"] == 1
-    assert "2 runs of 1 method in 1 game; 2 done" in invoke("report", uri, "--out", tmp_path / "report").stdout
+    assert "2 runs of 1 method in 1 task; 2 done" in invoke("report", uri, "--out", tmp_path / "report").stdout

@@ -104,8 +104,14 @@ class PrivateRay:
                     self._agents.append(child.pid)
 
     def stop(self) -> None:
+        workers = _processes_of(self._servers["raylet"]) if self._servers else []
         self._servers, self._agents = {}, []
-        self._running.close()
+        try:
+            self._running.close()
+        finally:
+            for worker in workers:  # One that is still starting would not notice for long that its raylet is gone.
+                with suppress(psutil.Error):
+                    worker.kill()
 
     def lost_process(self) -> str | None:
         """Return the name of a dead process that this Ray cannot do without, if there is one."""
@@ -145,6 +151,16 @@ class RayWatch:
             if self._ray.lost_process():
                 self._ray.start()
             self._start = self._ray.starts
+
+
+def _processes_of(raylet: subprocess.Popen) -> list[psutil.Process]:
+    """Return the processes that a raylet started. They stay in its session, even after it has died."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(OSError):
+            if os.getsid(process.pid) == raylet.pid:
+                found.append(process)
+    return found
 
 
 def _exists(pid: int) -> bool:

@@ -191,14 +191,15 @@ def test_a_study_puts_fewer_runs_of_a_larger_network_on_a_card(own):
 
 
 MEASURE = """
-import resource, sys
+import re, sys
 from oppo_dist import Config, train
 from oppo_dist.engine.placing import resolve_placement
 
 config = Config(algo="ppo", runtime="inline", learner_threads=1, precision="fp32", **eval(sys.argv[1]))
 print(resolve_placement(config.resolved).memory_bytes)
 train(config, sys.argv[2])
-print(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# The peak that getrusage gives would include that of the parent, pytest.
+print(1024 * int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]))
 """
 
 
