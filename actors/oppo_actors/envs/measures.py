@@ -33,6 +33,14 @@ class FinalNumber:
 
 
 @dataclass(frozen=True)
+class Achievement(FinalNumber):
+    """How many times an episode did one thing, such as collecting wood. A count above 0 unlocks the achievement."""
+
+    title: str
+    """Its name for people, such as "Collect wood"."""
+
+
+@dataclass(frozen=True)
 class FinalIds:
     """A list of ids that the environment gives at an episode's end, such as the cells that were visited."""
 
@@ -54,6 +62,10 @@ def places_among(measures: Measures) -> dict[str, Place]:
 
 def episode_places_among(measures: Measures) -> dict[str, EpisodePlace]:
     return {name: measure for name, measure in measures.items() if isinstance(measure, EpisodePlace)}
+
+
+def achievements_among(measures: Measures) -> dict[str, Achievement]:
+    return {name: measure for name, measure in measures.items() if isinstance(measure, Achievement)}
 
 
 def ids_name(measure: Place | FinalIds) -> str:
