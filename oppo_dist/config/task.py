@@ -5,6 +5,7 @@ Scores are compared only within a task. Nothing here makes an environment or exe
 
 import hashlib
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from oppo_dist.config.references import ENV_FILE, checksum_key, is_file, map_ref
 WRAPPERS = "env_wrappers"
 _SECTIONS = ("env_kwargs", *(family.kind for family in FAMILIES))
 _CHECKSUM_PREFIXES = (checksum_key(ENV_FILE), checksum_key("wrapper"))
+_MAX_PREFIX_LENGTH = 200  # MLflow refuses the name of a metric with more than 250 characters.
 _UNKNOWN = object()  # The default of an argument that only a user's code could tell.
 
 
@@ -51,6 +53,11 @@ class Task:
     @property
     def wrappers(self) -> list[Wrapper]:
         return self.settings.get(WRAPPERS) or []
+
+    @property
+    def wrappers_by_content(self) -> list[Wrapper]:
+        """The wrappers, with each file named by its checksum, so that they can be compared with another task's."""
+        return map_references({WRAPPERS: self.wrappers}, self._name_by_content)[WRAPPERS]
 
     @cached_property
     def changed(self) -> Flat:
@@ -82,12 +89,11 @@ class Task:
     @cached_property
     def _identity(self) -> str:
         """A text that is equal for equal tasks. A file counts by its checksum, and not by its path."""
+        return _canonical(map_references({"env": self.settings["env"]} | self.changed, self._name_by_content))
 
-        def by_content(stored_as: str, name: Any) -> Any:
-            checksum = self.settings.get(checksum_key(stored_as))
-            return f"{checksum}:{split_reference(name)[1]}" if checksum and is_file(stored_as, name) else name
-
-        return _canonical(map_references({"env": self.settings["env"]} | self.changed, by_content))
+    def _name_by_content(self, stored_as: str, name: Any) -> Any:
+        checksum = self.settings.get(checksum_key(stored_as))
+        return f"{checksum}:{split_reference(name)[1]}" if checksum and is_file(stored_as, name) else name
 
     def _default(self, key: str) -> Any:
         family = family_of(self.settings["env"])
@@ -141,6 +147,12 @@ def task_titles(
             phrases = [task._phrase(key, share) for key in keys]
             titles[task] = " ".join(filter(None, [name, *phrases]))
     return _numbered_if_equal({task: titles[task] for task in tasks})
+
+
+def held_out_prefix(title: str) -> str:
+    """Return how the metrics of a task of `eval_envs` begin, such as `held_out_mode_4` for the title `mode=4`."""
+    words = re.findall(r"\w+", title.lower())
+    return "_".join(["held_out", *words])[:_MAX_PREFIX_LENGTH]
 
 
 def short_name(name: str) -> str:

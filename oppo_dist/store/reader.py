@@ -143,10 +143,10 @@ class StoredRun:
     def table(self, name: str) -> pa.Table:
         """Return the rows that the summary counts. A killed driver may have left a few more in the files."""
         self._require_summary()
-        if name == "evaluations":
-            return self._evaluations
+        if name in tables.OF_EVALUATIONS:
+            return self._evaluations[name]
         rows = self._inventory.read_table(name)
-        return tables.with_evaluation_means(rows, self._evaluations) if name == "metrics" else rows
+        return tables.with_evaluation_means(rows, list(self._evaluations.values())) if name == "metrics" else rows
 
     def newest_checkpoint(self) -> Checkpoint:
         """Return the newest checkpoint. If it is damaged, no earlier one is used, as that would be another agent."""
@@ -218,9 +218,9 @@ class StoredRun:
         return checkpoint
 
     @cached_property
-    def _evaluations(self) -> pa.Table:
-        """Cached, since it is small and the metrics need it too."""
-        return self._inventory.read_table("evaluations")
+    def _evaluations(self) -> dict[str, pa.Table]:
+        """The tables of the evaluations, by name. They are cached, since they are small and the metrics need them."""
+        return {name: self._inventory.read_table(name) for name in tables.OF_EVALUATIONS}
 
     def _require_summary(self) -> None:
         if self.last_summary:
@@ -268,7 +268,7 @@ class StoredRun:
         """Check the rows that a resume from `frames` keeps, and that the files which it deletes hold later rows."""
         for name in tables.SCHEMAS:
             complete_until = frames
-            if name == "evaluations" and record.pending_evaluations:
+            if name in tables.OF_EVALUATIONS and record.pending_evaluations:
                 # The rows of a pending evaluation may have been written after the checkpoint.
                 complete_until = record.pending_evaluations[0] - 1
             tables.read_table(self.folder, name, record.extent(name))

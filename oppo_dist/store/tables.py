@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from oppo_dist.config.task import held_out_prefix
 from oppo_dist.errors import Damaged
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.record import Extent, PartChecksum
@@ -49,11 +51,21 @@ EVALUATIONS = pa.schema(
         "rooms": pa.int32(),
     }
 )
+HELD_OUT = pa.schema(
+    [
+        *EVALUATIONS,
+        ("task", pa.string()),  # The title of the task that was played.
+        ("name", pa.string()),  # That title if the user gave it, and otherwise null.
+        ("settings", pa.string()),  # The task's settings, as JSON.
+    ]
+)
 METRICS = pa.schema({"round": pa.int64(), "frames": pa.int64()})
-SCHEMAS = {"episodes": EPISODES, "metrics": METRICS, "evaluations": EVALUATIONS}
+SCHEMAS = {"episodes": EPISODES, "metrics": METRICS, "evaluations": EVALUATIONS, "held_out": HELD_OUT}
 """The columns that each table always has. A run may add others, whose types are inferred from their values."""
 OF_EVERY_RUN = ("episodes", "metrics")
 """The tables that every run has after its first round or episode. Only some runs have evaluations."""
+OF_EVALUATIONS = ("evaluations", "held_out")
+"""The tables that `eval_every` fills: with the episodes of the run's own task, and with those of `eval_envs`."""
 PLACE_METRICS = ("rooms", "positions")
 """The metrics that count the places which a run has reached so far, in games that have rooms."""
 RESTORE = "Restore it from a copy: the run is not whole without it"
@@ -72,23 +84,34 @@ def joined(name: str, parts: list[pa.Table]) -> pa.Table:
 
 
 def evaluation_means(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    """Return the metrics of one evaluation, given its rows."""
-    return {f"eval_{name}": fmean(row[name] for row in rows) for name in ("score", "length")}
+    """Return the metrics of one evaluation, given its rows in both `OF_EVALUATIONS`. Each task has its own."""
+    rows_by_prefix = defaultdict(list)
+    for row in rows:
+        prefix = "eval" if row.get("task") is None else held_out_prefix(row["task"])
+        rows_by_prefix[prefix].append(row)
+    return {
+        f"{prefix}_{name}": fmean(row[name] for row in of_task)
+        for prefix, of_task in rows_by_prefix.items()
+        for name in ("score", "length")
+    }
 
 
-def with_evaluation_means(metrics: pa.Table, evaluations: pa.Table) -> pa.Table:
-    """Add each evaluation's means to the row of the round that it followed.
+def with_evaluation_means(metrics: pa.Table, evaluations: Sequence[pa.Table]) -> pa.Table:
+    """Add each evaluation's means to the row of the round that it followed, given the tables `OF_EVALUATIONS`.
 
     They are not stored there, because that row is written before the evaluation is played.
     """
-    episodes = evaluations.select(["frames", "score", "length"]).to_pylist()
-    if not episodes:
+    rows_by_frames = defaultdict(list)
+    for table in evaluations:
+        columns = [name for name in ("frames", "task", "score", "length") if name in table.column_names]
+        for row in table.select(columns).to_pylist():
+            rows_by_frames[row["frames"]].append(row)
+    if not rows_by_frames:
         return metrics
-    by_frames = itertools.groupby(episodes, lambda row: row["frames"])
-    means = {frames: evaluation_means(list(rows)) for frames, rows in by_frames}
+    means = {frames: evaluation_means(rows) for frames, rows in rows_by_frames.items()}
     round_frames = metrics["frames"].to_pylist()
-    for name in means[episodes[0]["frames"]]:
-        column = [means[frames][name] if frames in means else None for frames in round_frames]
+    for name in dict.fromkeys(itertools.chain.from_iterable(means.values())):
+        column = [means.get(frames, {}).get(name) for frames in round_frames]
         other_columns = [other for other in metrics.column_names if other != name]
         metrics = metrics.select(other_columns).append_column(name, pa.array(column, pa.float64()))
     return metrics
