@@ -33,12 +33,14 @@ class EnvFactory(ABC):
     table_bytes_per_step: ClassVar[float] = 0.5  # An estimate of how fast the episode table grows on disk.
     max_evaluation_steps: ClassVar[float] = math.inf  # An evaluation cuts an episode off after this many steps.
     resets_fully: ClassVar[bool] = True  # Whether an episode is independent of the one before it.
+    is_sample_limited: ClassVar[bool] = False  # Whether its benchmark allows only about a million steps.
 
     info: EnvInfo
     measures: Measures = NO_MEASURES  # What its environments report besides rewards.
     reading: str  # How the observations are read, in words, for the start-up lines.
     pictures: Pictures | None = None  # The value of the setting `pictures` with which they are read.
     usual_pictures: Pictures | None = None  # That setting's default, or None if the setting has no effect here.
+    usual_missions = False  # The default of the setting `missions`.
     has_pictures = True  # Whether a video can show the environment.
     has_small_rewards = True  # Whether rewards are at most about 1, after any default clipping.
     action_meanings: tuple[str, ...] = ()  # The actions' names, if the environment gives any.
@@ -98,7 +100,7 @@ class EnvFactory(ABC):
     def unused_settings(self) -> dict[str, str]:
         """Return the keys and the sections that have no effect on this environment, each with the reason."""
         reason = f"{self.name} is not a Gymnasium environment, and has its settings under {self.kind}"
-        return dict.fromkeys(("env_kwargs.", "env_wrappers", "pictures", "log_info"), reason)
+        return dict.fromkeys(("env_kwargs.", "env_wrappers", "pictures", "missions", "log_info"), reason)
 
     def unsupported_settings(self) -> dict[str, str]:
         """Return the keys that would mean something on this environment but are not implemented, each with advice.
