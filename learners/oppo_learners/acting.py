@@ -10,7 +10,6 @@ from torch import nn
 from oppo_actors.arguments import bind_arguments
 from oppo_actors.arrays import Arrays
 from oppo_actors.bonuses.state import is_user_defined
-from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.errors import BrokenRule
 from oppo_actors.rollout.policy import Policy, PolicyInputs, PolicyOutput
 from oppo_actors.sources import describe_error
@@ -109,11 +108,9 @@ class LearnerPolicy(Policy):
         actions = output.actions
         if actions.shape != (rows, *space.shape):
             raise self._broken(f"an action for each environment, {[rows, *space.shape]}", list(actions.shape))
-        if isinstance(space, DiscreteActions):
-            if actions.dtype.kind not in "iub":
-                raise self._broken("whole numbers as actions", actions.dtype)
-            if actions.min() < 0 or actions.max() >= space.count:
-                raise self._broken(f"actions from 0 to {space.count - 1}", actions.tolist())
+        if expected := space.problem_with(actions):
+            is_of_wrong_type = space.choices and actions.dtype.kind not in "iub"
+            raise self._broken(expected, actions.dtype if is_of_wrong_type else actions.tolist())
         for name, extra in output.extras.items():
             if extra.shape[:1] != (rows,) or extra.dtype.kind not in "iubf":
                 raise self._broken(

@@ -64,7 +64,8 @@ class TrainedPolicy:
             raise InputError("this policy reads the last reward: call act(observations, rewards)")
         with threads(1), torch.no_grad():
             actions = history.act(self._policy, history.inputs(batch), self._rng).actions
-        return self._env.actions.unbatch(actions)[0] if is_one else actions
+        space = self._env.actions
+        return space.to_env(space.unbatch(actions)[0] if is_one else actions)
 
     def _history_for(self, size: int) -> EpisodeHistory:
         if not self._policy.is_recurrent:

@@ -42,7 +42,8 @@ class AsGymnasium(gymnasium.Env):
             raise gymnasium.error.ResetNeeded("call reset() before step(), and after each episode")
         if not self.action_space.contains(action):
             raise ValueError(f"action {action!r} is not in {self.action_space}")
-        outcome = self._batch.advance(np.array([action], self._batch.info.actions.dtype), self.np_random)
+        actions = self._batch.info.actions
+        outcome = self._batch.advance(np.array([actions.from_env(action)], actions.dtype), self.np_random)
         self._stacks.push(outcome.frames)
         terminated = bool(outcome.terminated[0])
         truncated = bool(outcome.truncated[0])

@@ -15,6 +15,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from oppo_actors.envs.actions import action_space_of
 from oppo_actors.envs.info_values import InfoValues, info_values
 from oppo_actors.envs.measures import Measures
 from oppo_actors.envs.observations.preprocessor import Preprocessor
@@ -25,12 +26,11 @@ from oppo_actors.slices import Work, run_whole
 
 _SPACES = "observation_space", "action_space"
 _OLD_GYM = "That is the old Gym interface: port it to Gymnasium"
-_HEAD = struct.Struct("<II")  # A snapshot begins with the episode's seed and a checksum.
-_ACTION = struct.Struct("<I")
+_HEAD = struct.Struct("<II")  # A snapshot has the episode's seed and a checksum, and then the exact actions.
 
 
 class GymnasiumEnv(Env):
-    """Steps a Gymnasium environment with discrete actions, and checks all that it returns."""
+    """Steps a Gymnasium environment, and checks all that it returns."""
 
     is_spot_checked = True
     measures: ClassVar[Measures] = {}  # What `final_measures` gives. The factory declares them for the run.
@@ -41,8 +41,7 @@ class GymnasiumEnv(Env):
         self._env = env
         self._name = name
         self._preprocessor = preprocessor
-        assert isinstance(env.action_space, spaces.Discrete)
-        self._first_action = int(env.action_space.start)
+        self._actions = action_space_of(env.action_space)
         self._seed = 0
         self._score = 0.0
         self._action_log = bytearray()
@@ -54,10 +53,10 @@ class GymnasiumEnv(Env):
     def reset(self, rng: np.random.Generator) -> np.ndarray:
         return self._begin(int(rng.integers(2**32)))
 
-    def step(self, action: int, rng: np.random.Generator | None = None) -> Step:
-        self._action_log += _ACTION.pack(action)
+    def step(self, action: Any, rng: np.random.Generator | None = None) -> Step:
+        self._action_log += np.asarray(action, self._actions.dtype).tobytes()
         try:
-            observation, reward, terminated, truncated, info = self._env.step(self._first_action + action)
+            observation, reward, terminated, truncated, info = self._env.step(self._actions.to_env(action))
         except (TypeError, ValueError):
             self._explain_interface()
             raise
@@ -118,7 +117,8 @@ class GymnasiumEnv(Env):
         seed, checksum = _HEAD.unpack_from(snapshot)
         self._begin(seed)
         is_over = False
-        for (action,) in _ACTION.iter_unpack(snapshot[_HEAD.size :]):
+        logged = np.frombuffer(snapshot, self._actions.dtype, offset=_HEAD.size)
+        for action in self._actions.unbatch(logged.reshape(-1, *self._actions.shape)):
             yield
             _, _, terminated, truncated = self.step(action)
             is_over = terminated or truncated

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from oppo_actors.envs.action_meanings import action_meanings
-from oppo_actors.envs.actions import DiscreteActions
+from oppo_actors.envs.actions import DiscreteActions, action_space_of
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.envs.factory import SingleEnvFactory
 from oppo_actors.envs.gymnasium_env import GymnasiumEnv, layers_of
@@ -83,7 +83,8 @@ class GymnasiumFactory(SingleEnvFactory):
         return super().interface_names() | {"entries": self._observations.entry_names(self.info.layout)}
 
     def recipe(self) -> Recipe:
-        return Recipe(self._maker.construction(self.recipe_note), self._preprocessor.describe(), self._first_action)
+        first_action = self._actions.start if isinstance(self._actions, DiscreteActions) else 0
+        return Recipe(self._maker.construction(self.recipe_note), self._preprocessor.describe(), first_action)
 
     def check_new_run(self) -> None:
         maker = self._maker
@@ -124,11 +125,10 @@ class GymnasiumFactory(SingleEnvFactory):
         for attribute in "observation_space", "action_space":
             if not isinstance(getattr(env, attribute, None), spaces.Space):
                 raise ValueError(f"{self.label} needs an {attribute} from gymnasium.spaces")
-        action_space = env.action_space
-        if not isinstance(action_space, spaces.Discrete):
-            raise ValueError(f"{self.label} has actions {action_space}, and only discrete actions are supported")
-        self._actions = DiscreteActions(int(action_space.n))
-        self._first_action = int(action_space.start)
+        try:
+            self._actions = action_space_of(env.action_space)
+        except ValueError as error:
+            raise ValueError(f"{self.label} has actions {env.action_space}, {error}") from None
         self.action_meanings = action_meanings(env)
 
         self._observations = ObservationChoices(env, self.label)

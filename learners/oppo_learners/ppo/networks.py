@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from oppo_actors.envs.actions import ActionSpace
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.nn.conv_stack import ConvStack
 from oppo_actors.nn.layers import Dense, mixed_precision, orthogonal
@@ -91,16 +92,15 @@ def _build_layers(
 ) -> ActorCritic:
     """Put plain heads on the encoder, unless its traits ask for other layers. Those have no place for a core."""
     spec = network_spec(experiment.network)
-    policy_size = env.actions.output_size
     is_recurrent = experiment.rnn != "none"
     if spec.is_mlp and not is_recurrent:
-        return SeparateMLPs(env.observation_shape[0], experiment.mlp_width, policy_size, value_heads)
+        return SeparateMLPs(env.observation_shape[0], experiment.mlp_width, env.actions, value_heads)
     if spec.has_papers_layers(env) and not is_recurrent:
         kind = BranchedActorCritic if spec.is_actor_critic else NatureActorCritic
-        return kind(build_paper_trunk(experiment, env, orthogonal), policy_size, value_heads, bf16)
+        return kind(build_paper_trunk(experiment, env, orthogonal), env.actions, value_heads, bf16)
     encoder, features = build_encoder(experiment, env, source)
     core = RecurrentCore(experiment.rnn, features, experiment.rnn_width) if is_recurrent else None
-    return EncoderActorCritic(encoder, features, core, policy_size, value_heads, bf16)
+    return EncoderActorCritic(encoder, features, core, env.actions, value_heads, bf16)
 
 
 class EncoderActorCritic(ActorCritic):
@@ -111,7 +111,7 @@ class EncoderActorCritic(ActorCritic):
         encoder: nn.Module,
         features: int,
         core: RecurrentCore | None,
-        policy_size: int,
+        actions: ActionSpace,
         value_heads: int,
         bf16: bool,
     ) -> None:
@@ -119,7 +119,7 @@ class EncoderActorCritic(ActorCritic):
         self._bf16 = bf16
         head_inputs = features if core is None else core.width
         self.encoder = encoder
-        self.policy = orthogonal(nn.Linear(head_inputs, policy_size), 0.01)
+        self.policy = actions.policy_layer(head_inputs)
         self.value = orthogonal(nn.Linear(head_inputs, value_heads), 1.0)
         self.core = core  # It stays last, since checkpoints number the optimiser's moments in this order.
 
@@ -134,12 +134,12 @@ class EncoderActorCritic(ActorCritic):
 class NatureActorCritic(ActorCritic):
     """The usual network for Atari: convolutions, a dense layer of 512 units, and a linear layer for each output."""
 
-    def __init__(self, trunk: ConvStack, policy_size: int, value_heads: int, bf16: bool) -> None:
+    def __init__(self, trunk: ConvStack, actions: ActionSpace, value_heads: int, bf16: bool) -> None:
         super().__init__()
         self._bf16 = bf16
         self.trunk = trunk
         self.hidden = orthogonal(Dense(trunk.features, 512))
-        self.policy = orthogonal(nn.Linear(512, policy_size), 0.01)
+        self.policy = actions.policy_layer(512)
         self.value = orthogonal(nn.Linear(512, value_heads), 1.0)
 
     def encode(self, observations: Tensor) -> Tensor:
@@ -153,7 +153,7 @@ class NatureActorCritic(ActorCritic):
 class BranchedActorCritic(ActorCritic):
     """The CNN policy of RND's code (Burda et al. 2018), with a residual branch each for the policy and the values."""
 
-    def __init__(self, trunk: ConvStack, policy_size: int, value_heads: int, bf16: bool) -> None:
+    def __init__(self, trunk: ConvStack, actions: ActionSpace, value_heads: int, bf16: bool) -> None:
         super().__init__()
         self._bf16 = bf16
         self.body = nn.Sequential(
@@ -161,7 +161,7 @@ class BranchedActorCritic(ActorCritic):
         )
         self.policy_branch = orthogonal(nn.Linear(448, 448), 0.1)
         self.value_branch = orthogonal(nn.Linear(448, 448), 0.1)
-        self.policy = orthogonal(nn.Linear(448, policy_size), 0.01)
+        self.policy = actions.policy_layer(448)
         self.value = orthogonal(nn.Linear(448, value_heads), 0.01)
 
     def encode(self, observations: Tensor) -> Tensor:
@@ -182,11 +182,11 @@ class SeparateMLPs(ActorCritic):
     They share no encoder, so the heads read the observations. A loss is shown the policy's last hidden layer.
     """
 
-    def __init__(self, inputs: int, width: int, policy_size: int, value_heads: int) -> None:
+    def __init__(self, inputs: int, width: int, actions: ActionSpace, value_heads: int) -> None:
         super().__init__()
-        self._policy_size = policy_size
-        self.policy = _mlp(inputs, width, policy_size, gain=0.01)
-        self.value = _mlp(inputs, width, value_heads, gain=1.0)
+        self._policy_size = actions.output_size
+        self.policy = nn.Sequential(*_tanh_layers(inputs, width), actions.policy_layer(width))
+        self.value = nn.Sequential(*_tanh_layers(inputs, width), orthogonal(nn.Linear(width, value_heads), 1.0))
 
     @property
     def value_layer(self) -> Any:
@@ -208,11 +208,5 @@ class SeparateMLPs(ActorCritic):
         return torch.cat([self.policy(inputs), self.value(inputs)], dim=1)
 
 
-def _mlp(inputs: int, width: int, outputs: int, gain: float) -> nn.Sequential:
-    return nn.Sequential(
-        orthogonal(nn.Linear(inputs, width)),
-        nn.Tanh(),
-        orthogonal(nn.Linear(width, width)),
-        nn.Tanh(),
-        orthogonal(nn.Linear(width, outputs), gain),
-    )
+def _tanh_layers(inputs: int, width: int) -> list[nn.Module]:
+    return [orthogonal(nn.Linear(inputs, width)), nn.Tanh(), orthogonal(nn.Linear(width, width)), nn.Tanh()]

@@ -60,7 +60,6 @@ def test_every_usual_spelling_names_one_environment(typed, name):
         ("no_such_module:Thing-v0", "cannot find no_such_module:Thing-v0"),
         ("./my_env:Thing-v0", "give an importable module as MODULE:ID, or a file as FILE.py:Name"),
         ("my_env.py", "name its class or its function too"),
-        ("Pendulum-v1", "only discrete actions"),
     ],
 )
 def test_an_environment_that_cannot_be_played_is_refused(typed, message):

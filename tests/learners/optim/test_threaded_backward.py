@@ -2,6 +2,7 @@ import numpy as np
 import torch
 
 from oppo_actors.devices import CPU, place
+from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.nn.conv_stack import ConvStack
 from oppo_learners.optim.threaded_backward import backward
 from oppo_learners.ppo.networks import NatureActorCritic
@@ -9,7 +10,7 @@ from oppo_learners.ppo.networks import NatureActorCritic
 
 def test_num_threads_give_the_plain_gradient_and_the_same_bits_every_time():
     torch.manual_seed(0)
-    network = NatureActorCritic(ConvStack(4, 84, scale=1 / 255), 3, 1, bf16=False)
+    network = NatureActorCritic(ConvStack(4, 84, scale=1 / 255), DiscreteActions(3), 1, bf16=False)
     states = torch.randint(256, (131, 4, 84, 84)).byte()
     place(network, CPU)
 

@@ -20,7 +20,6 @@ REFUSALS = [
     ("--env MontezumaRevange", "'MontezumaRevange'", "montezuma_revenge"),
     ("--env CartPole", "'CartPole'", "CartPole-v1"),
     ("--env Warlords", "two players", "single-player"),
-    ("--env Pendulum-v1", "Pendulum-v1", "discrete actions"),
     ("--env ''", "env is empty", "give it a value"),
     (TILE + "--algo rainbo", "'rainbo'", "the nearest is rainbow"),
     (TILE + "--bonus pixel_cnn", "'pixel_cnn'", "the nearest is pixelcnn"),
