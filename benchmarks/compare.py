@@ -2,7 +2,7 @@
 
 Each peer is installed from its released package into an environment of its own, under benchmarks/.peers.
 
-usage: compare.py [ppo] [rainbow] [minigrid] [e3b] [ngu] [--repeats N] [--fp32]
+usage: compare.py [ppo] [rainbow] [hopper] [minigrid] [e3b] [ngu] [--repeats N] [--fp32]
 """
 
 import argparse
@@ -28,6 +28,7 @@ PEERS = {  # For each workload: a name, its environment, and its script's comman
         ("RLlib", "ppo", ["rllib_ppo.py", "1"]),
     ],
     "rainbow": [("Dopamine", "dopamine", ["dopamine_rainbow.py", "1000"])],
+    "hopper": [("Stable-Baselines3", "ppo", ["sb3_hopper.py", "5"])],
     "minigrid": [
         ("Stable-Baselines3", ON_OURS, ["sb3_minigrid.py", "2", "dummy"]),
         ("Stable-Baselines3, subprocesses", ON_OURS, ["sb3_minigrid.py", "2", "subproc"]),

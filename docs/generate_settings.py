@@ -221,7 +221,8 @@ def without_repeated_labels(rows: list[Row], columns: int) -> list[Row]:
 
 def preset_row(name: str, agent: str) -> Row:
     settings = PRESETS[name].settings
-    config = Config(preset=name, env=settings.get("env", "Pong"))
+    example = "Pong" if PRESETS[name].made_for == "atari" else "Pendulum-v1"
+    config = Config(preset=name, env=settings.get("env", example))
     keys = [key for key in settings if key not in ("algo", "bonus.name", "env", "frames")]
     constants = ", ".join(f"`{key}` {spelled(config[key])}" for key in keys if key in config)
     return [f"`{name}`", agent, spelled(config["frames"]), constants]

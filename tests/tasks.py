@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+AIM = f"{Path(__file__).parent}/action_tasks.py:Aim"
 SCALED_TASKS = Path(__file__).parents[1] / "benchmarks/learning/scaled_tasks.py"
 
 

@@ -20,6 +20,7 @@ WORKLOADS: dict[str, dict[str, Any]] = {
     "rainbow": {"algo": "rainbow", "env": "Pong", **LEARN_AT_ONCE},
     "rainbow-rnd": {"algo": "rainbow", "bonus": "rnd", "env": "Pong", "bonus.warmup_steps": 8, **LEARN_AT_ONCE},
     "pqn": {"algo": "pqn", "env": "Pong", "pqn.epsilon_decay_steps": 1},
+    "hopper": {"preset": "ppo-cleanrl", "env": "Hopper-v4", "anneal_frames": "1B"},
     "minigrid": _MINIGRID,
     "e3b": _MINIGRID | {"bonus": "e3b"},
     "ngu": _MINIGRID | {"bonus": "ngu"},

@@ -1,4 +1,4 @@
-"""Named settings: the papers' agents, and standard Atari PPO. `docs/settings.md` lists them."""
+"""Named settings: the papers' agents, and standard PPO. `docs/settings.md` lists them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -69,6 +69,29 @@ _STANDARD_PPO = {
     "ppo.reward_weight": 1.0,
     "ppo.normalize_advantages": True,
 }
+_CLEANRL_CONTINUOUS = {  # Those of CleanRL's ppo_continuous_action.py.
+    "algo": "ppo",
+    "num_envs": 1,
+    "rollout_steps": 2048,
+    "lr": 3e-4,
+    "adam_epsilon": 1e-5,
+    "max_grad_norm": 0.5,
+    "anneal_frames": 1_000_000,
+    "frames": 1_000_000,
+    "normalize_observations": True,
+    "bootstrap_truncated": False,
+    "ppo.epochs": 10,
+    "ppo.minibatches": 32,
+    "ppo.shuffle": True,
+    "ppo.clip": 0.2,
+    "ppo.value_clip": 0.2,
+    "ppo.value_weight": 0.25,  # Its 0.5 weighs half the squared error.
+    "ppo.entropy": 0.0,
+    "ppo.normalize_advantages": True,
+    "ppo.scale_rewards": True,
+    "ppo.reward_unit": "return",
+    "ppo.popart": False,
+}
 
 PRESETS = {
     "oppo-tile": Preset("tile", _TILE | {"algo": "oppo", "bonus.name": "rnd"}),
@@ -79,6 +102,7 @@ PRESETS = {
     "rnd-atari": Preset("atari", _BURDA | _RND_BASELINE),
     "burda-rnd": Preset("atari", _BURDA | _BURDA_FINAL),
     "ppo-atari": Preset("atari", _STANDARD_PPO),
+    "ppo-cleanrl": Preset("gymnasium", _CLEANRL_CONTINUOUS),
     "taiga-epsilon-greedy": Preset("atari", _TAIGA),
     "taiga-noisy": Preset("atari", _TAIGA | {"rainbow.noisy": True}),
     "taiga-cts": Preset("atari", _TAIGA | {"bonus.name": "cts", "bonus.beta": 5e-4}),

@@ -25,7 +25,7 @@ class Agent:
             config.experiment,
             config.envs.info,
             config.envs,
-            Hardware(CPU, bf16=bf16),
+            Hardware(CPU, bf16=bf16, cpu_kernels=settings.get("cpu_kernels") != "off"),
         )
         self._sources, network = config.sources, config.sources.get("network.py")
         parts = LearnerParts(self.experiment, self.info, self._bonus(), self._hardware, network_source=network)

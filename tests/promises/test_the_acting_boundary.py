@@ -71,7 +71,7 @@ def test_a_policy_with_its_own_memory_of_each_episode_and_an_extra_for_each_step
 
 @pytest.mark.parametrize("bonus", ["icm", "ride", "disagreement"])
 def test_actions_that_are_not_integers(tmp_path, bonus):
-    config = Config(**SIZES, env="pushed_corridors", algo="ppo", bonus=bonus, lr=0.01, frames=30 * STEPS)
+    config = Config(**SIZES, env="pushed_corridors", algo="ppo", bonus=bonus, lr=0.002, frames=30 * STEPS)
     run = train(config.replace(runtime="inline", **{"bonus.beta": 0.001}), tmp_path)
     assert max(run.metrics["first_approx_kl"].to_pylist()) < 1e-6  # The learner recomputes the actors' densities.
     scores = run.episodes["score"].to_numpy()

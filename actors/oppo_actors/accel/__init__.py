@@ -10,6 +10,7 @@ measured gains. A *tap* is one position in a convolution's kernel, so a 3 x 3 ke
     dense.py          dense layers with many inputs
     adam.py           Adam's step on a weight that has a bf16 copy
     one_sample.py     layers that learn from one sample at a time, for online RND and ICM
+    tanh_mlp.py       small MLPs without autograd, for PPO's continuous control
     pixelcnn.py       PixelCNN's whole online step
 """
 
@@ -25,6 +26,7 @@ from oppo_actors.accel.one_sample import (
     leaky_relu,
 )
 from oppo_actors.accel.pixelcnn import prediction_gains
+from oppo_actors.accel.tanh_mlp import ActingMLP, PackedAdam, TrainingMLP
 from oppo_actors.nn.conv_stack import ConvStack
 from oppo_actors.nn.impala import ImpalaConvs
 from oppo_actors.nn.layers import Dense, NoisyDense
@@ -32,8 +34,11 @@ from oppo_actors.nn.pictures import PictureConvs
 
 __all__ = [
     "ELU",
+    "ActingMLP",
     "OneSampleConvs",
     "OneSampleMLP",
+    "PackedAdam",
+    "TrainingMLP",
     "attach",
     "begin_adam_steps",
     "keep_bf16_copy",

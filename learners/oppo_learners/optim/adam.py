@@ -1,7 +1,8 @@
 """The optimiser with which every learner trains its network and its learned bonus."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -41,7 +42,7 @@ class Adam:
         world: ProcessGroup = SINGLE_LEARNER,
     ) -> None:
         self._epsilon = epsilon
-        self._max_grad_norm = max_grad_norm
+        self.max_grad_norm = max_grad_norm
         self._world = world
         self.parameters: list[Tensor] = []
         self._slots: list[_Slot] = []
@@ -65,7 +66,7 @@ class Adam:
 
         It does nothing if gradients are summed over learners or clipped.
         """
-        if self._gradient_buffer is not None or self._max_grad_norm is not None:
+        if self._gradient_buffer is not None or self.max_grad_norm is not None:
             return
         indices = {id(parameter): index for index, parameter in enumerate(self.parameters)}
         for weight in weights:
@@ -86,9 +87,9 @@ class Adam:
         """Apply the gradients gathered since the last step, and clear them."""
         if self._gradient_buffer is not None:
             self._world.sum(self._gradient_buffer)
-        if self._max_grad_norm is not None:
+        if self.max_grad_norm is not None:
             norm = nn.utils.get_total_norm([each.grad for each in self.parameters if each.grad is not None])
-            nn.utils.clip_grads_with_norm_(self.parameters, self._max_grad_norm, self._world.agree(norm))
+            nn.utils.clip_grads_with_norm_(self.parameters, self.max_grad_norm, self._world.agree(norm))
 
         plain_slots = []
         for index, slot in enumerate(self._slots):
@@ -100,6 +101,19 @@ class Adam:
                 plain_slots.append(slot)
         self._fused_step(plain_slots)
         self.clear_gradients()
+
+    @contextmanager
+    def packed(self) -> Iterator[Any]:
+        """Lend the parameters and the state to the CPU kernels' `PackedAdam`, for gradients found by hand."""
+        slots = self._slots
+        moments = [slot.exp_avg for slot in slots], [slot.exp_avg_sq for slot in slots]
+        adam = cpu_kernels().PackedAdam(
+            self.parameters, moments, steps=int(slots[0].step), lr=self._lr.item(), betas=BETAS, epsilon=self._epsilon
+        )
+        yield adam
+        adam.write_back()
+        for slot in slots:
+            slot.step.fill_(adam.steps)
 
     def clear_gradients(self) -> None:
         if self._gradient_buffer is not None:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
-from oppo_actors.settings import check_divides
+from oppo_actors.settings import check_divides, largest_divisor
 from oppo_learners.algorithm import Algorithm
 from oppo_learners.ppo.settings import PPOExperiment
 
@@ -28,7 +29,22 @@ _DEFAULTS: dict[str, Flat] = {
     },
     "vectors": {"network": "mlp", "group_size": 16, "rollout_steps": 64, "lr": 1e-3},
 }
+# The defaults for images are RND's, for billions of frames. A benchmark of a million steps needs faster learning.
+_ON_FEW_IMAGES: Flat = _DEFAULTS["grids"] | {"network": "nature", "lr": 3e-4, "bonus.beta": 0.1, "oppo.beta": 0.1}
 _BONUS_ON_GRIDS: Flat = {"bonus.beta": 0.1, "oppo.beta": 0.1, "bonus.epochs": 1}
+
+# For actions that are arrays: boxes, and several choices at once.
+_ARRAY_ACTIONS: Flat = {
+    "normalize_observations": True,
+    "max_grad_norm": 0.5,
+    "ppo.shuffle": True,
+    "ppo.clip": 0.2,
+    "ppo.normalize_advantages": True,
+    "ppo.popart": True,
+}
+_ARRAY_ACTIONS_ON_VECTORS: Flat = {"lr": 3e-4, "adam_epsilon": 1e-5, "ppo.epochs": 10}
+_MOST_MINIBATCHES = 16
+_LEAST_MINIBATCH_STEPS = 32
 
 
 class PPODescription(Algorithm[PPOExperiment]):
@@ -41,11 +57,23 @@ class PPODescription(Algorithm[PPOExperiment]):
     uses: ClassVar[tuple[str, ...]] = "ppo.", "rnn", "rnn_width", "bonus.episodic", "bonus.beta", "bonus.root"
     network_settings = ("rnn",)
     has_value_heads = True
-    value_settings = ("ppo.scale_rewards",)
+    value_settings = ("ppo.scale_rewards", "ppo.reward_unit")
     smoke_test: ClassVar[Flat] = {"ppo.epochs": 1, "ppo.minibatches": 2}
 
     def defaults(self, envs: EnvFactory, given: Flat) -> Flat:
-        return _DEFAULTS[envs.info.modality] | {"ppo.scale_rewards": not envs.has_small_rewards}
+        env = envs.info
+        has_few_images = envs.is_sample_limited and env.modality == "images"
+        defaults = _ON_FEW_IMAGES if has_few_images else _DEFAULTS[env.modality]
+        defaults = defaults | {"ppo.scale_rewards": not envs.has_small_rewards}
+        if isinstance(env.actions, DiscreteActions):
+            return defaults
+        defaults |= _ARRAY_ACTIONS
+        if not env.actions.choices:  # A Gaussian's entropy has no limit, and clipping hides the cost of more.
+            defaults["ppo.entropy"] = 0.0
+        if env.modality == "vectors":
+            defaults |= _ARRAY_ACTIONS_ON_VECTORS
+            defaults["ppo.minibatches"] = _minibatches(defaults | given)
+        return defaults
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
         has_images = env.modality == "images"
@@ -60,10 +88,17 @@ class PPODescription(Algorithm[PPOExperiment]):
         }
         if env.modality == "grids":
             defaults |= _BONUS_ON_GRIDS
+        elif env.modality == "vectors" and not isinstance(env.actions, DiscreteActions):
+            defaults["bonus.epochs"] = 1  # Its minibatches make about as many updates as with discrete actions.
         return defaults | tuned
 
     def unused_settings(self, values: Flat) -> dict[str, str]:
-        return {"rnn_width": "rnn is none"} if values["rnn"] == "none" else {}
+        unused = {}
+        if values["rnn"] == "none":
+            unused["rnn_width"] = "rnn is none"
+        if not values["ppo.scale_rewards"]:
+            unused["ppo.reward_unit"] = "ppo.scale_rewards is off"
+        return unused
 
     def check(self, experiment: PPOExperiment) -> None:
         minibatches = experiment.ppo.minibatches
@@ -124,6 +159,16 @@ class OPPODescription(PPODescription):
         if not experiment.bonus.is_on:
             raise ValueError("OPPO needs a bonus as its uncertainty; choose one, such as rnd, or use algo ppo")
         super().check_can_learn(experiment)
+
+
+def _minibatches(values: Flat) -> int:
+    """Return a number of minibatches that divides the round, and leaves enough steps in each to standardise."""
+    num_envs = values.get("num_envs", PPOExperiment.model_fields["num_envs"].default)
+    steps = num_envs * values["rollout_steps"]
+    is_recurrent = values.get("rnn", "none") != "none"
+    most = 4 if is_recurrent else _MOST_MINIBATCHES  # A recurrent update takes as long for few sequences as for many.
+    whole = steps if values["ppo.shuffle"] and not is_recurrent else num_envs
+    return largest_divisor(whole, at_most=max(min(most, steps // _LEAST_MINIBATCH_STEPS), 1))
 
 
 DESCRIPTIONS = OPPODescription(), PPODescription()

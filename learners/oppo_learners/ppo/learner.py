@@ -5,6 +5,7 @@ from operator import attrgetter
 import torch
 from torch import Tensor
 
+from oppo_actors.envs.actions import BoxActions
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.errors import BrokenRule
 from oppo_actors.nn.policy_graph import PolicyGraph
@@ -13,10 +14,13 @@ from oppo_learners.experience import Experience
 from oppo_learners.learner import Learner
 from oppo_learners.on_policy.passes import RoundValues
 from oppo_learners.on_policy.trainer import RoundBatch
+from oppo_learners.optim.adam import Adam
 from oppo_learners.optim.blame import located
-from oppo_learners.ppo.loss import Targets, gae, ppo_loss, with_standard_advantages
+from oppo_learners.ppo.gaussian_mlp import GaussianMLPPolicy, GaussianMLPTrainer, has_fast_path
+from oppo_learners.ppo.graph import SampledGraph
+from oppo_learners.ppo.loss import LossTerms, Targets, gae, ppo_loss, with_standard_advantages
 from oppo_learners.ppo.networks import BONUS_HEAD, REWARD_HEAD, ActorCritic, ActorCriticOutputs, actor_critic
-from oppo_learners.ppo.policy import VALUES, SampledGraph, SampledPolicy
+from oppo_learners.ppo.policy import VALUES, SampledPolicy
 from oppo_learners.ppo.rollout import PPORollout
 from oppo_learners.ppo.settings import PPOExperiment
 
@@ -31,7 +35,11 @@ class PPO(Learner[PPOExperiment]):
     def __init__(self, env: EnvInfo) -> None:
         super().__init__(env)
         self.network = actor_critic(self.experiment, env, self.bf16, self.network_source)
-        self.act_with(SampledPolicy(self.network, env.actions))
+        hardware = self._training.parts.hardware
+        if has_fast_path(self.network, env.actions, hardware):
+            self.act_with(GaussianMLPPolicy(self.network, env.actions, hardware))
+        else:
+            self.act_with(SampledPolicy(self.network, env.actions))
         self._training.built_in_modules = list(self.network.modules())
 
     @property
@@ -44,14 +52,18 @@ class PPO(Learner[PPOExperiment]):
 
     def update(self, experience: Experience) -> None:
         ppo = self.experiment.ppo
-        by_update = self.train_on_round(
-            experience,
-            self.targets(experience),
-            epochs=ppo.epochs,
-            minibatches=ppo.minibatches,
-            shuffle=ppo.shuffle,
-            adjust_targets=with_standard_advantages if ppo.normalize_advantages else None,
-        )
+        targets = self.targets(experience)
+        if self._can_take_fast_path(targets):
+            by_update = self._train_on_fast_path(experience, targets)
+        else:
+            by_update = self.train_on_round(
+                experience,
+                targets,
+                epochs=ppo.epochs,
+                minibatches=ppo.minibatches,
+                shuffle=ppo.shuffle,
+                adjust_targets=with_standard_advantages if ppo.normalize_advantages else None,
+            )
         if "approx_kl" in by_update:  # A subclass's loss need not log it.
             self.log_standard("first_approx_kl", by_update["approx_kl"][0])
 
@@ -81,7 +93,7 @@ class PPO(Learner[PPOExperiment]):
         values = RoundValues(*map(network.in_learned_units, in_reward_units))
         reward = experience.reward
         if network.reward_scale is not None:
-            reward = network.reward_scale.update_and_divide(reward)
+            reward = network.reward_scale.update_and_divide(reward, experience.ended)
 
         advantages = self._advantage_by_head(experience, reward, values)
         returns = torch.stack(advantages, dim=-1) + values.value
@@ -106,7 +118,33 @@ class PPO(Learner[PPOExperiment]):
             log_prob=torch.tensor(experience.segment.extras[LOG_PROBS]).flatten(),
             advantage=advantage.flatten(),
             value=returns.flatten(0, 1),
+            old_value=values.value.flatten(0, 1),
         )
+
+    def _can_take_fast_path(self, targets: Targets) -> bool:
+        """Return whether `GaussianMLPTrainer` would make the updates that `train_on_round` would."""
+        training = self._training
+        if not has_fast_path(self.network, self.env.actions, training.parts.hardware):
+            return False
+        methods = self.loss, self.train_on_round
+        is_built_in = [getattr(method, "__func__", None) for method in methods] == [PPO.loss, PPO.train_on_round]
+        is_alone = training.parts.world.size == 1
+        if not (is_built_in and is_alone and type(targets) is Targets and isinstance(training.optimizer, Adam)):
+            return False
+        of_mlps = [*self.network.value.parameters(), *self.network.policy.parameters()]
+        return set(training.optimizer.parameters) == set(of_mlps) and all(each.requires_grad for each in of_mlps)
+
+    def _train_on_fast_path(self, experience: Experience, targets: Targets) -> dict[str, Tensor]:
+        training = self._training
+        ppo = self.experiment.ppo
+        assert isinstance(self.env.actions, BoxActions) and isinstance(training.optimizer, Adam)
+        passes = training.passes(experience)
+        rng = experience.rng if ppo.shuffle else None
+        minibatches = [rows for _ in range(ppo.epochs) for rows in passes.minibatches(ppo.minibatches, rng)]
+        trainer = GaussianMLPTrainer(self.network, self.env.actions, training.optimizer, ppo)
+        terms = trainer.train(experience.transitions.state, targets, minibatches)
+        training._log_updates(list(LossTerms._fields), terms)
+        return dict(zip(LossTerms._fields, terms.unbind(1), strict=True))
 
     def _checked_advantage(self, rollout: PPORollout) -> Tensor:
         advantage = self.advantage(rollout)

@@ -17,7 +17,7 @@ from oppo_learners.encoders.building import build_encoder, build_paper_trunk
 from oppo_learners.encoders.normalizer import Normalizer
 from oppo_learners.encoders.recurrent import RecurrentCore
 from oppo_learners.encoders.registry import network_spec
-from oppo_learners.on_policy.reward_scale import RewardScale
+from oppo_learners.on_policy.reward_scale import ReturnScale, RewardScale, RewardUnit
 from oppo_learners.ppo.popart import PopArt
 from oppo_learners.ppo.settings import PPOExperiment
 
@@ -35,10 +35,11 @@ class ActorCriticOutputs(NamedTuple):
 class ActorCritic(AgentNetwork[ActorCriticOutputs]):
     """A subclass gives the layers. `actor_critic` adds the optional parts that the settings ask for."""
 
-    def __init__(self) -> None:
+    def __init__(self, actions: ActionSpace) -> None:
         super().__init__()
+        self.actions = actions
         self.popart: PopArt | None = None
-        self.reward_scale: RewardScale | None = None
+        self.reward_scale: RewardUnit | None = None
 
     @property
     def value_layer(self) -> Any:
@@ -62,6 +63,9 @@ class ActorCritic(AgentNetwork[ActorCriticOutputs]):
             value = self.reward_scale(value)
         return ActorCriticOutputs(policy, value)
 
+    def masked(self, outputs: ActorCriticOutputs, action_mask: Tensor) -> ActorCriticOutputs:
+        return outputs._replace(policy=self.actions.masked(outputs.policy, action_mask))
+
     def step(self, observations: Tensor, hidden: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
         """Return the policy's outputs, the values and, if the network is recurrent, its state after this step."""
         features, next_hidden = self.features(observations, hidden)
@@ -80,7 +84,8 @@ def actor_critic(experiment: PPOExperiment, env: EnvInfo, bf16: bool, source: So
     if experiment.normalize_observations:
         network.normalizer = Normalizer(env)
     if experiment.ppo.scale_rewards:
-        network.reward_scale = RewardScale()
+        is_by_return = experiment.ppo.reward_unit == "return"
+        network.reward_scale = ReturnScale(experiment.num_envs, experiment.gamma) if is_by_return else RewardScale()
     if experiment.ppo.popart:
         network.popart = PopArt(value_heads)
         network.value_layer.weight.data.zero_()  # Random first values would have a scale of their own.
@@ -115,7 +120,7 @@ class EncoderActorCritic(ActorCritic):
         value_heads: int,
         bf16: bool,
     ) -> None:
-        super().__init__()
+        super().__init__(actions)
         self._bf16 = bf16
         head_inputs = features if core is None else core.width
         self.encoder = encoder
@@ -135,7 +140,7 @@ class NatureActorCritic(ActorCritic):
     """The usual network for Atari: convolutions, a dense layer of 512 units, and a linear layer for each output."""
 
     def __init__(self, trunk: ConvStack, actions: ActionSpace, value_heads: int, bf16: bool) -> None:
-        super().__init__()
+        super().__init__(actions)
         self._bf16 = bf16
         self.trunk = trunk
         self.hidden = orthogonal(Dense(trunk.features, 512))
@@ -154,7 +159,7 @@ class BranchedActorCritic(ActorCritic):
     """The CNN policy of RND's code (Burda et al. 2018), with a residual branch each for the policy and the values."""
 
     def __init__(self, trunk: ConvStack, actions: ActionSpace, value_heads: int, bf16: bool) -> None:
-        super().__init__()
+        super().__init__(actions)
         self._bf16 = bf16
         self.body = nn.Sequential(
             trunk, orthogonal(Dense(trunk.features, 256)), nn.ReLU(), orthogonal(nn.Linear(256, 448)), nn.ReLU()
@@ -183,8 +188,7 @@ class SeparateMLPs(ActorCritic):
     """
 
     def __init__(self, inputs: int, width: int, actions: ActionSpace, value_heads: int) -> None:
-        super().__init__()
-        self._policy_size = actions.output_size
+        super().__init__(actions)
         self.policy = nn.Sequential(*_tanh_layers(inputs, width), actions.policy_layer(width))
         self.value = nn.Sequential(*_tanh_layers(inputs, width), orthogonal(nn.Linear(width, value_heads), 1.0))
 
@@ -201,7 +205,8 @@ class SeparateMLPs(ActorCritic):
 
     def output_layers(self, features: Tensor) -> tuple[Tensor, Tensor]:
         both = once_per_state(self._policy_and_value, features)
-        return both[:, : self._policy_size], both[:, self._policy_size :]
+        policy_size = self.actions.output_size
+        return both[:, :policy_size], both[:, policy_size:]
 
     def _policy_and_value(self, features: Tensor) -> Tensor:
         inputs = features.float()

@@ -1,15 +1,12 @@
-"""PPO's policy, which samples its actions, and the form in which it is exported."""
+"""PPO's policy, which samples its actions."""
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.envs.actions import ActionSpace
-from oppo_actors.nn.policy_graph import NEXT_STATE, STATE, ActionRule, PolicyGraph, Port
 from oppo_actors.rollout.policy import LOG_PROBS, Policy, PolicyInputs, PolicyOutput
 from oppo_learners.ppo.networks import ActorCritic
-from oppo_learners.ppo.settings import PPOExperiment
 
 VALUES = "values"
 """The extra that holds each state's values under the weights that acted, [B, value heads]."""
@@ -33,37 +30,3 @@ class SampledPolicy(Policy):
         actions = distribution.mode() if self.is_greedy else distribution.sample(rng)
         log_probs = distribution.log_prob(torch.from_numpy(actions))
         return PolicyOutput(actions, {LOG_PROBS: log_probs.numpy(), VALUES: outputs.value.numpy()})
-
-
-class SampledGraph(PolicyGraph):
-    """`SampledPolicy` in the form that `export` writes. The caller draws the action."""
-
-    action_rule = ActionRule(
-        "sample",
-        "probabilities",
-        "Draw the action from `probabilities`. Always taking the likeliest is another policy.",
-    )
-
-    def __init__(self, network: ActorCritic, experiment: PPOExperiment) -> None:
-        super().__init__()
-        self.network = network
-        rewards = "rewards clamped to [-1, 1]" if experiment.clip_rewards else "rewards"
-        values = f"Column 0 estimates the return of the {rewards}, discounted by {experiment.gamma:g}."
-        if experiment.bonus.is_on:
-            values += f" Column 1 estimates that of the exploration bonus, discounted by {experiment.bonus.gamma:g}."
-        self.outputs = [
-            Port("probabilities", "The probability of each action."),
-            Port("logits", "Their softmax is `probabilities`."),
-            Port("values", f"{values} Acting does not need them."),
-        ]
-        if network.core is not None:
-            memory = "The LSTM's h and then its c" if experiment.rnn == "lstm" else "The GRU's state"
-            self.state = Port(STATE, f"{memory}: zeros at an episode's start, and then the last step's `{NEXT_STATE}`.")
-            self.outputs.append(Port(NEXT_STATE, f"The next step's `{STATE}`, unless the episode ends."))
-
-    def forward(
-        self, observations: Tensor, state: Tensor | None = None, noise: Tensor | None = None
-    ) -> tuple[Tensor, ...]:
-        logits, values, next_state = self.network.step(observations, state)
-        outputs = logits.softmax(1), logits, values
-        return outputs if next_state is None else (*outputs, next_state)

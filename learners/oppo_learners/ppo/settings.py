@@ -16,8 +16,10 @@ class PPOSettings(Settings):
     clip: Positive = 0.1
     entropy: NonNegative = 0.001
     value_weight: NonNegative = 0.5
+    value_clip: Positive | None = None
     reward_weight: NonNegative = 1.0
     scale_rewards: bool = False
+    reward_unit: Annotated[Literal["reward", "return"], AnyCase] = "reward"
     popart: bool = False
     normalize_advantages: bool = False
 

@@ -8,6 +8,7 @@ from oppo_actors.envs.gymnasium_factory import GymnasiumFactory
 from oppo_actors.envs.registry import family_of
 from oppo_actors.fields import Flat
 from oppo_actors.sources import names_file
+from oppo_dist.config.values import guess_type
 
 CHANGED_DEFAULTS = ("pictures", "bonus.alpha", "rainbow.v_min", "rainbow.v_max", "ppo.scale_rewards")
 """The keys of the experiment whose defaults differ from those of some earlier release."""
@@ -28,6 +29,9 @@ def upgraded_settings(stored: Flat) -> Flat:
         settings["cpu_kernels"] = "on"
     if "ppo.epochs" in settings:
         settings.setdefault("ppo.scale_rewards", False)
+        settings.setdefault("ppo.value_clip", None)
+    if guess_type(settings.get("ppo.scale_rewards")):  # A file's values are still text.
+        settings.setdefault("ppo.reward_unit", "reward")
     if "rainbow.epsilon" in settings:
         settings.setdefault("rainbow.ez_greedy", False)
     if issubclass(family_of(str(settings["env"])), GymnasiumFactory):

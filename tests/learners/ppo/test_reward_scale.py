@@ -7,7 +7,7 @@ import torch
 from oppo_actors.arrays import under
 from oppo_actors.determinism import load_module
 from oppo_dist import Config, train
-from oppo_learners.on_policy.reward_scale import RewardScale
+from oppo_learners.on_policy.reward_scale import ReturnScale, RewardScale
 from tests.learners.building import Agent
 from tests.small_runs import assert_same_result
 from tests.tasks import SCALED_TASKS
@@ -33,6 +33,20 @@ def test_the_scale_is_the_root_mean_square_of_the_rewards_that_are_not_0():
     scale.update_and_divide(torch.tensor([2.0, 0.0, 2.0]))
     assert scale.scale == 6
     assert scale(torch.tensor([[0.5, 0.5]])).tolist() == [[3, 0.5]]
+
+
+def test_the_scale_by_return_is_the_deviation_of_each_episodes_discounted_sums_across_rounds():
+    scale = ReturnScale(num_envs=1, gamma=0.5)
+    scale.update_and_divide(torch.tensor([[4.0], [2.0]]), torch.tensor([[False], [False]]))
+    scaled = scale.update_and_divide(torch.tensor([[6.0], [0.0]]), torch.tensor([[True], [False]]))
+    deviation = np.std([4, 4, 8, 0])
+    np.testing.assert_allclose(scaled[:, 0], [6 / deviation, 0], rtol=1e-3)
+
+
+def test_a_rare_reward_that_is_scaled_by_return_is_clipped():
+    rewards = torch.zeros(400, 1)
+    rewards[-1] = -3  # The deviation is about a twentieth of that.
+    assert ReturnScale(num_envs=1, gamma=0.5).update_and_divide(rewards)[-1] == -10
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,26 @@ PUBLISHED = {
     "taiga-cts-second-set": PSEUDO_COUNT | {"bonus.name": "cts", "bonus.beta": 0.0001},
     "taiga-rnd-second-set": TAIGA_RND,
     "taiga-pixelcnn-released": PIXELCNN | {"bonus.beta": 0.5, "bonus.c": 0.1},
+    "ppo-cleanrl": {
+        "num_envs": 1,
+        "rollout_steps": 2048,
+        "ppo.epochs": 10,
+        "ppo.minibatches": 32,
+        "mlp_width": 64,
+        "lr": 3e-4,
+        "anneal_frames": 10**6,
+        "adam_epsilon": 1e-5,
+        "max_grad_norm": 0.5,
+        "policy_lag": 0,
+        "gamma": 0.99,
+        "ppo.gae_lambda": 0.95,
+        "ppo.clip": 0.2,
+        "ppo.value_clip": 0.2,
+        "ppo.entropy": 0,
+        "ppo.value_weight": 0.5 * 0.5,
+        "ppo.reward_unit": "return",
+        "ppo.popart": False,
+    },
     "oppo-1b": OPPO_ATARI | BILLION,
     "oppo-1b-wide": OPPO_ATARI | BILLION | {"num_envs": 1024, "bonus.train_fraction": 32 / 1024},
     "rainbow-1b": TAIGA_RND | BILLION,
@@ -103,7 +123,9 @@ PUBLISHED = {
 
 
 def from_preset(name, **settings):
-    return Config(preset=name, **({} if "env" in PRESETS[name].settings else {"env": "Pong"}), **settings)
+    preset = PRESETS[name]
+    env = preset.settings.get("env", "Pong" if preset.made_for == "atari" else "Pendulum-v1")
+    return Config(preset=name, env=env, **settings)
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -16,8 +16,9 @@ from oppo_learners.settings import Experiment
 from tests.command_line import invoke
 
 ALGOS = ("oppo", "ppo", "rainbow")
+ENV_OF_PRESET = {"atari": {"env": "Pong"}, "gymnasium": {"env": "Pendulum-v1"}, "tile": {}}
 CASES = [
-    *({"preset": name} | ({"env": "Pong"} if preset.made_for == "atari" else {}) for name, preset in PRESETS.items()),
+    *({"preset": name} | ENV_OF_PRESET[preset.made_for] for name, preset in PRESETS.items()),
     *(
         {"env": env, "algo": algo, "bonus": bonus}
         for envs, bonuses in [

@@ -18,7 +18,7 @@ from oppo_dist.export.checking import largest_differences, played_inputs
 from oppo_dist.export.destination import check_destination
 from oppo_dist.export.tracing import NotExportable
 from oppo_dist.store.folder import Folder
-from oppo_learners.ppo.policy import SampledGraph
+from oppo_learners.ppo.graph import SampledGraph
 from tests.bucket_servers import s3_server
 from tests.command_line import COMMAND, invoke
 from tests.manual import python_examples

@@ -1,0 +1,41 @@
+"""PPO's policy in the form in which it is exported."""
+
+from torch import Tensor
+
+from oppo_actors.nn.policy_graph import NEXT_STATE, STATE, ActionRule, PolicyGraph, Port
+from oppo_learners.ppo.networks import ActorCritic
+from oppo_learners.ppo.settings import PPOExperiment
+
+
+class SampledGraph(PolicyGraph):
+    """`SampledPolicy` in the form that `export` writes. The caller draws the action."""
+
+    action_rule = ActionRule(
+        "sample",
+        "probabilities",
+        "Draw the action from `probabilities`. Always taking the likeliest is another policy.",
+    )
+
+    def __init__(self, network: ActorCritic, experiment: PPOExperiment) -> None:
+        super().__init__()
+        self.network = network
+        rewards = "rewards clamped to [-1, 1]" if experiment.clip_rewards else "rewards"
+        values = f"Column 0 estimates the return of the {rewards}, discounted by {experiment.gamma:g}."
+        if experiment.bonus.is_on:
+            values += f" Column 1 estimates that of the exploration bonus, discounted by {experiment.bonus.gamma:g}."
+        self.outputs = [
+            Port("probabilities", "The probability of each action."),
+            Port("logits", "Their softmax is `probabilities`."),
+            Port("values", f"{values} Acting does not need them."),
+        ]
+        if network.core is not None:
+            memory = "The LSTM's h and then its c" if experiment.rnn == "lstm" else "The GRU's state"
+            self.state = Port(STATE, f"{memory}: zeros at an episode's start, and then the last step's `{NEXT_STATE}`.")
+            self.outputs.append(Port(NEXT_STATE, f"The next step's `{STATE}`, unless the episode ends."))
+
+    def forward(
+        self, observations: Tensor, state: Tensor | None = None, noise: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        logits, values, next_state = self.network.step(observations, state)
+        outputs = logits.softmax(1), logits, values
+        return outputs if next_state is None else (*outputs, next_state)
