@@ -20,7 +20,7 @@ class ValuesInView(ActorCritic):
     """Each state's two values are its observation."""
 
     def __init__(self):
-        super().__init__()
+        super().__init__(DiscreteActions(2))
         self.logits = nn.Parameter(torch.zeros(2))
 
     def output_layers(self, observations):
