@@ -86,6 +86,11 @@ class EnvFactory(ABC):
         """
         return None
 
+    @classmethod
+    def scores_only_success(cls, name: str, settings: Flat) -> bool:
+        """Return whether an episode has succeeded exactly if its score is positive, which gives a report its rate."""
+        return False
+
     def with_pictures(self, pictures: Pictures) -> Self:
         """Return the factory that this value of `pictures` would have given, without making an environment.
 

@@ -63,6 +63,12 @@ class GymnasiumFactory(SingleEnvFactory):
     def score_range(cls, name: str, settings: Flat) -> tuple[float, float] | None:
         return known_range(name, settings)
 
+    @classmethod
+    def scores_only_success(cls, name: str, settings: Flat) -> bool:
+        """The known tasks whose best score is 1, such as MiniGrid's and FrozenLake, pay only for reaching the goal."""
+        ends = known_range(name, settings)
+        return ends is not None and ends[1] == 1
+
     def with_pictures(self, pictures: Pictures) -> Self:
         other = copy.copy(self)
         other._set_pictures(pictures, is_given=True)
