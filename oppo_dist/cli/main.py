@@ -181,7 +181,8 @@ def report(
         list[str],
         typer.Argument(
             metavar="RUN_OR_STUDY_OR_CSV...",
-            help="Runs, studies, folders of them, or CSV files with the columns method, env, seed, frames and score.",
+            help="Runs, studies, folders of them, or CSV files: a table with the columns method, env, seed, frames "
+            "and score, or a file from Stable-Baselines3, TensorBoard or W&B.",
         ),
     ],
     out: Annotated[str, option("DIR", "Where to write. An earlier report there is replaced.")],
@@ -203,13 +204,29 @@ def report(
     color: Annotated[
         list[str] | None, option("LABEL=COLOUR", "Such as PPO=teal or PPO=#0072b2; repeatable.", "--color", "--colour")
     ] = None,
-    size: Annotated[
-        str | None, option("WxH", "Of every figure, in inches or as in 8.5x6cm. With W alone, the height follows.")
+    metric: Annotated[
+        list[str] | None,
+        option(
+            "NAME[:higher|:lower][=LABEL]",
+            "Also show this column of the metrics or the episodes, such as success, entropy or 'score>0'; repeatable.",
+        ),
     ] = None,
-    x_axis: Annotated[str | None, option("frames|steps", "What the figures count time in. Default: frames.")] = None,
+    size: Annotated[
+        list[str] | None,
+        option("[FIGURE=]WxH", "Of all figures or one, in inches or as in 8.5x6cm. With W alone, the height follows."),
+    ] = None,
+    band: Annotated[
+        str, typer.Option(metavar="sd|se|ci|quartiles|range|none", help="What the band around a mean curve shows.")
+    ] = "sd",
+    seed_lines: Annotated[bool, typer.Option("--seed-lines/--no-seed-lines", help="Draw each seed's curve.")] = True,
+    table_rows: Annotated[str | None, option("tasks|methods", "Which way round the tables are printed.")] = None,
+    decimals: Annotated[int | None, option("N", "The tables' decimal places.", min=0, max=10)] = None,
+    x_axis: Annotated[
+        str | None, option("frames|steps|episodes", "What the figures count time in. Default: frames.")
+    ] = None,
     xlim: Annotated[str | None, option("LOW:HIGH", "The curves' range of time, in that unit, such as 0:50M.")] = None,
     ylim: Annotated[
-        list[str] | None, option("[TASK=]LOW:HIGH", "The curves' range of scores, in all tasks or one; repeatable.")
+        list[str] | None, option("[TASK=]LOW:HIGH", "The curves' range, in all tasks, one, or a metric; repeatable.")
     ] = None,
     target: Annotated[
         list[str] | None, option("[TASK=]SCORE", "Also show how long each run took to reach this score; repeatable.")
@@ -220,6 +237,16 @@ def report(
     ] = None,
     share: Annotated[
         list[str] | None, option("KEY", "Show this argument of your code, though it would be withheld; repeatable.")
+    ] = None,
+    csv_method: Annotated[list[str] | None, option("[FILE=]NAME", "The method of CSV files that name none.")] = None,
+    csv_env: Annotated[list[str] | None, option("[FILE=]TASK", "The task of CSV files that name none.")] = None,
+    csv_seed: Annotated[list[str] | None, option("[FILE=]N", "Their seed. Default: each run is another.")] = None,
+    csv_time: Annotated[
+        list[str] | None, option("[FILE=][COLUMN:]UNIT", "Whether their time counts steps or frames.")
+    ] = None,
+    csv_score: Annotated[
+        list[str] | None,
+        option("[FILE=][COLUMN][:episodes]", "Their column of scores, and whether each row is a single episode."),
     ] = None,
 ) -> None:
     """Write one HTML page, with its figures as PDF and PNG and its tables as CSV and LaTeX."""
@@ -235,13 +262,23 @@ def report(
         methods=method or [],
         renames=rename or [],
         colours=color or [],
-        size=size,
+        metrics=metric or [],
+        sizes=size or [],
+        band=band,
+        seed_lines=seed_lines,
+        table_rows=table_rows,
+        decimals=decimals,
         x_axis=x_axis,
         xlim=xlim,
         ylims=ylim or [],
         targets=target or [],
         score_ranges=score_range or [],
         share=share or [],
+        csv_methods=csv_method or [],
+        csv_envs=csv_env or [],
+        csv_seeds=csv_seed or [],
+        csv_times=csv_time or [],
+        csv_scores=csv_score or [],
     )
 
 

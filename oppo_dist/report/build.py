@@ -12,7 +12,18 @@ from oppo_dist.report.output import earlier_files, write_files
 from oppo_dist.report.page import Item, Page, Plot, Section, Table, render_page
 from oppo_dist.report.results import Results, load_results
 from oppo_dist.report.runs import FoundRun
-from oppo_dist.report.sections import aggregates, areas, exploration, grids, inventory, scores, time_to_event
+from oppo_dist.report.sections import (
+    achievements,
+    aggregates,
+    areas,
+    exploration,
+    generalisation,
+    grids,
+    inventory,
+    metrics,
+    scores,
+    time_to_event,
+)
 from oppo_dist.report.sources import find_runs
 from oppo_dist.report.time_axis import TimeAxis
 from oppo_dist.report.warnings import duplicate_experiment_warning, general_warnings
@@ -22,8 +33,11 @@ from oppo_dist.store.folder import Folder
 SECTIONS = {
     "Learning curves": scores.learning_curves,
     "Scores": scores.score_tables,
+    "Achievements": achievements.section,
+    "Metrics": metrics.section,
     "Target": time_to_event.target,
     "Evaluations": scores.evaluations,
+    "Generalisation": generalisation.section,
     "Area under the curve": areas.section,
     "Across tasks and seeds": aggregates.section,
     "Exploration": exploration.section,
@@ -36,9 +50,10 @@ SECTIONS = {
 def write_report(locations: Sequence[str], out: Folder, options: ReportOptions) -> Page:
     """Write a report on the runs, studies and CSV files at `locations`. Nothing is written until all is made."""
     earlier_files(out)  # An unsuitable folder is refused before any work is done.
-    results = load_results(find_runs(locations, options.share), options)
+    results = load_results(find_runs(locations, options.share, options.csv), options)
+    sections = make_sections(results)
     page = render_page(
-        _title(results), _facts(results), general_warnings(results), make_sections(results), options.size
+        _title(results), _facts(results), general_warnings(results), sections, options.sizes, options.table_style
     )
     with out.locked():
         write_files(out, page.files)
@@ -75,7 +90,7 @@ def _facts(results: Results) -> dict[str, str]:
     tasks = len(results.sources.tasks)
     done = sum(run.state == "done" for run in runs)
     facts = {"Runs": f"{many(len(runs), 'run')} of {many(methods, 'method')} in {many(tasks, 'task')}; {done:,} done"}
-    if results.trained_methods:
+    if len(results.given_methods) < len(results.methods):
         estimator = results.options.estimator
         definition = ESTIMATOR_DEFINITIONS[estimator].format(window=results.window_words(results.timelines))
         facts |= {
@@ -87,7 +102,8 @@ def _facts(results: Results) -> dict[str, str]:
             f"{method} from {listing(dict.fromkeys(run.location for run in runs if run.method == method), 3)}"
             for method in results.csv_methods
         )
-        facts["From files"] = f"{origins}. These scores are as given, with straight lines between the rows."
+        given = " Scores that are not of single episodes are as given, with straight lines between the rows."
+        facts["From files"] = f"{origins}.{given if results.given_methods else ''}"
     optional = {
         "Budgets": TimeAxis().label(results.timelines),
         "Protocol": assignments(_common_protocol(runs).items()),

@@ -1,21 +1,36 @@
 """Loading a run: its tables are reduced to a few curves and numbers, so that memory does not grow with its episodes."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oppo_dist.errors import Damaged
+from oppo_dist.report.achievements import SCORE_BUDGET, achievement_score, success_rates
 from oppo_dist.report.estimators import Episodes, Estimator
+from oppo_dist.report.evaluations import HeldOutScore, MeanEvaluation, held_out_score, mean_evaluations
+from oppo_dist.report.metrics import (
+    Column,
+    ColumnCurve,
+    Metric,
+    TableName,
+    episode_curve,
+    filled_columns,
+    is_numeric,
+    round_curve,
+)
 from oppo_dist.report.runs import FoundRun
-from oppo_dist.report.statistics import interpolate, moving_average
+from oppo_dist.report.statistics import interpolate, latest_values, moving_average
 from oppo_dist.report.visits import Visits, count_visits, places_column
-from oppo_dist.store.reader import read_run
+from oppo_dist.store.held_out import read_held_out
+from oppo_dist.store.reader import StoredRun, read_run
 from oppo_dist.store.tables import PLACE_METRICS
+
+Content = TypeVar("Content")
 
 RATIOS = ("novelty_count_ratio", "bonus_count_ratio")
 """The metrics that compare a bonus with 1 / true visits."""
@@ -44,13 +59,13 @@ class Timeline(NamedTuple):
         return _even_points(self.final, self.window).clip(min=first_score_at)
 
 
-class MeanEvaluation(NamedTuple):
-    """One of the evaluations that a run made during training."""
+class _Score(NamedTuple):
+    """What a run's episodes give. The fields are as in `LoadedRun`."""
 
-    greedy: bool
-    frames: int
-    episodes: int
-    score: float  # The mean over the episodes.
+    curve: np.ndarray
+    final: float
+    area: float
+    final_episodes: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,7 +74,8 @@ class LoadedRun(FoundRun):
 
     curves: dict[str, np.ndarray]
     """The values at the timeline's points, NaN past the run's end. There is always `score`, and where the run has
-    them, `episodes`, `goal`, `cells`, `coverage` and the metrics in `PLACE_METRICS` and `RATIOS`."""
+    them, `episodes`, `goal`, `cells`, `coverage`, `achievement_score`, the metrics in `PLACE_METRICS` and `RATIOS`,
+    and the columns that a `--metric` may mean."""
     final_score: float  # NaN unless the run has a score at `Timeline.final`.
     area: float  # The mean height of the score's curve up to there, or NaN.
     final_episodes: int = 0  # How many episodes the final score averages.
@@ -68,6 +84,10 @@ class LoadedRun(FoundRun):
     truncated: int = 0  # How many episodes the time limit ended.
     wrapped: int = 0  # How many episodes rolled the game's score counter over.
     evaluations: Sequence[MeanEvaluation] = ()
+    held_out: Sequence[HeldOutScore] = ()
+    achievement_rates: Mapping[int, np.ndarray] = field(default_factory=dict)  # By frames, a percent for each.
+    columns: Collection[Column] = ()  # The columns that hold numbers. They are listed only for `--metric`.
+    unknown_episodes: Mapping[Column, int] = field(default_factory=dict)  # How many lack a value in such a column.
     visits: Visits | None = None
     lacks_visits: bool = False  # Its task has a heat map, but some of its episodes were stored without their places.
 
@@ -87,7 +107,9 @@ def make_timeline(runs: Sequence[FoundRun], window: int | None) -> Timeline:
     window = window or (WINDOW if furthest_trained >= BUDGETS[0] else max(1, furthest_trained // 20))
     required = [final, *(frames for frames in BUDGETS if frames <= furthest)]
     points = np.union1d(_even_points(furthest_trained, window), required)
-    if csv_frames := [run.csv.frames for run in runs if run.csv]:
+    if csv_frames := [
+        run.csv.frames if run.csv.is_given else _even_points(run.frames, window) for run in runs if run.csv
+    ]:
         rows = np.unique(np.concatenate(csv_frames))
         if len(rows) > _MOST_POINTS:
             rows = np.concatenate([_even_points(furthest, window), *(frames[[0, -1]] for frames in csv_frames)])
@@ -95,10 +117,15 @@ def make_timeline(runs: Sequence[FoundRun], window: int | None) -> Timeline:
     return Timeline(window, points, final, budget)
 
 
-def load_csv_run(run: FoundRun, timeline: Timeline) -> LoadedRun:
-    """Interpolate a CSV file's scores at the timeline's points. Whoever made the file has already averaged them."""
+def load_csv_run(run: FoundRun, timeline: Timeline, estimator: Estimator) -> LoadedRun:
+    """Interpolate a CSV file's scores at the timeline's points or, if they are of single episodes, average them."""
     assert run.csv is not None
-    _, frames, scores = run.csv
+    _, frames, scores, envs, has_every_episode = run.csv
+    if envs is not None:
+        episodes = Episodes(frames, envs, num_envs=int(envs.max()) + 1)
+        score = _score(run, episodes, scores, timeline, estimator)
+        curves = {"score": score.curve} | ({"episodes": _ended(run, episodes, timeline)} if has_every_episode else {})
+        return LoadedRun(**_fields_of(run), curves=curves, final_score=score.final, area=score.area)
     curve = interpolate(frames, scores, timeline.points)
     final_score = float(curve[timeline.final_index])
     area = math.nan
@@ -107,32 +134,35 @@ def load_csv_run(run: FoundRun, timeline: Timeline) -> LoadedRun:
     return LoadedRun(**_fields_of(run), curves={"score": curve}, final_score=final_score, area=area)
 
 
-def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator) -> LoadedRun:
+def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator, metrics: Sequence[Metric]) -> LoadedRun:
     """Read a run's tables and reduce them. Raise `Damaged` if they are damaged."""
     table = _read_table(run, "episodes")
     column = places_column(run, table)
     visits = count_visits(table.filter(pc.field("frames") <= run.frames), column, timeline.final) if column else None
     cell_visits = visits if column == "cell_ids" else None
-    averaged = ["score", "goal"] if "goal" in run.task.family.measures else ["score"]
+    averaged = ["goal"] if "goal" in run.task.family.measures else []
     if cell_visits and not table["cells"].null_count:
         averaged.append("cells")
     # Episodes that end past the budget are kept, since the estimator needs the first episode of every environment.
-    columns = _sorted_columns(table, ["frames", "env", "truncated", "wrapped", *averaged])
+    columns = _sorted_columns(table, ["frames", "env", "score", "truncated", "wrapped", *averaged])
     episodes = Episodes(columns["frames"], columns["env"], run.settings["num_envs"])
 
-    estimates = {name: estimator(episodes, columns[name], timeline.points, timeline.window) for name in averaged}
-    curves = {name: estimate.means for name, estimate in estimates.items()} | _metric_curves(run, timeline)
-    curves["episodes"] = episodes.frames.searchsorted(timeline.points, "right").astype(float)
+    score = _score(run, episodes, columns["score"], timeline, estimator)
+    curves = {"score": score.curve, "episodes": _ended(run, episodes, timeline)} | _metric_curves(run, timeline)
+    curves |= {name: estimator(episodes, columns[name], timeline.points, timeline.window).means for name in averaged}
     if cell_visits:
         curves["coverage"] = cell_visits.coverage(timeline.points)
+    if run.task.achievements:
+        curves["achievement_score"] = achievement_score(success_rates(table, run.task.achievements, timeline.points))
+    tables: dict[TableName, pa.Table] = {}
+    if metrics:
+        tables = {"episodes": table.sort_by("frames"), "metrics": _read_table(run, "metrics")}
+    asked = _column_curves(run, metrics, tables, episodes, timeline, estimator)
+    curves |= {str(each): curve.values for each, curve in asked.items()}
     for curve in curves.values():
         curve[timeline.points > run.frames] = np.nan
-    final_score = float(curves["score"][timeline.final_index])
-    area = math.nan
-    if not math.isnan(final_score):
-        points = timeline.area_points(episodes.frames[0])
-        area = float(estimator(episodes, columns["score"], points, timeline.window).means.mean())
 
+    held_out = _read(run, lambda stored: read_held_out(stored, run.own_wrappers))
     in_budget = episodes.frames <= run.frames
     first_reward = run.summary.get("first_reward_frames")
     if "goal" in run.task.family.measures:  # A goal's reward is noisy and may be negative, so reaching any goal counts.
@@ -140,21 +170,42 @@ def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator) -> 
     return LoadedRun(
         **_fields_of(run),
         curves=curves,
-        final_score=final_score,
-        area=area,
-        final_episodes=int(estimates["score"].episodes[timeline.final_index]),
+        final_score=score.final,
+        area=score.area,
+        final_episodes=score.final_episodes,
         first_reward=float(first_reward or math.inf),
         episodes=int(in_budget.sum()),
         truncated=int(columns["truncated"][in_budget].sum()),
         wrapped=int(columns["wrapped"][in_budget].sum()),
-        evaluations=_mean_evaluations(_read_table(run, "evaluations")),
+        evaluations=mean_evaluations(_read_table(run, "evaluations"), episodes),
+        held_out=[held_out_score(each, episodes) for each in held_out],
+        achievement_rates=_achievement_rates(run, table, timeline) if run.task.achievements else {},
+        columns={each for name, rows in tables.items() for each in filled_columns(name, rows)},
+        unknown_episodes={each: curve.unknown_episodes for each, curve in asked.items()},
         visits=visits,
         lacks_visits=bool(column and not visits),
     )
 
 
+def _score(run: FoundRun, episodes: Episodes, scores: np.ndarray, timeline: Timeline, estimator: Estimator) -> _Score:
+    curve, counts = estimator(episodes, scores, timeline.points, timeline.window)
+    curve[timeline.points > run.frames] = np.nan
+    final = float(curve[timeline.final_index])
+    area = math.nan
+    if not math.isnan(final):
+        area = float(
+            estimator(episodes, scores, timeline.area_points(episodes.frames[0]), timeline.window).means.mean()
+        )
+    return _Score(curve, final, area, int(counts[timeline.final_index]))
+
+
+def _ended(run: FoundRun, episodes: Episodes, timeline: Timeline) -> np.ndarray:
+    """Return how many episodes had ended by each point, or NaN past the run's end."""
+    return np.where(timeline.points <= run.frames, episodes.frames.searchsorted(timeline.points, "right"), np.nan)
+
+
 def _fields_of(run: FoundRun) -> dict[str, Any]:
-    return {field.name: getattr(run, field.name) for field in fields(run)}
+    return {each.name: getattr(run, each.name) for each in fields(run)}
 
 
 def _common_frames(runs: Sequence[FoundRun]) -> int:
@@ -179,26 +230,48 @@ def _metric_curves(run: FoundRun, timeline: Timeline) -> dict[str, np.ndarray]:
     curves = {}
     for name, values in metrics.items():
         if name in PLACE_METRICS:  # A running count: a point has the value of the last round that ended by then.
-            curves[name] = np.append(np.nan, values)[frames.searchsorted(timeline.points, "right")]
+            curves[name] = latest_values(frames, values, timeline.points)
         elif (known := np.isfinite(values.astype(float))).any():
             curves[name] = moving_average(frames[known], values[known].astype(float), timeline.points, timeline.window)
     return curves
 
 
-def _mean_evaluations(table: pa.Table) -> list[MeanEvaluation]:
-    """Average the episodes of each evaluation. An evaluation is known by its frames."""
-    frames, first_rows, which, episodes = np.unique_all(table["frames"].to_numpy())
-    greedy = table["greedy"].to_numpy()[first_rows]
-    scores = np.bincount(which, table["score"].to_numpy()) / episodes
-    return list(map(MeanEvaluation, greedy.tolist(), frames.tolist(), episodes.tolist(), scores.tolist()))
+def _column_curves(
+    run: FoundRun,
+    metrics: Sequence[Metric],
+    tables: Mapping[TableName, pa.Table],
+    episodes: Episodes,
+    timeline: Timeline,
+    estimator: Estimator,
+) -> dict[Column, ColumnCurve]:
+    """Return the curve of each column that a `--metric` may mean. Which one it does mean depends on the other runs."""
+    groups = (group for metric in metrics for group in metric.candidates(run.task.scores_only_success))
+    curves = {}
+    for column in {column for group in groups for column in group if is_numeric(tables[column.table], column.name)}:
+        table = tables[column.table]
+        if column.table == "episodes":
+            curves[column] = episode_curve(column, table, episodes, estimator, timeline.points, timeline.window)
+        else:
+            curves[column] = round_curve(column, table, run.frames, timeline.points, timeline.window)
+    return curves
+
+
+def _achievement_rates(run: FoundRun, episodes: pa.Table, timeline: Timeline) -> dict[int, np.ndarray]:
+    """Return the success rates at the final frame and at the official score's budget, if the run got that far."""
+    budgets = [frames for frames in (SCORE_BUDGET, timeline.final) if frames <= run.frames]
+    return dict(zip(budgets, success_rates(episodes, run.task.achievements, np.array(budgets)), strict=True))
 
 
 def _read_table(run: FoundRun, name: str) -> pa.Table:
+    return _read(run, lambda stored: stored.table(name))
+
+
+def _read(run: FoundRun, read: Callable[[StoredRun], Content]) -> Content:
     assert run.stored is not None
     try:
-        return run.stored.table(name)
+        return read(run.stored)
     except Damaged:  # A live run may have gone back to its checkpoint since it was opened.
-        return read_run(run.folder, lambda reopened: reopened.table(name))
+        return read_run(run.folder, read)
 
 
 def _sorted_columns(table: pa.Table, names: Sequence[str], last_frame: float = math.inf) -> dict[str, np.ndarray]:

@@ -11,7 +11,11 @@ from matplotlib.colors import CSS4_COLORS, TABLEAU_COLORS, to_hex
 from oppo_actors.fields import parse_whole
 from oppo_dist.config.values import read_value
 from oppo_dist.errors import InputError, suggestion
+from oppo_dist.report.bands import BANDS, DEFAULT_BAND, Band
+from oppo_dist.report.csv_files.flags import NO_CSV_OPTIONS, CsvOptions
 from oppo_dist.report.estimators import DEFAULT_ESTIMATOR, ESTIMATORS
+from oppo_dist.report.metrics import Metric
+from oppo_dist.report.typesetting import TableStyle
 
 _UNITS_PER_INCH = {"in": 1.0, "cm": 2.54, "mm": 25.4, "pt": 72.27}  # The point is TeX's, as in \the\columnwidth.
 _LENGTH = rf"(\d+\.?\d*|\.\d+) *({'|'.join(_UNITS_PER_INCH)})?"
@@ -25,7 +29,7 @@ NO_LIMITS: Limits = (None, None)
 
 
 class Size(NamedTuple):
-    """The size of every figure, in inches. Without a height, each figure is as high as it needs to be."""
+    """The size of a figure, in inches. Without a height, it is as high as it needs to be."""
 
     width: float
     height: float | None
@@ -43,16 +47,26 @@ class ReportOptions:
     window: int | None = None  # The frames that each point of a curve averages.
     estimator: str = DEFAULT_ESTIMATOR
     skip_damaged: bool = False
+    metrics: Sequence[Metric] = ()  # The columns to show besides the score.
     methods: Sequence[str] = ()  # The methods to show, in order. Empty means all.
     renames: Sequence[str] = ()  # Each is LABEL=NEW.
     colours: Sequence[str] = ()  # Each is LABEL=COLOUR.
-    size: Size | None = None
-    time_unit: str | None = None  # "frames" or "steps".
+    sizes: dict[str, Size] = field(default_factory=dict)  # By a figure's name, a pattern of names, or "" for all.
+    band: Band = BANDS[DEFAULT_BAND]
+    seed_lines: bool = True  # Whether each seed's own curve is drawn.
+    methods_as_rows: bool | None = None  # In the tables. None leaves each table its usual way round.
+    decimals: int | None = None  # In the tables.
+    time_unit: str | None = None  # "frames", "steps" or "episodes".
     x_limits: Limits = NO_LIMITS  # In the time unit.
-    y_limits: dict[str, Limits] = field(default_factory=dict)  # By task.
+    y_limits: dict[str, Limits] = field(default_factory=dict)  # By task, or by one of `metrics`.
     targets: dict[str, float] = field(default_factory=dict)  # By task, the score to reach.
     score_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # By task, what counts as 0 and 1.
     share: Sequence[str] = ()  # Arguments of a user's code to show, though they might be secret.
+    csv: CsvOptions = NO_CSV_OPTIONS  # What the CSV files lack.
+
+    @property
+    def table_style(self) -> TableStyle:
+        return TableStyle(self.methods_as_rows, self.decimals, self.band.error_bar)
 
 
 def read_window(text: str) -> int:
@@ -67,7 +81,26 @@ def read_estimator(text: str) -> str:
 
 
 def read_time_unit(text: str) -> str:
-    return _read_choice("--x-axis", text, ["frames", "steps"])
+    return _read_choice("--x-axis", text, ["frames", "steps", "episodes"])
+
+
+def read_band(text: str) -> Band:
+    return BANDS[_read_choice("--band", text, list(BANDS))]
+
+
+def read_methods_as_rows(text: str) -> bool:
+    return _read_choice("--table-rows", text, ["tasks", "methods"]) == "methods"
+
+
+def read_sizes(texts: Sequence[str]) -> dict[str, Size]:
+    """Read each `[FIGURE=]SIZE`. A figure may be named as its file is, such as `figures/curves.pdf`."""
+    sizes: dict[str, Size] = {}
+    for file, _, size_text in (text.rpartition("=") for text in texts):
+        name = re.sub(r"^.*/|\.(pdf|png)$", "", file.strip().lower())
+        size = read_size(size_text)
+        if sizes.setdefault(name, size) != size:
+            raise InputError(f"--size is given twice for {name or 'all figures'}; name one with FIGURE=SIZE")
+    return sizes
 
 
 def read_size(text: str) -> Size:
@@ -130,7 +163,7 @@ def read_colour(text: str) -> str:
 def _read_choice(flag: str, text: str, choices: list[str]) -> str:
     choice = text.strip().lower().replace("_", "-")
     if choice not in choices:
-        raise InputError(f"{flag} cannot be {text!r}; choose {' or '.join(choices)}")
+        raise InputError(f"{flag} cannot be {text!r}; choose {', '.join(choices[:-1])} or {choices[-1]}")
     return choice
 
 

@@ -5,18 +5,23 @@ The page runs no script and loads nothing from elsewhere. Reports and probes bot
 
 import struct
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from html import escape
 from importlib import resources
+from types import MappingProxyType
 from typing import NamedTuple
 
+from oppo_dist.errors import InputError, suggestion
+from oppo_dist.report.latex import as_latex
 from oppo_dist.report.options import Size
 from oppo_dist.report.output import PAGE, Files
 from oppo_dist.report.rendering import FONT_POINTS, Plot, render_plot
-from oppo_dist.report.tables import Cell, Table, as_csv, as_latex, cell_text
+from oppo_dist.report.tables import Table, as_csv
+from oppo_dist.report.typesetting import DEFAULT_STYLE, CellText, TableStyle, typeset
 
 _CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_MOST_UNFOLDED_ROWS = 20
+_MOST_UNFOLDED_ROWS = 25
 _SCREEN_HEIGHT = 1000  # In CSS pixels.
 
 
@@ -52,13 +57,20 @@ class Page(NamedTuple):
 
 
 def render_page(
-    title: str, facts: dict[str, str], warnings: Sequence[str], sections: Sequence[Section], size: Size | None = None
+    title: str,
+    facts: dict[str, str],
+    warnings: Sequence[str],
+    sections: Sequence[Section],
+    sizes: Mapping[str, Size] = MappingProxyType({}),
+    table_style: TableStyle = DEFAULT_STYLE,
 ) -> Page:
-    """Draw the plots, at `size` if one is given, and return the page with all its files."""
+    """Draw the plots, and return the page with all its files. `sizes` are as in `ReportOptions`."""
+    plots = [item.name for section in sections for item in section.items if isinstance(item, Plot)]
+    size_of = _sizes_by_plot(sizes, plots)
     page = Page(facts, list(warnings), {})
     bodies: dict[str, list[str]] = {}  # The lines of HTML under each heading that has any.
     for section in sections:
-        if body := [line for item in section.items for line in _add_item(page, item, size)]:
+        if body := [line for item in section.items for line in _add_item(page, item, size_of, table_style)]:
             bodies[section.title] = body
     lines = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
@@ -80,21 +92,36 @@ def render_page(
     return page
 
 
-def _add_item(page: Page, item: Item, size: Size | None) -> list[str]:
+def _sizes_by_plot(sizes: Mapping[str, Size], plots: Sequence[str]) -> dict[str, Size]:
+    """Return the size of each plot that has one. Its own name wins over a pattern, and that over the size of all."""
+    size_of = {}
+    for pattern in sorted(sizes, key=lambda pattern: (pattern in plots, bool(pattern))):
+        matched = [name for name in plots if fnmatchcase(name, pattern or "*")]
+        if pattern and not matched:
+            raise InputError(
+                f"--size {pattern!r} is not among this report's figures{suggestion(pattern, plots)}. "
+                f"They are {', '.join(plots)}"
+            )
+        size_of |= dict.fromkeys(matched, sizes[pattern])
+    return size_of
+
+
+def _add_item(page: Page, item: Item, size_of: Mapping[str, Size], table_style: TableStyle) -> list[str]:
     """Add an item's files and warnings to the page, and return its lines of HTML."""
     match item:
         case Plot(name):
-            png, pdf, is_legible = render_plot(item, size)
+            png, pdf, is_legible = render_plot(item, size_of.get(name))
             page.files.update({f"figures/{name}.png": png, f"figures/{name}.pdf": pdf})
             if not is_legible:
                 page.warnings.append(
                     f"The figure {name} has the size asked for, but its labels do not fit even at {FONT_POINTS[-1]} "
-                    "points. Give a larger --size, a width alone, fewer methods or shorter names."
+                    f"points. Give it a larger size with --size {name}=WxH, a width alone, fewer methods or shorter "
+                    "names."
                 )
             return _plot_html(item, png)
         case Table(name):
-            page.files.update({f"tables/{name}.csv": as_csv(item), f"tables/{name}.tex": as_latex(item)})
-            return _table_html(item)
+            page.files.update({f"tables/{name}.csv": as_csv(item), f"tables/{name}.tex": as_latex(item, table_style)})
+            return _table_html(item, table_style)
         case DataFile(path, data):
             page.files[path] = data
         case PageWarning(text):
@@ -116,28 +143,31 @@ def _plot_html(plot: Plot, png: bytes) -> list[str]:
     return [*lines, "</figure>"]
 
 
-def _table_html(table: Table) -> list[str]:
-    classes = [' class="text"' if is_text else "" for is_text in table.text_columns]
+def _table_html(table: Table, style: TableStyle) -> list[str]:
+    printed = typeset(table, style)
+    classes = [' class="text"' if is_text else "" for is_text in printed.text_columns]
 
-    def row(tag: str, cells: Sequence[Cell]) -> str:
+    def row(tag: str, cells: Sequence[CellText]) -> str:
         pairs = zip(classes, cells, strict=True)
         return "<tr>" + "".join(f"<{tag}{class_}>{_cell_html(cell)}</{tag}>" for class_, cell in pairs) + "</tr>"
 
-    is_short = len(table.rows) <= _MOST_UNFOLDED_ROWS
-    length = "" if is_short else f" ({len(table.rows):,} rows)"
+    is_short = len(printed.rows) <= _MOST_UNFOLDED_ROWS
+    length = "" if is_short else f" ({len(printed.rows):,} rows)"
     return [
         f"<details{' open' if is_short else ''}>\n<summary><b>{escape(table.title)}</b>{length}</summary>",
-        f"<p>{escape(f'{table.unit}. {table.note}')} {_links('tables', table.name, 'csv', 'tex')}</p>",
-        f'<div class="scroll"><table>\n<thead>{row("th", table.header)}</thead>\n<tbody>',
-        *(row("td", cells) for cells in table.rows),
+        f"<p>{escape(f'{printed.footnote} {table.note}')} {_links('tables', table.name, 'csv', 'tex')}</p>",
+        f'<div class="scroll"><table>\n<thead>{row("th", printed.header)}</thead>\n<tbody>',
+        *(row("td", cells) for cells in printed.rows),
         "</tbody></table></div>\n</details>",
     ]
 
 
-def _cell_html(cell: Cell) -> str:
+def _cell_html(cell: CellText) -> str:
     """Return a cell as HTML. Numbers stay on one line, except that a wide table may break before the ±."""
-    text = escape(cell_text(cell))
-    return text if isinstance(cell, str) else text.replace(" ", "&nbsp;").replace("&nbsp;±", " ±")
+    text = escape(cell.text)
+    if cell.is_number:
+        text = text.replace(" ", "&nbsp;").replace("&nbsp;±", " ±")
+    return f"<b>{text}</b>" if cell.is_bold else text
 
 
 def _links(folder: str, name: str, *suffixes: str) -> str:

@@ -7,6 +7,7 @@ from importlib.resources import files
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
 from oppo_actors.fields import Flat
 from oppo_dist.config.references import stored_files
+from oppo_dist.report.achievements import SCORE_BUDGET
 from oppo_dist.report.runs import agent_label
 from oppo_dist.report.tasks import ReportedTask
 from oppo_dist.study.game_sets import GAME_SETS
@@ -38,6 +39,10 @@ _USUAL_CHANGES: Flat = {"atari.protocol": "rnd", "atari.sticky": 0.0, "atari.ful
 CREDIT = 'tables 2 to 5 of "On Bonus-Based Exploration Methods in the Arcade Learning Environment" (2020)'
 HUMAN_CREDIT = "Wang et al. 2016, as Dopamine lists them, measured with no-op starts and without sticky actions"
 
+_ACHIEVEMENT_SCORES = {"crafter": {"PPO": 4.6, "Rainbow": 4.3, "RND, without rewards": 2.0, "random play": 1.6}}
+"""By environment, the official scores that were published with it."""
+ACHIEVEMENT_CREDIT = 'Hafner, "Benchmarking the Spectrum of Agent Capabilities" (2022)'
+
 
 @cache
 def published_scores() -> dict[tuple[str, str, int], float]:
@@ -54,6 +59,11 @@ def random_and_human() -> dict[str, tuple[float, float]]:
 def published_score(task: ReportedTask, agent: str, frames: int) -> float | None:
     """Return a published agent's score, if it was measured on this very task."""
     return None if is_changed_game(task) else published_scores().get((task.env, agent, frames))
+
+
+def published_achievement_scores(task: ReportedTask, frames: int) -> dict[str, float]:
+    """Return the published agents' official scores, if they were measured on this very task and budget."""
+    return _ACHIEVEMENT_SCORES.get(task.env, {}) if frames == SCORE_BUDGET and not task.definition.changed else {}
 
 
 def is_changed_game(task: ReportedTask) -> bool:

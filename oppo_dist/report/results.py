@@ -46,6 +46,11 @@ class Results:
     def csv_methods(self) -> list[str]:
         return [method for method in self.methods if self.first_run(method).csv]
 
+    @property
+    def given_methods(self) -> list[str]:
+        """The methods from CSV files whose scores are taken as given, since they are not of single episodes."""
+        return list(dict.fromkeys(run.method for run in self.loaded if run.csv and run.csv.is_given))
+
     @cached_property
     def styles(self) -> dict[str, LineStyle]:
         """Each method's colour and dash, which are the same in every figure."""
@@ -84,10 +89,13 @@ class Results:
 
     def score_words(self, tasks: Iterable[ReportedTask] | None = None) -> str:
         """Say which scores a caption means, in words that follow `score`. With `tasks`, name their window too."""
-        if not self.trained_methods:
+        if len(self.given_methods) == len(self.methods):
             return "as the files give it"
         words = "of training episodes" if tasks is None else f"of the training episodes of {self.window_words(tasks)}"
-        return f"{words} (from files, as given: {listing(self.csv_methods)})" if self.csv_methods else words
+        averaged = [method for method in self.csv_methods if method not in self.given_methods]
+        origins = {"from files, as given": self.given_methods, "from files of episodes": averaged}
+        notes = [f"{origin}: {listing(methods)}" for origin, methods in origins.items() if methods]
+        return f"{words} ({'. '.join(notes)})" if notes else words
 
 
 def load_results(sources: Sources, options: ReportOptions) -> Results:
@@ -95,14 +103,15 @@ def load_results(sources: Sources, options: ReportOptions) -> Results:
     selection = select_methods(sources, options)
     sources = selection.sources
     tasks = sources.tasks
-    y_limits = values_by_task("--ylim", options.y_limits, tasks)
+    of_scores = {name: ends for name, ends in options.y_limits.items() if name not in map(str, options.metrics)}
+    y_limits = values_by_task("--ylim", of_scores, tasks)
     targets = values_by_task("--target", options.targets, tasks)
     ranges = score_ranges(tasks, values_by_task("--score-range", options.score_ranges, tasks))
     _check_seeds_agree([run for run in sources.runs if run.stored])
 
     begun = group_by((run for run in sources.runs if run.frames), lambda run: run.task)
     timelines = {task: make_timeline(begun[task], options.window) for task in tasks if task in begun}
-    sources = sources._replace(runs=[_try_to_load(run, timelines, options.estimator) for run in sources.runs])
+    sources = sources._replace(runs=[_try_to_load(run, timelines, options) for run in sources.runs])
     loaded = [run for run in sources.runs if isinstance(run, LoadedRun)]
     damage = sources.unreadable + [run.damage for run in sources.runs if run.damage]
     if damage and not (options.skip_damaged and loaded):  # Leaving runs out changes the numbers, so it is opt-in.
@@ -136,12 +145,13 @@ def load_results(sources: Sources, options: ReportOptions) -> Results:
     )
 
 
-def _try_to_load(run: FoundRun, timelines: Mapping[ReportedTask, Timeline], estimator: str) -> FoundRun:
+def _try_to_load(run: FoundRun, timelines: Mapping[ReportedTask, Timeline], options: ReportOptions) -> FoundRun:
     """Return a `LoadedRun`, unless the run has not begun or its tables turn out to be damaged."""
+    estimator = ESTIMATORS[options.estimator]
     if run.csv:
-        return load_csv_run(run, timelines[run.task])
+        return load_csv_run(run, timelines[run.task], estimator)
     try:
-        return load_stored_run(run, timelines[run.task], ESTIMATORS[estimator]) if run.frames else run
+        return load_stored_run(run, timelines[run.task], estimator, options.metrics) if run.frames else run
     except Damaged as error:
         return replace(run, damage=str(error))
 

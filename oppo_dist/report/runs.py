@@ -31,6 +31,13 @@ class CsvCurve(NamedTuple):
     method: str  # As the file spells it.
     frames: np.ndarray  # Sorted.
     scores: np.ndarray
+    envs: np.ndarray | None = None  # If the scores are of single episodes, the environment that played each.
+    has_every_episode: bool = False  # A download may have only a sample of them.
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the scores are taken as they are, since whoever made the file has already averaged them."""
+        return self.envs is None
 
 
 @dataclass(frozen=True, eq=False)

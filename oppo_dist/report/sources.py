@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from oppo_dist.config.task import task_of, task_titles
 from oppo_dist.errors import Damaged, InputError, many
-from oppo_dist.report.csv_runs import CsvFiles, is_csv_file
+from oppo_dist.report.csv_files.flags import NO_CSV_OPTIONS, CsvOptions
+from oppo_dist.report.csv_files.runs import CsvFiles, is_csv_file
 from oppo_dist.report.labels import label_single_runs, relabel, unique_labels
 from oppo_dist.report.output import MANIFEST
 from oppo_dist.report.runs import FoundRun, shareable_entry
@@ -51,7 +52,9 @@ class _OpenedRun(NamedTuple):
     damage: str | None
 
 
-def find_runs(locations: Sequence[str], share: Collection[str] = ()) -> Sources:
+def find_runs(
+    locations: Sequence[str], share: Collection[str] = (), csv_options: CsvOptions = NO_CSV_OPTIONS
+) -> Sources:
     """Return the runs of the studies at these locations, then the single runs, and then those in CSV files."""
     csv_paths = [location for location in locations if is_csv_file(location)]
     folders = [folder for location in locations if location not in csv_paths for folder in _find_folders(location)]
@@ -67,7 +70,9 @@ def find_runs(locations: Sequence[str], share: Collection[str] = ()) -> Sources:
     names = {each.task: each.name for each in reversed(planned) if each.name}  # The first study's name wins.
     tuned_on = {each.task for each in planned if each.is_tuned_on}
     # A file names a task as a report without files would. The files' other tasks may then lengthen those names.
-    csv_files = CsvFiles(csv_paths, {name: task for task, name in task_titles(played, names, share).items()})
+    csv_files = CsvFiles(
+        csv_paths, {name: task for task, name in task_titles(played, names, share).items()}, csv_options
+    )
     tasks = reported_tasks([*played, *csv_files.tasks.values()], names, tuned_on, share)
 
     runs = []

@@ -143,6 +143,11 @@ def interpolate(frames: np.ndarray, values: np.ndarray, points: np.ndarray) -> n
     return np.interp(points, frames, values, left=np.nan, right=np.nan)
 
 
+def latest_values(frames: np.ndarray, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return, for each point, the last of the values whose sorted `frames` are not past it, or NaN before the first."""
+    return np.append(np.nan, values)[frames.searchsorted(points, "right")]
+
+
 def moving_average(frames: np.ndarray, values: np.ndarray, points: np.ndarray, window: int) -> np.ndarray:
     """Return the mean of the values whose sorted `frames` lie in (point - window, point], or NaN before the first.
 

@@ -1,43 +1,24 @@
-"""`Table`, its cells as the text that a reader sees, and its CSV and LaTeX files."""
+"""`Table`, which holds numbers at full precision, and its CSV file. `typesetting` lays it out for a reader."""
 
 import csv
 import io
-import math
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from oppo_dist.report.statistics import Gain, Interval, MedianTime, Spread
-from oppo_dist.report.wording import MISSING, abbreviate, decimal_places, decimal_text
 
 Cell = str | int | float | Spread | Interval | MedianTime | Gain | None
-SPREAD_WORDS = "mean ± standard deviation over seeds (their number)"
+Better = Literal["higher", "lower", "neither"]
+"""Which values of a measure are the better ones. For a measure such as entropy, neither are."""
 
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    # After the `\\` that ends a row these two would be its arguments, and hyphens would join into dashes.
-    "[": "{[}",
-    "*": "{*}",
-    "-": "-{}",
-    "−": "$-$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "∞": r"$\infty$",
-    "ϵ": r"$\epsilon$",
-    MISSING: "--",
-    **{subscript: f"$_{digit}$" for digit, subscript in enumerate("₀₁₂₃₄₅₆₇₈₉")},
-}
-for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ":  # pdfLaTeX has these only in mathematics.
-    _name = unicodedata.name(_letter).split()[-1].replace("LAMDA", "LAMBDA")
-    _LATEX[_letter] = f"$\\{_name.title() if _letter.isupper() else _name.lower()}$"
-_LATEX_CODES = str.maketrans(_LATEX)
+
+class Rivals(NamedTuple):
+    """The part of a table in which methods stand side by side. It gets even decimals, and its best are in bold."""
+
+    first_column: int  # The columns before it say what is compared, such as the task and its frames.
+    better: Better = "higher"
+    are_rows: bool = False  # Whether each method has a row, and not a column.
 
 
 @dataclass(frozen=True)
@@ -50,66 +31,13 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     note: str = ""
+    rivals: Rivals | None = None  # None for a list, such as that of the runs.
+    decimals: int | None = None  # The decimal places, if the numbers' kind fixes them.
 
     @classmethod
     def from_records(cls, name: str, title: str, unit: str, records: list[dict[str, Cell]], note: str = "") -> "Table":
         """Return a table with a row for each record. There must be one, and all must have the same keys."""
         return cls(name, title, unit, list(records[0]), [list(record.values()) for record in records], note)
-
-    @property
-    def text_columns(self) -> list[bool]:
-        """Whether each column holds text, which is aligned to the left."""
-        return [any(isinstance(row[column], str) for row in self.rows) for column in range(len(self.header))]
-
-
-def cell_text(cell: Cell) -> str:
-    match cell:
-        case Spread(mean, _, 1):
-            return f"{decimal_text(mean)} (1)"
-        case Spread(mean, sd, seeds) if seeds:
-            places = decimal_places(max(abs(mean), sd))
-            return f"{decimal_text(mean, places)} ± {decimal_text(sd, places)} ({seeds})"
-        case Interval(value, low, _) if math.isnan(low):
-            return decimal_text(value)
-        case Interval(value, low, high):
-            places = decimal_places(max(abs(low), abs(high)))
-            return f"{decimal_text(value, places)} [{decimal_text(low, places)}, {decimal_text(high, places)}]"
-        case MedianTime(median, found, seeds):
-            return f"{abbreviate(median) if math.isfinite(median) else '∞'} ({found} of {seeds})"
-        case Gain(percent, difference):
-            text = decimal_text(difference) if math.isnan(percent) else f"{decimal_text(percent)}%"
-            return f"+{text}" if difference > 0 else text
-        case str():
-            return cell
-        case int():
-            return f"{cell:,}"
-        case float():
-            return decimal_text(cell)
-    return MISSING
-
-
-def as_latex(table: Table) -> bytes:
-    """Return the table as a LaTeX `tabular` for the booktabs package."""
-
-    def line(cells: Iterable[Cell]) -> str:
-        return " & ".join(latex_text(cell_text(cell)) for cell in cells) + r" \\"
-
-    lines = [
-        f"% {latex_text(f'{table.title}. {table.note}')}",
-        r"\begin{tabular}{" + "".join("l" if is_text else "r" for is_text in table.text_columns) + "}",
-        r"\toprule",
-        line(table.header),
-        r"\midrule",
-        *map(line, table.rows),
-        r"\bottomrule",
-        rf"\multicolumn{{{len(table.header)}}}{{l}}{{\parbox[t]{{24em}}{{\footnotesize {latex_text(table.unit)}}}}} \\",
-        r"\end{tabular}",
-    ]
-    return "\n".join([*lines, ""]).encode()
-
-
-def latex_text(text: str) -> str:
-    return " ".join(text.split()).translate(_LATEX_CODES)
 
 
 def as_csv(table: Table) -> bytes:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from oppo_actors.envs.atari import AtariFactory
 from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.envs.measures import Achievement, achievements_among
 from oppo_actors.envs.minigrid import is_minigrid_id
 from oppo_actors.envs.registry import canonical_name, family_of
 from oppo_actors.spelling import letters_and_digits
@@ -41,9 +42,23 @@ class ReportedTask:
         return family_of(self.env)
 
     @property
+    def achievements(self) -> dict[str, Achievement]:
+        """By its column of the episodes, each thing that an episode can achieve. Most tasks have none."""
+        return achievements_among(self.family.measures)
+
+    @property
+    def scores_only_success(self) -> bool:
+        """Whether an episode has succeeded exactly if its score is positive."""
+        return self.family.scores_only_success(self.env, self.definition.settings)
+
+    @property
     def description(self) -> str:
         """The environment, and all that the task changes in it."""
         return self.definition.describe(self.share)
+
+    def title_beside(self, other: "ReportedTask") -> str:
+        """Return the title without the environment's name if the `other` task shows that, as in `levels=unseen`."""
+        return self.title.removeprefix(f"{_env_title(other.env)} ") if self.env == other.env else self.title
 
 
 def reported_tasks(

@@ -1,4 +1,4 @@
-"""`TimeAxis`: the x axis of every curve, which counts frames or steps of training."""
+"""`TimeAxis`: the x axis of every curve, which counts the frames, the steps or the episodes of training."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -17,16 +17,24 @@ class TimeAxis(NamedTuple):
     unit: str | None = None
     limits: Limits = NO_LIMITS
 
+    @property
+    def counts_episodes(self) -> bool:
+        """Whether a run's curve goes against its own episodes. A figure that cannot do that counts frames."""
+        return self.unit == "episodes"
+
     def frames_per_unit(self, task: ReportedTask) -> int:
         return task.family.frames_per_step if self.unit == "steps" else 1
 
     def shared_by(self, tasks: Iterable[ReportedTask]) -> "TimeAxis":
-        """Return the axis of a curve that averages these tasks. If their steps differ in length, it counts frames."""
-        return self if len(set(map(self.frames_per_unit, tasks))) == 1 else TimeAxis()
+        """Return the axis of a curve that averages these tasks. Unless they share its unit, it counts frames."""
+        is_shared = not self.counts_episodes and len(set(map(self.frames_per_unit, tasks))) == 1
+        return self if is_shared else TimeAxis()
 
     def unit_name(self, tasks: Iterable[ReportedTask]) -> str:
-        """Return the unit in a word. By default it is steps only where a step is a frame."""
-        return self.unit or ("steps" if all(task.family.frames_per_step == 1 for task in tasks) else "frames")
+        """Return the unit of `frames_per_unit` in a word. By default it is steps only where a step is a frame."""
+        if self.unit and not self.counts_episodes:
+            return self.unit
+        return "steps" if all(task.family.frames_per_step == 1 for task in tasks) else "frames"
 
     def label(self, tasks: Iterable[ReportedTask]) -> str:
         per_step = {task.family.frames_per_step for task in tasks}

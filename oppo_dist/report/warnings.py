@@ -8,7 +8,7 @@ from oppo_actors.envs.score_ranges import keeps_rewards
 from oppo_dist.config.privacy import without_secrets
 from oppo_dist.errors import many
 from oppo_dist.report.drawing import font_lacks
-from oppo_dist.report.loading import LoadedRun
+from oppo_dist.report.loading import LoadedRun, Timeline
 from oppo_dist.report.results import Results
 from oppo_dist.report.runs import FoundRun, first_line, group_by
 from oppo_dist.report.wording import abbreviate, listing
@@ -83,10 +83,16 @@ def _about_final_scores(results: Results) -> Iterator[str]:
 def _about_csv_files(results: Results) -> Iterator[str]:
     if results.csv_methods and results.trained_methods:
         yield (
-            "Scores from files are taken as given. Nothing shows whether they follow the runs' protocol, or are "
-            f"averaged in the same way: {listing(results.csv_methods)}."
+            "Nothing shows whether the scores from files follow the runs' protocol, or are averaged in the same way: "
+            f"{listing(results.csv_methods)}."
         )
-    finals = {run: results.timelines[run.task].final for run in results.loaded if run.csv and run.has_final_score}
+    given = [run for run in results.loaded if run.csv and run.csv.is_given and run.has_final_score]
+    finals = {run: results.timelines[run.task].final for run in given}
+    if jagged := [run for run in given if _is_jagged(run, results.timelines[run.task])]:
+        yield (
+            f"The files' scores are taken as given, and jump from row to row in "
+            f"{listing(jagged, 4)}. If each row is a single episode, give --csv-score :episodes to average them."
+        )
     if far := [run for run, final in finals.items() if run.csv and abs(run.csv.frames - final).min() > 0.01 * final]:
         yield (
             f"The files have no row near the frames compared, so the final scores of {many(len(far), 'run')} are "
@@ -94,6 +100,14 @@ def _about_csv_files(results: Results) -> Iterator[str]:
         )
     if no_area := [run for run in finals if np.isnan(run.area)]:
         yield f"The files' curves begin too late to have an area in {many(len(no_area), 'run')}: {listing(no_area, 4)}."
+
+
+def _is_jagged(run: LoadedRun, timeline: Timeline) -> bool:
+    """Return whether a file's last scores scatter as those of single episodes do: by a tenth of the curve's range."""
+    assert run.csv is not None
+    frames, scores = run.csv.frames, run.csv.scores
+    last = scores[(frames > timeline.final - timeline.window) & (frames <= timeline.final)]
+    return len(last) >= ENOUGH_EPISODES and np.abs(np.diff(last)).mean() > 0.1 * np.ptp(scores)
 
 
 def _about_seeds(results: Results) -> Iterator[str]:

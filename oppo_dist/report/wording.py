@@ -1,7 +1,9 @@
 """Numbers, settings and lists as the text that a reader sees."""
 
+import itertools
 import math
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Container, Iterable
 from typing import Any
 
 MISSING = "\N{EN DASH}"
@@ -51,3 +53,10 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     """Return the first `most` items with semicolons between them, and say how many more there are."""
     texts = list(map(str, items))
     return "; ".join(texts[:most]) + (f"; and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def file_name(prefix: str, text: str, taken: Container[str]) -> str:
+    """Return a name for the files of a figure or a table, made of a user's text. It is numbered if it is `taken`."""
+    stem = f"{prefix}_" + re.sub(r"[^a-z0-9]+", "_", text.lower())[:60].strip("_")
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)

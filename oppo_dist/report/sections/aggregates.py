@@ -15,7 +15,7 @@ from oppo_dist.report.comparison import HUMAN_NORMALISED, Comparison, by_range, 
 from oppo_dist.report.page import Item, PageWarning, Plot, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.statistics import Interval, Scores, bootstrap
-from oppo_dist.report.tables import Cell
+from oppo_dist.report.tables import Cell, Rivals
 from oppo_dist.report.time_axis import TimeAxis
 from oppo_dist.report.wording import abbreviate_range, listing
 
@@ -79,7 +79,7 @@ def _final_scores(results: Results, comparison: Comparison, note: str) -> Iterat
         rows.append([method, sum(map(len, scores)), *(intervals[name][method] for name in _STATISTICS)])
     title = "Aggregates of the final score"
     yield Plot("aggregates", title, f"{unit}. {note}", lambda: _interval_figure(results, intervals, score))
-    yield Table("aggregates", title, unit, ["Method", "Runs", *_STATISTICS], rows, note)
+    yield Table("aggregates", title, unit, ["Method", "Runs", *_STATISTICS], rows, note, Rivals(2, are_rows=True))
 
     thresholds = _profile_thresholds(comparison)
     profile = partial(statistics.profile, thresholds=thresholds)
@@ -141,7 +141,7 @@ def _probabilities(results: Results, comparison: Comparison) -> Iterator[Item]:
     shown = {f"Against {baseline}": {method: chances[method, baseline] for method in others}}
     yield Plot("probability", title, f"{unit}.", lambda: _interval_figure(results, shown, title, is_probability=True))
     rows: list[list[Cell]] = [[*pair, chance] for pair, chance in chances.items()]
-    yield Table("probability", title, unit, ["Method", "Against", "Probability"], rows)
+    yield Table("probability", title, unit, ["Method", "Against", "Probability"], rows, decimals=3)
 
 
 def _every_statistic(scores: Scores) -> np.ndarray:

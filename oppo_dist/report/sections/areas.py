@@ -16,7 +16,7 @@ from oppo_dist.report.comparison import FROM_HUMAN, ScoreRange
 from oppo_dist.report.page import Item, PageWarning, Plot, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.statistics import Gain, Spread, improvement, spread
-from oppo_dist.report.tables import Cell
+from oppo_dist.report.tables import Cell, Rivals
 from oppo_dist.report.tasks import ReportedTask
 from oppo_dist.report.wording import abbreviate
 from oppo_dist.study.game_sets import taxonomy_class
@@ -96,7 +96,8 @@ def section(results: Results) -> Iterator[Item]:
         f"Improvement over {baseline} in the area under the curve of raw score {results.score_words()}: in percent, or "
         "as a difference where the baseline's area is about 0. An area is given as its curve's mean height"
     )
-    yield Table("improvement", title, unit, ["Task", "Class", "Frames", "Baseline's area", *methods], rows, _DEFINITION)
+    header = ["Task", "Class", "Frames", "Baseline's area", *methods]
+    yield Table("improvement", title, unit, header, rows, _DEFINITION, Rivals(first_column=4))
 
 
 def _gains(areas: Mapping[str, Spread], baseline: str, score_range: ScoreRange | None) -> dict[str, Gain]:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from oppo_dist.report.curves import BANDS, CurvePanel, curve_figure, curve_panels
+from oppo_dist.report.curves import CurvePanel, curve_figure, curve_panels, line_words
 from oppo_dist.report.drawing import REFERENCE_LINE
 from oppo_dist.report.loading import RATIOS
 from oppo_dist.report.page import Item, Plot, Table
@@ -14,7 +14,7 @@ from oppo_dist.report.results import Results
 from oppo_dist.report.sections.heat_maps import heat_maps
 from oppo_dist.report.sections.time_to_event import first_reward
 from oppo_dist.report.statistics import spread
-from oppo_dist.report.tables import SPREAD_WORDS, Cell
+from oppo_dist.report.tables import Cell, Rivals
 from oppo_dist.report.wording import abbreviate
 
 _COUNTS = {
@@ -53,8 +53,10 @@ def _count(results: Results, name: str) -> Iterator[Item]:
         rows.append([task.title, timeline.final, *counts])
     if rows:
         shown = curve_panels(results, name)
-        yield Plot(name, title, f"{definition}. {BANDS}", lambda: curve_figure(results, shown, title, kind="count"))
-        yield Table(name, title, f"{definition}: {SPREAD_WORDS}", ["Task", "Frames", *results.trained_methods], rows)
+        caption = f"{definition}. {line_words(results)}"
+        yield Plot(name, title, caption, lambda: curve_figure(results, shown, title, kind="count"))
+        header = ["Task", "Frames", *results.trained_methods]
+        yield Table(name, title, definition, header, rows, rivals=Rivals(first_column=2))
 
 
 def _cells_per_episode(results: Results) -> Iterator[Plot]:
@@ -68,7 +70,9 @@ def _cells_per_episode(results: Results) -> Iterator[Plot]:
     if shown := list(filter(varies, curve_panels(results, "cells"))):
         title = "Cells per episode"
         window = results.window_words(panel.task for panel in shown)
-        caption = f"Distinct cells that an episode visits, over the training episodes of {window}. {BANDS}"
+        caption = (
+            f"Distinct cells that an episode visits, over the training episodes of {window}. {line_words(results)}"
+        )
         yield Plot("episode_cells", title, caption, lambda: curve_figure(results, shown, title))
 
 
@@ -79,8 +83,8 @@ def _goals(results: Results) -> Iterator[Plot]:
         return
     title = "True mean of the goal reached"
     window = results.window_words(panel.task for panel in goals)
-    caption = f"The score without its noise, over the training episodes of {window}; 0 where none was reached. {BANDS}"
-    yield Plot("goal", title, caption, lambda: curve_figure(results, goals, title))
+    caption = f"The score without its noise, over the training episodes of {window}; 0 where none was reached."
+    yield Plot("goal", title, f"{caption} {line_words(results)}", lambda: curve_figure(results, goals, title))
     ratios = [
         panel._replace(title=f"{panel.title}: {heading}" if len(goals) > 1 else heading)
         for name, heading in zip(RATIOS, _RATIO_TITLES, strict=True)
@@ -91,8 +95,8 @@ def _goals(results: Results) -> Iterator[Plot]:
             name="bonus_ratio",
             title="Ratio of the bonus to 1/n",
             caption=f"The mean of bonus × n over {window}, where n counts the run's visits to the state so far: figure "
-            f"3 of Imagawa et al. 2019. A bonus of exactly 1/n would lie on the dashed line. {BANDS} Means and "
-            "deviations are those of the logarithms.",
+            f"3 of Imagawa et al. 2019. A bonus of exactly 1/n would lie on the dashed line. "
+            f"{line_words(results)} Means and deviations are those of the logarithms.",
             draw=lambda: _ratio_figure(results, ratios),
         )
 

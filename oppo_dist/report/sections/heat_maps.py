@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -25,7 +24,7 @@ from oppo_dist.report.results import Results
 from oppo_dist.report.tables import csv_bytes
 from oppo_dist.report.tasks import ReportedTask
 from oppo_dist.report.visits import OUTSIDE, PERIODS, ROOM_MAPS, WALL, TaskMap, period_edges, task_map
-from oppo_dist.report.wording import abbreviate, listing
+from oppo_dist.report.wording import abbreviate, file_name, listing
 
 _MOST_VECTOR_CELLS = 1024
 """A larger map goes into the PDF as pixels."""
@@ -66,9 +65,7 @@ def heat_maps(results: Results) -> Iterator[Item]:
         maps = {method: _mean_visits(runs, visited) for method, runs in by_method.items()}
         if unmapped := {place for each in maps.values() for place in np.setdiff1d(each.places, each.layout.numbers)}:
             yield PageWarning(f"The map of {task.title} has no place for these numbers: {listing(sorted(unmapped))}.")
-        stem = "visits_" + re.sub(r"[^a-z0-9]+", "_", task.name.lower())[:60].strip("_")
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        name = next(name for name in names if name not in plots)
+        name = file_name("visits", task.name, plots)
         plots[name] = Plot(name, f"Visits in {task.title}", _caption(task, maps), partial(_figure, results, task, maps))
 
         edges = period_edges(results.timelines[task].final).tolist()
@@ -104,7 +101,7 @@ def _caption(task: ReportedTask, maps: dict[str, _HeatMap]) -> str:
         f"{_place_word(task)} at least once: the mean over seeds, on a logarithmic scale. It does not show how long "
         "the agent stayed."
     )
-    if not any((heat.layout.marks == "S").any() for heat in maps.values()):
+    if all((heat.layout.marks == ".").all() for heat in maps.values()):
         caption += (
             " The grid is drawn as far as any run got, and without walls or goals, which MiniGrid may place anew "
             "in each episode."

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from oppo_dist.report.loading import LoadedRun
 from oppo_dist.report.results import Results
 from oppo_dist.report.runs import FoundRun
-from oppo_dist.report.tables import Cell, Table
+from oppo_dist.report.tables import Cell, Rivals, Table
 from oppo_dist.report.wording import setting_text
 
 
@@ -35,7 +35,7 @@ def section(results: Results) -> Iterator[Table]:
             for task in results.by_task(lambda run: not run.csv)
         ]
         unit = "Percent of all training episodes that the time limit ended"
-        yield Table("truncated", "Episodes cut short", unit, ["Task", *methods], rows)
+        yield Table("truncated", "Episodes cut short", unit, ["Task", *methods], rows, rivals=Rivals(1, "neither"))
 
     records = [_run_record(run, results.has_grid) for run in results.sources.runs]
     unit = f"Raw score {results.score_words()}, at the frames of the final scores; the area is the curve's mean height"

@@ -4,29 +4,35 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from oppo_dist.errors import InputError
 from oppo_dist.report import published
-from oppo_dist.report.curves import BANDS, CurvePanel, SeedCurves, curve_figure, curve_panels
+from oppo_dist.report.curves import CurvePanel, curve_figure, curve_panels, evaluation_curves, line_words
+from oppo_dist.report.evaluations import ACTION_WORDS
 from oppo_dist.report.loading import BUDGETS, LoadedRun
 from oppo_dist.report.page import DataFile, Item, PageWarning, Plot, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.runs import group_by
-from oppo_dist.report.statistics import interpolate, spread
-from oppo_dist.report.tables import SPREAD_WORDS, Cell, csv_bytes
+from oppo_dist.report.statistics import spread
+from oppo_dist.report.tables import Cell, Rivals, csv_bytes
 from oppo_dist.report.tasks import ReportedTask
 from oppo_dist.report.wording import abbreviate, assignments, listing
-
-_ACTIONS = {True: "greedy actions", False: "sampled actions"}
 
 
 def learning_curves(results: Results) -> Iterator[Item]:
     """Yield the figure, and every run's curve as CSV, from which users can draw their own figures."""
     dashes = " Methods from files are dashed." if results.csv_methods else ""
     y_label = "Score" if results.csv_methods else "Raw training score"
+    shown = curve_panels(results, "score")
+    if results.time_axis.counts_episodes:
+        if not shown:
+            raise InputError("--x-axis cannot be episodes, since the files do not count theirs; choose frames or steps")
+        if uncounted := dict.fromkeys(run.method for run in results.loaded if "episodes" not in run.curves):
+            yield PageWarning(f"In no figure against episodes, since their files count none: {listing(uncounted)}.")
     yield Plot(
         name="curves",
         title="Learning curves",
-        caption=f"The raw score {results.score_words(results.timelines)}. {BANDS}{dashes}",
-        draw=lambda: curve_figure(results, curve_panels(results, "score"), y_label, kind="score"),
+        caption=f"The raw score {results.score_words(results.timelines)}. {line_words(results)}{dashes}",
+        draw=lambda: curve_figure(results, shown, y_label, kind="score"),
         colours={method: style["color"] for method, style in results.styles.items()},
     )
     header = ["env", "method", "point", "seed", "window_frames", "frames", "raw_training_score", "estimator"]
@@ -40,8 +46,9 @@ def score_tables(results: Results) -> Iterator[Item]:
     for task, timeline in results.timelines.items():
         scores = [spread([run.final_score for run in results.runs(method, task)]) for method in results.methods]
         rows.append([task.title, timeline.final, timeline.final // task.family.frames_per_step, *scores])
-    unit = f"Raw score {results.score_words(results.timelines)}: {SPREAD_WORDS}"
-    yield Table("scores_final", "Final scores", unit, ["Task", "Frames", "Steps", *results.methods], rows)
+    unit = f"Raw score {results.score_words(results.timelines)}"
+    header = ["Task", "Frames", "Steps", *results.methods]
+    yield Table("scores_final", "Final scores", unit, header, rows, rivals=Rivals(first_column=3))
     for budget in BUDGETS:
         if tasks := [task for task, timeline in results.timelines.items() if timeline.points[-1] >= budget]:
             yield _budget_table(results, tasks, budget)
@@ -56,6 +63,7 @@ def evaluations(results: Results) -> Iterator[Item]:
     ]
     if rows:
         header = ["env", "method", "point", "seed", "greedy", "frames", "episodes", "raw_evaluation_score"]
+        header.append("training_episodes")
         yield DataFile("tables/evaluations.csv", csv_bytes(header, rows))
 
     # Greedy and sampled evaluations measure different things, so they never share a panel.
@@ -72,26 +80,30 @@ def evaluations(results: Results) -> Iterator[Item]:
         yield PageWarning(
             f"These seeds have no evaluations, and are not in their methods' evaluation curves: {listing(lacking, 4)}."
         )
-    kinds = dict.fromkeys(_ACTIONS[greedy] for _, greedy in groups)
+    kinds = dict.fromkeys(ACTION_WORDS[greedy] for _, greedy in groups)
     shown = []
     for (task, greedy), runs in groups.items():
-        by_method = group_by(runs, lambda run: run.method)
-        final = results.timelines[task].final
-        curves = {method: _evaluation_curves(seeds, greedy, final) for method, seeds in by_method.items()}
-        shown.append(CurvePanel(f"{task.title}, {_ACTIONS[greedy]}" if len(kinds) > 1 else task.title, task, curves))
+        curves = {}
+        for method, seeds in group_by(runs, lambda run: run.method).items():
+            of_kind = {run: [each for each in run.evaluations if each.greedy == greedy] for run in seeds}
+            curves[method] = evaluation_curves(results, of_kind)
+        shown.append(
+            CurvePanel(f"{task.title}, {ACTION_WORDS[greedy]}" if len(kinds) > 1 else task.title, task, curves)
+        )
     yield Plot(
         name="evaluations",
         title="Evaluation curves",
-        caption=f"The mean raw score of each evaluation's episodes, with {', or '.join(kinds)}, against the frames "
-        f"that its weights had trained on. Straight lines join the evaluations. {BANDS}",
+        caption=f"The mean raw score of each evaluation's episodes, with {', or '.join(kinds)}, against how long "
+        f"its weights had trained. Straight lines join the evaluations. {line_words(results)}",
         draw=lambda: curve_figure(results, shown, "Evaluation score", kind="score"),
     )
 
 
 def _curve_rows(results: Results, run: LoadedRun) -> Iterator[list[Cell]]:
     timeline = results.timelines[run.task]
-    window = None if run.csv else timeline.window
-    estimator = "file" if run.csv else results.options.estimator
+    is_given = run.csv and run.csv.is_given
+    window = None if is_given else timeline.window
+    estimator = "file" if is_given else results.options.estimator
     known = ~np.isnan(run.curves["score"])
     for frames, score in zip(timeline.points[known].tolist(), run.curves["score"][known].tolist(), strict=True):
         yield [run.task.name, run.method, run.grid_point, run.seed, window, frames, score, estimator]
@@ -103,7 +115,7 @@ def _budget_table(results: Results, tasks: list[ReportedTask], budget: int) -> T
     frames_per_step = {task.family.frames_per_step for task in tasks}
     if len(frames_per_step) == 1:
         at += f" ({abbreviate(budget / frames_per_step.pop())} steps)"
-    unit = f"Raw score at {at}, {results.score_words(tasks)}: {SPREAD_WORDS}"
+    unit = f"Raw score at {at}, {results.score_words(tasks)}"
     notes = []
     if len(columns) > 1 + len(results.methods):  # Some columns hold published scores.
         unit += ". Published scores are Taïga et al.'s for Rainbow"
@@ -118,7 +130,7 @@ def _budget_table(results: Results, tasks: list[ReportedTask], budget: int) -> T
         )
     header, cells = zip(*columns, strict=True)
     rows = list(zip(*cells, strict=True))
-    return Table(f"scores_{abbreviate(budget)}", f"Scores at {at}", unit, header, rows, " ".join(notes))
+    return Table(f"scores_{abbreviate(budget)}", f"Scores at {at}", unit, header, rows, " ".join(notes), Rivals(1))
 
 
 def _budget_columns(results: Results, tasks: list[ReportedTask], budget: int) -> Iterator[tuple[str, Sequence[Cell]]]:
@@ -145,11 +157,3 @@ def _budget_columns(results: Results, tasks: list[ReportedTask], budget: int) ->
     if not last_method:
         for agent in published.AGENTS:
             yield from published_column(agent)
-
-
-def _evaluation_curves(runs: list[LoadedRun], greedy: bool, final: int) -> SeedCurves:
-    """Return one method's curves. Seeds may be evaluated at different frames, so each is read wherever any was."""
-    seeds = [np.array([(each.frames, each.score) for each in run.evaluations if each.greedy == greedy]) for run in runs]
-    frames = np.unique(np.concatenate(seeds)[:, 0])
-    values = np.array([interpolate(seed[:, 0], seed[:, 1], frames) for seed in seeds])
-    return SeedCurves(frames, values, is_averaged=np.array([run.frames >= final for run in runs]))

@@ -23,7 +23,7 @@ from oppo_dist.report.page import Item, Plot, Table
 from oppo_dist.report.results import Results
 from oppo_dist.report.runs import group_by
 from oppo_dist.report.statistics import MedianTime, censored_median
-from oppo_dist.report.tables import Cell
+from oppo_dist.report.tables import Cell, Rivals
 from oppo_dist.report.tasks import ReportedTask, reported_tasks
 from oppo_dist.report.wording import MISSING, abbreviate, setting_text
 
@@ -82,7 +82,7 @@ def first_reward(results: Results) -> Iterator[Item]:
     if rows:
         unit = f"Frames until {what}: the median over seeds (those that had one, of all)"
         header = ["Task", "Frames", *results.trained_methods]
-        yield Table("first_reward", "Frames to the first reward", unit, header, rows, _MEDIAN_NOTE)
+        yield Table("first_reward", "Frames to the first reward", unit, header, rows, _MEDIAN_NOTE, Rivals(2, "lower"))
 
 
 def target(results: Results) -> Iterator[Item]:
@@ -169,7 +169,7 @@ def _target_row(results: Results, runs: list[LoadedRun]) -> list[Cell]:
         run.method,
         *([run.grid_point] if results.has_grid else []),
         frames.summary,
-        None if run.csv else _target_times(results, runs, "episodes").summary,
+        _target_times(results, runs, "episodes").summary if all("episodes" in each.curves for each in runs) else None,
         ", ".join(abbreviate(time) if happened else MISSING for time, happened in zip(*frames, strict=True)),
     ]
 

@@ -114,7 +114,7 @@ def planned(file, text):
 def results_of(*paths, **options):
     """`options` are the fields of `ReportOptions`."""
     chosen = ReportOptions(**options)
-    return load_results(find_runs([str(path) for path in paths], chosen.share), chosen)
+    return load_results(find_runs([str(path) for path in paths], chosen.share, chosen.csv), chosen)
 
 
 def task_named(results, name):

@@ -10,8 +10,9 @@ from html.parser import HTMLParser
 import pytest
 
 from oppo_dist import load_run
+from oppo_dist.report.latex import as_latex, latex_text
 from oppo_dist.report.statistics import Spread
-from oppo_dist.report.tables import Table, as_csv, as_latex, latex_text
+from oppo_dist.report.tables import Table, as_csv
 from oppo_dist.store.folder import Folder
 from tests.bucket_servers import s3_server
 from tests.command_line import invoke

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from oppo_dist.errors import InputError
-from oppo_dist.report.csv_rows import MAX_BYTES
+from oppo_dist.report.csv_files.text import MAX_BYTES
 from oppo_dist.report.sources import find_runs
 from oppo_dist.report.warnings import general_warnings
 from tests.oppo_dist.report.made_runs import (
@@ -110,7 +110,10 @@ REFUSED = [
     (HEADER + "a,pong,0,10,nan", "no row of .* has a score"),
     (HEADER + "a\x1b[0m,pong,0,10,1", "control characters"),
     (HEADER + "a,pong,0,10,1\nmethod,env,seed,score,frames\nb,pong,0,1,10", "line 3: this header differs"),
-    ("Title\nmethod,env,seed,steps,score\n", "line 2: the header lacks frames; .* a step is 4 frames"),
+    (
+        "Title\nmethod,env,seed,steps,score\n",
+        r"(?s)line 2: .* what steps counts: .* a step is 4 frames.* columns are 'method'",
+    ),
     ("method,env,seed,frames,score,Score\n", "two columns are named score"),
     (HEADER, "no rows"),
     ("", "no header"),

@@ -7,7 +7,7 @@ import pytest
 
 from oppo_dist.report.page import Plot, Table
 from oppo_dist.report.published import published_scores, random_and_human
-from oppo_dist.report.tables import cell_text
+from oppo_dist.report.typesetting import cell_text
 from oppo_dist.report.warnings import general_warnings
 from oppo_dist.study.game_sets import GAME_SETS
 from tests.oppo_dist.report.made_runs import items_of, make_run, make_study, plots_of, results_of, tables_of

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from oppo_dist.report.bands import BANDS
 from oppo_dist.report.options import Size, read_size
 from oppo_dist.report.rendering import lay_out, report_style
 from tests.command_line import invoke
@@ -142,7 +143,11 @@ def test_figures_are_legible_at_the_sizes_of_papers(tmp_path, monkeypatch, size,
         (["--method", "a", "--baseline", "c"], "--baseline 'c' is not among the methods. They are 'a'"),
         (["--size", "5,5x3"], "give WIDTHxHEIGHT"),
         (["--size", "800x600"], "from 1 to 40 inches"),
-        (["--x-axis", "hours"], "choose frames or steps"),
+        (["--size", "curve=3x2"], "'curve' is not among this report's figures; the nearest is curves"),
+        (["--size", "3x2", "--size", "4"], "given twice for all figures"),
+        (["--x-axis", "hours"], "choose frames, steps or episodes"),
+        (["--band", "iqm"], "choose sd, se, ci, quartiles, range or none"),
+        (["--table-rows", "seeds"], "choose tasks or methods"),
         (["--xlim", "5M"], "give LOW:HIGH"),
         (["--xlim", ":0"], "training begins at 0"),
         (["--ylim", "5:-5"], "the low end must come first"),
@@ -158,3 +163,47 @@ def test_a_bad_flag_is_refused_and_nothing_is_written(study, tmp_path, flags, me
     result = invoke("report", study, "--out", tmp_path / "out", *flags)
     assert result.exit_code == 2 and message in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("band", "edges"),
+    [
+        ("sd", [2, 6]),
+        ("se", [3, 5]),
+        ("ci", [4 - 3.1824, 4 + 3.1824]),  # Student's t for three degrees of freedom.
+        ("quartiles", [3, 4]),
+        ("range", [3, 7]),
+    ],
+)
+def test_each_band_spans_what_its_caption_says(tmp_path, band, edges):
+    study = make_study(tmp_path, {"a": {"pong": [3, 3, 3, 7]}})  # The mean is 4, and the deviation 2.
+    plot = plots_of(results_of(study, band=BANDS[band], seed_lines=False))["curves"]
+    (drawn,) = plot.draw().axes[0].collections
+    assert np.unique(drawn.get_paths()[0].vertices[:, 1]) == pytest.approx(edges, abs=1e-4)
+    assert BANDS[band].words in plot.caption and "thin" not in plot.caption
+
+
+def test_a_figure_may_have_no_band(study):
+    plot = plots_of(results_of(study, band=BANDS["none"], seed_lines=False))["curves"]
+    assert not plot.draw().axes[0].collections and "band" not in plot.caption
+
+
+def test_against_episodes_each_seed_goes_by_its_own_count(tmp_path):
+    # An episode scores its number, or three times that in the seed that plays twice as many.
+    study = make_study(tmp_path, {"a": {"pong": [np.arange(1, 51), 3 * np.arange(1, 101)], "alien": [1, 1]}})
+    results = results_of(study, time_unit="episodes", window=40)
+    figure = plots_of(results)["curves"].draw()
+    episodes, means = figure.axes[0].lines[0].get_data()
+    np.testing.assert_allclose(means, np.where(episodes <= 50, 2 * episodes, np.nan))
+    assert (figure.get_supxlabel(), figure.axes[0].get_xlim()) == ("Episodes", (0, 100))
+    assert plots_of(results)["normalised"].draw().get_supxlabel() == "Frames (4 to a step)"
+    assert repr(tables_of(results)) == repr(tables_of(results_of(study, window=40)))
+
+
+def test_one_figures_size_leaves_the_others_as_they_were(tmp_path):
+    run = make_run(tmp_path / "run", 0)
+    assert invoke("report", run, "--out", tmp_path / "plain").exit_code == 0
+    assert invoke("report", run, "--out", tmp_path / "sized", "--size", "curves.pdf=3x2").exit_code == 0
+    assert b"/MediaBox [ 0 0 216 144 ]" in (tmp_path / "sized/figures/curves.pdf").read_bytes()
+    plain, sized = ((tmp_path / out / "figures/first_reward.pdf").read_bytes() for out in ("plain", "sized"))
+    assert plain == sized

@@ -10,7 +10,8 @@ from oppo_dist.config.keys import setting_fields
 from oppo_dist.config.task import Task
 from oppo_dist.report import published
 from oppo_dist.report.build import make_sections
-from oppo_dist.report.tables import as_csv, as_latex
+from oppo_dist.report.latex import as_latex
+from oppo_dist.report.tables import as_csv
 from tests.oppo_dist.report.legibility import check_plot
 from tests.oppo_dist.report.made_runs import (
     make_planned_study,
