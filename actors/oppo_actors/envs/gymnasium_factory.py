@@ -35,6 +35,7 @@ class GymnasiumFactory(SingleEnvFactory):
     title = "a Gymnasium id"
     max_evaluation_steps = 27_000  # Atari's limit. Some environments have none, and an agent could stay for ever.
     is_one_hot = False  # Whether the observations are one-hot codes of the states, before any wrapper.
+    pays_at_most_one = False  # Whether no member's reward is above about 1, before any wrapper.
 
     def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:
         super().__init__(name, settings, sources)
@@ -47,7 +48,7 @@ class GymnasiumFactory(SingleEnvFactory):
             raise ValueError(f"cannot make {self.label}: {describe_error(error)}") from error
         with closing(env):
             self._inspect(env)
-        self.usual_pictures = self._observations.usual_pictures(has_own_network=names_file(settings.get("network", "")))
+        self.usual_pictures = self._usual_pictures(has_own_network=names_file(settings.get("network", "")))
         self._set_pictures(settings.get("pictures", self.usual_pictures), is_given="pictures" in settings)
 
     @classmethod
@@ -126,6 +127,9 @@ class GymnasiumFactory(SingleEnvFactory):
     def _env_type_for(self, env: gymnasium.Env) -> type[GymnasiumEnv]:
         return MiniGridEnv if is_minigrid(env) else GymnasiumEnv
 
+    def _usual_pictures(self, has_own_network: bool) -> Pictures | None:
+        return self._observations.usual_pictures(has_own_network)
+
     def _inspect(self, env: gymnasium.Env) -> None:
         """Read from one copy of the environment all that does not depend on the setting `pictures`."""
         for attribute in "observation_space", "action_space":
@@ -142,7 +146,8 @@ class GymnasiumFactory(SingleEnvFactory):
         self._env_type = self._env_type_for(env)
         self.measures = self._env_type.measures
         changes_rewards = any(isinstance(layer, gymnasium.RewardWrapper) for layer in layers_of(env))
-        self.has_small_rewards = (self.is_one_hot or self._is_minigrid) and not changes_rewards
+        pays_little = self.pays_at_most_one or self.is_one_hot or self._is_minigrid
+        self.has_small_rewards = pays_little and not changes_rewards
 
     def _set_pictures(self, pictures: Pictures | None, *, is_given: bool) -> None:
         """Choose how the observations are read. `is_given` says that the user chose, and so needs no advice."""

@@ -9,15 +9,24 @@ from gymnasium.envs.registration import EnvSpec
 
 from oppo_actors.envs import minigrid
 from oppo_actors.envs.atari import MULTIPLAYER_ONLY, AtariFactory
+from oppo_actors.envs.crafter import CrafterFactory
 from oppo_actors.envs.deep_sea import DeepSeaFactory
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.gymnasium_factory import GymnasiumFactory
 from oppo_actors.envs.gymnasium_maker import find_spec
+from oppo_actors.envs.minatar import MinAtarFactory
 from oppo_actors.envs.tile import TileFactory
 from oppo_actors.sources import NO_SOURCES, Sources, names_file
 from oppo_actors.spelling import letters_and_digits, near_match
 
-FAMILIES: tuple[type[EnvFactory], ...] = (AtariFactory, TileFactory, DeepSeaFactory, GymnasiumFactory)
+FAMILIES: tuple[type[EnvFactory], ...] = (
+    AtariFactory,
+    TileFactory,
+    DeepSeaFactory,
+    CrafterFactory,
+    MinAtarFactory,
+    GymnasiumFactory,
+)
 """Gymnasium comes last, because it takes every name that the other families do not list."""
 
 _ALE_ID = re.compile(r"(?:ale_py:)?(?:ale/)?(.*?)(?:(?:noframeskip|deterministic)?-v[045])?", re.IGNORECASE | re.DOTALL)
@@ -49,8 +58,8 @@ def canonical_name(name: str) -> str:
     built_in["montezumasrevenge"] = "montezuma_revenge"
     ale_id = _ALE_ID.fullmatch(name)
     typed = letters_and_digits(ale_id[1] if ale_id else name)
-    if typed in built_in:
-        return built_in[typed]
+    if member := built_in.get(letters_and_digits(name)) or built_in.get(typed):
+        return member
     if typed in map(letters_and_digits, MULTIPLAYER_ONLY):
         raise ValueError(f"{name} needs two players, and only single-player games are supported")
     if ":" in name:
