@@ -21,6 +21,7 @@ from oppo_learners.replay.trainer import ReplayTrainer
 from tests.learners.building import Agent
 from tests.learners.meta_device import META, watched_meta_device
 from tests.small_runs import small
+from tests.tasks import AIM
 
 SHORT = {"num_envs": 2, "group_size": 2, "rollout_steps": 4, "bootstrap_truncated": True}
 ENDS = {"Pong": {"atari.max_frames": 12}, "bandit_tile": {"tile.max_steps": 3}}
@@ -84,6 +85,18 @@ def test_no_operation_mixes_devices_and_no_update_waits_for_one(algo, env, bonus
 
     assert watch.mixed == [] and watch.operations > 100
     assert learned.updates > 0 and reads_by_update == [0] * learned.updates
+
+
+@pytest.mark.filterwarnings("ignore:for .* copying from a non-meta parameter")
+@pytest.mark.parametrize("space", ["integers", "choices", "bits"])
+def test_no_operation_on_other_actions_mixes_devices(space):
+    agent = Agent(preset="ppo-cleanrl", env=AIM, env_kwargs={"space": space}, ppo={"epochs": 1, "minibatches": 2})
+    segment = agent.play(0)
+    with watched_meta_device() as watch:
+        learner = build_learner(LearnerParts(agent.experiment, agent.info, None, Hardware(META)))
+        assert learner.learn(segment, 0).updates == 2
+        agent.info.actions.encode(torch.tensor(segment.actions[0], device=META))
+    assert watch.mixed == []
 
 
 def test_the_watch_notices_a_mix_and_a_read():

@@ -9,7 +9,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
 from oppo_actors.rollout.transitions import Transitions
-from oppo_dist import Config, InputError, train
+from oppo_dist import Config, InputError, Learner, train
 from tests.action_tasks import SPACES, Aim
 from tests.learners.building import Agent
 from tests.promises.faults import Saboteur
@@ -104,6 +104,37 @@ def test_a_run_resumes_in_mid_episode(tmp_path, space):
     config = aiming(space, 3, **{"ppo.epochs": 1, "ppo.reward_unit": "return"})
     train_until(config, tmp_path / "resumed", 2)
     assert_same_result(train(config, tmp_path / "resumed"), train(config, tmp_path / "whole"))
+
+
+class Cloning(Learner):
+    """Acts at random, and learns from a replay to predict those actions."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        encoder, features = self.build_encoder()
+        self.network = torch.nn.Sequential(encoder, torch.nn.Linear(features, env.actions.encoding_size))
+        self.add_replay(capacity=400, batch_size=8)
+
+    def act(self, inputs, rng):
+        return self.env.actions.sample(rng, len(inputs.observations))
+
+    def update(self, experience):
+        self.store_in_replay(experience)
+        self.train_on_replay(experience, min_replay_steps=64, steps_per_update=32)
+
+    def loss(self, batch):
+        self.log("largest_code", self.env.actions.encode(batch.action).abs().amax(1))
+        return self.env.actions.prediction_loss(self.network(batch.state), batch.action)
+
+
+@pytest.mark.parametrize("space", ["narrow", "scalar", "choices", "bits"])
+def test_a_replay_holds_any_actions_across_a_resume(tmp_path, space):
+    config = aiming(space, 4, algo=Cloning)
+    train_until(config, tmp_path / "resumed", 2)
+    resumed = train(config, tmp_path / "resumed")
+    assert_same_result(resumed, train(config, tmp_path / "whole"))
+    if space == "narrow":  # Rounded to float32, every action would lie on a bound.
+        assert 0.5 < resumed.metrics["algo_largest_code"][-1].as_py() < 0.9
 
 
 def hopping(rounds, **settings):
