@@ -1,0 +1,12 @@
+# The same grid for εz-greedy and ε-greedy, on seeds that mountain-car.yaml does not use.
+# The measure is the mean of a run's evaluations, in which neither explores.
+envs: [MountainCar-v0]
+seeds: [100, 101]
+frames: 40k
+base: {algo: rainbow, eval_every: 4k, eval_episodes: 8}
+grid:
+  normalize_observations: [false, true]
+  rainbow.epsilon_decay_steps: [2000, 10000, 30000]
+methods:
+  ez-greedy: {rainbow.ez_greedy: true}
+  epsilon-greedy: {rainbow.ez_greedy: false}
