@@ -96,7 +96,7 @@ def read_definition(source: str, flags: Flat | None = None, settings: Flat | Non
     entries = with_budgets(entries, with_flags.get("frames"), file_entries)
 
     with errors_at("tuned_on"):
-        tuned_on = read_tuned_on(document.get("tuned_on"), folder, entries, file_entries)
+        tuned_on = read_tuned_on(document.get("tuned_on"), folder, entries, file_entries, settings)
     with errors_at("seeds"):
         seeds = read_seeds(with_flags["seeds"])
     name = read_label(document.get("name") or path.stem, "name")

@@ -3,6 +3,7 @@
 The key is read with the file, and matched to tasks once the study has been expanded and its tasks are known.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from oppo_actors.arguments import infer_types
 from oppo_actors.fields import Flat, listed_names
-from oppo_dist.config.task import WRAPPERS, Task, short_name, task_titles
+from oppo_dist.config.task import WRAPPERS, Task, is_task_key, short_name, task_titles
 from oppo_dist.errors import InputError
 from oppo_dist.study.reading.task_entries import TaskEntry, read_entry, suggesting_task_names
 from oppo_dist.study.reading.values import as_list, grid_points
@@ -19,8 +20,13 @@ TunedOn = TaskEntry | str
 """One item of `tuned_on`: an entry as in `envs`, or a task's name or title."""
 
 
-def read_tuned_on(value: Any, folder: Path, entries: list[TaskEntry], file_entries: list[TaskEntry]) -> list[TunedOn]:
-    """Read `tuned_on`. The names and titles of `file_entries` that `--envs` has left out of `entries` are dropped."""
+def read_tuned_on(
+    value: Any, folder: Path, entries: list[TaskEntry], file_entries: list[TaskEntry], overrides: Flat
+) -> list[TunedOn]:
+    """Read `tuned_on`, without the names and titles of the file's tasks that the command leaves out.
+
+    `entries` are those of `file_entries` that `--envs` has kept, and `overrides` are the settings of `--set`.
+    """
     kept_labels = {entry.label.lower() for entry in entries}
     tuned_on: list[TunedOn] = []
     for item in as_list(value or []):
@@ -29,7 +35,8 @@ def read_tuned_on(value: Any, folder: Path, entries: list[TaskEntry], file_entri
             with suggesting_task_names(file_entries):
                 tuned_on += [replace(entry, frames=None) for entry in read_entry(item, folder)]
         elif any(entry.label.lower() in kept_labels for entry in titled_entries):
-            tuned_on.append(str(item).strip())
+            title = _title_under(overrides, str(item).strip())
+            tuned_on += [] if title is None else [title]
     return tuned_on
 
 
@@ -56,6 +63,22 @@ def _may_be_title(item: Any, entry: TaskEntry) -> bool:
     text = item.strip().lower()
     label = entry.label.lower()
     return text.startswith(f"{label} ") or (text == label and entry.name is not None)
+
+
+def _title_under(overrides: Flat, title: str) -> str | None:
+    """Return a task's title in a study whose tasks all have the `overrides`, or None if that task is not among them.
+
+    A title shows only what tells tasks apart, so `deep_sea size=20` becomes `deep_sea` if every task has that size.
+    """
+    for key in filter(is_task_key, overrides):
+        name = key.rpartition(".")[2]
+        phrase = re.search(rf" {re.escape(name)}=(\S+)", title, re.IGNORECASE)
+        if phrase is None:
+            continue
+        if _comparable(key, phrase[1]) != _comparable(key, overrides[key]):
+            return None
+        title = title[: phrase.start()] + title[phrase.end() :]
+    return title
 
 
 def _tasks_called(text: str, titles: dict[Task, str], names: dict[Task, str]) -> set[Task]:

@@ -122,3 +122,10 @@ def test_runs_and_their_actors_fill_the_cores_beside_a_gpu(algo, nodes, expected
     needs = needs_of(run, True, None, nodes, may_add_actors=True)
     assert (needs.cpus, needs.gpus, needs.inner_actors) == expected
     assert needs_of(run, True, None, nodes).inner_actors == 0
+
+
+@pytest.mark.parametrize(("size", "is_tuned_on"), [("20", True), ("12", False)])
+def test_a_preset_runs_on_the_one_size_that_is_set(size, is_tuned_on):
+    index = plan_study(read_definition("deep-sea", {"seeds": 1}, {"env_kwargs.size": size})).index
+    (task,) = index.tasks
+    assert (task.settings["env_kwargs.size"], task.is_tuned_on, len(index.runs)) == (int(size), is_tuned_on, 6)
