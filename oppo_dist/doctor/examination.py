@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from oppo_dist.doctor import node_checks, training_checks
+from oppo_dist.api.config import Config
+from oppo_dist.doctor import node_checks, own_learner, training_checks
 from oppo_dist.doctor.agents import TrialAgent
 from oppo_dist.doctor.request import Request
 from oppo_dist.engine import rendezvous
@@ -26,6 +27,7 @@ _GPU_ADVICE = f"Use --device cpu, or run where `nvidia-smi` lists enough cards. 
 _BF16_ADVICE = "Train with --set precision=fp32"
 _GRAPH_ADVICE = "Those agents will train, but slowly. Try the torch that constraints.txt names"
 _TRAINING_ADVICE = "Do not train here. Try the versions that constraints.txt names, another card, or --device cpu"
+_OWN_LEARNER_ADVICE = "Mend the learner. If it works on a CPU, move each tensor that it makes to self.device"
 _FOLDER_ADVICE = "Choose another --out, or give each node named the right to list, read, write and delete there"
 _REDIS_ADVICE = "Start it with deploy/start-redis.sh, at an address that every node can reach, or do without --redis"
 _VERSIONS_ADVICE = "Install the same versions and code on every node; with the files in cluster/, run `ray up` again"
@@ -84,6 +86,8 @@ class _Examination:
             yield _run_check("bf16", _BF16_ADVICE, self._on_device, training_checks.check_bf16)
         for agent in agents:
             yield _run_check(str(agent), _TRAINING_ADVICE, self._train, agent)
+        for config in self._request.own_learners:
+            yield _run_check(config.resolved.label("algo"), _OWN_LEARNER_ADVICE, self._train_own_learner, config)
         if not self._request.before_work:  # A run warns of this itself, and goes on.
             yield _run_check("graph", _GRAPH_ADVICE, self._judge_graphs)
         yield _run_check("resume", _TRAINING_ADVICE, self._on_device, training_checks.check_resume, agents[-1])
@@ -179,6 +183,15 @@ class _Examination:
         result = self._on_device(training_checks.check_agent, agent)
         self._graph_problems[agent] = result.graph_problems
         return result.seen
+
+    def _train_own_learner(self, config: Config) -> str:
+        """Only a failure with the run's own sizes counts."""
+        (first,) = self._ready_learners(1)
+        *smaller, whole = own_learner.trial_configs(config, str(self._device))
+        for trial in smaller:
+            with suppress(CheckFailed):
+                return first.ask(own_learner.check_first_update, trial.resolved)
+        return first.ask(own_learner.check_first_update, whole.resolved)
 
     def _judge_graphs(self) -> str:
         """Report on the CUDA graphs that the agents tried to capture as they trained."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from oppo_dist.api.config import Config
 from oppo_dist.config.placement import Placement
 from oppo_dist.doctor.agents import TrialAgent, agent_like, all_agents
+from oppo_dist.doctor.own_learner import own_learners
 from oppo_dist.resources import machine
 from oppo_dist.store.folder import Folder
 
@@ -21,6 +22,7 @@ class Request:
     address: str | None = None
     on_ray: bool = False
     agents: tuple[TrialAgent, ...] = field(default_factory=all_agents)
+    own_learners: tuple[Config, ...] = field(default=(), repr=False)  # A run for each learner in a user's file.
     may_use_bf16: bool = True
     nodes_write: bool = True  # Whether other nodes than the driver's write to `out`, as those of a study do.
     needs_cpus: bool = True  # Whether some of the work goes to nodes that declare CPUs.
@@ -44,6 +46,7 @@ def request_before(configs: Collection[Config], out: Folder, address: str | None
         address=address,
         on_ray=has_cluster and (is_study or any(has_actors)),
         agents=tuple(sorted({agent_like(config.resolved) for config in configs})),
+        own_learners=own_learners(configs),
         may_use_bf16=any(each.precision != "fp32" for each in placements),
         nodes_write=is_study and not all(has_actors),
         needs_cpus=any(has_actors) or any(each.device != "cuda" for each in placements),
