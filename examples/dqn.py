@@ -10,6 +10,7 @@ from oppo_dist import Learner
 
 
 class DQN(Learner):
+    is_value_based = True  # So it is refused where the actions are not Discrete.
     defaults = {  # noqa: RUF012
         "num_envs": 8,
         "group_size": 4,
@@ -45,7 +46,7 @@ class DQN(Learner):
     def act(self, inputs, rng):  # On the actors, for a batch of environments.
         q_values = self.network(torch.from_numpy(inputs.observations))
         epsilon = 0.001 if inputs.step is None else self.epsilon(inputs.step)  # None in an evaluation.
-        return self.epsilon_greedy(q_values, epsilon, rng)
+        return self.epsilon_greedy(q_values, epsilon, rng, inputs.action_mask)
 
     def update(self, experience):  # On the learner, once a round.
         self.store_in_replay(experience)  # With the run's bonus, if it has one.
@@ -59,7 +60,7 @@ class DQN(Learner):
 
     def loss(self, batch):  # One number for each row.
         with torch.no_grad():
-            best = self.network(batch.next_state).argmax(1, keepdim=True)
+            best = self.masked(self.network(batch.next_state), batch.next_action_mask).argmax(1, keepdim=True)
             target = batch.reward + batch.discount * self.target(batch.next_state).gather(1, best)[:, 0]
         value = self.network(batch.state).gather(1, batch.action[:, None])[:, 0]
         self.log("q", value)

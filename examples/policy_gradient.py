@@ -17,9 +17,15 @@ class PolicyGradient(Learner):
         encoder, features = self.build_encoder()
         self.network = nn.Sequential(encoder, env.actions.policy_layer(features))
 
+    def policy(self, outputs, action_mask):  # The mask is None unless the environment gives one.
+        actions = self.env.actions
+        if action_mask is not None:
+            outputs = actions.masked(outputs, torch.as_tensor(action_mask))
+        return actions.distribution(outputs)
+
     def act(self, inputs, rng):
         outputs = self.network(torch.from_numpy(inputs.observations))
-        distribution = self.env.actions.distribution(outputs)
+        distribution = self.policy(outputs, inputs.action_mask)
         return distribution.mode() if self.is_greedy else distribution.sample(rng)
 
     def update(self, experience):
@@ -30,5 +36,5 @@ class PolicyGradient(Learner):
         self.train_on_round(experience, {"advantage": (returns - returns.mean()) / (returns.std() + 1e-8)})
 
     def loss(self, batch):
-        distribution = self.env.actions.distribution(batch.outputs)
+        distribution = self.policy(batch.outputs, batch.transitions.action_mask)
         return -distribution.log_prob(batch.transitions.action) * batch.targets.advantage

@@ -9,6 +9,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "AgentNetwork",
+    "Column",
     "Config",
     "Encoder",
     "EnvInfo",
@@ -38,11 +40,15 @@ if TYPE_CHECKING:
     from oppo_dist.api.train import train
     from oppo_dist.engine.round_result import RoundResult
     from oppo_dist.errors import InputError, RunFailed
+    from oppo_learners.encoders.agent_network import AgentNetwork
     from oppo_learners.encoders.base import Encoder
     from oppo_learners.learner import Learner
+    from oppo_learners.replay.sizes import Column
 else:
     # Each name is imported on first use. Type checkers must not see `__getattr__`, or they would accept any name.
     _DEFINING_MODULES = {
+        "AgentNetwork": "oppo_learners.encoders.agent_network",
+        "Column": "oppo_learners.replay.sizes",
         "Config": "oppo_dist.api.config",
         "Encoder": "oppo_learners.encoders.base",
         "EnvInfo": "oppo_actors.envs.env_info",

@@ -61,6 +61,7 @@ class ActingSettings(Settings):
         default=[]
     )
     pictures: Annotated[Pictures | None, AnyCase] = None
+    action_masks: bool = False
     sha256: dict[str, str] = Field(default={})
     seed: Whole = 0
     num_envs: Annotated[Count, Field(le=65_536)] = 32

@@ -1,7 +1,7 @@
 # The same grid for εz-greedy and ε-greedy, on seeds that mountain-car.yaml does not use.
 # The measure is the mean of a run's evaluations, in which neither explores.
 envs: [MountainCar-v0]
-seeds: [100, 101]
+seeds: [100, 101, 102]
 frames: 40k
 base: {algo: rainbow, eval_every: 4k, eval_episodes: 8}
 grid:

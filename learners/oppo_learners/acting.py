@@ -13,6 +13,7 @@ from oppo_actors.bonuses.state import is_user_defined
 from oppo_actors.errors import BrokenRule
 from oppo_actors.rollout.policy import Policy, PolicyInputs, PolicyOutput
 from oppo_actors.sources import describe_error
+from oppo_learners.encoders.agent_network import as_agent_network
 from oppo_learners.learner import Learner
 from oppo_learners.optim.blame import located
 from oppo_learners.own_state.acting_guard import ActingGuard
@@ -41,6 +42,12 @@ def construct(cls: type[Learner[Any]], parts: LearnerParts[Any], algo_kwargs: Ma
         )
     if is_users and not learner._training.follows_network_settings:
         _refuse_network_settings(cls, parts)
+    if (
+        is_users
+        and getattr(parts.experiment, "rnn", "none") != "none"
+        and as_agent_network(learner.network).core is None
+    ):
+        raise BrokenRule(f"rnn would be ignored, because {cls.__name__}'s network does not call add_core")
     return learner
 
 

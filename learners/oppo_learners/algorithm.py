@@ -41,6 +41,8 @@ class Algorithm(ABC, Generic[E]):
     """How many further copies of the network a checkpoint holds, such as a target network."""
     network_settings: tuple[str, ...] = ()
     """Its own keys that change the shapes of the network's weights."""
+    is_value_based: bool = False
+    """Whether it has a value for each action, and so takes only `Discrete` actions."""
     has_value_heads: bool = False
     """Whether the network has values apart from its policy, so that a branch can start them afresh."""
     value_settings: tuple[str, ...] = ()

@@ -93,6 +93,7 @@ def member_targets(next_values: Tensor, reward: Tensor, discount: Tensor) -> Ten
 class BootstrappedDQN(Learner[BootstrappedDQNExperiment]):
     """Draws a member for each episode, and plays its best actions. All members learn from one replay."""
 
+    is_value_based = True
     evaluates_with_memory = False
     smoke_test: ClassVar[Flat] = {
         "bootstrapped_dqn": {"batch_size": 8, "min_replay_steps": 0, "steps_per_update": 8, "replay_capacity": 128}
@@ -146,27 +147,28 @@ class BootstrappedDQN(Learner[BootstrappedDQNExperiment]):
     def act(self, inputs: PolicyInputs, rng: np.random.Generator) -> PolicyOutput:
         q_values = self.network(torch.from_numpy(inputs.observations))
         if inputs.step is None:
-            return self.epsilon_greedy(q_values.mean(1), 0.0, rng)
+            return self.epsilon_greedy(q_values.mean(1), 0.0, rng, inputs.action_mask)
         member = inputs.memory[MEMBER]
         begins = inputs.episode_step == 0
         member[begins] = rng.integers(self.settings.members, size=begins.sum())
-        return self.epsilon_greedy(q_values[np.arange(len(member)), member], self.settings.epsilon, rng)
+        of_member = q_values[np.arange(len(member)), member]
+        return self.epsilon_greedy(of_member, self.settings.epsilon, rng, inputs.action_mask)
 
     def update(self, experience: Experience) -> None:
         settings = self.settings
         mask = experience.rng.random((*experience.segment.shape, settings.members)) < settings.mask_probability
         self.store_in_replay(experience, mask=mask)
-        for name in "loss", "target_value", "disagreement":  # They stay so in a round with no update.
-            self.log_standard(name, np.nan)
         self.train_on_replay(
             experience,
             min_replay_steps=settings.min_replay_steps,
             steps_per_update=settings.steps_per_update,
             target_every_steps=settings.target_every_steps,
+            standard_metrics=["target_value", "disagreement"],
         )
 
     def loss(self, batch: ReplayBatch) -> Tensor:
-        target = member_targets(self.target(batch.next_state), batch.reward, batch.discount)
+        next_values = self.masked(self.target(batch.next_state), batch.next_action_mask)
+        target = member_targets(next_values, batch.reward, batch.discount)
         values = of_action(self.network(batch.state), batch.action)
         self.log_standard("target_value", target.mean(1))
         self.log_standard("disagreement", values.detach().std(1, correction=0))

@@ -56,6 +56,10 @@ class ClassAlgorithm(Algorithm[Any]):
     def smoke_test(self) -> Flat:  # type: ignore[override]
         return self.learner_class().smoke_test
 
+    @property
+    def is_value_based(self) -> bool:  # type: ignore[override]
+        return self.learner_class().is_value_based
+
     def defaults(self, envs: EnvFactory, given: Flat) -> Flat:
         stated = self.stated_defaults(envs.info)
         return {key: value for key, value in stated.items() if not key.startswith("bonus.")}

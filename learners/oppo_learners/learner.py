@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic
 
 import numpy as np
@@ -15,7 +15,14 @@ from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.errors import BrokenRule
 from oppo_actors.fields import Flat
 from oppo_actors.nn.policy_graph import PolicyGraph
-from oppo_actors.rollout.policy import LOG_PROBS, Policy, PolicyInputs, PolicyOutput, epsilon_greedy_log_probs
+from oppo_actors.rollout.policy import (
+    LOG_PROBS,
+    Policy,
+    PolicyInputs,
+    PolicyOutput,
+    epsilon_greedy_log_probs,
+    exploring_actions,
+)
 from oppo_actors.sources import Source
 from oppo_actors.streams import Purpose, stream
 from oppo_learners.encoders.building import build_whole_encoder
@@ -23,9 +30,10 @@ from oppo_learners.experience import Experience
 from oppo_learners.on_policy.passes import RoundValues, ValuesOf
 from oppo_learners.on_policy.trainer import RowTargets, as_row_targets
 from oppo_learners.optim.target_network import TargetNetwork
+from oppo_learners.q_values import masked
 from oppo_learners.replay.buffer import Replay
 from oppo_learners.replay.schedule import ReplaySchedule
-from oppo_learners.replay.sizes import least_capacity
+from oppo_learners.replay.sizes import NO_COLUMNS, Column, least_capacity
 from oppo_learners.settings import E
 from oppo_learners.training import LearnerTraining, Loss, ReplayPlan
 
@@ -56,6 +64,8 @@ class Learner(ABC, Generic[E]):
     """
     uses: ClassVar[tuple[str, ...]] = "bonus.beta", "bonus.root", "bonus.clip_total"
     """The settings that it reads among those that not every learner does. The others are refused."""
+    is_value_based: ClassVar[bool] = False
+    """Whether it has a value for each action. It is then refused on an environment whose actions are not `Discrete`."""
     evaluates_with_memory: ClassVar[bool] = True
     """Set it to False if `act` uses its memory only to explore in training. A trained policy then needs no `reset`."""
     smoke_test: ClassVar[Flat] = {}
@@ -182,21 +192,24 @@ class Learner(ABC, Generic[E]):
         n_step: int = 1,
         prioritized: bool = False,
         noise_shape: tuple[int, ...] = (0,),
-        **options: Any,
+        columns: Mapping[str, Column] = NO_COLUMNS,
     ) -> None:
         """Give the learner a `replay`. Each batch from it comes with standard normal numbers of `noise_shape`.
 
-        `options` are further arguments of `Replay`.
+        `columns` declares what else `store_in_replay` is given for each step. A batch has those as `batch.columns`.
         """
         if self._training.replay_plan is not None:
             raise BrokenRule("a learner has one replay, and add_replay was called twice")
         for name, value in {"capacity": capacity, "batch_size": batch_size, "n_step": n_step}.items():
             if not isinstance(value, int | np.integer) or value < 1:
                 raise ValueError(f"the replay's {name} should be a whole number of at least 1, and is {value!r}")
+        for name, column in columns.items():
+            if not isinstance(column, Column):
+                raise ValueError(f"the replay's column {name} should be a Column(shape, dtype), and is {column!r}")
         least = least_capacity(self.experiment, n_step)
         if capacity < least:
             raise ValueError(f"the replay's capacity ({capacity}) must be at least {least}, about two rounds")
-        self._training.replay_plan = ReplayPlan(capacity, batch_size, n_step, prioritized, noise_shape, options)
+        self._training.replay_plan = ReplayPlan(capacity, batch_size, n_step, prioritized, noise_shape, columns)
 
     def cache_bf16_weights(self, layer_name: str) -> None:
         """Under bf16, round a large `Dense` layer's weights when they change, and not in every forward pass.
@@ -212,17 +225,31 @@ class Learner(ABC, Generic[E]):
     records_log_probs = False
     """Whether the run's bonus may read the extra `log_probs`, which is each action's log-probability."""
 
-    def epsilon_greedy(self, q_values: Tensor, epsilon: float, rng: np.random.Generator) -> PolicyOutput:
-        """Choose the action with the largest of `q_values` [B, actions] or, with probability ε, a random one."""
+    def epsilon_greedy(
+        self, q_values: Tensor, epsilon: float, rng: np.random.Generator, action_mask: np.ndarray | None = None
+    ) -> PolicyOutput:
+        """Choose the action with the largest of `q_values` [B, actions] or, with probability ε, a random one.
+
+        Pass it `inputs.action_mask`, and both are chosen among the legal actions.
+        """
         rows, num_actions = q_values.shape
         if self.is_greedy:
             epsilon = 0.0
-        best = q_values.argmax(1).numpy()
-        actions = np.where(rng.random(rows) < epsilon, rng.integers(num_actions, size=rows), best)
+        best = masked(q_values, action_mask).argmax(1).numpy()
+        explores = rng.random(rows) < epsilon
+        actions = np.where(explores, exploring_actions(rng, rows, num_actions, action_mask), best)
         extras = {}
         if self.records_log_probs:
-            extras[LOG_PROBS] = epsilon_greedy_log_probs(actions, best, epsilon, num_actions)
+            extras[LOG_PROBS] = epsilon_greedy_log_probs(actions, best, epsilon, num_actions, action_mask)
         return PolicyOutput(actions, extras)
+
+    @staticmethod
+    def masked(values: Tensor, action_mask: Tensor | np.ndarray | None) -> Tensor:
+        """Return Q-values or logits [rows, ..., actions] with those of the illegal actions far below all others.
+
+        It serves `loss` too. In a run without masks the mask is None, and the values stay as they are.
+        """
+        return masked(values, action_mask)
 
     # What a subclass's `update` and `loss` may use.
 
@@ -285,7 +312,8 @@ class Learner(ABC, Generic[E]):
     def store_in_replay(self, experience: Experience, reward: Tensor | None = None, **columns: Any) -> None:
         """Add the round's transitions to the replay. Call it once in every round.
 
-        `reward` [T, N] is by default `experience.total_reward`, which includes any bonus.
+        `reward` [T, N] is by default `experience.total_reward`, which includes any bonus. Each of the
+        `columns` that `add_replay` declared is [T, N, ...].
         """
         self._training.store_in_replay(experience, experience.total_reward if reward is None else reward, columns)
 
@@ -296,13 +324,15 @@ class Learner(ABC, Generic[E]):
         min_replay_steps: int,
         steps_per_update: int,
         target_every_steps: int | None = None,
+        standard_metrics: Sequence[str] = (),
     ) -> None:
         """Make the updates, and the copies to the target network, that fall due in this round. Log the mean loss.
 
         The periods are in steps, counted over all environments. Nothing is due in the first `min_replay_steps`.
+        In a round with no update the loss is NaN, and so are the `standard_metrics` that `loss` would have logged.
         """
         schedule = ReplaySchedule(min_replay_steps, steps_per_update, target_every_steps)
-        self._training.train_on_replay(experience, self.loss, schedule)
+        self._training.train_on_replay(experience, self.loss, schedule, standard_metrics)
 
     _training: LearnerTraining  # Set before the constructor runs, by `construct`.
     _inner_policy: Policy | None = None

@@ -51,7 +51,7 @@ def _sizes_of(learner: Learner[Any], env: EnvInfo) -> LearnerSizes:
     plan = learner._training.replay_plan
     if plan is None:
         return LearnerSizes(trained_bytes, fixed_bytes, target_bytes, ReplaySize(), 0)
-    replay = ReplaySize("", plan.capacity, bytes_per_transition(env, plan.options.get("columns", {})))
+    replay = ReplaySize("", plan.capacity, bytes_per_transition(env, plan.columns))
     return LearnerSizes(trained_bytes, fixed_bytes, target_bytes, replay, plan.batch_size)
 
 

@@ -18,13 +18,12 @@ from oppo_learners.catalog import PQNExperiment
 from oppo_learners.encoders.agent_network import AgentNetwork
 from oppo_learners.encoders.building import build_encoder, build_paper_trunk
 from oppo_learners.encoders.normalizer import Normalizer
-from oppo_learners.encoders.recurrent import RecurrentCore
 from oppo_learners.encoders.registry import network_spec
 from oppo_learners.experience import Experience
 from oppo_learners.learner import Learner
 from oppo_learners.on_policy.reward_scale import RewardScale
 from oppo_learners.on_policy.trainer import RoundBatch
-from oppo_learners.q_values import QGraph, of_action
+from oppo_learners.q_values import QGraph, masked, of_action
 
 MAX_Q = "max_q"
 """The extra that holds each state's largest Q-value under the weights that acted, [B, 1]."""
@@ -71,9 +70,7 @@ class NormalizedQNetwork(AgentNetwork[Tensor]):
         else:
             self.trunk, features = build_encoder(experiment, env, source)
         self.hidden = _normalized_layer(features, width)
-        if experiment.rnn != "none":
-            self.core = RecurrentCore(experiment.rnn, width, experiment.rnn_width)
-            width = experiment.rnn_width
+        width = self.add_core(experiment, width)
         self.output = orthogonal(nn.Linear(width, env.num_actions), 0.01)
         if experiment.normalize_observations:
             self.normalizer = Normalizer(env)
@@ -89,11 +86,15 @@ class NormalizedQNetwork(AgentNetwork[Tensor]):
     def heads(self, features: Tensor) -> Tensor:
         return self.output(features) if self.reward_scale is None else SCALED_GAIN * self.output(features)
 
+    def masked(self, outputs: Tensor, action_mask: Tensor) -> Tensor:
+        return masked(outputs, action_mask)
+
 
 class PQN(Learner[PQNExperiment]):
     """Plays ε-greedily, and regresses its Q-values on the round's λ-returns. A bonus is added to the reward."""
 
     network: NormalizedQNetwork
+    is_value_based = True
     uses = *Learner.uses, "rnn", "rnn_width"
     smoke_test: ClassVar[Flat] = {"pqn.epochs": 1, "pqn.minibatches": 2}
 
@@ -137,7 +138,8 @@ class PQN(Learner[PQNExperiment]):
 
     def act(self, inputs: PolicyInputs, rng: np.random.Generator) -> PolicyOutput:
         q_values = self.network.outputs_for(inputs)
-        actions, extras = self.epsilon_greedy(q_values, 0.0 if inputs.step is None else self.epsilon(inputs.step), rng)
+        epsilon = 0.0 if inputs.step is None else self.epsilon(inputs.step)
+        actions, extras = self.epsilon_greedy(q_values, epsilon, rng, inputs.action_mask)
         return PolicyOutput(actions, extras | {MAX_Q: q_values.amax(1, keepdim=True).numpy()})
 
     def update(self, experience: Experience) -> None:

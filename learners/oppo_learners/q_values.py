@@ -3,10 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from oppo_actors.nn.policy_graph import NEXT_STATE, STATE, ActionRule, PolicyGraph, Port
 from oppo_learners.encoders.agent_network import AgentNetwork
+
+ILLEGAL_VALUE = -1e30
+"""The Q-value of a masked action. It is finite, so that a probability or a discount of 0 still makes it 0."""
+
+
+def masked(values: Tensor, mask: Tensor | np.ndarray | None) -> Tensor:
+    """Return `values` [rows, ..., actions] with `ILLEGAL_VALUE` wherever the `mask` [rows, actions] is False."""
+    if mask is None:
+        return values
+    is_legal = mask if isinstance(mask, Tensor) else torch.tensor(mask, device=values.device)
+    for _ in range(values.ndim - 2):
+        is_legal = is_legal[:, None]
+    return values.masked_fill(~is_legal, ILLEGAL_VALUE)
 
 
 def of_action(values: Tensor, action: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The gradient steps behind a `Learner`: its optimiser, target network and replay, on a device and among its peers."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from oppo_learners.optim.torch_optimizer import TorchOptimizer
 from oppo_learners.parts import LearnerParts
 from oppo_learners.replay.buffer import PrioritizedReplay, Replay
 from oppo_learners.replay.schedule import ReplaySchedule
+from oppo_learners.replay.sizes import Column
 from oppo_learners.replay.trainer import ReplayTrainer
 
 Metrics = dict[str, float]
@@ -38,7 +40,7 @@ class ReplayPlan(NamedTuple):
     n_step: int
     prioritized: bool
     noise_shape: tuple[int, ...]
-    options: Mapping[str, Any]  # Further arguments of `Replay`.
+    columns: Mapping[str, Column]
 
 
 class LearnerTraining:
@@ -171,7 +173,9 @@ class LearnerTraining:
         arrays = {name: as_array(column) for name, column in columns.items()}
         trainer.add(experience.round, experience.segment, as_array(reward), arrays)
 
-    def train_on_replay(self, experience: Experience, loss: Loss, schedule: ReplaySchedule) -> None:
+    def train_on_replay(
+        self, experience: Experience, loss: Loss, schedule: ReplaySchedule, standard_metrics: Sequence[str]
+    ) -> None:
         trainer = self._started_replay_trainer()
         if not self.times_stored:
             raise BrokenRule("call store_in_replay before train_on_replay, in every round")
@@ -181,6 +185,8 @@ class LearnerTraining:
             if self.target is not None:
                 self._world.broadcast_buffers(self.target.network)
 
+        for name in ("loss", *standard_metrics):  # They stay so in a round with no update.
+            self.metrics.setdefault(name, math.nan)
         events = list(schedule.events(experience.steps))
         updates = trainer.updates(loss, events.count("update"), experience.rng)
         names: list[str] = []
@@ -255,7 +261,7 @@ class LearnerTraining:
         parts = self.parts
         replay_type = PrioritizedReplay if plan.prioritized else Replay
         replay = replay_type(
-            parts.experiment, parts.env, self._device, capacity=plan.capacity, n_step=plan.n_step, **plan.options
+            parts.experiment, parts.env, self._device, capacity=plan.capacity, n_step=plan.n_step, columns=plan.columns
         )
         return ReplayTrainer(
             replay,

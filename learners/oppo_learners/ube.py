@@ -70,6 +70,7 @@ class UBE(Learner[UBEExperiment]):
     """Acts on Q + (optimism + β·ζ)·√u, with a normal ζ for each action. The bonus is the local uncertainty in u."""
 
     network: UBENetwork
+    is_value_based = True
     uses = ()
     smoke_test: ClassVar[Flat] = {
         "ube": {"batch_size": 8, "min_replay_steps": 0, "steps_per_update": 8, "replay_capacity": 128}
@@ -131,9 +132,9 @@ class UBE(Learner[UBEExperiment]):
     def act(self, inputs: PolicyInputs, rng: np.random.Generator) -> PolicyOutput:
         outputs = self.network(torch.from_numpy(inputs.observations))
         if inputs.step is None:
-            return self.epsilon_greedy(outputs.q, 0.0, rng)
+            return self.epsilon_greedy(outputs.q, 0.0, rng, inputs.action_mask)
         normal = torch.from_numpy(rng.standard_normal(outputs.q.shape, np.float32))
-        return self.epsilon_greedy(self.perturbed_values(outputs, normal), 0.0, rng)
+        return self.epsilon_greedy(self.perturbed_values(outputs, normal), 0.0, rng, inputs.action_mask)
 
     def update(self, experience: Experience) -> None:
         settings = self.settings
@@ -141,19 +142,18 @@ class UBE(Learner[UBEExperiment]):
         # A bonus's weight is on the scale of √u, and a variance is never negative.
         local = experience.bonus.clamp(min=0) * experience.bonus_decay**2
         self.store_in_replay(experience, experience.reward, local=local)
-        for name in "loss", "target_value", "uncertainty":  # They stay so in a round with no update.
-            self.log_standard(name, np.nan)
         self.train_on_replay(
             experience,
             min_replay_steps=settings.min_replay_steps,
             steps_per_update=settings.steps_per_update,
             target_every_steps=settings.target_every_steps,
+            standard_metrics=["target_value", "uncertainty"],
         )
 
     def loss(self, batch: ReplayBatch) -> Tensor:
         after = self.target(batch.next_state)
-        q_target = batch.reward + batch.discount * after.q.amax(1)
-        next_action = self.perturbed_values(after, batch.noise).argmax(1)
+        q_target = batch.reward + batch.discount * self.masked(after.q, batch.next_action_mask).amax(1)
+        next_action = self.masked(self.perturbed_values(after, batch.noise), batch.next_action_mask).argmax(1)
         u_target = uncertainty_target(batch.columns["local"], batch.discount, of_action(after.log_u, next_action).exp())
         self.log_standard("target_value", q_target)
         self.log_standard("uncertainty", u_target)

@@ -16,15 +16,27 @@ from oppo_dist.errors import InputError
 
 
 def make_env(
-    name: Any, sticky: float = 0.25, *, env_kwargs: Any = None, env_wrappers: Any = None, pictures: str | None = None
+    name: Any,
+    sticky: float = 0.25,
+    *,
+    env_kwargs: Any = None,
+    env_wrappers: Any = None,
+    pictures: str | None = None,
+    action_masks: bool | None = None,
 ) -> gymnasium.Env:
     """Return one Gymnasium environment as an agent sees it in training, with raw rewards.
 
-    `name` and the keywords are as the settings `env`, `env_kwargs`, `env_wrappers` and `pictures` of a `Config`.
+    `name` and the keywords are as the settings `env`, `env_kwargs`, `env_wrappers`, `pictures` and
+    `action_masks` of a `Config`.
     A game follows Dopamine's protocol and gives uint8 observations [4, 84, 84]. `sticky` concerns games only.
     """
-    options = {"env_kwargs": env_kwargs, "env_wrappers": env_wrappers, "pictures": pictures}
-    given = flatten({"env": name} | {key: value for key, value in options.items() if value})
+    options = {
+        "env_kwargs": env_kwargs,
+        "env_wrappers": env_wrappers,
+        "pictures": pictures,
+        "action_masks": action_masks,
+    }
+    given = flatten({"env": name} | {key: value for key, value in options.items() if value or value is False})
     stored, sources = with_stored_names(with_absolute_paths(given, Path.cwd()))
     with as_input_error():
         atari = AtariSettings(sticky=sticky)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from oppo_actors.arrays import Arrays, under
 from oppo_actors.determinism import load_module, threads
 from oppo_actors.devices import Hardware
+from oppo_actors.envs.action_masks import as_masks, has_legal_action
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.fields import Flat
 from oppo_actors.rollout.history import EpisodeHistory
@@ -49,13 +50,15 @@ class TrainedPolicy:
         for row in np.flatnonzero(which).tolist():
             self._history.restart(row)
 
-    def act(self, observations: np.ndarray, rewards: ArrayLike | None = None) -> Any:
+    def act(self, observations: np.ndarray, rewards: ArrayLike | None = None, action_mask: Any = None) -> Any:
         """Return an action for one observation of `make_env`, or an array of actions for a batch of them.
 
-        `rewards` are those of the last step, for a learner of your own whose `act` reads them.
+        `rewards` are those of the last step, for a learner of your own whose `act` reads them. `action_mask` is
+        `info["action_mask"]`, or one for each observation. A policy that was trained with masks needs it.
         """
         is_one = np.shape(observations) == self._env.observation_shape
         batch = checked_batch(np.asarray(observations)[None] if is_one else observations, self._env)
+        masks = checked_masks(action_mask, self._env, len(batch), 'pass action_mask=info["action_mask"]')
         history = self._history_for(len(batch))
         goes_on = history.length > 0
         if rewards is not None:
@@ -63,7 +66,7 @@ class TrainedPolicy:
         elif getattr(self._policy, "reads_rewards", False) and goes_on.any():
             raise InputError("this policy reads the last reward: call act(observations, rewards)")
         with threads(1), torch.no_grad():
-            actions = history.act(self._policy, history.inputs(batch), self._rng).actions
+            actions = history.act(self._policy, history.inputs(batch, action_mask=masks), self._rng).actions
         space = self._env.actions
         return space.to_env(space.unbatch(actions)[0] if is_one else actions)
 
@@ -101,6 +104,26 @@ def checked_batch(observations: ArrayLike, env: EnvInfo) -> np.ndarray:
     if batch.dtype != np.uint8 and not np.isfinite(batch).all():
         raise InputError("the observations hold NaN or infinity")
     return batch.astype(env.dtype, order="C")
+
+
+def checked_masks(given: Any, env: EnvInfo, rows: int, advice: str) -> np.ndarray | None:
+    """Return a caller's action masks as booleans [rows, entries]. `advice` says how to give them if they are missing.
+
+    A policy that was trained with masks has never learned to avoid illegal actions, so it may not act without them.
+    """
+    if given is None:
+        if env.has_action_masks:
+            raise InputError(f"this policy was trained with action masks, and needs one for each observation: {advice}")
+        return None
+    if not env.actions.choices:
+        raise InputError(f"the actions {env.actions} take no action mask")
+    try:
+        masks = as_masks(given, env.actions, rows)
+    except ValueError as error:
+        raise InputError(f"the action mask {error}") from None
+    if not has_legal_action(masks, env.actions).all():
+        raise InputError("an action mask leaves no legal action")
+    return masks
 
 
 def hardware_for_playing(settings: Flat) -> Hardware:

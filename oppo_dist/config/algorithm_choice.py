@@ -3,7 +3,9 @@
 from typing import Any
 
 from oppo_actors.arguments import storable_arguments
+from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.envs.env_info import EnvInfo
+from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.registry import FAMILIES
 from oppo_actors.fields import Flat
 from oppo_actors.sources import Sources
@@ -17,7 +19,16 @@ from oppo_learners.class_algorithm import FileAlgorithm, describe_file
 from oppo_learners.registry import algorithms
 
 # The keys that say what is played, and where, for how long and from which start.
-_NOT_A_LEARNERS = {"algo", "env", "env_wrappers", "pictures", "seed", *Placement.model_fields, *Budget.model_fields}
+_NOT_A_LEARNERS = {
+    "algo",
+    "env",
+    "env_wrappers",
+    "pictures",
+    "action_masks",
+    "seed",
+    *Placement.model_fields,
+    *Budget.model_fields,
+}
 _FAMILY_SECTIONS = {family.kind for family in FAMILIES}
 
 
@@ -32,6 +43,16 @@ def choose_algorithm(given: Flat, sources: Sources) -> Algorithm[Any]:
     if cls.__abstractmethods__:
         raise InputError(f"{cls.__name__} must define {' and '.join(sorted(cls.__abstractmethods__))}")
     return algorithm
+
+
+def check_actions(algorithm: Algorithm[Any], envs: EnvFactory) -> None:
+    """Refuse a learner that has a value for each action, unless the actions can be listed."""
+    actions = envs.info.actions
+    if algorithm.is_value_based and not isinstance(actions, DiscreteActions):
+        raise InputError(
+            f"{algorithm.title} learns a value for each action, so it needs Discrete actions, and {envs.label} has "
+            f"{actions}; use algo oppo or ppo, or a wrapper in env_wrappers that makes the actions Discrete"
+        )
 
 
 def algorithm_settings(algorithm: Algorithm[Any], given: Flat, env: EnvInfo) -> Flat:

@@ -6,7 +6,7 @@ from typing import Any
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
 from oppo_actors.sources import Sources
-from oppo_dist.config.algorithm_choice import algorithm_settings
+from oppo_dist.config.algorithm_choice import algorithm_settings, check_actions
 from oppo_dist.config.bonus_choice import (
     ChosenBonus,
     bonus_settings,
@@ -42,6 +42,7 @@ def choose_parts(algorithm: Algorithm[Any], given: Flat, preset: Preset | None, 
     # A user's bonus can decide how pictures are read, whereas the default bonus follows from the observations.
     bonus = choose_bonus(given.get("bonus.name", "none"), sources.get(BONUS_FILE))
     envs = choose_environment(env_name, given, sources, bonus)
+    check_actions(algorithm, envs)
     algorithm_arguments = algorithm_settings(algorithm, given, envs.info)
     if "bonus.name" not in given:
         bonus = choose_bonus(algorithm.default_bonus(envs.info), None)

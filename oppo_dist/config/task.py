@@ -30,7 +30,11 @@ _UNKNOWN = object()  # The default of an argument that only a user's code could 
 
 def is_task_key(key: str) -> bool:
     """Return whether a setting belongs to the task. The checksums of its environment and wrapper files do too."""
-    return key in ("env", WRAPPERS) or key.partition(".")[0] in _SECTIONS or key.startswith(_CHECKSUM_PREFIXES)
+    return (
+        key in ("env", "action_masks", WRAPPERS)
+        or key.partition(".")[0] in _SECTIONS
+        or key.startswith(_CHECKSUM_PREFIXES)
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -99,3 +99,10 @@ def test_every_metric_of_a_learner_is_explained(algo, pages):
     rows = [line for page in (*pages, "bonuses") for line in PAGES[page].splitlines() if line.startswith("| `")]
     explained = {name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[1])}
     assert set(Agent(algo=algo, bonus="rnd").train(1)[0].metrics) <= explained
+
+
+@pytest.mark.parametrize(("name", "settings"), [("Reinforce", {}), ("RecurrentQ", {}), ("RecurrentQ", {"rnn": "lstm"})])
+def test_the_pages_whole_learners_keep_to_masks(tmp_path, name, settings):
+    agent = Agent(algo=learner_on_the_page(name, tmp_path), env=f"{ROOT}/tests/masked_envs.py:Ring", **settings)
+    assert all(0 < abs(result.metrics["loss"]) < 10 for result in agent.train(2))
+    assert any("core" in name for name in agent.learner.weights()) == bool(settings)

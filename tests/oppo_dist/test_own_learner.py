@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 from oppo_actors.fields import Settings
 from oppo_dist import Config, InputError, load_run, train
 from oppo_dist.doctor.agents import agent_like
+from oppo_dist.doctor.own_learner import check_first_update, own_learners, trial_configs
 from oppo_dist.learners import OPPO, Rainbow
 from oppo_dist.resources.estimates import replay_size
 from oppo_dist.resources.model_sizes import network_size
@@ -174,6 +175,49 @@ def test_estimates_and_the_doctor_know_what_the_constructor_asks_for():
     assert (network_size(config).trained, network_size(config).fixed) == (weights, weights)  # With the target network.
     assert agent_like(config).algo == "rainbow"
     assert agent_like(Config(algo=PER_STATE, env="Pong").resolved) == agent_like(Config(env="Pong").resolved)
+
+
+def test_the_doctor_trains_the_class_itself_until_its_first_update(tmp_path):
+    (config,) = own_learners([Config(algo=DQN, env="CartPole-v1", seed=seed) for seed in (0, 1)] + [Config(env="Pong")])
+    (trial,) = trial_configs(config, "cpu")
+    assert check_first_update(trial.resolved) == "it made 6 updates by 1,024 frames, and saved a checkpoint"
+
+    broken = written(tmp_path, "    def loss(self, batch):\n        return batch.nothing")
+    small, whole = trial_configs(Config(algo=broken, env="CartPole-v1", num_envs=64), "cpu")
+    assert (small["num_envs"], whole["num_envs"]) == (32, 64)
+    with pytest.raises(Exception, match="no attribute 'nothing'"):
+        check_first_update(small.resolved)
+
+
+WITH_A_COLUMN = """
+    def __init__(self, env):
+        super().__init__(env)
+        from oppo_dist import Column
+        self.network = torch.nn.Linear(4, 2)
+        self.add_replay(capacity=1000, batch_size=8, columns={"twice": Column((4,))})
+
+    def act(self, inputs, rng):
+        return rng.integers(2, size=len(inputs.observations))
+
+    def update(self, experience):
+        self.store_in_replay(experience, twice=2 * experience.transitions.state.view(*experience.ended.shape, 4))
+        self.train_on_replay(experience, min_replay_steps=64, steps_per_update=16)
+
+    def loss(self, batch):
+        self.log("error", (batch.columns["twice"] - 2 * batch.state).abs())
+        return self.network(batch.state).square().sum(1)
+"""
+
+
+def test_a_replay_keeps_a_column_of_the_learners_own_and_logs_no_loss_before_its_first_update(tmp_path):
+    before, after = Agent(algo=written(tmp_path, WITH_A_COLUMN, "Learner"), env="CartPole-v1").train(2)
+    assert np.isnan(before.metrics["loss"]) and after.metrics["loss"] > 0 and after.metrics["algo_error"] == 0
+
+
+def test_a_learner_that_lists_rnn_must_have_a_core(tmp_path):
+    algo = written(tmp_path, '    uses = "rnn", "rnn_width"' + WITH_A_COLUMN, "Learner")
+    with pytest.raises(InputError, match="rnn would be ignored, because Mine's network does not call add_core"):
+        train(Config(algo=algo, **TINY, rnn="gru"), tmp_path / "run")
 
 
 def test_an_edited_file_is_another_experiment(tmp_path):

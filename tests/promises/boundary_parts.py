@@ -67,11 +67,12 @@ class CorridorFamily(EnvFactory):
     kind = title = "corridors"
     reading = "one-hot over the squares"
     has_pictures = False
+    has_masks = True
     batch_type = Corridors
 
     def __init__(self, name, settings, sources):
         super().__init__(name, settings, sources)
-        self.info = EnvInfo(self.kind, (SQUARES,), "float32", self._actions())
+        self.info = EnvInfo(self.kind, (SQUARES,), "float32", self._actions(), has_action_masks=self.has_masks)
         self.measures = {"squares": EpisodePlace("square", SQUARES), "slips": FinalNumber()}
 
     @classmethod
@@ -137,6 +138,7 @@ class PushedCorridors(Corridors):
 
 class PushedCorridorFamily(CorridorFamily):
     kind = title = "pushed_corridors"
+    has_masks = False
     batch_type = PushedCorridors
 
     def _actions(self):

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
-from oppo_actors.envs.gymnasium_env import layers_of
 from oppo_actors.envs.minigrid import is_minigrid
+from oppo_actors.envs.wrappers import layers_of
 
 
 def action_meanings(env: gymnasium.Env) -> tuple[str, ...]:

@@ -6,13 +6,17 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from oppo_actors.envs.action_masks import MASK_KEY
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.frame_stacks import FrameStacks
 from oppo_actors.envs.measures import episode_places_among
 
 
 class AsGymnasium(gymnasium.Env):
-    """One environment that gives the observations that an agent sees in training, and raw rewards."""
+    """One environment that gives the observations that an agent sees in training, and raw rewards.
+
+    If it has action masks, they are in `info["action_mask"]`, and `action_masks()` returns the present one.
+    """
 
     def __init__(self, factory: EnvFactory) -> None:
         info = factory.info
@@ -24,6 +28,8 @@ class AsGymnasium(gymnasium.Env):
         low, high = (0, 255) if info.dtype == "uint8" else (-np.inf, np.inf)
         self.observation_space = spaces.Box(low, high, info.observation_shape, np.dtype(info.dtype).type)
         self.action_space = info.actions.as_gymnasium()
+        if info.has_action_masks:  # Libraries take the mere presence of this method to mean that there are masks.
+            self.action_masks = self._action_mask
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
@@ -56,8 +62,18 @@ class AsGymnasium(gymnasium.Env):
     def _observation(self) -> np.ndarray:
         return self._stacks.observations()[0].copy()
 
-    def _info(self) -> dict[str, int]:
-        """Return where the agent is, such as `{"room": 1}`, in the places that the episode table lists."""
+    def _action_mask(self) -> np.ndarray:
+        """Return the mask as int8, which is what Gymnasium's `Discrete.sample` takes."""
+        masks = self._batch.action_mask()
+        if masks is None or not self._has_played:
+            raise gymnasium.error.ResetNeeded("call reset() before action_masks()")
+        return masks[0].astype(np.int8)
+
+    def _info(self) -> dict[str, Any]:
+        """Return where the agent is, such as `{"room": 1}`, in the episode table's places, and any action mask."""
         places = self._batch.places()
         listed = episode_places_among(self._factory.measures)
-        return {measure.singular: int(places[name][0]) for name, measure in listed.items()}
+        info: dict[str, Any] = {measure.singular: int(places[name][0]) for name, measure in listed.items()}
+        if self._factory.info.has_action_masks:
+            info[MASK_KEY] = self._action_mask()
+        return info

@@ -60,6 +60,7 @@ class Ending(NamedTuple):
     row: int
     last_frame: np.ndarray
     report: EpisodeReport
+    last_action_mask: np.ndarray | None = None  # That of the last state, if the environment has masks.
 
 
 class Steps(NamedTuple):
@@ -121,7 +122,11 @@ class EnvBatch(ABC):
             truncated=outcome.truncated & ~outcome.terminated,
             points=None if outcome.points is None else outcome.points.copy(),
         )
-        endings = [Ending(row, outcome.frames[row].copy(), self.episode_report(row)) for row in ended_rows]
+        masks = self.action_mask()
+        endings = []
+        for row in ended_rows:
+            last_mask = None if masks is None else masks[row].copy()
+            endings.append(Ending(row, outcome.frames[row].copy(), self.episode_report(row), last_mask))
         outcome.frames[ended_rows] = self.begin(ended_rows, rng)
         return Steps(outcome, places, endings, info)
 
@@ -149,7 +154,10 @@ class EnvBatch(ABC):
         return info_arrays(self.last_info(row), self.bonus_keys, is_after_step=is_after_step)
 
     def action_mask(self) -> np.ndarray | None:
-        """Return which actions are legal now, [B, actions], or None if all always are."""
+        """Return a new array of the actions that are legal now, as `action_masks.py` describes.
+
+        Return None unless the `EnvInfo` says `has_action_masks`. Only an episode's last state may have no legal action.
+        """
         return None
 
     def episode_report(self, row: int) -> EpisodeReport:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from oppo_actors.determinism import seeded
+from oppo_actors.envs.action_masks import random_action
 from oppo_actors.envs.actions import ActionSpace
 from oppo_actors.envs.gymnasium_env import GymnasiumEnv
 from oppo_actors.envs.single_env import Step
@@ -35,6 +36,7 @@ class _TrialEpisode(NamedTuple):
 
     seed: int
     first_frame: bytes
+    masks: list[Any]  # For each step, the mask under which its action was drawn.
     actions: list[Any]
     steps: list[_Observed]
     used_global_generator: bool
@@ -57,7 +59,7 @@ def irreproducibility(make: Callable[[], GymnasiumEnv], actions: ActionSpace) ->
             return "it draws from a global generator of NumPy, Python or torch"
         with seeded(rng), closing(make()) as twin:
             for episode in reversed(episodes):
-                if cause := _difference_in_replay(episode, twin, env, rng):
+                if cause := _difference_in_replay(episode, twin, env, actions, rng):
                     return cause
     return None
 
@@ -72,27 +74,31 @@ def _record_episode(
 ) -> _TrialEpisode:
     first_frame = env.reset(np.random.default_rng(seed)).tobytes()
     generators_before = _global_generators()
+    masks = []
     actions = []
     steps = []
     for _ in range(MAX_STEPS // 2):
-        (action,) = action_space.unbatch(action_space.sample(rng, 1))
+        masks.append(env.action_mask())
+        action = random_action(action_space, rng, masks[-1])
         step = _observed(env.step(action))
         actions.append(action)
         steps.append(step)
         if step.terminated or step.truncated or time.monotonic() > deadline:
             break
-    return _TrialEpisode(seed, first_frame, actions, steps, _global_generators() != generators_before)
+    return _TrialEpisode(seed, first_frame, masks, actions, steps, _global_generators() != generators_before)
 
 
 def _difference_in_replay(
-    episode: _TrialEpisode, twin: GymnasiumEnv, other: GymnasiumEnv, rng: np.random.Generator
+    episode: _TrialEpisode, twin: GymnasiumEnv, other: GymnasiumEnv, action_space: ActionSpace, rng: np.random.Generator
 ) -> str | None:
     """Replay an episode on `twin`, while `other` plays different ones. Return what went differently, or None."""
     if twin.reset(np.random.default_rng(episode.seed)).tobytes() != episode.first_frame:
         return "the same seed gave another first observation"
     other.reset(rng)
-    for action, recorded in zip(episode.actions, episode.steps, strict=True):
-        _, _, terminated, truncated = other.step(action)
+    for mask, action, recorded in zip(episode.masks, episode.actions, episode.steps, strict=True):
+        if mask is not None and not np.array_equal(twin.action_mask(), mask):  # type: ignore[arg-type]
+            return "the same seed and actions gave another action mask"
+        _, _, terminated, truncated = other.step(random_action(action_space, rng, other.action_mask()))
         if terminated or truncated:
             other.reset(rng)
         replayed = _observed(twin.step(action))

@@ -56,6 +56,8 @@ class EnvInfo:
     frames_per_step: int = 1  # How many frames of the budget one step uses up.
     wrap_reward: float = -math.inf
     """A reward this low or lower is no penalty, but means that the game's score counter rolled over."""
+    has_action_masks: bool = False
+    """Whether the environment says at each step which actions are legal, and the run keeps to that."""
 
     def __post_init__(self) -> None:
         size = self.stack * math.prod(self.frame_shape)
@@ -82,6 +84,11 @@ class EnvInfo:
     @property
     def frame_bytes(self) -> int:
         return math.prod(self.frame_shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def mask_size(self) -> int:
+        """How many entries an action mask has. It is 0 without masks."""
+        return sum(self.actions.choices) if self.has_action_masks else 0
 
     @property
     def has_images(self) -> bool:

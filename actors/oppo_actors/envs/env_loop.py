@@ -72,6 +72,9 @@ class EnvLoop(EnvBatch):
     def last_info(self, row: int) -> Mapping[str, Any]:
         return self._envs[row].last_info()
 
+    def action_mask(self) -> np.ndarray | None:
+        return np.array([env.action_mask() for env in self._envs]) if self.info.has_action_masks else None
+
     def episode_report(self, row: int) -> EpisodeReport:
         """Only the run's first environment keeps recordings, since spot checks replay no other's episodes."""
         env = self._envs[row]
@@ -132,7 +135,7 @@ class EnvLoop(EnvBatch):
                 truncated[row] = is_truncated
                 if begins_next_episode:
                     truncated[row] = not is_terminal  # `Steps` never has both.
-                    endings.append(Ending(row, frames[row].copy(), self.episode_report(row)))
+                    endings.append(Ending(row, frames[row].copy(), self.episode_report(row), env.action_mask()))
                     frames[row] = env.reset(rng)
         points = self._points(rewards) if has_rolled_over else None
         return Steps(Outcome(frames, rewards, terminated, truncated, points), self._by_name(places), endings, info)

@@ -45,6 +45,7 @@ class EnvFactory(ABC):
     has_small_rewards = True  # Whether rewards are at most about 1, after any default clipping.
     action_meanings: tuple[str, ...] = ()  # The actions' names, if the environment gives any.
     recipe_note: str | None = None  # What else the user of an exported policy must know about the environment.
+    offers_masks = False  # Whether it gives action masks, which is the default of the setting `action_masks`.
     is_numbered = False  # Whether the run's environments may differ by their index.
 
     def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:
@@ -105,7 +106,9 @@ class EnvFactory(ABC):
     def unused_settings(self) -> dict[str, str]:
         """Return the keys and the sections that have no effect on this environment, each with the reason."""
         reason = f"{self.name} is not a Gymnasium environment, and has its settings under {self.kind}"
-        return dict.fromkeys(("env_kwargs.", "env_wrappers", "pictures", "missions", "log_info"), reason)
+        return dict.fromkeys(("env_kwargs.", "env_wrappers", "pictures", "missions", "log_info"), reason) | {
+            "action_masks": f"{self.name} gives no action masks"
+        }
 
     def unsupported_settings(self) -> dict[str, str]:
         """Return the keys that would mean something on this environment but are not implemented, each with advice.

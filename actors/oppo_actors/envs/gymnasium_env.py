@@ -8,7 +8,7 @@ import copy
 import inspect
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import gymnasium
@@ -16,11 +16,13 @@ import numpy as np
 from gymnasium import spaces
 
 from oppo_actors.envs.actions import action_space_of
+from oppo_actors.envs.gymnasium_masks import MaskReader, MaskSource
 from oppo_actors.envs.info_values import InfoValues, info_values
 from oppo_actors.envs.measures import Measures
 from oppo_actors.envs.observations.preprocessor import Preprocessor
 from oppo_actors.envs.rewards import checked_reward
 from oppo_actors.envs.single_env import Env, Step
+from oppo_actors.envs.wrappers import layers_of
 from oppo_actors.errors import BrokenRule, Irreproducible
 from oppo_actors.slices import Work, run_whole
 
@@ -47,8 +49,14 @@ class GymnasiumEnv(Env):
         self._action_log = bytearray()
         self._info_values: InfoValues = {}
         self._last_info: Any = None
+        self._mask_reader: MaskReader | None = None
+        self._mask: np.ndarray | None = None
         self._frame = np.zeros(preprocessor.format.frame_shape, preprocessor.format.dtype)
         _copy_spaces(env.unwrapped)
+
+    def read_masks_from(self, source: MaskSource) -> None:
+        """Have `action_mask` give the environment's masks. Call it before the first reset."""
+        self._mask_reader = MaskReader(self._env, source, self._name)
 
     def reset(self, rng: np.random.Generator) -> np.ndarray:
         return self._begin(int(rng.integers(2**32)))
@@ -65,6 +73,8 @@ class GymnasiumEnv(Env):
         self._last_info = info
         if self.info_keys:
             self._info_values |= info_values(info, self.info_keys)
+        if self._mask_reader is not None:
+            self._mask = self._mask_reader.read(observation, info, bool(terminated), bool(truncated))
         return self._observe(observation), reward, bool(terminated), bool(truncated)
 
     def snapshot(self) -> bytes:
@@ -81,6 +91,9 @@ class GymnasiumEnv(Env):
 
     def replaying_episode(self, snapshot: bytes) -> Work[None]:
         return self._replaying(snapshot, has_ended=True)
+
+    def action_mask(self) -> np.ndarray | None:
+        return self._mask
 
     def info_values(self) -> InfoValues:
         return self._info_values
@@ -106,6 +119,8 @@ class GymnasiumEnv(Env):
         observation, info = self._checked_reset(result)
         self._last_info = info
         self._info_values = info_values(info, self.info_keys)
+        if self._mask_reader is not None:
+            self._mask = self._mask_reader.read(observation, info)
         return self._observe(observation)
 
     def _observe(self, observation: Any) -> np.ndarray:
@@ -129,8 +144,9 @@ class GymnasiumEnv(Env):
             raise Irreproducible(f"{self._name} did not repeat an episode from its seed and its actions")
 
     def _checksum(self) -> int:
-        """Return a checksum of the frame and of the episode's score."""
-        return zlib.crc32(struct.pack("<d", self._score), zlib.crc32(self._frame.tobytes()))
+        """Return a checksum of the frame, the episode's score and any action mask."""
+        checksum = zlib.crc32(struct.pack("<d", self._score), zlib.crc32(self._frame.tobytes()))
+        return checksum if self._mask is None else zlib.crc32(self._mask.tobytes(), checksum)
 
     def _checked_reset(self, result: Any) -> Any:
         if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)):
@@ -150,7 +166,7 @@ class GymnasiumEnv(Env):
             try:
                 first = layer.reset(seed=self._seed)
                 result = layer.step(layer.action_space.sample())
-            except (TypeError, ValueError):
+            except Exception:  # The action may be an illegal one. The caller raises the first error.
                 return
             self._checked_reset(first)
             count = len(result) if isinstance(result, tuple | list) else 1
@@ -161,13 +177,6 @@ class GymnasiumEnv(Env):
                     f"{self._name}'s step must return (observation, reward, terminated, truncated, info), and "
                     f"returned {returned}{advice}"
                 ) from None
-
-
-def layers_of(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
-    """Yield the wrappers, the outermost first, and then the environment."""
-    yield env
-    if isinstance(env, gymnasium.Wrapper):
-        yield from layers_of(env.env)
 
 
 def _copy_spaces(env: gymnasium.Env) -> None:

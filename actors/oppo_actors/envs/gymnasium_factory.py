@@ -13,8 +13,9 @@ from oppo_actors.envs.action_meanings import action_meanings
 from oppo_actors.envs.actions import DiscreteActions, action_space_of
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.envs.factory import SingleEnvFactory
-from oppo_actors.envs.gymnasium_env import GymnasiumEnv, layers_of
+from oppo_actors.envs.gymnasium_env import GymnasiumEnv
 from oppo_actors.envs.gymnasium_maker import LOADING_ERRORS, GymnasiumMaker, closed_on_error, default_kwargs, find_spec
+from oppo_actors.envs.gymnasium_masks import check_no_late_masks, find_mask_source
 from oppo_actors.envs.gymnasium_observations import ObservationChoices
 from oppo_actors.envs.minigrid import MiniGridEnv, is_minigrid
 from oppo_actors.envs.misreadings import check_picture_scales, check_wrappers
@@ -23,6 +24,7 @@ from oppo_actors.envs.observations.preprocessor import Preprocessor
 from oppo_actors.envs.recipe import Recipe
 from oppo_actors.envs.score_ranges import known_range
 from oppo_actors.envs.time_limits import check_time_limits
+from oppo_actors.envs.wrappers import layers_of
 from oppo_actors.fields import Flat
 from oppo_actors.settings import Pictures
 from oppo_actors.sources import NO_SOURCES, Sources, describe_error, names_file
@@ -48,6 +50,10 @@ class GymnasiumFactory(SingleEnvFactory):
             raise ValueError(f"cannot make {self.label}: {describe_error(error)}") from error
         with closing(env):
             self._inspect(env)
+            self._offered_masks = find_mask_source(env)
+        self._wants_masks: bool | None = settings.get("action_masks")  # None unless it was given.
+        self._mask_source = None if self._wants_masks is False else self._offered_masks
+        self.offers_masks = self._offered_masks is not None
         self.usual_pictures = self._usual_pictures(has_own_network=names_file(settings.get("network", "")))
         self._set_pictures(settings.get("pictures", self.usual_pictures), is_given="pictures" in settings)
 
@@ -76,15 +82,29 @@ class GymnasiumFactory(SingleEnvFactory):
         return other
 
     def stored_settings(self) -> Flat:
-        return _as_settings(self._maker.kwargs) | {"env_wrappers": self._maker.wrappers, "pictures": self.pictures}
+        return _as_settings(self._maker.kwargs) | {
+            "env_wrappers": self._maker.wrappers,
+            "pictures": self.pictures,
+            "action_masks": self.info.has_action_masks,
+        }
 
     def unused_settings(self) -> dict[str, str]:
+        unused = {}
         if self.usual_pictures is None:
-            return {"pictures": f"the observations of {self.label} hold no picture"}
-        return {}
+            unused["pictures"] = f"the observations of {self.label} hold no picture"
+        if self._wants_masks and not self.offers_masks:
+            unused["action_masks"] = f"{self.label} gives no action masks"
+        return unused
 
     def unsupported_settings(self) -> dict[str, str]:
         return {}
+
+    def protocol_lines(self) -> list[str]:
+        if self._offered_masks is None:
+            return []
+        if self._mask_source is None:
+            return [f"action masks: off, so {self._offered_masks.value} is ignored"]
+        return [f"action masks: from {self._mask_source.value}; action_masks=false turns them off"]
 
     def interface_names(self) -> dict[str, list[str]]:
         return super().interface_names() | {"entries": self._observations.entry_names(self.info.layout)}
@@ -98,11 +118,15 @@ class GymnasiumFactory(SingleEnvFactory):
         made = maker.make_without_wrappers(0)
         with closing(maker.wrap(made)) as env:
             check_wrappers(env, self.label)
-            check_time_limits(env, made, self.label, maker.kwargs, maker.has_own_time_limit_argument)
+            check_time_limits(
+                env, made, self.label, maker.kwargs, maker.has_own_time_limit_argument, self.info.has_action_masks
+            )
             if is_minigrid(env):
                 check_mission(env, self.label)
             if not self._is_pictures_given:
-                check_picture_scales(self._env_type(env, self.label, self._preprocessor), self.info, self.label)
+                check_picture_scales(self._adapted(env), self.info, self.label)
+            if self._wants_masks is None and not self.offers_masks and self._actions.choices:
+                check_no_late_masks(env, self.label)
 
     def check(self) -> str | None:
         from oppo_actors.envs.check import irreproducibility  # It loads torch.
@@ -118,7 +142,13 @@ class GymnasiumFactory(SingleEnvFactory):
 
     def _make(self, index: int) -> GymnasiumEnv:
         with closed_on_error(self._maker.make(index)) as env:
-            return self._env_type(env, self.label, self._preprocessor)
+            return self._adapted(env)
+
+    def _adapted(self, env: gymnasium.Env) -> GymnasiumEnv:
+        adapted = self._env_type(env, self.label, self._preprocessor)
+        if self._mask_source is not None:
+            adapted.read_masks_from(self._mask_source)
+        return adapted
 
     @classmethod
     def _find_spec(cls, name: str) -> EnvSpec:
@@ -159,7 +189,13 @@ class GymnasiumFactory(SingleEnvFactory):
         is_one_hot = self.is_one_hot and not self._maker.wrappers
         self._preprocessor = Preprocessor(self.label, leaves, pictures, is_one_hot)
         frames = self._preprocessor.format
-        self.info = EnvInfo(kind=self.kind, actions=self._actions, is_one_hot=is_one_hot, **frames._asdict())
+        self.info = EnvInfo(
+            kind=self.kind,
+            actions=self._actions,
+            is_one_hot=is_one_hot,
+            has_action_masks=self._mask_source is not None,
+            **frames._asdict(),
+        )
         self.has_pictures = self._is_minigrid or self.info.has_images
         self.reading = self._preprocessor.summary()
         if left_out := self._observations.left_out(self.pictures):

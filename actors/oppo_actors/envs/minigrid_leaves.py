@@ -11,9 +11,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from oppo_actors.envs.gymnasium_env import layers_of
 from oppo_actors.envs.observations.leaves import Leaf, leaves_of, picture_axes
 from oppo_actors.envs.observations.operations import ArgMax, NotSymbols, Reshape, Slice, Subtract
+from oppo_actors.envs.wrappers import layers_of
 
 _STATES = 4  # A door is open, closed or locked. In a view of the whole grid, the agent has one of four directions.
 _NEED_COMPASS = "DirectionObsWrapper", "MoveActionWrapper", "SymbolicObsWrapper"

@@ -3,11 +3,12 @@
 import gymnasium
 import numpy as np
 
+from oppo_actors.envs.action_masks import random_action
 from oppo_actors.envs.env_info import EnvInfo
-from oppo_actors.envs.gymnasium_env import layers_of
 from oppo_actors.envs.minigrid import is_minigrid
 from oppo_actors.envs.minigrid_leaves import find_minigrid_wrapper
 from oppo_actors.envs.single_env import Env
+from oppo_actors.envs.wrappers import layers_of
 from oppo_actors.errors import BrokenRule
 
 FAINT = 1 / 16
@@ -57,7 +58,7 @@ def check_picture_scales(env: Env, info: EnvInfo, name: str) -> None:
             frame = env.reset(rng)
             is_over = False
         else:
-            (action,) = info.actions.unbatch(info.actions.sample(rng, 1))
+            action = random_action(info.actions, rng, env.action_mask())
             frame, _, terminated, truncated = env.step(action, rng)
             is_over = terminated or truncated
         pictures = info.split(frame[None]) if len(info.layout) > 1 else dict.fromkeys(faint, frame)

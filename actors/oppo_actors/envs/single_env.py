@@ -57,6 +57,10 @@ class Env(ABC):
         """Return where the agent is now: an id for each `Place` that the family declares."""
         return {}
 
+    def action_mask(self) -> np.ndarray | None:
+        """Return which actions are legal now, or None without masks. No later call may change the array."""
+        return None
+
     def final_measures(self) -> dict[str, MeasureValue]:
         """Return the ended episode's value for each `FinalNumber` and `FinalIds` that the family declares."""
         return {}

@@ -11,10 +11,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from oppo_actors.envs.gymnasium_env import layers_of
+from oppo_actors.envs.gymnasium_masks import MaskReader, find_mask_source
 from oppo_actors.envs.minigrid import is_minigrid
+from oppo_actors.envs.wrappers import layers_of
 from oppo_actors.errors import BrokenRule
 
 TIME_LIMIT = "max_episode_steps"
@@ -34,17 +36,22 @@ class _Limit(NamedTuple):
 
 
 def check_time_limits(
-    env: gymnasium.Env, made: gymnasium.Env, name: str, kwargs: Mapping[str, Any], is_own_argument: bool
+    env: gymnasium.Env,
+    made: gymnasium.Env,
+    name: str,
+    kwargs: Mapping[str, Any],
+    is_own_argument: bool,
+    has_masks: bool,
 ) -> None:
     """Raise `BrokenRule` if a limit that the user set is hidden by a shorter one.
 
     The user may shorten a limit of their own with another one further out. `made` is `env` without `env_wrappers`, and
-    `is_own_argument` is whether its constructor takes `max_episode_steps`.
+    `is_own_argument` is whether its constructor takes `max_episode_steps`. `has_masks` is whether the run has masks.
     """
     limits = [*_limits_as_made(made, kwargs, is_own_argument), *_limits_of_wrappers(env, made)]
     if not any(limit.asked_by for limit in limits):
         return
-    limits = [*_limit_in_own_code(made, kwargs, limits), *limits]  # The innermost comes first.
+    limits = [*_limit_in_own_code(made, name, kwargs, limits, has_masks), *limits]  # The innermost comes first.
     for position, asked in enumerate(limits):
         if not asked.asked_by:
             continue
@@ -85,11 +92,17 @@ def _limits_of_wrappers(env: gymnasium.Env, made: gymnasium.Env) -> Iterator[_Li
             yield _Limit(layer._max_episode_steps, "the TimeLimit of env_wrappers", "raise the inner TimeLimit")
 
 
-def _limit_in_own_code(made: gymnasium.Env, kwargs: Mapping[str, Any], outer: list[_Limit]) -> Iterator[_Limit]:
+def _limit_in_own_code(
+    made: gymnasium.Env, name: str, kwargs: Mapping[str, Any], outer: list[_Limit], has_masks: bool
+) -> Iterator[_Limit]:
     """Yield the limit that the environment's own code applies, if one can be found."""
     task: Any = made.unwrapped
     if not is_minigrid(made):
-        if steps := _truncation_in_random_play(made, below=min(limit.steps for limit in outer)):
+        source = find_mask_source(made) if has_masks else None
+        if has_masks and source is None:  # Only a wrapper knows the legal actions.
+            return
+        masks = None if source is None else MaskReader(made, source, name)
+        if steps := _truncation_in_random_play(made, masks, below=min(limit.steps for limit in outer)):
             yield _Limit(steps, None, "that limit is in the environment's own code, so change it there")
     elif not isinstance(kwargs.get("max_steps"), int):
         longest = 0
@@ -99,7 +112,7 @@ def _limit_in_own_code(made: gymnasium.Env, kwargs: Mapping[str, Any], outer: li
         yield _Limit(longest, None, "set env_kwargs.max_steps, which also enters MiniGrid's reward")
 
 
-def _truncation_in_random_play(env: gymnasium.Env, below: float) -> int | None:
+def _truncation_in_random_play(env: gymnasium.Env, masks: MaskReader | None, below: float) -> int | None:
     """Return the length at which the environment truncates its episodes, if that is less than `below`.
 
     A length counts as a limit if the first two truncations both come at it, and no episode was longer.
@@ -109,10 +122,12 @@ def _truncation_in_random_play(env: gymnasium.Env, below: float) -> int | None:
     length = 0
     longest = 0
     env.action_space.seed(0)
+    rng = np.random.default_rng(0)
     with suppress(TypeError, ValueError):  # The check of Gymnasium's contract, which comes next, explains these.
-        env.reset(seed=0)
+        observation, info = env.reset(seed=0)
         for step in range(MAX_STEPS):
-            _, _, terminated, truncated, _ = env.step(env.action_space.sample())
+            action = env.action_space.sample() if masks is None else masks.random_action(observation, info, rng)
+            observation, _, terminated, truncated, info = env.step(action)
             length += 1
             longest = max(longest, length)
             if length >= below or time.monotonic() > deadline:
@@ -122,6 +137,6 @@ def _truncation_in_random_play(env: gymnasium.Env, below: float) -> int | None:
             if len(truncations) == 2:
                 return longest if truncations == [longest, longest] else None
             if terminated or truncated:
-                env.reset(seed=step + 1)
+                observation, info = env.reset(seed=step + 1)
                 length = 0
     return None

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,13 @@ Wrapper = str | dict[str, dict[str, Any]]
 """An entry of `env_wrappers`: a wrapper's name, or a mapping from its name to its arguments."""
 
 _TRUSTED_MODULES = "gymnasium.wrappers", "minigrid.wrappers"
+
+
+def layers_of(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    """Yield the wrappers, the outermost first, and then the environment."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from layers_of(env.env)
 
 
 def name_and_arguments(wrapper: Wrapper) -> tuple[str, Mapping[str, Any]]:

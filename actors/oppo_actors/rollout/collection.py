@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.envs.action_masks import has_legal_action
+from oppo_actors.envs.batch import EnvBatch, Steps
 from oppo_actors.envs.measures import places_among
 from oppo_actors.rollout.bonus_inputs import InfoRecorder, recorded_log_probs
 from oppo_actors.rollout.group import Episode, Group
@@ -34,6 +36,25 @@ class Rollout:
     """The sum and the number of the values that the bonus logged, by name."""
 
 
+class _MaskRecorder:
+    """Gathers a segment's `action_masks` and `next_action_masks`, from where a batch of environments is now."""
+
+    def __init__(self, envs: EnvBatch, steps: int) -> None:
+        self._envs = envs
+        self.masks = np.empty((steps + 1, len(envs), envs.info.mask_size), bool)
+        self.next_masks = np.empty_like(self.masks[1:])
+        self.masks[0] = envs.action_mask()
+
+    def add(self, step: int, steps: Steps) -> None:
+        """A target takes a maximum over a last state's actions, so if it has none, those of the state before count."""
+        self.masks[step + 1] = self._envs.action_mask()
+        self.next_masks[step] = self.masks[step + 1]
+        for ending in steps.endings:
+            mask = ending.last_action_mask
+            is_usable = mask is not None and has_legal_action(mask[None], self._envs.info.actions)[0]
+            self.next_masks[step, ending.row] = mask if is_usable else self.masks[step, ending.row]
+
+
 def collect(
     group: Group,
     policy: Policy,
@@ -57,6 +78,7 @@ def collect(
     episodes = []
     recorded_episodes = []
     info_recorder = InfoRecorder(group.envs) if group.envs.bonus_keys else None
+    mask_recorder = _MaskRecorder(group.envs, len(run_steps)) if info.has_action_masks else None
 
     for step, run_step in enumerate(run_steps):
         choice, steps, finished = group.step(policy, policy_rng, env_rng, run_step, step)
@@ -68,6 +90,8 @@ def collect(
         truncated[step] = steps.outcome.truncated
         if info_recorder is not None:
             info_recorder.add(steps)
+        if mask_recorder is not None:
+            mask_recorder.add(step, steps)
         for name, ids in steps.places.items():
             places[name].update(ids.tolist())
         for ending, episode in zip(steps.endings, finished, strict=True):
@@ -91,6 +115,8 @@ def collect(
         extras=stacked_extras,
         first_memory=first_memory,
         bonus_inputs=bonus_inputs,
+        action_masks=None if mask_recorder is None else mask_recorder.masks,
+        next_action_masks=None if mask_recorder is None else mask_recorder.next_masks,
     )
     _add_places_of_episodes(places, group, episodes)
     return Rollout(segment, episodes, {name: sorted(ids) for name, ids in places.items()}, recorded_episodes)

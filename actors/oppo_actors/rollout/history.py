@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from oppo_actors.arrays import Arrays, prefixed
+from oppo_actors.envs.action_masks import has_legal_action, is_legal
 from oppo_actors.envs.actions import ActionSpace
+from oppo_actors.errors import BrokenRule
 from oppo_actors.rollout.policy import Policy, PolicyInputs, PolicyOutput
 
 
@@ -13,6 +15,7 @@ class EpisodeHistory:
     """Each episode's length so far, its last action and reward, and the policy's own memory of it."""
 
     def __init__(self, size: int, actions: ActionSpace, initial_memory: Arrays) -> None:
+        self._actions = actions
         self._initial_memory = {name: np.asarray(value) for name, value in initial_memory.items()}
         self.length = np.zeros(size, np.int64)
         self.last_action = np.zeros((size, *actions.shape), actions.dtype)
@@ -44,6 +47,8 @@ class EpisodeHistory:
         """
         actions, extras = policy.act(inputs, rng)
         output = PolicyOutput(np.array(actions), {name: np.array(value) for name, value in extras.items()})
+        if inputs.action_mask is not None:
+            _check_legal(output.actions, inputs.action_mask, self._actions)
         self._take_replaced_memory(inputs.memory)
         self.last_action[:] = output.actions
         self.length += 1
@@ -76,3 +81,19 @@ class EpisodeHistory:
         replaced = {name: np.array(array) for name, array in memory.items() if array is not self.memory[name]}
         for name, array in replaced.items():
             np.copyto(self.memory[name], array)
+
+
+def _check_legal(chosen: np.ndarray, masks: np.ndarray, actions: ActionSpace) -> None:
+    """Raise `BrokenRule` if a policy has chosen an illegal action, so that no environment ever gets one."""
+    legal = is_legal(chosen, masks, actions)
+    if legal.all():
+        return
+    row = legal.argmin()
+    if not has_legal_action(masks, actions)[row]:
+        raise BrokenRule("an action mask leaves no legal action, and the episode has not ended")
+    raise BrokenRule(
+        f"the learner chose the action {chosen[row].tolist()}, which the environment's mask forbids. Its act must keep "
+        "to inputs.action_mask, as in self.epsilon_greedy(q_values, epsilon, rng, inputs.action_mask) or "
+        "self.masked(logits, inputs.action_mask), and its loss must use the masks too. To play without masks, set "
+        "action_masks=false"
+    )

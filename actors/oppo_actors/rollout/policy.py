@@ -7,6 +7,7 @@ import numpy as np
 from torch import nn
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.envs.action_masks import random_actions, random_choices, random_log_probs
 from oppo_actors.envs.actions import ActionSpace
 
 LOG_PROBS = "log_probs"
@@ -30,7 +31,7 @@ class PolicyInputs(NamedTuple):
     last_reward: np.ndarray
     """The raw reward for `last_action`. Both are zeros at an episode's first observation."""
     action_mask: np.ndarray | None
-    """Which actions are legal, [B, actions], or None if all are."""
+    """Which actions are legal, as booleans [B, actions], or None if the run has no masks. A policy must keep to it."""
     memory: Arrays
     """What the policy keeps of each episode: the arrays of its `initial_memory`, with a row for each environment.
 
@@ -76,23 +77,35 @@ class Policy(ABC):
 
 
 class RandomPolicy(Policy):
-    """Uniformly random play, as in a bonus's warm-up and in the probe."""
+    """Uniformly random play among the legal actions, as in a bonus's warm-up and in the probe."""
 
     def __init__(self, actions: ActionSpace) -> None:
         self.network = nn.Identity()
         self._actions = actions
 
     def act(self, inputs: PolicyInputs, rng: np.random.Generator) -> PolicyOutput:
-        actions = self._actions.sample(rng, len(inputs.observations))
-        log_prob = self._actions.sample_log_prob() if self.records_log_probs else None
-        return PolicyOutput(
-            actions, {} if log_prob is None else {LOG_PROBS: np.full(len(actions), log_prob, np.float32)}
-        )
+        masks = inputs.action_mask
+        actions = random_actions(self._actions, rng, len(inputs.observations), masks)
+        if not self.records_log_probs:
+            return PolicyOutput(actions, {})
+        log_probs = self._actions.sample_log_prob() if masks is None else random_log_probs(masks, self._actions)
+        extras = {} if log_probs is None else {LOG_PROBS: np.full(len(actions), log_probs, np.float32)}
+        return PolicyOutput(actions, extras)
+
+
+def exploring_actions(rng: np.random.Generator, rows: int, num_actions: int, masks: np.ndarray | None) -> np.ndarray:
+    """Return the actions [rows] that an ε-greedy policy takes where it explores: any legal one, drawn uniformly."""
+    return rng.integers(num_actions, size=rows) if masks is None else random_choices(masks, rng)
 
 
 def epsilon_greedy_log_probs(
-    actions: np.ndarray, best_actions: np.ndarray, epsilon: float | np.ndarray, num_actions: int
+    actions: np.ndarray,
+    best_actions: np.ndarray,
+    epsilon: float | np.ndarray,
+    num_actions: int,
+    masks: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return the log-probabilities [B] of actions that are uniformly random with probability ε, and else the best."""
-    probabilities = epsilon / num_actions + (1 - epsilon) * (actions == best_actions)
+    """Return the log-probabilities [B] of actions that are any legal one with probability ε, and else the best."""
+    num_legal = num_actions if masks is None else masks.sum(1)
+    probabilities = epsilon / num_legal + (1 - epsilon) * (actions == best_actions)
     return np.log(probabilities).astype(np.float32)

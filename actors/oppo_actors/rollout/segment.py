@@ -17,6 +17,7 @@ BYTES_PER_THREAD = 32_000_000
 MAX_THREADS = 8
 
 _COLUMNS = ("actions", "rewards", "terminated", "truncated", "novelty")
+_MASKS = ("action_masks", "next_action_masks")
 _EXTRAS = "extras"
 _FIRST_MEMORY = "first_memory"
 _BONUS_INPUTS = "bonus_inputs"
@@ -44,6 +45,10 @@ class Segment:
     """The policy's memory before the first step, each [B, ...]. A recurrent network is unrolled from it."""
     bonus_inputs: Arrays = field(default_factory=dict)
     """What was recorded for a user's bonus alone, each [T, B, ...]. `bonus_inputs.py` has the names."""
+    action_masks: np.ndarray | None = None
+    """[T + 1, B, entries]: the legal actions at each step, and then at the next round's first. None without masks."""
+    next_action_masks: np.ndarray | None = None
+    """[T, B, entries]: those of the state that each step led to, which at an episode's end is its true last state."""
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
@@ -55,12 +60,16 @@ class Segment:
             extras=under(_EXTRAS, arrays),
             first_memory=under(_FIRST_MEMORY, arrays),
             bonus_inputs=under(_BONUS_INPUTS, arrays),
+            action_masks=arrays.get("action_masks"),
+            next_action_masks=arrays.get("next_action_masks"),
         )
 
     def arrays(self) -> Arrays:
         """Return the segment as named arrays, with `frames` first."""
         arrays = {"frames": self.frames, "last_frames": self.last_frames}
         arrays |= {name: getattr(self, name) for name in _COLUMNS}
+        if self.action_masks is not None:
+            arrays |= {name: getattr(self, name) for name in _MASKS}
         arrays |= prefixed(_EXTRAS, self.extras) | prefixed(_FIRST_MEMORY, self.first_memory)
         return arrays | prefixed(_BONUS_INPUTS, self.bonus_inputs)
 

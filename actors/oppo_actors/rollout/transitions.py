@@ -15,7 +15,7 @@ from oppo_actors.rollout.bonus_inputs import INFO_AFTER, INFO_BEFORE, LACKS_BEFO
 from oppo_actors.rollout.policy import LOG_PROBS
 from oppo_actors.rollout.segment import Segment
 
-_COLUMNS = ("_state", "_next_state", "action", "reward", "done", "env", "_uniform")
+_COLUMNS = ("_state", "_next_state", "action", "reward", "done", "env", "_uniform", "action_mask", "next_action_mask")
 """The fields that have a row for each transition."""
 
 
@@ -60,8 +60,8 @@ class _BatchInfo(Mapping[str, Tensor]):
 class Transitions:
     """A batch of N transitions, by step and then by environment. Index it like a tensor to get fewer.
 
-    Public: `state`, `action`, `next_state`, `frame`, `reward`, `done`, `env`, `info`, `log_prob`, `uniform`,
-    `scoring`, `len` and indexing.
+    Public: `state`, `action`, `next_state`, `frame`, `reward`, `done`, `env`, `info`, `log_prob`, `action_mask`,
+    `next_action_mask`, `uniform`, `scoring`, `len` and indexing.
     """
 
     _pool: Tensor  # Every frame, once. Entry 0 is the blank that precedes an episode.
@@ -75,6 +75,8 @@ class Transitions:
     _uniform: Tensor | None = None
     _part_of_block: _PartOfBlock | None = None
     _bonus_inputs: Mapping[str, Tensor] = field(default_factory=dict)  # `Segment.bonus_inputs`, each [N, ...]
+    action_mask: Tensor | None = None  # [N, actions]: which are legal in `state`. None if the run has no masks.
+    next_action_mask: Tensor | None = None  # The same for `next_state`. It always allows some action.
 
     @classmethod
     def of(
@@ -83,6 +85,7 @@ class Transitions:
         steps, envs = segment.shape
         state, next_state = _pool_indices(segment)
         actions = segment.actions.astype(np.int64 if segment.actions.dtype.kind == "i" else segment.actions.dtype)
+        masks = None if segment.action_masks is None else segment.action_masks[:-1]
         return cls(
             _pool=upload(segment.frame_pool(), device),
             _state=upload(state.reshape(-1, segment.stack), device),
@@ -93,6 +96,8 @@ class Transitions:
             env=upload(np.tile(first_env + np.arange(envs), steps), device),
             _score_next=scored == "next_state",
             _bonus_inputs=_uploaded_bonus_inputs(segment, device),
+            action_mask=_uploaded_masks(masks, device),
+            next_action_mask=_uploaded_masks(segment.next_action_masks, device),
         )
 
     def __len__(self) -> int:
@@ -204,6 +209,10 @@ class Transitions:
         if indices.shape[1] == 1:
             return frames
         return frames.unflatten(0, indices.shape).flatten(1, -3)  # The stack and any channels become one axis.
+
+
+def _uploaded_masks(masks: np.ndarray | None, device: torch.device | str) -> Tensor | None:
+    return None if masks is None else upload(masks.reshape(-1, masks.shape[-1]), device)
 
 
 def _uploaded_bonus_inputs(segment: Segment, device: torch.device | str) -> dict[str, Tensor]:

@@ -11,20 +11,30 @@ from oppo_actors.arrays import Arrays
 from oppo_actors.rollout.policy import PolicyInputs
 from oppo_learners.encoders.normalizer import Normalizer
 from oppo_learners.encoders.recurrent import HIDDEN, RecurrentCore
+from oppo_learners.settings import RecurrentExperiment
 
 Outputs = TypeVar("Outputs")
 
 
 class AgentNetwork(nn.Module, ABC, Generic[Outputs]):
-    """A subclass defines `encode` and `heads`, and may set `normalizer` and `core`.
+    """A network that can be recurrent, and can keep to action masks. A subclass defines `encode` and `heads`.
 
     A policy that calls `outputs_for` and a learner that calls `train_on_round` work with or without a core.
+
+    Public: `encode`, `heads`, `masked`, `add_core`, `initial_memory` and `outputs_for`.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.normalizer: Normalizer | None = None
         self.core: RecurrentCore | None = None
+
+    def add_core(self, experiment: RecurrentExperiment, features: int) -> int:
+        """Add any core that the setting `rnn` names, to read this many features. Return how many the heads read."""
+        if experiment.rnn == "none":
+            return features
+        self.core = RecurrentCore(experiment.rnn, features, experiment.rnn_width)
+        return self.core.width
 
     def encode(self, observations: Tensor) -> Tensor:
         """Return what the core reads, or the heads if there is no core. By default that is the observations."""
@@ -33,6 +43,15 @@ class AgentNetwork(nn.Module, ABC, Generic[Outputs]):
     @abstractmethod
     def heads(self, features: Tensor) -> Outputs:
         """Return the network's outputs for features [rows, size]."""
+
+    def masked(self, outputs: Outputs, action_mask: Tensor) -> Outputs:
+        """Return the outputs with the illegal actions ruled out. A network that can play with masks overrides it."""
+        return outputs
+
+    def legal_outputs(self, features: Tensor, action_mask: Tensor | None) -> Outputs:
+        """Return what `heads` gives, `masked` if the run has masks. Acting, values and losses all see these."""
+        outputs = self.heads(features)
+        return outputs if action_mask is None else self.masked(outputs, action_mask)
 
     def public_features(self, head_inputs: Tensor) -> Tensor:
         """Return the features that a loss is shown, given what the heads read."""
@@ -77,7 +96,8 @@ class AgentNetwork(nn.Module, ABC, Generic[Outputs]):
         features, next_hidden = self.features(torch.from_numpy(inputs.observations), hidden)
         if next_hidden is not None:
             inputs.memory[HIDDEN] = next_hidden.numpy()
-        return self.heads(features)
+        mask = inputs.action_mask
+        return self.legal_outputs(features, None if mask is None else torch.from_numpy(mask))
 
     def _normalize_and_encode(self, observations: Tensor) -> Tensor:
         return self.encode(observations if self.normalizer is None else self.normalizer(observations))

@@ -101,20 +101,27 @@ class Passes(ABC):
                 goes_on = upload(~segment.ended[-1], self.device)
                 final_hidden = next_hidden[-len(goes_on) :] * goes_on[:, None]
             final_observations = torch.from_numpy(segment.final_observations()).to(self.device)
-            final_value = self._value_of_step(values_of, final_observations, final_hidden)
+            final_mask = None if segment.action_masks is None else upload(segment.action_masks[-1], self.device)
+            final_value = self._value_of_step(values_of, final_observations, final_hidden, final_mask)
 
             across_resets = torch.cat([value[1:], final_value[None]])
             next_value = across_resets * torch.tensor(~segment.ended)[..., None]
             if bootstrap_truncated:
                 for rows in self._row_chunks(self._rows[segment.truncated]):
                     hidden = None if next_hidden is None else next_hidden[rows]
-                    last_value = self._value_of_step(values_of, self._transitions[rows].next_state, hidden)
+                    last = self._transitions[rows]
+                    last_value = self._value_of_step(values_of, last.next_state, hidden, last.next_action_mask)
                     next_value.flatten(0, 1)[rows.cpu()] = last_value
         return RoundValues(value, next_value, across_resets)
 
-    def _value_of_step(self, values_of: ValuesOf, observations: Tensor, hidden: Tensor | None) -> Tensor:
+    def _value_of_step(
+        self, values_of: ValuesOf, observations: Tensor, hidden: Tensor | None, action_mask: Tensor | None
+    ) -> Tensor:
         features, _ = self.network.features(observations, hidden)
-        return values_of(self.network.heads(features)).cpu()
+        return values_of(self.network.legal_outputs(features, action_mask)).cpu()
+
+    def _values_of_chunk(self, values_of: ValuesOf, chunk: Chunk) -> Tensor:
+        return values_of(self.network.legal_outputs(chunk.features, chunk.transitions.action_mask))
 
     def keep_notes(self) -> None:
         """From now on, remember what the network finds out about each chunk. It pays if the same chunks come again."""
@@ -150,7 +157,7 @@ class RowPasses(Passes):
             return _StateValues(torch.tensor(recorded), None)
         size = self._rows.size
         own_rows = self._rows.ravel()[self._world.shard(size)]
-        own = torch.cat([values_of(self.network.heads(chunk.features)) for chunk in self.chunks(own_rows)])
+        own = torch.cat([self._values_of_chunk(values_of, chunk) for chunk in self.chunks(own_rows)])
         return _StateValues(self._world.gather(own, size).cpu().unflatten(0, self._rows.shape), None)
 
 
@@ -187,7 +194,7 @@ class SequencePasses(Passes):
         by_env = self._rows.T
         for chunk in self.chunks(by_env[self._world.shard(len(by_env))]):
             assert chunk.next_hidden is not None
-            both[chunk.rows] = torch.cat([values_of(self.network.heads(chunk.features)), chunk.next_hidden], 1)
+            both[chunk.rows] = torch.cat([self._values_of_chunk(values_of, chunk), chunk.next_hidden], 1)
         value, next_hidden = self._world.sum(both).tensor_split([values_per_row], 1)
         return _StateValues(value.cpu().unflatten(0, self._rows.shape), next_hidden)
 

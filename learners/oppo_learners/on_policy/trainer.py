@@ -89,7 +89,7 @@ class RoundTrainer:
 
         def chunk_losses(part: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
             for chunk in self._passes.chunks(part):
-                outputs = self._network.heads(chunk.features)
+                outputs = self._network.legal_outputs(chunk.features, chunk.transitions.action_mask)
                 own_targets = _rows_of(targets, chunk.rows)
                 batch = RoundBatch(chunk.transitions, outputs, own_targets, self._network, chunk.features)
                 terms = loss_terms(self._loss, batch, len(chunk.rows))

@@ -58,6 +58,7 @@ class RainbowDescription(Algorithm[RainbowExperiment]):
     uses = "rainbow.", "bonus.beta", "bonus.root", "bonus.clip_total"
     networks = _usable_networks()
     extra_networks = 1
+    is_value_based = True
     network_settings = "rainbow.noisy", "rainbow.atoms"
     smoke_test: ClassVar[Flat] = {"rainbow": {"batch_size": 8, "min_replay_steps": 8, "replay_capacity": 128}}
 

@@ -1,7 +1,5 @@
 """Rainbow's learner, which adds each round to the replay and then makes the updates that the replay ratio asks for."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -9,6 +7,7 @@ from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.nn.policy_graph import PolicyGraph
 from oppo_learners.experience import Experience
 from oppo_learners.learner import Learner
+from oppo_learners.q_values import masked
 from oppo_learners.rainbow.loss import cross_entropy, expected_values, target_distribution
 from oppo_learners.rainbow.network import QNetwork
 from oppo_learners.rainbow.policy import GreedyGraph, GreedyPolicy, epsilon
@@ -29,6 +28,7 @@ class Rainbow(Learner[RainbowExperiment]):
 
     network: QNetwork
     replay: Replay
+    is_value_based = True
 
     def __init__(self, env: EnvInfo) -> None:
         def build_network() -> QNetwork:
@@ -63,9 +63,7 @@ class Rainbow(Learner[RainbowExperiment]):
         if rainbow.fits_support and "update" in self.schedule.events(experience.steps):
             self._fit_support()
 
-        self.log_standard("loss", math.nan)  # Both stay so in a round with no update.
-        self.log_standard("target_value", math.nan)
-        self.train_on_replay(experience, **self.schedule._asdict())
+        self.train_on_replay(experience, **self.schedule._asdict(), standard_metrics=["target_value"])
         self.log_standard("epsilon", epsilon(experience.steps.start, rainbow))
         self.log_standard("replay_size", len(self.replay))
         self.log_standard("max_priority", self.replay.max_priority)
@@ -85,6 +83,7 @@ class Rainbow(Learner[RainbowExperiment]):
             discount=batch.discount,
             support=target_network.support,
             onto=self.network.support,
+            next_mask=batch.next_action_mask,
         )
 
     def loss(self, batch: ReplayBatch) -> Tensor:
@@ -103,7 +102,8 @@ class Rainbow(Learner[RainbowExperiment]):
         target_network = self.target_network.network
         sample = self.replay.evenly_spaced(SUPPORT_SAMPLE)
         logits = target_network.without_noise(sample.next_state)
-        values = sample.discount * expected_values(logits.softmax(2), target_network.support).amax(1)
+        q_values = expected_values(logits.softmax(2), target_network.support)
+        values = sample.discount * masked(q_values, sample.next_action_mask).amax(1)
         reward, discount = self.replay.rewards_and_discounts()
         radius = fitted_radius(
             radius_of(self.network.support), reward=reward, discount=discount, largest_value=values.abs().max()

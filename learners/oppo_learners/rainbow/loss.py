@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from oppo_learners.q_values import masked
+
 
 def expected_values(probabilities: Tensor, support: Tensor) -> Tensor:
     """Return the mean of each distribution [..., atoms] over the returns in `support`."""
@@ -23,14 +25,21 @@ def project(probabilities: Tensor, *, reward: Tensor, discount: Tensor, support:
 
 
 def target_distribution(
-    next_logits: Tensor, *, reward: Tensor, discount: Tensor, support: Tensor, onto: Tensor
+    next_logits: Tensor,
+    *,
+    reward: Tensor,
+    discount: Tensor,
+    support: Tensor,
+    onto: Tensor,
+    next_mask: Tensor | None = None,
 ) -> Tensor:
     """Return C51's target. The target network's logits [N, actions, atoms] pick and value the action: no double Q.
 
-    `support` is the target network's, and `onto` the online network's.
+    `support` is the target network's, and `onto` the online network's. `next_mask` has the legal next actions.
     """
     probabilities = next_logits.softmax(2)
-    best = _of_action(probabilities, expected_values(probabilities, support).argmax(1))
+    values = masked(expected_values(probabilities, support), next_mask)
+    best = _of_action(probabilities, values.argmax(1))
     return project(best, reward=reward, discount=discount, support=support, onto=onto)
 
 

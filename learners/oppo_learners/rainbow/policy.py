@@ -8,7 +8,15 @@ from torch import Tensor
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.nn.policy_graph import ActionRule, PolicyGraph, Port
-from oppo_actors.rollout.policy import LOG_PROBS, Policy, PolicyInputs, PolicyOutput, epsilon_greedy_log_probs
+from oppo_actors.rollout.policy import (
+    LOG_PROBS,
+    Policy,
+    PolicyInputs,
+    PolicyOutput,
+    epsilon_greedy_log_probs,
+    exploring_actions,
+)
+from oppo_learners.q_values import masked
 from oppo_learners.rainbow.loss import expected_values
 from oppo_learners.rainbow.network import QNetwork
 from oppo_learners.rainbow.settings import RainbowExperiment, RainbowSettings
@@ -57,9 +65,10 @@ def epsilon(step: int, settings: RainbowSettings) -> float:
 
 
 class GreedyPolicy(Policy):
-    """Takes the action of the highest expected value or, with probability ε, a random one.
+    """Takes the legal action of the highest expected value or, with probability ε, a random legal one.
 
-    Under `ez_greedy` it holds that random action for a random time, at most to the episode's end, but only in training.
+    Under `ez_greedy` it holds that random action for a random time, but only in training. A hold ends early with its
+    episode, or where its action is illegal.
     """
 
     network: QNetwork
@@ -78,31 +87,36 @@ class GreedyPolicy(Policy):
 
     def act(self, inputs: PolicyInputs, rng: np.random.Generator) -> PolicyOutput:
         observations = torch.from_numpy(inputs.observations)
+        masks = inputs.action_mask
         if self.is_greedy:
-            return PolicyOutput(self._best_actions(self.network.without_noise(observations)), extras={})
+            return PolicyOutput(self._best_actions(self.network.without_noise(observations), masks), extras={})
         num_actions = self.network.num_actions
         rate = self.evaluation_epsilon if inputs.step is None else epsilon(inputs.step, self._settings)
-        actions = rng.integers(num_actions, size=len(observations))
+        actions = exploring_actions(rng, len(observations), num_actions, masks)
         exploits = rng.random(len(observations)) >= rate
         holds = np.zeros(len(observations), bool)
         if self._settings.ez_greedy and inputs.step is not None:
-            holds = _advance_holds(inputs.memory[STEPS_LEFT], ~exploits, rng)
+            steps_left = inputs.memory[STEPS_LEFT]
+            if masks is not None:
+                steps_left *= masks[np.arange(len(masks)), inputs.last_action]
+            holds = _advance_holds(steps_left, ~exploits, rng)
             actions[holds] = inputs.last_action[holds]
             exploits &= ~holds
         # With noisy layers every row exploits, so recording never adds a pass that draws from `rng`.
         if not exploits.any() and not self.records_log_probs:
             return PolicyOutput(actions, extras={})
 
-        best_actions = self._best_actions(self.network(observations, rng))
+        best_actions = self._best_actions(self.network(observations, rng), masks)
         actions[exploits] = best_actions[exploits]
         if not self.records_log_probs:
             return PolicyOutput(actions, extras={})
-        log_probs = epsilon_greedy_log_probs(actions, best_actions, rate, num_actions)
+        log_probs = epsilon_greedy_log_probs(actions, best_actions, rate, num_actions, masks)
         log_probs[holds] = 0
         return PolicyOutput(actions, {LOG_PROBS: log_probs})
 
-    def _best_actions(self, logits: Tensor) -> np.ndarray:
-        return expected_values(logits.softmax(2), self.network.support).argmax(1).numpy()
+    def _best_actions(self, logits: Tensor, masks: np.ndarray | None) -> np.ndarray:
+        q_values = expected_values(logits.softmax(2), self.network.support)
+        return masked(q_values, masks).argmax(1).numpy()
 
 
 class GreedyGraph(PolicyGraph):

@@ -1,6 +1,7 @@
 """Uniform and prioritised n-step replay, with a ring buffer of frames for each environment on the learner's device."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,15 @@ TINY = 1e-10
 """Keeps a priority above 0, and an importance weight finite."""
 
 
+@dataclass
+class BatchMasks:
+    """The action masks [rows, actions] of a batch's states and next states."""
+
+    of_state: Tensor
+    of_next_state: Tensor
+    was_next_read: bool = False  # A loss that has not read it would bootstrap from illegal actions.
+
+
 class ReplayBatch(NamedTuple):
     """N-step transitions from a replay. Every tensor but `noise` has a row for each."""
 
@@ -33,14 +43,28 @@ class ReplayBatch(NamedTuple):
     """Standard normal numbers for the whole update, in the `noise_shape` that the learner asked for."""
     columns: Mapping[str, Tensor] = NO_COLUMNS
     """The learner's own columns by name, as they were stored with the first of the n steps."""
+    masks: BatchMasks | None = None
+
+    @property
+    def action_mask(self) -> Tensor | None:
+        """Which actions are legal in `state`, [rows, actions]. None if the run has no masks."""
+        return None if self.masks is None else self.masks.of_state
+
+    @property
+    def next_action_mask(self) -> Tensor | None:
+        """The same for `next_state`. It allows some action in every row, even after a terminal state."""
+        if self.masks is None:
+            return None
+        self.masks.was_next_read = True
+        return self.masks.of_next_state
 
 
 class Replay:
     """A replay that draws every transition with the same probability.
 
-    A slot holds one frame and the transition that starts from it, so stacked frames are stored only once. Each
-    environment's frames fill its slots in order. The last frame of a truncated episode takes a slot too, because the
-    episode's last transitions bootstrap from it.
+    A slot holds one frame, its action mask and the transition that starts from it, so stacked frames are stored only
+    once. Each environment's frames fill its slots in order. The last frame of a truncated episode takes a slot too,
+    because the episode's last transitions bootstrap from it.
 
     A slot has the priority 0 while it holds no complete transition. Only `PrioritizedReplay` has others than 0 and 1.
     """
@@ -68,6 +92,7 @@ class Replay:
         # A frame's age is the number of earlier frames of its episode, as far as a stack needs them.
         self._age = torch.zeros(size, dtype=torch.int64, device=device)
         self._action = torch.zeros(size, *env.actions.shape, dtype=getattr(torch, action_dtype(env)), device=device)
+        self._masks = torch.ones(size, env.mask_size, dtype=torch.bool, device=device)
         self._next_slot = torch.zeros(size, dtype=torch.int64, device=device)
         self._reward = torch.zeros(size, device=device)
         self._discount = torch.zeros(size, device=device)
@@ -111,6 +136,9 @@ class Replay:
         next_slot = self._slots(position[:-1] + 1)
         self._write(slot.ravel(), segment.frames[stack - 1 :].reshape(-1, *self._env.frame_shape), age.ravel())
         self._write(next_slot[truncated], segment.last_frames[truncated[ended]], age[:-1][truncated] + 1)
+        if segment.action_masks is not None and segment.next_action_masks is not None:
+            self._masks[self._tensor(slot)] = self._tensor(segment.action_masks)
+            self._masks[self._tensor(next_slot[truncated])] = self._tensor(segment.next_action_masks[truncated])
         self._action[self._tensor(slot[:-1])] = self._tensor(segment.actions).to(self._action.dtype)
         for name, stored in self._columns.items():
             stored[self._tensor(slot[:-1])] = self._tensor(columns[name]).to(stored.dtype)
@@ -136,10 +164,20 @@ class Replay:
 
     def at(self, slots: Tensor) -> ReplayBatch:
         """Return the n-step transitions that start from these slots."""
-        state, next_state = self._observations(torch.cat([slots, self._next_slot[slots]])).chunk(2)
-        columns = {name: stored[slots] for name, stored in self._columns.items()}
+        both_ends = torch.cat([slots, self._next_slot[slots]])
+        state, next_state = self._observations(both_ends).chunk(2)
+        masks = None
+        if self._env.has_action_masks:
+            mask, next_mask = self._masks[both_ends].chunk(2)
+            masks = BatchMasks(mask, next_mask)
         return ReplayBatch(
-            state, self._action[slots], self._reward[slots], self._discount[slots], next_state, columns=columns
+            state,
+            self._action[slots],
+            self._reward[slots],
+            self._discount[slots],
+            next_state,
+            columns={name: stored[slots] for name, stored in self._columns.items()},
+            masks=masks,
         )
 
     def evenly_spaced(self, count: int) -> ReplayBatch:

@@ -52,7 +52,7 @@ def action_dtype(env: EnvInfo) -> str:
 def bytes_per_transition(env: EnvInfo, columns: Mapping[str, Column] = NO_COLUMNS) -> int:
     action_bytes = math.prod(env.actions.shape) * np.dtype(action_dtype(env)).itemsize
     own_bytes = sum(column.bytes for column in columns.values())
-    return env.frame_bytes + action_bytes + INDEX_BYTES + VALUE_BYTES + own_bytes
+    return env.frame_bytes + env.mask_size + action_bytes + INDEX_BYTES + VALUE_BYTES + own_bytes
 
 
 def least_capacity(experiment: Experiment, n_step: int) -> int:

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from oppo_actors.cuda_graph import Step, checked_graph, cuda_graph
 from oppo_actors.devices import upload
+from oppo_actors.errors import BrokenRule
 from oppo_actors.rollout.segment import Segment
 from oppo_learners.optim.adam import Adam
+from oppo_learners.optim.blame import located
 from oppo_learners.optim.loss_terms import loss_terms
 from oppo_learners.process_group import ProcessGroup
 from oppo_learners.replay.buffer import Replay, ReplayBatch
@@ -88,7 +90,9 @@ class ReplayTrainer:
         batch_size = len(self._uniform)
         slots = self._world.agree(self.replay.draw(self._uniform))
         shard = self._world.shard(batch_size)
-        terms = loss_terms(loss, self.replay.at(slots[shard])._replace(noise=self._noise))
+        batch = self.replay.at(slots[shard])._replace(noise=self._noise)
+        terms = loss_terms(loss, batch)
+        _check_masks_were_read(loss, batch)
         self.term_names = list(terms)
 
         weighted = self.replay.loss_weights(slots)[shard] * terms["loss"]
@@ -99,3 +103,13 @@ class ReplayTrainer:
         all_terms = self._world.gather(own_terms, batch_size)
         self.replay.report_losses(slots, all_terms[:, 0])
         return all_terms.mean(0)
+
+
+def _check_masks_were_read(loss: ReplayLoss, batch: ReplayBatch) -> None:
+    """Refuse a loss whose targets would take in the values of illegal actions, which are never trained."""
+    if batch.masks is not None and not batch.masks.was_next_read:
+        raise BrokenRule(
+            f"the target of {located(loss)} does not read batch.next_action_mask, so it would count on illegal "
+            "actions. Choose the next action from self.masked(q_values, batch.next_action_mask), or set "
+            "action_masks=false to play without masks"
+        )

@@ -10,7 +10,7 @@ from oppo_actors.fields import Flat
 from oppo_actors.sources import names_file
 from oppo_dist.config.values import guess_type
 
-CHANGED_DEFAULTS = ("pictures", "bonus.alpha", "rainbow.v_min", "rainbow.v_max", "ppo.scale_rewards")
+CHANGED_DEFAULTS = ("pictures", "bonus.alpha", "rainbow.v_min", "rainbow.v_max", "ppo.scale_rewards", "action_masks")
 """The keys of the experiment whose defaults differ from those of some earlier release."""
 
 _MISSING_IN_FORMAT_1: Flat = {"cpu_kernels": "on", "eval_every": None, "loggers": [], "start_from": None}
@@ -36,6 +36,7 @@ def upgraded_settings(stored: Flat) -> Flat:
         settings.setdefault("rainbow.ez_greedy", False)
     if issubclass(family_of(str(settings["env"])), GymnasiumFactory):
         settings.setdefault("env_wrappers", [])
+        settings.setdefault("action_masks", False)
         if settings.get("pictures") is None and _KEY_OF_FORMAT_3 not in settings:
             settings["pictures"] = _pictures_before_format_3(settings)
     return settings

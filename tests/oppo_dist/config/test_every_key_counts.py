@@ -127,6 +127,7 @@ RUNS = {
     "pqn": (TILE | {"algo": "pqn", "pqn.minibatches": 2, "pqn.epsilon_decay_steps": 1}, "pqn."),
     "noisy": (SMALL | {"env": "CartPole-v1", "frames": 32, "algo": "rainbow", "rainbow.noisy": True}, "rainbow.noisy_"),
     "cartpole count": (SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "bonus.name": "count"}, "bonus.bin_width"),
+    "taxi": (SMALL | PPO | {"env": "Taxi-v3", "frames": 32}, "action_masks"),
     "minigrid gru": (SMALL | PPO | MINIGRID, ("rnn", "pictures", "env_wrappers")),
     **{
         name: (TILE | PPO | {"bonus.name": name}, keys)
