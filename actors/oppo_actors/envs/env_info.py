@@ -10,15 +10,21 @@ from oppo_actors.envs.actions import ActionSpace, DiscreteActions
 
 FRAME_SIZE = 84  # The side of an Atari frame.
 MIN_IMAGE_SIDE = 36  # The smallest side that the Nature convolutions can read. A smaller picture counts as a grid.
+NUM_TOKENS = 256  # A text's tokens are bytes.
 
 
 class ObservationPart(NamedTuple):
-    """One part of an observation: a vector [size], or a picture [channels, height, width]."""
+    """One part of an observation: a vector [size], a picture [channels, height, width], or a text's tokens [size]."""
 
     name: str
     shape: tuple[int, ...]
     scale: float = 1.0  # The factor that brings a picture's values into [-1, 1].
     symbols: tuple[int, ...] = ()  # For a picture of codes and not of pixels, the number of codes in each channel.
+    is_text: bool = False  # Whether it is a sentence's tokens, with zeros after the last.
+
+    @property
+    def is_vector(self) -> bool:
+        return not (self.is_picture or self.is_text)
 
     @property
     def is_picture(self) -> bool:
@@ -112,6 +118,17 @@ class EnvInfo:
         if is_stacked_screen or any(part.is_image for part in self.layout):
             return "images"
         return "grids" if any(part.is_picture for part in self.layout) else "vectors"
+
+    def without_text(self, frames: Any) -> Any:
+        """Return frames [N, *frame_shape] with zeros for any text, so that a state is the same under every mission."""
+        texts = [part.name for part in self.layout if part.is_text]
+        if not texts:
+            return frames
+        blanked = frames * 1  # It copies an array and a tensor alike.
+        entries = self.split(blanked)
+        for name in texts:
+            entries[name][:] = 0
+        return blanked
 
     def split(self, observations: Any) -> dict[str, Any]:
         """Return the entries of a batch of `Dict` or `Tuple` observations, by their keys. Pictures are [N, C, H, W]."""
