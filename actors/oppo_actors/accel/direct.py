@@ -14,7 +14,7 @@ from torch import Tensor
 
 from oppo_actors.accel import direct_kernels, direct_plans
 from oppo_actors.accel.direct_plans import COLUMNS, ROWS
-from oppo_actors.accel.parallel import run_shards
+from oppo_actors.accel.parallel import even_shares, run_shards
 from oppo_actors.nn.conv_stack import Geometry
 
 _BITS_DTYPE = {torch.uint8: torch.uint8, torch.bfloat16: torch.int16, torch.float32: torch.int32}
@@ -151,9 +151,7 @@ class _DirectConvFunction(torch.autograd.Function):
 
 def _shards(num_images: int) -> list[slice]:
     """Share the images among the threads, in whole blocks of 8."""
-    blocks = num_images // ROWS
-    count = max(min(torch.get_num_threads(), blocks), 1)
-    return [slice(blocks * i // count * ROWS, blocks * (i + 1) // count * ROWS) for i in range(count)]
+    return [slice(start * ROWS, end * ROWS) for start, end in even_shares(num_images // ROWS)]
 
 
 def _bits(images: Tensor) -> np.ndarray:

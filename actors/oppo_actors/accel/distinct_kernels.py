@@ -3,6 +3,9 @@
 They follow a `Products` plan from `numbering.py`. The work is cut into *pieces*, which threads share: a piece is one
 block of outputs and one strip of output channels. Within a piece the taps come in order, so that a large weight
 [out, taps, in] is read from memory in a few long runs, and just once.
+
+A ReLU often silences a channel in all the rows that a product has. Such channels are left out: of the inputs in the
+forward pass, and of the outputs in the backward pass.
 """
 
 import numpy as np
@@ -14,6 +17,8 @@ from oppo_actors.compiled import compiled, compiled_leaf
 
 CHANNEL_STEP = 16
 """A layer's number of output channels must be a multiple of it."""
+BACKWARD_STRIP = 64
+"""The most output channels that the backward pass takes at once."""
 CACHE_LINE = 16  # In fp32 numbers.
 CACHED_WEIGHTS = 100_000  # A weight of at most this many numbers stays in the cache.
 
@@ -39,7 +44,12 @@ def forward(
     tap_weight = np.empty((in_channels, strip), np.float32)
     product_rows = np.arange(block_size) * strip
     input_rows = np.empty(block_size, np.int64)
-    columns = np.arange(max(in_channels, strip))
+    weight_rows = np.arange(out_channels) * (taps * in_channels)
+    columns = np.arange(strip)
+    live_channels = np.empty((taps, in_channels), np.int64)
+    num_live = np.empty(taps, np.int64)
+    any_bits = np.empty(in_channels, np.int32)
+    input_bits = inputs.view(np.int32)
 
     for piece in range(*pieces):
         block, first_channel = divmod(piece * strip, out_channels)
@@ -49,10 +59,17 @@ def forward(
             copy_lanes(sums, row * strip, bias, first_channel, strip)
         for tap in range(taps):
             count = _list_rows(input_rows, listed, ends, block * taps + tap, in_channels)
-            _prefetch_tap(weight, first_channel, strip, tap + 2)
+            if first_channel == 0 or piece == pieces[0]:  # All the strips of a block have the same inputs.
+                numbers = listed[ends[block * taps + tap] : ends[block * taps + tap + 1]]
+                num_live[tap] = _list_live_channels(live_channels[tap], any_bits, input_bits, numbers)
+            live = live_channels[tap, : num_live[tap]]
+            _prefetch_tap(weight, weight_rows[first_channel : first_channel + strip], tap + 2)
             _transpose_tap(tap_weight, weight, first_channel, tap)
-            left = (input_rows, columns[:in_channels])
-            set_product(products, (product_rows[:count], columns), inputs, left, tap_weight, strip)
+            if len(live) < in_channels:
+                for row in range(len(live)):
+                    copy_lanes(tap_weight, row * strip, tap_weight, live[row] * strip, strip)
+            target = (product_rows[:count], columns)
+            set_product(products, target, inputs, (input_rows, live), tap_weight[: len(live)], strip)
             for row in range(num_outputs):
                 slot = slots[tap, np.uint64(first_output + row)]
                 if slot != PADDING:
@@ -62,49 +79,81 @@ def forward(
 
 
 @compiled
+def channels_with_gradient(outputs_grad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split the channels of [outputs, out] into those that `backward` must take, and the idle ones, which are all 0.
+
+    Some idle ones stay among the first, whose number must be a multiple of `CHANNEL_STEP`.
+    """
+    out_channels = outputs_grad.shape[1]
+    is_live = np.zeros(out_channels, np.bool_)
+    for row in outputs_grad:
+        for channel in range(out_channels):
+            is_live[channel] |= row[channel] != 0
+    idle = np.flatnonzero(~is_live)
+    num_idle = min(len(idle) // CHANNEL_STEP * CHANNEL_STEP, out_channels - CHANNEL_STEP)
+    is_live[idle[num_idle:]] = True
+    return np.flatnonzero(is_live), idle[:num_idle]
+
+
+@compiled
 def backward(
     inputs_grad: np.ndarray,
     weight_grad: np.ndarray,
+    share: tuple[int, int],
+    idle_channels: np.ndarray,
     outputs_grad: np.ndarray,
     inputs: np.ndarray,
     weight: np.ndarray,
     plan: PlanArrays,
-    strip: int,
+    channels: np.ndarray,
     lanes: int,
-    pieces: tuple[int, int],
 ) -> None:
-    """Add a range of pieces' share to `inputs_grad`, unless that is empty, and to `weight_grad`.
+    """Write one thread's share of `inputs_grad`, unless that is empty, and of `weight_grad`.
 
-    If there is only one block, `weight_grad` is written and not added to. `lanes` input channels make one tile.
+    `outputs_grad` has only the output `channels`. `share` is a range of steps of `CHANNEL_STEP` channels, counted
+    through all the blocks. If there is only one block, the rows of `weight_grad` that are neither in that range nor
+    among `idle_channels` are left as they are. `lanes` input channels make one tile.
     """
     listed, ends, slots, block_size = plan
-    out_channels, taps, in_channels = weight.shape
+    _, taps, in_channels = weight.shape
+    out_channels = len(channels)
     has_one_block = len(outputs_grad) <= block_size
-    products_grad = np.empty(block_size * strip, np.float32)
-    product_rows = np.arange(block_size) * strip
+    products_grad = np.empty(block_size * BACKWARD_STRIP, np.float32)
+    product_rows = np.arange(block_size) * BACKWARD_STRIP
     input_rows = np.empty(block_size, np.int64)
-    weight_rows = np.arange(out_channels) * (taps * in_channels)
-    columns = np.arange(max(taps * in_channels, strip))
+    weight_rows = channels * (taps * in_channels)
+    columns = np.arange(max(taps * in_channels, BACKWARD_STRIP))
     some_inputs = np.empty((block_size, lanes), np.float32)
-    some_weights = np.empty((strip, lanes), np.float32)
+    some_weights = np.empty((BACKWARD_STRIP, lanes), np.float32)
 
-    for piece in range(*pieces):
-        block, first_channel = divmod(piece * strip, out_channels)
+    _clear(inputs_grad.reshape(-1))
+    if has_one_block:
+        for channel in idle_channels:
+            _clear(weight_grad[channel].reshape(-1))
+    else:
+        _clear(weight_grad.reshape(-1))
+
+    position = share[0] * CHANNEL_STEP
+    end = share[1] * CHANNEL_STEP
+    while position < end:
+        block, first_channel = divmod(position, out_channels)
+        strip = min(BACKWARD_STRIP, out_channels - first_channel, end - position)
+        position += strip
         first_output = block * block_size
         num_outputs = min(block_size, len(outputs_grad) - first_output)
         strip_rows = weight_rows[first_channel : first_channel + strip]
         for tap in range(taps):
             count = _list_rows(input_rows, listed, ends, block * taps + tap, in_channels)
-            _prefetch_tap(weight, first_channel, strip, tap + 1)
-            _prefetch_tap(weight_grad, first_channel, strip, tap + 1)
+            _prefetch_tap(weight, strip_rows, tap + 1)
+            _prefetch_tap(weight_grad, strip_rows, tap + 1)
 
             # A product's gradient is the sum of those of the outputs that added it.
-            for index in range(count * strip):
-                products_grad[index] = 0
+            _clear(products_grad[: count * BACKWARD_STRIP])
             for output in range(first_output, first_output + num_outputs):
                 slot = slots[tap, np.uint64(output)]
                 if slot != PADDING:
-                    _add_strip(products_grad, slot * strip, outputs_grad, output * out_channels + first_channel, strip)
+                    grad_start = output * out_channels + first_channel
+                    _add_strip(products_grad, slot * BACKWARD_STRIP, outputs_grad, grad_start, strip)
 
             for first in range(0, in_channels, lanes):
                 first_column = tap * in_channels + first
@@ -121,9 +170,29 @@ def backward(
                     for row in range(strip):
                         copy_lanes(some_weights, row * lanes, weight, strip_rows[row] + first_column, lanes)
                     target = (input_rows[:count], columns[first:])
-                    add_product(
-                        inputs_grad, target, products_grad, (product_rows, columns[:strip]), some_weights, lanes
-                    )
+                    left = (product_rows, columns[:strip])
+                    add_product(inputs_grad, target, products_grad, left, some_weights[:strip], lanes)
+
+
+@compiled_leaf
+def _clear(numbers: np.ndarray) -> None:
+    for index in range(len(numbers)):
+        numbers[index] = 0
+
+
+@compiled_leaf
+def _list_live_channels(live: np.ndarray, any_bits: np.ndarray, input_bits: np.ndarray, numbers: np.ndarray) -> int:
+    """Write to `live` the channels that are not 0 in all of the inputs `numbers`, and return how many there are."""
+    _clear(any_bits)
+    for number in numbers:
+        row = input_bits[number]
+        for channel in range(len(any_bits)):
+            any_bits[channel] |= row[channel]
+    count = 0
+    for channel in range(len(any_bits)):
+        live[count] = channel
+        count += any_bits[channel] != 0
+    return count
 
 
 @compiled_leaf
@@ -152,12 +221,12 @@ def _transpose_tap(result: np.ndarray, weight: np.ndarray, first_channel: int, t
 
 
 @compiled_leaf
-def _prefetch_tap(weight: np.ndarray, first_channel: int, strip: int, tap: int) -> None:
+def _prefetch_tap(weight: np.ndarray, strip_rows: np.ndarray, tap: int) -> None:
     """Have a coming tap's weights fetched meanwhile. The processor does not foresee so many runs at once."""
     _, taps, in_channels = weight.shape
     if tap < taps and weight.size > CACHED_WEIGHTS:
-        for channel in range(first_channel, first_channel + strip):
-            start = (channel * taps + tap) * in_channels
+        for row in strip_rows:
+            start = row + tap * in_channels
             for offset in range(start, start + in_channels, CACHE_LINE):
                 prefetch(weight, offset)
 

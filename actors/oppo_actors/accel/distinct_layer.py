@@ -10,10 +10,7 @@ from torch import Tensor
 from oppo_actors.accel import distinct_kernels
 from oppo_actors.accel.indexed_product import MAX_LANES
 from oppo_actors.accel.numbering import Products
-from oppo_actors.accel.parallel import run_shards
-
-BACKWARD_STRIP = 64
-"""How many output channels the backward pass takes at once."""
+from oppo_actors.accel.parallel import even_shares, run_shards
 
 
 def distinct_layer(inputs: Tensor, weight: Tensor, bias: Tensor, plan: Products) -> Tensor:
@@ -55,7 +52,7 @@ def _forward(inputs: Tensor, weight: Tensor, bias: Tensor, plan: Products) -> Te
     strip = math.gcd(out_channels, MAX_LANES)
     outputs = torch.empty(plan.slots.shape[1], out_channels)
     arguments = outputs.numpy(), _array(inputs), _array(weight), _array(bias), tuple(plan), strip
-    shares = _even_shares(plan.num_blocks * out_channels // strip)
+    shares = even_shares(plan.num_blocks * out_channels // strip)
     run_shards(lambda thread: distinct_kernels.forward(*arguments, shares[thread]), len(shares))
     return outputs
 
@@ -64,41 +61,29 @@ def _backward(
     grad: Tensor, inputs: Tensor, weight: Tensor, plan: Products, needs_inputs_grad: bool
 ) -> tuple[Tensor | None, Tensor]:
     """Each thread keeps its own sums. With only one block, no two touch the same weights, and they share those."""
-    out_channels, _, in_channels = weight.shape
-    strip = _backward_strip(out_channels, plan.num_blocks)
-    shares = _even_shares(plan.num_blocks * out_channels // strip)
-    inputs_grads = [torch.zeros(len(inputs) if needs_inputs_grad else 0, in_channels) for _ in shares]
+    in_channels = weight.shape[2]
+    grad_array = _array(grad)
+    channels, idle_channels = distinct_kernels.channels_with_gradient(grad_array)
+    if len(idle_channels):
+        grad_array = grad_array.take(channels, axis=1)
+    shares = even_shares(plan.num_blocks * len(channels) // distinct_kernels.CHANNEL_STEP)
+    idle_shares = np.array_split(idle_channels, len(shares))
+    inputs_shape = len(inputs) if needs_inputs_grad else 0, in_channels
+    inputs_grads = [torch.empty(inputs_shape) for _ in shares]
     if plan.num_blocks > 1:
-        weight_grads = [torch.zeros(weight.shape) for _ in shares]
+        weight_grads = [torch.empty(weight.shape) for _ in shares]
     else:
         weight_grads = [torch.empty(weight.shape)] * len(shares)
-    inputs_grad_arrays = [each.numpy() for each in inputs_grads]
-    weight_grad_arrays = [each.numpy() for each in weight_grads]
-    arguments = _array(grad), _array(inputs), _array(weight), tuple(plan), strip, math.gcd(in_channels, MAX_LANES)
-
-    def add_gradients(thread: int) -> None:
-        distinct_kernels.backward(inputs_grad_arrays[thread], weight_grad_arrays[thread], *arguments, shares[thread])
-
-    run_shards(add_gradients, len(shares))
+    lanes = math.gcd(in_channels, MAX_LANES)
+    arguments = grad_array, _array(inputs), _array(weight), tuple(plan), channels, lanes
+    own_arguments = [
+        (inputs_grad.numpy(), weight_grad.numpy(), share, idle_share)
+        for inputs_grad, weight_grad, share, idle_share in zip(
+            inputs_grads, weight_grads, shares, idle_shares, strict=True
+        )
+    ]
+    run_shards(lambda thread: distinct_kernels.backward(*own_arguments[thread], *arguments), len(shares))
     return _total(inputs_grads) if needs_inputs_grad else None, _total(weight_grads)
-
-
-def _backward_strip(out_channels: int, blocks: int) -> int:
-    """Return the widest strip that cuts the work into pieces which the threads can share about evenly."""
-    threads = torch.get_num_threads()
-    strip = math.gcd(out_channels, BACKWARD_STRIP)
-    while strip > distinct_kernels.CHANNEL_STEP:
-        pieces = blocks * out_channels // strip
-        if pieces % threads == 0 or pieces >= 4 * threads:
-            break
-        strip //= 2
-    return strip
-
-
-def _even_shares(count: int) -> list[tuple[int, int]]:
-    """Cut `range(count)` into a start and an end for each thread."""
-    threads = max(min(torch.get_num_threads(), count), 1)
-    return [(count * thread // threads, count * (thread + 1) // threads) for thread in range(threads)]
 
 
 def _total(sums: list[Tensor]) -> Tensor:
