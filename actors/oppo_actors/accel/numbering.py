@@ -64,8 +64,8 @@ def _number_patches(
             while table[slot] >= 0:
                 old = np.uint64(table[slot])
                 difference = np.int32(0)
-                for k in range(size):
-                    difference |= distinct[old, k] ^ distinct[new, k]
+                for k in range(size):  # To read the new row, so soon after writing it, would stall the processor.
+                    difference |= distinct[old, k] ^ words[start + within[k]]
                 if difference == 0:
                     break
                 slot = (slot + np.uint64(1)) & mask
