@@ -103,6 +103,31 @@ def test_noise_gives_the_same_even_if_it_is_forced_through(layers_run, never_den
     assert [plan.num_blocks for plan in layers_run] == [3, 1, 1, 1]
 
 
+@pytest.mark.parametrize("num_threads", [1, 3])
+@pytest.mark.parametrize("outputs", [30, 2500])
+@pytest.mark.parametrize("silent_share", [0.1, 0.6, 1.0])
+def test_silent_channels_are_left_out_without_changing_a_value_or_a_gradient(num_threads, outputs, silent_share):
+    rng = np.random.default_rng(outputs)
+    torch.manual_seed(0)
+    patches = rng.integers(7, size=(outputs, 5), dtype=np.int32) + 7 * np.arange(5, dtype=np.int32)
+    is_heard = torch.rand(5, 1, 32) > silent_share  # Each tap has its own 7 inputs, and its own silent channels.
+    inputs = (torch.randn(5, 7, 32).relu() * is_heard).flatten(0, 1).requires_grad_()
+    weight = torch.randn(208, 5, 32, requires_grad=True)
+    bias = torch.randn(208, requires_grad=True)
+    grad = torch.randn(outputs, 208) * (torch.rand(208) > silent_share)
+    grad[:-1, -1] = 0  # A channel that only one row may use.
+    plan = numbering.plan_products(patches, len(inputs), distinct_plan.block_size(outputs))
+
+    with threads(num_threads):
+        torch.full_like(weight, torch.nan)  # Freed at once, so that a gradient which is never written may show.
+        ours = distinct.distinct_layer(inputs, weight, bias, plan)
+        our_grads = torch.autograd.grad(ours, [inputs, weight, bias], grad)
+    dense = functional.linear(inputs[torch.from_numpy(patches)].flatten(1), weight.flatten(1), bias)
+    dense_grads = torch.autograd.grad(dense, [inputs, weight, bias], grad)
+    for result, expected in zip([ours, *our_grads], [dense, *dense_grads], strict=True):
+        torch.testing.assert_close(result, expected, rtol=0, atol=2e-5 * expected.abs().max().item())
+
+
 def test_patches_with_the_same_hash_stay_apart(layers_run, monkeypatch):
     images = frames()[:6]
     expected = values_and_gradients(placed(nature()), images)
