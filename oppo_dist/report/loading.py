@@ -107,9 +107,8 @@ def make_timeline(runs: Sequence[FoundRun], window: int | None) -> Timeline:
     window = window or (WINDOW if furthest_trained >= BUDGETS[0] else max(1, furthest_trained // 20))
     required = [final, *(frames for frames in BUDGETS if frames <= furthest)]
     points = np.union1d(_even_points(furthest_trained, window), required)
-    if csv_frames := [
-        run.csv.frames if run.csv.is_given else _even_points(run.frames, window) for run in runs if run.csv
-    ]:
+    if files := [run.csv for run in runs if run.csv]:
+        csv_frames = [each.frames if each.is_given else _even_points(each.frames[-1], window) for each in files]
         rows = np.unique(np.concatenate(csv_frames))
         if len(rows) > _MOST_POINTS:
             rows = np.concatenate([_even_points(furthest, window), *(frames[[0, -1]] for frames in csv_frames)])
@@ -193,9 +192,8 @@ def _score(run: FoundRun, episodes: Episodes, scores: np.ndarray, timeline: Time
     final = float(curve[timeline.final_index])
     area = math.nan
     if not math.isnan(final):
-        area = float(
-            estimator(episodes, scores, timeline.area_points(episodes.frames[0]), timeline.window).means.mean()
-        )
+        points = timeline.area_points(episodes.frames[0])
+        area = float(estimator(episodes, scores, points, timeline.window).means.mean())
     return _Score(curve, final, area, int(counts[timeline.final_index]))
 
 

@@ -105,7 +105,8 @@ def _about_csv_files(results: Results) -> Iterator[str]:
 def _is_jagged(run: LoadedRun, timeline: Timeline) -> bool:
     """Return whether a file's last scores scatter as those of single episodes do: by a tenth of the curve's range."""
     assert run.csv is not None
-    frames, scores = run.csv.frames, run.csv.scores
+    frames = run.csv.frames
+    scores = run.csv.scores
     last = scores[(frames > timeline.final - timeline.window) & (frames <= timeline.final)]
     return len(last) >= ENOUGH_EPISODES and np.abs(np.diff(last)).mean() > 0.1 * np.ptp(scores)
 

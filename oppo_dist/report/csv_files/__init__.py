@@ -3,6 +3,7 @@
 What could be read in two ways is refused. The steps are:
 
 1. `text` splits a file into a header and columns of text, and `formats` tells from the header what wrote it.
-2. `series` reads its curves, with `numbers`. It takes what the file does not say from the `flags`.
+2. `columns` finds its time and its scores, and `series` reads its curves, with `numbers`. What the file does not say
+   comes from the `flags`.
 3. `seeds` tells which curves are one run where no seed is given, and `runs` makes the report's runs of them.
 """

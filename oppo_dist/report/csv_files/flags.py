@@ -13,6 +13,7 @@ from oppo_dist.report.csv_files.text import tidy_name
 from oppo_dist.report.wording import listing
 
 Value = TypeVar("Value")
+_Curve = tuple[Path, str]  # A file, and a run of its chart or "" for the whole file.
 
 
 class CsvOptions(NamedTuple):
@@ -46,12 +47,11 @@ class ScoreColumn(NamedTuple):
 class FileFlag(Generic[Value]):
     """The values of one flag. FILE is a path, its last parts, a folder, a pattern, or a run of a W&B chart."""
 
-    def __init__(self, flag: str, texts: Sequence[str], read: Callable[[str], Value], files: Sequence[CsvFile]) -> None:
+    def __init__(self, flag: str, texts: Sequence[str], read: Callable[[str], Value], curves: Sequence[_Curve]) -> None:
         self.flag = flag
         self._named: dict[str, Value] = {}
-        if texts and not files:
+        if texts and not curves:
             raise InputError(f"{flag} is for CSV files, and the report has none")
-        curves = [(file.path, run) for file in files for run in ["", *(line.run for line in file.wandb_lines)]]
         for text in texts:
             name, value_text = self._split(text, curves)
             try:
@@ -64,8 +64,8 @@ class FileFlag(Generic[Value]):
 
     def named(self, path: Path, run: str = "") -> Value | None:
         """Return the value that was given for this very file or run. The narrowest name counts."""
-        fitting = {name: fit for name in self._named if (fit := _fit(name, path, run))}
-        best = [name for name, fit in fitting.items() if fit == max(fitting.values())]
+        fits = {name: _fit(name, path, run) for name in self._named}
+        best = [name for name, fit in fits.items() if fit and fit == max(fits.values())]
         if len({self._named[name] for name in best}) > 1:
             raise InputError(f"{self.flag} gives {run or path} two values, as {' and '.join(map(repr, best))} both fit")
         return self._named[best[0]] if best else None
@@ -74,7 +74,7 @@ class FileFlag(Generic[Value]):
         named = self.named(path, run)
         return self.for_all if named is None else named
 
-    def _split(self, text: str, curves: Sequence[tuple[Path, str]]) -> tuple[str, str]:
+    def _split(self, text: str, curves: Sequence[_Curve]) -> tuple[str, str]:
         """Return the FILE and the VALUE. Either may hold `=` too, so the longest FILE that names something is taken."""
         cuts = [at for at, character in enumerate(text) if character == "="]
         for cut in reversed(cuts):
@@ -84,7 +84,7 @@ class FileFlag(Generic[Value]):
         if cuts:
             names = listing(dict.fromkeys(run or str(path) for path, run in curves))
             raise InputError(
-                f"{self.flag} {text!r} names none of the files or their runs, which are {names}. "
+                f"{self.flag} {text!r} names none of the files that it is for: {names}. "
                 f"If all of it is the value, write {f'*={text}'!r}"
             )
         return "", text.strip()
@@ -94,11 +94,13 @@ class CsvFlags:
     """All of the flags, for these files."""
 
     def __init__(self, options: CsvOptions, files: Sequence[CsvFile]) -> None:
-        self.method = FileFlag("--csv-method", options.methods, tidy_name, files)
-        self.env = FileFlag("--csv-env", options.envs, tidy_name, files)
-        self.seed = FileFlag("--csv-seed", options.seeds, _read_seed, files)
-        self.time = FileFlag("--csv-time", options.times, _read_time, files)
-        self.score = FileFlag("--csv-score", options.scores, _read_score, files)
+        whole_files = [(file.path, "") for file in files]
+        curves = [*whole_files, *((file.path, line.run) for file in files for line in file.wandb_lines)]
+        self.method = FileFlag("--csv-method", options.methods, tidy_name, curves)
+        self.env = FileFlag("--csv-env", options.envs, tidy_name, curves)
+        self.seed = FileFlag("--csv-seed", options.seeds, _read_seed, curves)
+        self.score = FileFlag("--csv-score", options.scores, _read_score, curves)
+        self.time = FileFlag("--csv-time", options.times, _read_time, whole_files)  # A chart's runs share its x axis.
 
 
 def _fit(name: str, path: Path, run: str) -> int:

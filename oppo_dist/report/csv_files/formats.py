@@ -83,7 +83,8 @@ def open_file(path: Path) -> CsvFile:
     for header in possible_headers(path, text):
         if known := _format_of(header):
             return CsvFile(known, header, text)
-        headers.append(header)
+        if not header.names[0].startswith("#"):  # A comment, such as a monitor's first line.
+            headers.append(header)
     if not headers:
         raise InputError(f"{path} has no header in its first {HEADER_LINES} lines")
     likeliest = max(headers, key=lambda header: (sum(map(header.has, COLUMNS)), sum(map(bool, header.names))))

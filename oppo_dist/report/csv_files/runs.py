@@ -75,9 +75,8 @@ class CsvFiles:
             for seed, of_seed in by_seed(curves).items()
         }
         warnings = [*self._warnings, *_blank_warnings(parts), *_reading_warnings(parts), *self._name_warnings(reported)]
-        runs = [
-            _make_run(key, scored) for key, curves in parts.items() if (scored := list(filter(_scored_rows, curves)))
-        ]
+        scored = {key: list(filter(_scored_rows, curves)) for key, curves in parts.items()}
+        runs = [_make_run(key, curves) for key, curves in scored.items() if curves]
         return list(_with_labels_and_budgets(runs, taken_labels)), warnings
 
     def _check_one_protocol(self) -> None:

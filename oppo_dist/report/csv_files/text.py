@@ -16,6 +16,7 @@ MAX_NAME_CHARACTERS = 200
 HEADER_LINES = 100
 """How many lines are searched for the header, since a title or notes may come first."""
 _MOST_LISTED_COLUMNS = 40
+_SUMMARY_LABELS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 class Header(NamedTuple):
@@ -150,6 +151,8 @@ def _read_records(text: str, header: Header, places: Sequence[int], required: in
             texts = [cells[place].strip() for place in places]
             if not any(texts):  # The row has only pandas' index, or a note beside the table.
                 continue
+            if 0 not in places and cells[0].strip(" :").lower() in _SUMMARY_LABELS:
+                raise InputError(f"{path}, line {line:,}: {cells[0]!r} seems to sum up other rows; delete this row")
             if not all(texts[:required]):
                 raise InputError(f"{path}, line {line:,}: {names[texts.index('')]} is empty; every row needs one")
             if texts[0][0].isdigit() or not header._replace(names=[cell.strip() for cell in cells]).has(*names):

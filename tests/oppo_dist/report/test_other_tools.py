@@ -81,6 +81,14 @@ def test_a_chart_has_a_run_for_each_line_and_none_for_its_counter_or_extremes(tm
     assert found == {("PPO (lr=1)", "pong", 0): ([100, 200], [1.5, 2.5]), ("dqn-1", "pong", 0): ([150], [9])}
 
 
+def test_a_charts_runs_may_log_their_scores_under_different_names_and_none_is_dropped(tmp_path):
+    files = {"a.csv": TWO_RUNS.replace("dqn-1 - return", "dqn-1 - reward")}
+    with pytest.raises(InputError, match="which metric is the score of dqn-1"):
+        curves(tmp_path, files, envs="Pong", times="frames", scores="return")
+    found = curves(tmp_path, files, envs="Pong", times="frames", scores=["return", "dqn-1=reward"])
+    assert [scores for _, scores in found.values()] == [[1.5, 2.5], [9]]
+
+
 def test_a_line_that_averages_a_group_is_named(tmp_path):
     text = BY_COUNTER.replace('"2.5","2.5","2.5"', '"2.5","0","7"')
     options = CsvOptions(envs=["Pong"], times=["Step:frames"])
@@ -151,6 +159,8 @@ REFUSED = [
     ({"a.csv": monitor([(1, 10)], env="PongNoFrameskip-v4")}, {"methods": "a"}, "inside the frame skip"),
     ({"a.csv": monitor([(1, 10), (2, 10)]).replace("1.25", "3.25")}, {"methods": "a"}, "not in the order"),
     ({"a.csv": TENSORBOARD + "1700000009,150,3"}, NAMED | {"times": "steps"}, "line 4: Step goes back to 150"),
+    ({"a.csv": TENSORBOARD + "Total,300,4"}, NAMED | {"times": "steps"}, "line 4: 'Total' seems to sum up"),
+    ({"a.csv": '#{"t_start": 1, "env_id": "a"}\nr,l\n1,2'}, NAMED, "columns are 'r', 'l'"),
     ({"a.csv": PROGRESS, "b.csv": PROGRESS}, NAMED, "copies of one file"),
     ({"a.csv": PROGRESS, "b.csv": TENSORBOARD}, NAMED | {"times": "steps"}, "may be of one run"),
     (
