@@ -95,7 +95,7 @@ class Results:
         averaged = [method for method in self.csv_methods if method not in self.given_methods]
         origins = {"from files, as given": self.given_methods, "from files of episodes": averaged}
         notes = [f"{origin}: {listing(methods)}" for origin, methods in origins.items() if methods]
-        return f"{words} ({'. '.join(notes)})" if notes else words
+        return f"{words} ({'; '.join(notes)})" if notes else words
 
 
 def load_results(sources: Sources, options: ReportOptions) -> Results:

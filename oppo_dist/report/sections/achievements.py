@@ -21,6 +21,7 @@ from oppo_dist.report.wording import abbreviate
 
 _RATE = "percent of all training episodes so far that unlocked an achievement"
 _SCORE = f"exp(mean ln(1 + s)) − 1 for each seed, where s is the {_RATE}"
+_DECIMALS = 1  # As the published percents have.
 _LOWEST_RATE = 0.01  # Where the logarithmic axis begins, in percent.
 
 
@@ -82,7 +83,8 @@ def _score_table(results: Results, found: Sequence[_Rates]) -> Table:
         unit += f". The official score is the one at {abbreviate(SCORE_BUDGET)} frames"
     note = f"The published scores come from {published.ACHIEVEMENT_CREDIT}." if any(theirs) else ""
     header = ["Method", *(each.title for each in found)]
-    return Table("achievement_score", "Achievement scores", unit, header, rows, note, Rivals(1, are_rows=True))
+    rivals = Rivals(1, are_rows=True)
+    return Table("achievement_score", "Achievement scores", unit, header, rows, note, rivals, _DECIMALS)
 
 
 def _rate_table(results: Results, found: Sequence[_Rates]) -> Table:
@@ -93,7 +95,7 @@ def _rate_table(results: Results, found: Sequence[_Rates]) -> Table:
             rates = (spread(by_method[method][:, number] if method in by_method else []) for method in methods)
             rows.append([achievement.title, task.title, frames, *rates])
     header = ["Achievement", "Task", "Frames", *methods]
-    return Table("achievements", "Success rates", f"The {_RATE}", header, rows, rivals=Rivals(3), decimals=1)
+    return Table("achievements", "Success rates", f"The {_RATE}", header, rows, rivals=Rivals(3), decimals=_DECIMALS)
 
 
 def _rate_figure(results: Results, found: Sequence[_Rates]) -> Figure:
@@ -102,7 +104,7 @@ def _rate_figure(results: Results, found: Sequence[_Rates]) -> Figure:
     colours = {method: results.styles[method]["color"] for method in methods}
     bar_width = 0.8 / len(methods)
     most_bars = len(methods) * max(len(each.task.achievements) for each in found)
-    height = (2.2 if drawing.GIVEN_SIZE.get() else 3.6) * len(found)
+    height = (2.6 if drawing.GIVEN_SIZE.get() else 3.6) * len(found)
     figure = drawing.new_figure(min(max(0.1 * most_bars, 7), 11.6), height)
     for panel, rates in zip(figure.subplots(len(found), squeeze=False)[:, 0], found, strict=True):
         titles = [achievement.title for achievement in rates.task.achievements.values()]
