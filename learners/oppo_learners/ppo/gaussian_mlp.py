@@ -19,7 +19,7 @@ from oppo_actors.rollout.policy import LOG_PROBS, PolicyInputs, PolicyOutput
 from oppo_learners.encoders.normalizer import CLIP, EPSILON, Normalizer
 from oppo_learners.on_policy.reward_scale import ReturnScale, RewardScale
 from oppo_learners.optim.adam import Adam
-from oppo_learners.ppo.loss import ADVANTAGE_EPSILON, LossTerms, Targets
+from oppo_learners.ppo.loss import ADVANTAGE_EPSILON, Targets
 from oppo_learners.ppo.networks import ActorCritic, SeparateMLPs
 from oppo_learners.ppo.policy import VALUES, SampledPolicy
 from oppo_learners.ppo.popart import PopArt
@@ -134,6 +134,7 @@ class GaussianMLPTrainer:
     def train(self, observations: Tensor, targets: Targets, minibatches: Iterable[np.ndarray]) -> Tensor:
         """Make an update for each minibatch of rows, and return the means of its `LossTerms`: [updates, terms]."""
         network = self._network
+        settings = self._settings
         all_rows = self._rows(observations, targets)
         means = []
         with self._optimizer.packed() as adam:
@@ -144,12 +145,16 @@ class GaussianMLPTrainer:
             for minibatch in minibatches:
                 rows = _Rows(*(column.take(minibatch, 0) for column in all_rows))
                 inputs = torch.from_numpy(rows.inputs)
-                terms, gradients = _loss(policy.forward(inputs), log_std, value.forward(inputs), rows, self._settings)
-                policy.backward(gradients.mean)
-                value.backward(gradients.value)
-                log_std_grad[:] = gradients.log_std
+                surrogate = _surrogate(policy.forward(inputs), log_std, rows, settings)
+                policy.backward(surrogate.by_mean)
+                log_std_grad[:] = surrogate.by_log_std - settings.entropy
+                value_loss, errors = _value_loss(value.forward(inputs), rows, settings.value_clip)
+                value.backward(errors * (2 * settings.value_weight / len(errors)))
                 adam.step(self._optimizer.max_grad_norm)
-                means.append(terms)
+
+                loss = surrogate.loss + settings.value_weight * value_loss - settings.entropy * surrogate.entropy
+                diagnostics = surrogate.entropy, surrogate.approx_kl, surrogate.clip_fraction
+                means.append((loss, surrogate.loss, value_loss, *diagnostics))
         return torch.tensor(means, dtype=torch.float32)
 
     def _rows(self, observations: Tensor, targets: Targets) -> _Rows:
@@ -167,18 +172,19 @@ class GaussianMLPTrainer:
         return _Rows(*(column.detach().float().numpy() for column in columns))
 
 
-class _Gradients(NamedTuple):
-    """The gradients of a minibatch's mean loss."""
+class _Surrogate(NamedTuple):
+    """The means of a minibatch's terms for the policy, and the gradients of `loss`."""
 
-    mean: np.ndarray  # [N, action size]
-    log_std: np.ndarray  # [action size]
-    value: np.ndarray  # [N, heads]
+    loss: float
+    entropy: float
+    approx_kl: float
+    clip_fraction: float
+    by_mean: np.ndarray  # [N, action size]
+    by_log_std: np.ndarray  # [action size]
 
 
-def _loss(
-    mean: np.ndarray, log_std: np.ndarray, value: np.ndarray, rows: _Rows, settings: PPOSettings
-) -> tuple[list[float], _Gradients]:
-    """Return the means of the terms that `ppo_loss` gives, in their order, and the gradients of the first."""
+def _surrogate(mean: np.ndarray, log_std: np.ndarray, rows: _Rows, settings: PPOSettings) -> _Surrogate:
+    """Work out the clipped surrogate of `ppo_loss`."""
     size = len(mean)
     advantage = rows.advantage
     if settings.normalize_advantages:
@@ -194,37 +200,33 @@ def _loss(
     clipped = np.minimum(np.maximum(ratio, 1 - settings.clip), 1 + settings.clip)
     unclipped_gain = ratio * advantage
     gain = np.minimum(unclipped_gain, clipped * advantage)
-    by_log_prob = np.where(gain == unclipped_gain, gain, 0)[:, None] * (-1 / size)
 
+    # An unclipped gain is its own derivative by the log-probability, and a clipped one has none.
+    by_log_prob = np.where(gain == unclipped_gain, gain, 0)[:, None] * (-1 / size)
+    return _Surrogate(
+        loss=-_mean(gain),
+        entropy=0.5 * len(log_std) - peak_log_prob,
+        approx_kl=_mean(ratio - 1 - log_ratio),
+        clip_fraction=int(np.count_nonzero(ratio != clipped)) / size,
+        by_mean=by_log_prob * noise * inverse_std,
+        by_log_std=np.add.reduce(by_log_prob * (squared_noise - 1), 0),
+    )
+
+
+def _value_loss(value: np.ndarray, rows: _Rows, clip: float | None) -> tuple[float, np.ndarray]:
+    """Return the mean value loss of `ppo_loss`, and the errors [N, heads], with 0 where `clip` stops a gradient."""
     errors = value - rows.value
     squared_errors = errors * errors
-    if settings.value_clip is not None:
+    if clip is not None:
         change = value - rows.old_value
-        excess = change - np.minimum(np.maximum(change, -settings.value_clip), settings.value_clip)
+        excess = change - np.minimum(np.maximum(change, -clip), clip)
         squared_clipped_errors = np.square(errors - excess)
         errors = np.where(squared_clipped_errors > squared_errors, 0, errors)
         squared_errors = np.maximum(squared_errors, squared_clipped_errors)
-
-    policy_loss = -_mean(gain)
-    value_loss = _mean(squared_errors.ravel()) * value.shape[1]
-    entropy = 0.5 * len(log_std) - peak_log_prob
-    terms: Any = LossTerms(
-        loss=policy_loss + settings.value_weight * value_loss - settings.entropy * entropy,
-        policy_loss=policy_loss,
-        value_loss=value_loss,
-        entropy=entropy,
-        approx_kl=_mean(ratio - 1 - log_ratio),
-        clip_fraction=np.count_nonzero(ratio != clipped) / size,
-    )
-    gradients = _Gradients(
-        mean=by_log_prob * noise * inverse_std,
-        log_std=np.add.reduce(by_log_prob * (squared_noise - 1), 0) - settings.entropy,
-        value=errors * (2 * settings.value_weight / size),
-    )
-    return list(terms), gradients
+    return _mean(squared_errors.ravel()) * value.shape[1], errors
 
 
-def _mean(values: np.ndarray) -> Any:
+def _mean(values: np.ndarray) -> float:
     """Return a vector's mean as a float. On a short one, NumPy's own `mean` takes three times as long."""
     return float(np.add.reduce(values)) / len(values)
 
