@@ -161,7 +161,7 @@ class LearnerTraining:
         trainer = RoundTrainer(loss, passes, self.optimizer, self._world, num_threads)
         with self._on_shards():
             terms = trainer.train(targets, epochs, minibatches, experience.rng if shuffle else None, adjust_targets)
-        self._log_updates(trainer.term_names, terms)
+        self.log_updates(trainer.term_names, terms)
         return dict(zip(trainer.term_names, terms.unbind(1), strict=True))
 
     def store_in_replay(self, experience: Experience, reward: Tensor, columns: Mapping[str, Any]) -> None:
@@ -201,7 +201,7 @@ class LearnerTraining:
                 else:
                     raise BrokenRule("target_every_steps needs a target network: call add_target_network first")
         if terms:
-            self._log_updates(names, torch.stack(terms))
+            self.log_updates(names, torch.stack(terms))
 
     @contextmanager
     def _on_shards(self) -> Iterator[None]:
@@ -218,7 +218,7 @@ class LearnerTraining:
         with generators:
             yield
 
-    def _log_updates(self, names: list[str], terms: Tensor) -> None:
+    def log_updates(self, names: list[str], terms: Tensor) -> None:
         """Add the terms [updates, names] of some updates' losses to this round's, and log the mean of each."""
         self.updates += len(terms)
         earlier = self._terms_by_names.setdefault(tuple(names), [])

@@ -47,6 +47,12 @@ def has_fast_path(network: ActorCritic, actions: ActionSpace, hardware: Hardware
     )
 
 
+def trains_only_the_mlps(optimizer: Adam, network: Any) -> bool:
+    """Return whether a subclass has neither added a parameter to those that `has_fast_path` knows, nor frozen one."""
+    of_mlps = [*network.policy.parameters(), *network.value.parameters()]
+    return set(optimizer.parameters) == set(of_mlps) and all(each.requires_grad for each in of_mlps)
+
+
 class GaussianMLPPolicy(SampledPolicy):
     """Takes the fast path whenever the network allows it."""
 
@@ -202,7 +208,7 @@ def _surrogate(mean: np.ndarray, log_std: np.ndarray, rows: _Rows, settings: PPO
     gain = np.minimum(unclipped_gain, clipped * advantage)
 
     # An unclipped gain is its own derivative by the log-probability, and a clipped one has none.
-    by_log_prob = np.where(gain == unclipped_gain, gain, 0)[:, None] * (-1 / size)
+    by_log_prob = np.where(gain < unclipped_gain, 0, gain)[:, None] * (-1 / size)
     return _Surrogate(
         loss=-_mean(gain),
         entropy=0.5 * len(log_std) - peak_log_prob,

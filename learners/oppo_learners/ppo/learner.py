@@ -16,7 +16,7 @@ from oppo_learners.on_policy.passes import RoundValues
 from oppo_learners.on_policy.trainer import RoundBatch
 from oppo_learners.optim.adam import Adam
 from oppo_learners.optim.blame import located
-from oppo_learners.ppo.gaussian_mlp import GaussianMLPPolicy, GaussianMLPTrainer, has_fast_path
+from oppo_learners.ppo.gaussian_mlp import GaussianMLPPolicy, GaussianMLPTrainer, has_fast_path, trains_only_the_mlps
 from oppo_learners.ppo.graph import SampledGraph
 from oppo_learners.ppo.loss import LossTerms, Targets, gae, ppo_loss, with_standard_advantages
 from oppo_learners.ppo.networks import BONUS_HEAD, REWARD_HEAD, ActorCritic, ActorCriticOutputs, actor_critic
@@ -131,8 +131,7 @@ class PPO(Learner[PPOExperiment]):
         is_alone = training.parts.world.size == 1
         if not (is_built_in and is_alone and type(targets) is Targets and isinstance(training.optimizer, Adam)):
             return False
-        of_mlps = [*self.network.value.parameters(), *self.network.policy.parameters()]
-        return set(training.optimizer.parameters) == set(of_mlps) and all(each.requires_grad for each in of_mlps)
+        return trains_only_the_mlps(training.optimizer, self.network)
 
     def _train_on_fast_path(self, experience: Experience, targets: Targets) -> dict[str, Tensor]:
         training = self._training
@@ -143,7 +142,7 @@ class PPO(Learner[PPOExperiment]):
         minibatches = [rows for _ in range(ppo.epochs) for rows in passes.minibatches(ppo.minibatches, rng)]
         trainer = GaussianMLPTrainer(self.network, self.env.actions, training.optimizer, ppo)
         terms = trainer.train(experience.transitions.state, targets, minibatches)
-        training._log_updates(list(LossTerms._fields), terms)
+        training.log_updates(list(LossTerms._fields), terms)
         return dict(zip(LossTerms._fields, terms.unbind(1), strict=True))
 
     def _checked_advantage(self, rollout: PPORollout) -> Tensor:

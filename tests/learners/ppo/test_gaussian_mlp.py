@@ -99,3 +99,14 @@ def test_it_never_stands_in_for_a_changed_learner(fast_updates, learner):
     (result,) = agent_of(algo=learner).train(1)
     assert not fast_updates
     assert abs(result.metrics["first_approx_kl"]) < 1e-7  # The actors follow the change too.
+
+
+class BrokenAdvantage(PPO):
+    def advantage(self, rollout):
+        return rollout.reward_advantage.log()
+
+
+def test_an_advantage_that_is_not_a_number_stops_the_run(fast_updates):
+    with pytest.raises(FloatingPointError):
+        agent_of(algo=BrokenAdvantage, **{"ppo.popart": False, "gamma": 0, "env_kwargs.space": "box"}).train(2)
+    assert fast_updates
