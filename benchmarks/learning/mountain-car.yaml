@@ -1,14 +1,16 @@
-# εz-greedy against ε-greedy, both with Rainbow's defaults. Neither was tuned.
-envs:
-  - MountainCar-v0
-  - name: Sparse MountainCar
-    env: MountainCar-v0
-    env_kwargs.max_episode_steps: 1000
-    env_wrappers: [goal_only.py:GoalOnly]
-    frames: 30k
+# εz-greedy against ε-greedy, each at its best point of mountain-car-tuning.yaml, which is the same for both.
+# The measure is the mean of a run's ten evaluations, in which neither explores.
+envs: [MountainCar-v0]
 seeds: 5
-frames: 60k
+frames: 40k
 baseline: epsilon-greedy
+tuned_on: MountainCar-v0
+base:
+  algo: rainbow
+  normalize_observations: true
+  rainbow.epsilon_decay_steps: 2000
+  eval_every: 4k
+  eval_episodes: 8
 methods:
-  ez-greedy: {algo: rainbow, rainbow.ez_greedy: true}
-  epsilon-greedy: {algo: rainbow}
+  ez-greedy: {rainbow.ez_greedy: true}
+  epsilon-greedy: {rainbow.ez_greedy: false}
