@@ -66,7 +66,7 @@ def working_needs(
         in_checkpoint = in_training - model.trained  # All but the gradients.
         return processes * model.weights + cpu_learners * in_training + SAVED_COPIES * in_checkpoint
 
-    round_bytes = ROUND_COPIES * experiment.steps_per_round * config.envs.info.frame_bytes
+    round_bytes = ROUND_COPIES * _round_bytes(config)
     batch_bytes = cpu_learners * _activation_bytes(config, "cpu", threads)
     growth_bytes = (cpu_learners + SAVED_COPIES) * bonus.growth
     episodic_per_env = USED_MEMORY_COPIES * max(bonus.used_per_env, int(USUALLY_USED * bonus.per_env))
@@ -91,8 +91,7 @@ def gpu_bytes(config: Resolved, *, has_learner: bool = True) -> int:
     """Return what a run takes of a card, with its replay. Without `has_learner`, only its bonus is there."""
     total = GPU_PROCESS_BYTES + _learner_bytes(bonus_size(config))
     if has_learner:
-        frames = config.experiment.steps_per_round * config.envs.info.frame_bytes
-        total += _learner_bytes(network_size(config)) + _activation_bytes(config, "cuda") + frames
+        total += _learner_bytes(network_size(config)) + _activation_bytes(config, "cuda") + _round_bytes(config)
         total += replay_size(config).bytes
     return total
 
@@ -202,3 +201,9 @@ def _bonus_sizing_keys(config: Resolved) -> tuple[str, ...]:
         return ("the bonus's size",)
     _, largest_key = max(whole_numbers)
     return (largest_key,)
+
+
+def _round_bytes(config: Resolved) -> int:
+    """Return the size of a round's frames, and of the action masks at both ends of each step."""
+    env = config.envs.info
+    return config.experiment.steps_per_round * (env.frame_bytes + 2 * env.mask_size)

@@ -27,7 +27,9 @@ COMMANDS = sorted(
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_page_shows_that_very_file(name):
-    assert f"`examples/{name}.py`:\n\n```python\n{EXAMPLES[name]}```" in "".join(PAGES.values())
+    assert f"`examples/{name}.py`:\n\n```python\n{EXAMPLES[name]}```" in "".join(
+        [*PAGES.values(), (ROOT / "docs/actions.md").read_text()]
+    )
     assert EXAMPLES[name].count("\n") < (80 if name == "dqn" else 40)  # That one is a whole learner.
 
 

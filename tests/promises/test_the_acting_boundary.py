@@ -60,6 +60,7 @@ def test_a_family_that_steps_all_its_environments_at_once(local_ray, tmp_path):
 
     env = run.make_env()
     observation, info = env.reset(seed=0)
+    assert info.pop("action_mask").tolist() == [observation.argmax() > 0, True]
     assert info == {"square": observation.argmax()}
 
 

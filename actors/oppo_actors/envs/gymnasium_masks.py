@@ -126,6 +126,8 @@ class _ObservationRecorder(gymnasium.ObservationWrapper):
 
     def __getattr__(self, name: str) -> Any:
         """Let the wrapper outside still reach the attributes of the layer that it was built on."""
+        if name == "env":  # A copy that is being made has none yet.
+            raise AttributeError(name)
         return getattr(self.env, name)
 
 

@@ -98,10 +98,9 @@ def _limit_in_own_code(
     """Yield the limit that the environment's own code applies, if one can be found."""
     task: Any = made.unwrapped
     if not is_minigrid(made):
-        source = find_mask_source(made) if has_masks else None
-        if has_masks and source is None:  # Only a wrapper knows the legal actions.
+        masks = _own_masks(made, name) if has_masks else None
+        if has_masks and masks is None:  # Only a wrapper knows the legal actions.
             return
-        masks = None if source is None else MaskReader(made, source, name)
         if steps := _truncation_in_random_play(made, masks, below=min(limit.steps for limit in outer)):
             yield _Limit(steps, None, "that limit is in the environment's own code, so change it there")
     elif not isinstance(kwargs.get("max_steps"), int):
@@ -110,6 +109,15 @@ def _limit_in_own_code(
             made.reset(seed=seed)
             longest = max(longest, task.max_steps)
         yield _Limit(longest, None, "set env_kwargs.max_steps, which also enters MiniGrid's reward")
+
+
+def _own_masks(made: gymnasium.Env, name: str) -> MaskReader | None:
+    """Return a reader of the masks that the environment gives without `env_wrappers`, if it gives any."""
+    try:
+        source = find_mask_source(made)
+    except ValueError:  # Only a wrapper makes its actions playable.
+        return None
+    return None if source is None else MaskReader(made, source, name)
 
 
 def _truncation_in_random_play(env: gymnasium.Env, masks: MaskReader | None, below: float) -> int | None:
