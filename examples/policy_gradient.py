@@ -18,10 +18,9 @@ class PolicyGradient(Learner):
         self.network = nn.Sequential(encoder, env.actions.policy_layer(features))
 
     def policy(self, outputs, action_mask):  # The mask is None unless the environment gives one.
-        actions = self.env.actions
         if action_mask is not None:
-            outputs = actions.masked(outputs, torch.as_tensor(action_mask))
-        return actions.distribution(outputs)
+            outputs = self.env.actions.masked(outputs, torch.as_tensor(action_mask))
+        return self.env.actions.distribution(outputs)
 
     def act(self, inputs, rng):
         outputs = self.network(torch.from_numpy(inputs.observations))

@@ -27,9 +27,8 @@ COMMANDS = sorted(
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_page_shows_that_very_file(name):
-    assert f"`examples/{name}.py`:\n\n```python\n{EXAMPLES[name]}```" in "".join(
-        [*PAGES.values(), (ROOT / "docs/actions.md").read_text()]
-    )
+    pages = "".join(PAGES.values()) + (ROOT / "docs/actions.md").read_text()
+    assert f"`examples/{name}.py`:\n\n```python\n{EXAMPLES[name]}```" in pages
     assert EXAMPLES[name].count("\n") < (80 if name == "dqn" else 40)  # That one is a whole learner.
 
 
