@@ -23,11 +23,17 @@ from oppo_actors.fields import Flat
 DEFAULT_SIZE = 10
 MAX_SIZE = 128
 TOTAL_COST = 0.01  # The cost of going right at every step.
+_WATER_COLOUR = (190, 215, 235)
+_ROCK_COLOUR = (60, 60, 60)
+_TREASURE_COLOUR = (0, 140, 90)
+_PATH_COLOUR = (240, 190, 140)
+_DIVER_COLOUR = (213, 94, 0)
 
 
 class DeepSea(gymnasium.Env):
     """The task as a Gymnasium environment. Observations are one-hot over the cells, and all zero at the end."""
 
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
     action_space = spaces.Discrete(2)
 
     def __init__(self, size: int = DEFAULT_SIZE, mapping_seed: int = 42, deterministic: bool = True) -> None:
@@ -66,6 +72,16 @@ class DeepSea(gymnasium.Env):
         if self.row <= last:
             self.path.append(self.row * self._size + self.column)
         return self._observation(), reward, self.row > last, False, {}
+
+    def render(self) -> Any:
+        """Return a picture with a pixel for each cell: the water, the treasure, the diver's path and the diver."""
+        is_reachable = np.tri(self._size, dtype=bool)[:, :, None]
+        picture = np.where(is_reachable, _WATER_COLOUR, _ROCK_COLOUR).astype(np.uint8)
+        picture[-1, -1] = _TREASURE_COLOUR
+        cells = picture.reshape(-1, 3)
+        cells[self.path] = _PATH_COLOUR
+        cells[self.path[-1]] = _DIVER_COLOUR
+        return picture
 
     def _observation(self) -> np.ndarray:
         observation = np.zeros(self._size**2, np.uint8)
@@ -125,6 +141,11 @@ class DeepSeaFactory(GymnasiumFactory):
         size = settings.get("env_kwargs.size", DEFAULT_SIZE)
         still_on_course = (1 - 1 / size) ** np.arange(size)  # The probability, in each row.
         return 0.0, float(still_on_course[-1] - TOTAL_COST * still_on_course.mean())
+
+    @classmethod
+    def scores_only_success(cls, name: str, settings: Flat) -> bool:
+        """Only the treasure makes a score positive, unless the rewards have noise."""
+        return keeps_rewards(settings) and settings.get("env_kwargs.deterministic", True)
 
     def _env_type_for(self, env: gymnasium.Env) -> type[GymnasiumEnv]:
         return DeepSeaEnv

@@ -1,19 +1,21 @@
 """Making a Gymnasium environment from a run's `env`, `env_kwargs` and `env_wrappers`."""
 
+import copy
 import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from oppo_actors.arguments import bind_arguments, storable_arguments
-from oppo_actors.envs import minigrid
+from oppo_actors.envs import minigrid, mujoco
 from oppo_actors.envs.recipe import Construction
+from oppo_actors.envs.rendering import RGB_ARRAY
 from oppo_actors.envs.time_limits import TIME_LIMIT
 from oppo_actors.envs.wrappers import name_and_arguments, stored_wrappers, wrapped
 from oppo_actors.sources import Source, Sources, names_file, split_reference
@@ -46,6 +48,7 @@ class GymnasiumMaker:
         file, self._name_in_file = split_reference(name)
         self._name = name
         self._sources = sources
+        self._renders = False
         self._source = sources[file] if names_file(name) else None
         self._registered_spec = None if self._source else find_spec(name)
         self.label = f"{self._source.file_name}:{self._name_in_file}" if self._source else name
@@ -77,7 +80,20 @@ class GymnasiumMaker:
             kwargs |= bind_arguments(call.creator, call.kwargs, "env_kwargs", preset=call.spec.kwargs)
         if self.is_numbered:
             kwargs[INDEX_ARGUMENT] = index
-        return gymnasium.make(replace(call.spec, kwargs=kwargs), disable_env_checker=True)
+        if self._renders and _takes_render_mode(call.creator):
+            kwargs["render_mode"] = RGB_ARRAY
+        mujoco.log_warnings()
+        env = gymnasium.make(replace(call.spec, kwargs=kwargs), disable_env_checker=True)
+        mujoco.remove_model_file(env)
+        if self._renders and env.render_mode != RGB_ARRAY:
+            env.unwrapped.render_mode = RGB_ARRAY
+        return env
+
+    def rendering(self) -> Self:
+        """Return a maker of the same environment with the `render_mode` that gives pictures."""
+        other = copy.copy(self)
+        other._renders = True
+        return other
 
     def wrap(self, env: gymnasium.Env) -> gymnasium.Env:
         with closed_on_error(env):
@@ -118,6 +134,7 @@ def find_spec(name: str) -> EnvSpec:
         raise ValueError(f"cannot find {name}: give an importable module as MODULE:ID, or a file as FILE.py:Name")
     try:
         minigrid.register_for(id_)
+        mujoco.register_for(id_)
         if module:
             importlib.import_module(module)
         return gymnasium.spec(id_)
@@ -168,6 +185,11 @@ def _entry_point_name(spec: EnvSpec) -> str:
 
 def _takes_time_limit(creator: Callable[..., Any]) -> bool:
     return TIME_LIMIT in inspect.signature(creator).parameters
+
+
+def _takes_render_mode(creator: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(creator).parameters.values()
+    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def _makes_env(value: Any) -> bool:

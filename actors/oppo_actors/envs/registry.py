@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from oppo_actors.envs import minigrid
+from oppo_actors.envs import minigrid, mujoco
 from oppo_actors.envs.atari import MULTIPLAYER_ONLY, AtariFactory
 from oppo_actors.envs.crafter import CrafterFactory
 from oppo_actors.envs.deep_sea import DeepSeaFactory
@@ -49,6 +49,7 @@ def canonical_name(name: str) -> str:
     if name.lower().endswith(".py"):
         raise ValueError(f"unknown environment {name!r}; name its class or its function too, as FILE.py:Name")
     minigrid.register_for(name)
+    mujoco.register_for(name)
 
     gymnasium_ids = {id_.lower(): id_ for id_, spec in gymnasium.registry.items() if not _is_ale(spec)}
     if name.lower() in gymnasium_ids:

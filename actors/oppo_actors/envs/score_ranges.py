@@ -1,5 +1,6 @@
 """The worst and the best scores of well-known Gymnasium environments, found from their settings alone."""
 
+from oppo_actors.envs import mazes
 from oppo_actors.envs.minigrid import is_minigrid_id
 from oppo_actors.envs.wrappers import full_name, name_and_arguments
 from oppo_actors.fields import Flat
@@ -12,6 +13,7 @@ _RANGES = {
     "FrozenLake-v1": (0.0, 1.0),
     "FrozenLake8x8-v1": (0.0, 1.0),
     "MountainCar-v0": (-200.0, 0.0),
+    "MountainCarContinuous-v0": (0.0, 100.0),  # Standing still scores 0. Wasting fuel scores less.
 }
 _ARGUMENTS_THAT_KEEP_RANGE = {"desc", "is_slippery", "map_name", "render_mode", "success_rate"}
 _WRAPPERS_THAT_KEEP_REWARDS = {
@@ -25,6 +27,7 @@ _WRAPPERS_THAT_KEEP_REWARDS = {
         "MoveActionWrapper OneHotPartialObsWrapper ReseedWrapper RGBImgObsWrapper RGBImgPartialObsWrapper "
         "StochasticActionWrapper SymbolicObsWrapper ViewSizeWrapper"
     ),
+    "oppo_dist.wrappers": "NoisyTV",
 }
 
 
@@ -34,6 +37,8 @@ def known_range(name: str, settings: Flat) -> tuple[float, float] | None:
         return None
     if is_minigrid_id(name) and ":" not in name:
         return (-1.0, 1.0) if "Dynamic-Obstacles" in name else (0.0, 1.0)  # There a collision costs 1.
+    if mazes.is_maze_id(name):
+        return mazes.score_range(name, settings)
     arguments = {key.removeprefix("env_kwargs.") for key in settings if key.startswith("env_kwargs.")}
     return _RANGES.get(name) if arguments <= _ARGUMENTS_THAT_KEEP_RANGE else None
 
