@@ -16,10 +16,12 @@ class ForwardModel(LearnedBonus):
         super().__init__(env)
         self.scale = env.pixel_scale
         self.features = nn.Linear(math.prod(env.observation_shape), width).requires_grad_(False)
-        self.action = nn.Embedding(env.num_actions, width)
+        self.actions = env.actions
+        self.embedding = nn.Parameter(torch.randn(env.actions.encoding_size, width))
         self.predictor = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, width))
 
     def novelty(self, batch):
         before, after = (self.features(state.flatten(1) * self.scale) for state in (batch.state, batch.next_state))
-        predicted = self.predictor(torch.cat([before, self.action(batch.action)], dim=1))
+        action = self.actions.encode(batch.action).float() @ self.embedding  # It takes any kind of action.
+        predicted = self.predictor(torch.cat([before, action], dim=1))
         return (predicted - after).square().mean(1)

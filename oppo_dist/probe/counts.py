@@ -8,11 +8,12 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from oppo_actors.bonuses.building import bonus_class
+from oppo_actors.bonuses.cells import AnyCells
 from oppo_actors.rollout.segment import Segment, join
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.probe.bonus_run import ProbedRound
 from oppo_dist.probe.recording import Round
-from oppo_dist.probe.visits import approximation, cells_of, episode_visits, keys_of, lifelong_visits
+from oppo_dist.probe.visits import approximation, episode_visits, keys_of, lifelong_visits
 
 _FACTOR = 2 * (1 + 1e-6)  # Just over 2, so that a novelty of exactly 2/n counts however float32 rounds it.
 
@@ -48,10 +49,13 @@ class Counts:
 
 
 def compare_with_counts(
-    config: Resolved, warm_up: Sequence[Segment], rounds: Sequence[Round], results: Sequence[ProbedRound]
+    config: Resolved,
+    cells: AnyCells,
+    warm_up: Sequence[Segment],
+    rounds: Sequence[Round],
+    results: Sequence[ProbedRound],
 ) -> Counts:
     bonus = config.experiment.bonus
-    cells = cells_of(config)
     segments = [join(round_) for round_ in rounds]
     keys = [keys_of(cells, segment, bonus.scored) for segment in segments]
     # A count, or a bonus without a loss, learns by observing. Any other takes only input statistics from a warm-up.

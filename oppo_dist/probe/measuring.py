@@ -8,6 +8,7 @@ from typing import Any
 from oppo_actors.determinism import threads
 from oppo_actors.devices import keep_freed_memory
 from oppo_actors.fields import Flat
+from oppo_actors.rollout.segment import join
 from oppo_dist.config.privacy import shareable_settings
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.probe.bonus_run import BonusRun
@@ -62,6 +63,7 @@ def probe_bonus(asked: Resolved, given: Collection[str], announce: Callable[[str
         warm_up = record_warm_up(config)
         recording = record(config, workload.rounds, experiment.rollout_steps)
         rounds = recording.rounds
+        cells = cells_of(config, first_play=warm_up[0] if warm_up else join(rounds[0]))
 
         announce("exactness: two fresh copies, and one restored after every round")
         exactness = check_exactness(config, warm_up, workload.exactness_steps)
@@ -70,13 +72,13 @@ def probe_bonus(asked: Resolved, given: Collection[str], announce: Callable[[str
         run = BonusRun.started(config, warm_up)
         results = [run.step(round_) for round_ in rounds]
         cost = measure_cost(recording, results, run.checkpoint(), online=experiment.bonus.online)
-        counts = compare_with_counts(config, warm_up, rounds, results)
+        counts = compare_with_counts(config, cells, warm_up, rounds, results)
 
         announce(f"repetition: one round {workload.repeats} times")
         run = BonusRun.started(config, warm_up)
         familiar = rounds[-1]
         unseen = rounds[len(rounds) // 2]
-        repetition = repeat(run, familiar, unseen, workload.repeats, cells_of(config))
+        repetition = repeat(run, familiar, unseen, workload.repeats, cells)
 
         announce(f"noise: that round {workload.noisy_rounds} times with fresh noise")
         noise = add_noise(run, familiar, workload.noisy_rounds, config.envs.info, experiment.seed)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from oppo_actors.bonuses.cells import Cells
+from oppo_actors.bonuses.cells import AnyCells
 from oppo_actors.rollout.segment import join
 from oppo_dist.probe.bonus_run import BonusRun
 from oppo_dist.probe.recording import Round
@@ -32,7 +32,7 @@ def learn_again(run: BonusRun, round_: Round) -> float:
     return float(run.step(round_).novelty.mean(dtype=float))
 
 
-def repeat(run: BonusRun, familiar: Round, other: Round, times: int, cells: Cells) -> Repetition:
+def repeat(run: BonusRun, familiar: Round, other: Round, times: int, cells: AnyCells) -> Repetition:
     """Have the bonus learn from `familiar` `times` times, and measure it after 0, 1, 2, 4, ... of them.
 
     The bonus only scores `other`, and never learns from it.

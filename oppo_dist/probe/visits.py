@@ -5,31 +5,39 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oppo_actors.bonuses.cells import Cells
+from oppo_actors.bonuses.cells import AnyCells, cells_for
+from oppo_actors.bonuses.fitted_cells import FittedCells
 from oppo_actors.rollout.segment import Segment
 from oppo_actors.rollout.transitions import Transitions
 from oppo_dist.config.resolve import Resolved
 
 
-def cells_of(config: Resolved) -> Cells:
-    """Return the cells of a built-in bonus that counts some, and otherwise the default ones."""
+def cells_of(config: Resolved, first_play: Segment) -> AnyCells:
+    """Return the cells of a built-in bonus that counts some, and otherwise the default ones.
+
+    `first_play` is the first segment that the bonus sees, to which it may fit its bins.
+    """
     own = dict(config.experiment.bonus) if config.bonus_source is None else {}
-    return Cells(config.envs.info, **{key: own[key] for key in ("side", "levels", "bin_width") if key in own})
+    cells = cells_for(config.envs.info, **{key: own[key] for key in ("side", "levels", "bin_width") if key in own})
+    cells.observe(Transitions.of(first_play))
+    return cells
 
 
-def approximation(cells: Cells, segments: Sequence[Segment]) -> str | None:
+def approximation(cells: AnyCells, segments: Sequence[Segment]) -> str | None:
     """Say how the cells merge observations that differ, or return None if each observation has a cell of its own."""
+    has_fractions = any(segment.frames.dtype.kind == "f" and (segment.frames % 1).any() for segment in segments)
+    if isinstance(cells, FittedCells):
+        return "real numbers are sorted into bins that are fitted to the first play" if has_fractions else None
     if cells.env.modality == "images":
         return f"images are shrunk to {cells.side} × {cells.side}, with {cells.levels} levels"
     if cells.env.dtype == "uint8":
         return None
-    has_fractions = any((segment.frames % 1).any() for segment in segments)
     if cells.bin_width <= 1 and not has_fractions:
         return None
     return f"real numbers are rounded to multiples of {cells.bin_width:g}"
 
 
-def keys_of(cells: Cells, segment: Segment, scored: str) -> list[int]:
+def keys_of(cells: AnyCells, segment: Segment, scored: str) -> list[int]:
     """Return the cell of each transition's `state` or `next_state`, by step and then by environment."""
     return cells.keys_of(Transitions.of(segment, scored=scored).frame)
 
@@ -52,7 +60,7 @@ def lifelong_visits(rounds: Sequence[Sequence[int]], earlier: Sequence[int], lag
     return np.array(counts)
 
 
-def episode_visits(cells: Cells, segments: Sequence[Segment], scored: str) -> np.ndarray:
+def episode_visits(cells: AnyCells, segments: Sequence[Segment], scored: str) -> np.ndarray:
     """Return each visit's number among its episode's visits to the cell. An episode's first state is a visit too."""
     episodes: list[Counter[int]] = [Counter() for _ in range(segments[0].shape[1])]
     counts = []

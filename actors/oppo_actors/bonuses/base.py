@@ -75,6 +75,10 @@ class ActorBonus(Bonus):
         for each in held_by(self):
             each.observe_logged(means)
 
+    def _keeps_statistics(self) -> bool:
+        """Return whether `observe` does anything besides passing on to the held bonuses."""
+        return type(self).observe is not ActorBonus.observe
+
     @abstractmethod
     def _score_segment(
         self, transitions: Transitions, ended: np.ndarray, memory: GroupMemory, rows_at_once: int
@@ -213,7 +217,7 @@ def is_trained(bonus: ActorBonus) -> bool:
 
 def observes(bonus: ActorBonus) -> bool:
     """Return whether the bonus keeps statistics of its inputs, and so needs a warm-up."""
-    return type(bonus).observe is not ActorBonus.observe or any(map(observes, held_by(bonus)))
+    return bonus._keeps_statistics() or any(map(observes, held_by(bonus)))
 
 
 def _only_combines_built_ins(bonus: ActorBonus) -> bool:

@@ -1,19 +1,30 @@
 """Cells: the discrete states in which the counting bonuses count visits. Each cell is known by a 64-bit hash."""
 
 from dataclasses import dataclass
-from hashlib import blake2b
-from typing import Annotated
+from typing import Annotated, Literal
 
 import cv2
 import numpy as np
 from pydantic import Field
 from torch import Tensor
 
+from oppo_actors.bonuses.fitted_cells import PLAIN_WIDTH, FittedCells
+from oppo_actors.bonuses.frame_keys import hashes
+from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.envs.env_info import FRAME_SIZE, EnvInfo, ObservationPart
-from oppo_actors.fields import Whole
+from oppo_actors.fields import Positive, Whole
+from oppo_actors.rollout.transitions import Transitions
 
 Side = Annotated[Whole, Field(ge=1, le=FRAME_SIZE)]
 Levels = Annotated[Whole, Field(ge=2, le=256)]
+BinWidth = Positive | Literal["auto"] | None
+"""A width, "auto" to fit one to each entry, or None for the environment's `default_bin_width`."""
+
+
+def default_bin_width(env: EnvInfo) -> float | Literal["auto"]:
+    """Return "auto" for control tasks with real vectors, and otherwise a width that keeps whole numbers apart."""
+    is_control = not isinstance(env.actions, DiscreteActions)
+    return "auto" if is_control and env.dtype == "float32" and env.modality != "images" else PLAIN_WIDTH
 
 
 def unused_cell_settings(env: EnvInfo) -> dict[str, str]:
@@ -24,11 +35,6 @@ def unused_cell_settings(env: EnvInfo) -> dict[str, str]:
     if env.dtype != "float32" or all(part.is_image for part in env.layout):
         unused["bonus.bin_width"] = "the observations are not real vectors"
     return unused
-
-
-def hashes(rows: np.ndarray) -> list[int]:
-    """Return a hash of each row's bytes. It fits an int64, and is the same in every process."""
-    return [int.from_bytes(blake2b(row.tobytes(), digest_size=8).digest(), "little", signed=True) for row in rows]
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,10 @@ class Cells:
     env: EnvInfo
     side: int = 11
     levels: int = 8
-    bin_width: float = 0.1
+    bin_width: float = PLAIN_WIDTH
+
+    def observe(self, batch: Transitions) -> None:
+        """Do nothing: unlike `FittedCells`, these do not depend on any play."""
 
     def keys_of(self, frames: Tensor) -> list[int]:
         """Return the hash of each frame's cell."""
@@ -72,3 +81,17 @@ class Cells:
         if values.dtype == np.uint8:
             return values
         return np.rint(values / self.bin_width) + 0.0  # Adding 0 turns -0 into 0, whose bytes differ.
+
+
+AnyCells = Cells | FittedCells
+
+
+def cells_for(env: EnvInfo, side: int = 11, levels: int = 8, bin_width: BinWidth = None) -> AnyCells:
+    """Return the cells that a bonus's settings describe. Let them `observe` the play."""
+    if bin_width is None:
+        bin_width = default_bin_width(env)
+    if bin_width != "auto":
+        return Cells(env, side, levels, bin_width)
+    if env.modality == "images":
+        raise ValueError("bonus.bin_width cannot be auto where the observations hold images; give a number")
+    return FittedCells(env)

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from oppo_actors.bonuses.base import OnlineBonus
-from oppo_actors.bonuses.cells import Cells, Levels, Side, unused_cell_settings
+from oppo_actors.bonuses.cells import BinWidth, Levels, Side, cells_for, unused_cell_settings
+from oppo_actors.bonuses.defaults import with_cells
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.env_info import EnvInfo
-from oppo_actors.fields import Positive
 from oppo_actors.rollout.transitions import Transitions
 
-SPEC = BonusSpec(is_neural=False, is_exact=True, unused_settings=unused_cell_settings)
+SPEC = BonusSpec(is_neural=False, is_exact=True, defaults=with_cells(), unused_settings=unused_cell_settings)
 
 
 class Count(OnlineBonus):
@@ -22,12 +22,13 @@ class Count(OnlineBonus):
     is_count = True
     _dicts_in_extra_state = ("_visits",)  # Any other dict of a user's subclass is saved for it.
 
-    def __init__(self, env: EnvInfo, side: Side = 11, levels: Levels = 8, bin_width: Positive = 0.1) -> None:
+    def __init__(self, env: EnvInfo, side: Side = 11, levels: Levels = 8, bin_width: BinWidth = None) -> None:
         super().__init__(env)
-        self._cells = Cells(env, side, levels, bin_width)
+        self._cells = cells_for(env, side, levels, bin_width)
         self._visits: dict[int, int] = {}
 
     def update(self, batch: Transitions) -> Tensor:
+        self._cells.observe(batch)
         counts = []
         for key in self._cells.keys_of(batch.frame):
             visits = self._visits.get(key, 0) + 1

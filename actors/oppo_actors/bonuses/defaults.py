@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from oppo_actors.bonuses.cells import default_bin_width
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.fields import Flat
 
@@ -26,3 +27,8 @@ def by_modality(**settings_for: Flat) -> Callable[[str, EnvInfo], Flat]:
         return settings
 
     return defaults
+
+
+def with_cells(others: Callable[[str, EnvInfo], Flat] = lambda _algo, _env: {}) -> Callable[[str, EnvInfo], Flat]:
+    """Return the `BonusSpec.defaults` of a bonus that counts cells, given those of its other settings."""
+    return lambda algo, env: others(algo, env) | {"bonus.bin_width": default_bin_width(env)}

@@ -1,6 +1,7 @@
-"""Keys that tell frames apart, computed where the frames lie, so that a GPU sends back only the keys."""
+"""Keys that tell frames apart. `FrameKeys` works where the frames lie, so that a GPU sends back only the keys."""
 
 import math
+from hashlib import blake2b
 
 import numpy as np
 import torch
@@ -14,6 +15,11 @@ EXACT_BITS = 53  # A float64 holds every whole number of this many bits.
 CPU_BLOCK_BYTES = 2**17
 """How many bytes of frames are converted at once. As float64 they take 8 times as much, which should fit the cache."""
 GPU_BLOCK_BYTES = 2**24
+
+
+def hashes(rows: np.ndarray) -> list[int]:
+    """Return a hash of each row's bytes. It fits an int64, and is the same in every process."""
+    return [int.from_bytes(blake2b(row.tobytes(), digest_size=8).digest(), "little", signed=True) for row in rows]
 
 
 class FrameKeys(nn.Module):

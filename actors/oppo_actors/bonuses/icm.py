@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oppo_actors.bonuses.base import LearnedBonus, OnlineKernel
-from oppo_actors.bonuses.inputs import Trunk
+from oppo_actors.bonuses.inputs import Trunk, is_whitened, whitened
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.devices import cpu_kernels
 from oppo_actors.envs.actions import DiscreteActions
@@ -14,14 +14,27 @@ from oppo_actors.envs.env_info import FRAME_SIZE, EnvInfo
 from oppo_actors.fields import Share
 from oppo_actors.nn.conv_stack import ConvStack
 from oppo_actors.nn.layers import mixed_precision, zero_bias
+from oppo_actors.nn.moments import RunningMoments
 from oppo_actors.rollout.transitions import Transitions
 
 HIDDEN = 256  # The width of the inverse and the forward model.
 VECTOR_FEATURES = 64  # The width of the encoder, for any observations but Atari's frames.
+
+
+def _whitens(env: EnvInfo) -> bool:
+    """Return whether the observations are the real vectors of a control task, whose entries differ in scale."""
+    return env.modality == "vectors" and is_whitened(env) and not isinstance(env.actions, DiscreteActions)
+
+
+def _unused_settings(env: EnvInfo) -> dict[str, str]:
+    unused = {"bonus.scored": "ICM scores whole transitions"}
+    return unused if _whitens(env) else unused | {"bonus.warmup_steps": "icm keeps no input statistics"}
+
+
 SPEC = BonusSpec(  # The constants are those of Taïga et al. 2020, appendix A.
     is_static=True,
     tuned={"rainbow": {"bonus.alpha": 0.005, "bonus.beta": 0.005, "bonus.scaling": "none", "bonus.clip_total": True}},
-    unused_settings=lambda _: {"bonus.scored": "ICM scores whole transitions"},
+    unused_settings=_unused_settings,
 )
 
 
@@ -42,6 +55,7 @@ class ICM(LearnedBonus):
         self._has_atari_frames = env.has_atari_frames
         self._reads_images = env.modality == "images"
         self._actions = env.actions
+        self.moments = RunningMoments(env.frame_shape, prior_count=0) if _whitens(env) else None
         self.encoder: nn.Module
         if env.has_atari_frames:
             convs = ConvStack(
@@ -60,7 +74,7 @@ class ICM(LearnedBonus):
             trunk = Trunk(env.layout, nn.ELU)
             mlp = [nn.Linear(trunk.features, size), nn.ELU(), nn.Linear(size, size), nn.ELU()]
             self.encoder = nn.Sequential(*mlp) if env.modality == "vectors" else nn.Sequential(trunk, *mlp)
-        self.inverse_model = _head(2 * size, env.actions.output_size)
+        self.inverse_model = _head(2 * size, env.actions.encoding_size)
         self.forward_model = _head(size + env.actions.encoding_size, size)
 
     def novelty(self, batch: Transitions) -> Tensor:
@@ -74,6 +88,14 @@ class ICM(LearnedBonus):
         inverse = self._actions.prediction_loss(predicted_action, batch.action)
         return (1 - self._alpha) * inverse + self._alpha * 0.5 * self._forward_error(before, after, batch.action)
 
+    def observe(self, batch: Transitions) -> None:
+        super().observe(batch)
+        if self.moments is not None:
+            self.moments.update(batch.frame)
+
+    def _keeps_statistics(self) -> bool:
+        return self.moments is not None or type(self).observe is not ICM.observe
+
     def _features(self, batch: Transitions) -> tuple[Tensor, Tensor]:
         """Return the features of the states and those of the next states. Only the encoder of images may use bf16."""
         states = self._encoder_input(torch.cat([batch.state, batch.next_state]))
@@ -84,6 +106,8 @@ class ICM(LearnedBonus):
 
     def _encoder_input(self, states: Tensor) -> Tensor:
         """Return the states as floats. Atari's frames are halved to 42 x 42, as in the paper."""
+        if self.moments is not None:
+            return whitened(states.float(), self.moments)
         return functional.avg_pool2d(states.float(), 2) if self._has_atari_frames else states.float()
 
     def _forward_error(self, before: Tensor, after: Tensor, action: Tensor) -> Tensor:

@@ -91,9 +91,7 @@ class Embedding(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.moments is not None:
-            centred = inputs.reshape(-1, *self._env.frame_shape) - self.moments.mean.float()
-            deviation = (self.moments.var.float() + 1e-8).sqrt()
-            inputs = (centred / deviation).clamp(-INPUT_CLIP, INPUT_CLIP).view(inputs.shape)
+            inputs = whitened(inputs, self.moments)
         if self._env.modality == "grids":
             return once_per_grid(self.layers, inputs)
         if self._is_one_hot:
@@ -113,6 +111,13 @@ class Embedding(nn.Module):
             return False
         is_being_trained = torch.is_grad_enabled() and next(self.parameters()).requires_grad
         return is_being_trained or not self._needs_fp32
+
+
+def whitened(inputs: Tensor, moments: RunningMoments) -> Tensor:
+    """Standardise and clamp frames, or stacks of them, by the moments of single frames."""
+    centred = inputs.reshape(-1, *moments.mean.shape) - moments.mean.float()
+    deviation = (moments.var.float() + 1e-8).sqrt()
+    return (centred / deviation).clamp(-INPUT_CLIP, INPUT_CLIP).view(inputs.shape)
 
 
 def is_whitened(env: EnvInfo, whitens_images: bool = False) -> bool:

@@ -20,7 +20,7 @@ class InverseDynamics(nn.Module):
         super().__init__()
         self._actions = env.actions
         self.embedding = Embedding(env, features, needs_fp32=needs_fp32)
-        self.inverse_model = two_layers(2 * features, env.actions.output_size)
+        self.inverse_model = two_layers(2 * features, env.actions.encoding_size)
 
     def forward(self, frames: Tensor) -> Tensor:
         return functional.normalize(self.embedding(frames), dim=1)

@@ -3,17 +3,19 @@
 from torch import Tensor
 
 from oppo_actors.bonuses.base import EpisodicBonus
-from oppo_actors.bonuses.cells import Levels, Side, unused_cell_settings
-from oppo_actors.bonuses.defaults import WHOLE_TRANSITIONS, by_modality
+from oppo_actors.bonuses.cells import BinWidth, Levels, Side, unused_cell_settings
+from oppo_actors.bonuses.defaults import WHOLE_TRANSITIONS, by_modality, with_cells
 from oppo_actors.bonuses.episodic_count import EpisodicCount
 from oppo_actors.bonuses.memories import Memory
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.bonuses.rnd import RND
 from oppo_actors.envs.env_info import EnvInfo
-from oppo_actors.fields import Positive, Share
+from oppo_actors.fields import Share
 from oppo_actors.rollout.transitions import Transitions
 
-SPEC = BonusSpec(defaults=by_modality(), unused_settings=lambda env: unused_cell_settings(env) | WHOLE_TRANSITIONS)
+SPEC = BonusSpec(
+    defaults=with_cells(by_modality()), unused_settings=lambda env: unused_cell_settings(env) | WHOLE_TRANSITIONS
+)
 
 
 def novelty_rise(before: Tensor, after: Tensor, alpha: float) -> Tensor:
@@ -39,7 +41,7 @@ class NovelD(EpisodicBonus):
     """
 
     def __init__(
-        self, env: EnvInfo, alpha: Share = 0.5, side: Side = 11, levels: Levels = 8, bin_width: Positive = 0.1
+        self, env: EnvInfo, alpha: Share = 0.5, side: Side = 11, levels: Levels = 8, bin_width: BinWidth = None
     ) -> None:
         super().__init__(env)
         self._alpha = alpha

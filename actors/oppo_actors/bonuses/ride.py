@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from oppo_actors.bonuses.base import EpisodicBonus
-from oppo_actors.bonuses.cells import Levels, Side, unused_cell_settings
-from oppo_actors.bonuses.defaults import WHOLE_TRANSITIONS, by_modality
+from oppo_actors.bonuses.cells import BinWidth, Levels, Side, unused_cell_settings
+from oppo_actors.bonuses.defaults import WHOLE_TRANSITIONS, by_modality, with_cells
 from oppo_actors.bonuses.e3b import Features
 from oppo_actors.bonuses.episodic_count import EpisodicCount
 from oppo_actors.bonuses.inputs import before_and_after, two_layers, unused_warm_up
@@ -13,12 +13,12 @@ from oppo_actors.bonuses.inverse_dynamics import InverseDynamics
 from oppo_actors.bonuses.memories import Memory
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.envs.env_info import EnvInfo
-from oppo_actors.fields import Positive, Share
+from oppo_actors.fields import Share
 from oppo_actors.rollout.transitions import Transitions
 
 SPEC = BonusSpec(
     # A return that stops at the goal makes wandering pay better than reaching it.
-    defaults=by_modality(vectors={"bonus.episodic": False}),
+    defaults=with_cells(by_modality(vectors={"bonus.episodic": False})),
     unused_settings=lambda env: unused_cell_settings(env) | unused_warm_up(env) | WHOLE_TRANSITIONS,
 )
 
@@ -45,7 +45,7 @@ class RIDE(EpisodicBonus):
         features: Features = 128,
         side: Side = 11,
         levels: Levels = 8,
-        bin_width: Positive = 0.1,
+        bin_width: BinWidth = None,
     ) -> None:
         super().__init__(env)
         self._alpha = alpha
@@ -71,3 +71,4 @@ class RIDE(EpisodicBonus):
 
     def observe(self, batch: Transitions) -> None:
         self.encoder.observe(batch)
+        self.counts.observe(batch)
