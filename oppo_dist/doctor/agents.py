@@ -14,6 +14,8 @@ from oppo_learners.registry import algorithms
 
 ENVS = {"images": "MsPacman", "grids": "MiniGrid-Empty-Random-5x5-v0", "vectors": "bandit_tile"}
 """The environment on which agents are tried, for each kind of observation."""
+CONTINUOUS_ENV = "Pendulum-v1"
+"""The one with real-valued actions. Its observations are vectors."""
 SWITCHES = ("ppo.popart", "rainbow.noisy", "normalize_observations")
 """The settings that make a learner run other operations when they are on, and so are worth a check of their own."""
 
@@ -27,10 +29,12 @@ class TrialAgent(NamedTuple):
     modality: str = "images"
     choices: tuple[tuple[str, str], ...] = ()  # Keys such as `network`, with values that are not the default.
     switches: tuple[str, ...] = ()  # Those of `SWITCHES` that are turned on.
+    is_continuous: bool = False  # Whether it plays `CONTINUOUS_ENV`.
 
     @property
     def settings(self) -> Flat:
-        settings: Flat = {"algo": self.algo, "bonus": self.bonus, "env": ENVS[self.modality]}
+        env = CONTINUOUS_ENV if self.is_continuous else ENVS[self.modality]
+        settings: Flat = {"algo": self.algo, "bonus": self.bonus, "env": env}
         settings |= dict(self.choices) | dict.fromkeys(self.switches, True)
         if self.as_online:
             settings["bonus.online"] = True
@@ -41,7 +45,7 @@ class TrialAgent(NamedTuple):
         bonus = f"online-{self.bonus}" if self.as_online else self.bonus
         words = [self.algo if self.bonus == "none" else f"{self.algo}+{bonus}"]
         if self.modality != "images":
-            words.append(self.modality)
+            words.append("continuous" if self.is_continuous else self.modality)
         words += [value for _, value in self.choices]
         for key in self.switches:
             name = key.rpartition(".")[2]
@@ -60,6 +64,7 @@ _CHOSEN_AGENTS = (
     TrialAgent("oppo", "rnd", switches=("ppo.popart",)),
     TrialAgent("oppo", "count"),
     TrialAgent("oppo", "noveld", modality="grids"),
+    TrialAgent("oppo", "icm", modality="vectors", is_continuous=True),
     TrialAgent("rainbow"),
     TrialAgent("rainbow", choices=(("network", "impala"),), switches=("rainbow.noisy",)),
     TrialAgent("rainbow", modality="grids"),
@@ -90,7 +95,9 @@ def agent_like(config: Resolved) -> TrialAgent:
     values |= {"rnn": config.settings.get("rnn", "none"), "precision": config.placement.precision}
     choices = tuple((key, value) for key, value in values.items() if value != defaults.get(key))
     switches = tuple(key for key in SWITCHES if config.settings.get(key))
-    return TrialAgent(algo, bonus, as_online, config.envs.info.modality, choices, switches)
+    env = config.envs.info
+    is_continuous = env.modality == "vectors" and not env.actions.choices
+    return TrialAgent(algo, bonus, as_online, env.modality, choices, switches, is_continuous)
 
 
 def _learner_like(config: Resolved) -> str:
@@ -99,7 +106,8 @@ def _learner_like(config: Resolved) -> str:
     if algorithm.family in algorithms():
         return algorithm.family
     has_replay = algorithm.replay_size(config.experiment, config.envs.info).capacity > 0
-    return "rainbow" if has_replay and config.settings.get("rnn", "none") == "none" else "ppo"
+    suits_rainbow = config.settings.get("rnn", "none") == "none" and bool(config.envs.info.actions.choices)
+    return "rainbow" if has_replay and suits_rainbow else "ppo"
 
 
 def _bonus_like(config: Resolved) -> tuple[str, bool]:

@@ -16,7 +16,7 @@ def instructions(metadata: dict[str, Any]) -> str:
         "preprocessing": _preprocessing(metadata["preprocessing"]),
         "inputs": map(_port, metadata["inputs"]),
         "outputs": map(_port, metadata["outputs"]),
-        "acting": [metadata["action_rule"]["text"], *_actions(metadata["actions"])],
+        "acting": [metadata["action_rule"]["text"], *_actions(metadata["action_space"], metadata["actions"])],
     }
     lines = [
         f"{run['algorithm']} on {run['env']}, with the weights at {run['frames']:,} frames",
@@ -67,7 +67,12 @@ def _port(port: dict[str, Any]) -> str:
     return f"{port['name']}, {port['dtype']} [{shape}]. {port['meaning']}"
 
 
-def _actions(actions: list[dict[str, Any]]) -> Iterator[str]:
+def _actions(space: dict[str, Any], actions: list[dict[str, Any]] | None) -> Iterator[str]:
+    """Yield the lines that say what `env.step` takes. Only `Discrete` actions are listed one by one."""
+    if actions is None:
+        low, high = (json.dumps(space[end]) for end in ("low", "high"))
+        yield f"Give env.step a {space['dtype']} array {space['shape']}, from {low} to {high}."
+        return
     first_action = actions[0]["env_action"]
     offset = f", plus {first_action}" if first_action else ""
     yield f"Give env.step the action's index, 0 to {len(actions) - 1}{offset}."

@@ -5,6 +5,8 @@ from typing import Any
 
 import onnx
 
+from oppo_actors.envs.action_descriptions import space_as_data
+from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.observations.operations import Cast, Description, description
@@ -25,7 +27,6 @@ _OBSERVATIONS = Port(OBSERVATIONS, "What the preprocessing gives. Do not scale o
 def metadata_of(agent: StoredAgent, graph: PolicyGraph, model: onnx.ModelProto) -> dict[str, Any]:
     """Return the metadata to store in `model`, which is the ONNX form of the agent's `graph`."""
     recipe = agent.envs.recipe()
-    meanings = dict(enumerate(agent.envs.action_meanings))
     ports = {port.name: port for port in (_OBSERVATIONS, graph.state, graph.noise, *graph.outputs) if port is not None}
     return {
         "format": FORMAT,
@@ -43,10 +44,8 @@ def metadata_of(agent: StoredAgent, graph: PolicyGraph, model: onnx.ModelProto) 
         "outputs": [_described_port(value, ports[value.name]) for value in model.graph.output],
         "constants": graph.constants,
         "action_rule": graph.action_rule._asdict(),
-        "actions": [
-            {"index": index, "env_action": recipe.first_action + index, "meaning": meanings.get(index)}
-            for index in range(agent.envs.info.num_actions)
-        ],
+        "action_space": space_as_data(agent.envs.info.actions),
+        "actions": _listed_actions(agent.envs),
     }
 
 
@@ -57,6 +56,18 @@ def preprocessing_of(envs: EnvFactory) -> list[Description]:
     if info.stack > 1:
         steps.append(_stacking(info))
     return steps
+
+
+def _listed_actions(envs: EnvFactory) -> list[dict[str, Any]] | None:
+    """Describe each of the actions, if they are `Discrete`."""
+    actions = envs.info.actions
+    if not isinstance(actions, DiscreteActions):
+        return None
+    meanings = dict(enumerate(envs.action_meanings))
+    return [
+        {"index": index, "env_action": actions.to_env(index), "meaning": meanings.get(index)}
+        for index in range(actions.count)
+    ]
 
 
 def _shareable(environment: Construction, agent: StoredAgent) -> Construction:

@@ -122,13 +122,13 @@ class EngineAlgorithm(CheckpointedAlgorithm):
         """Return a copy of the agent's network on the CPU, which later training does not change."""
         return self._module_with(self._run.weights()) if module_id == DEFAULT_MODULE_ID else None
 
-    def compute_single_action(self, observation: Any, *, explore: bool | None = None) -> int:  # type: ignore[override]
+    def compute_single_action(self, observation: Any, *, explore: bool | None = None) -> Any:  # type: ignore[override]
         """Sample an action from the evaluation policy or, with `explore=False`, return its likeliest action."""
         return self.compute_actions({0: observation}, explore=explore)[0]
 
     def compute_actions(  # type: ignore[override]
         self, observations: Mapping[Any, Any], *, explore: bool | None = None
-    ) -> dict[Any, int]:
+    ) -> dict[Any, Any]:
         """Return an action for each value of `observations`, under its key, as `compute_single_action` would."""
         if not isinstance(observations, Mapping):
             raise InputError("compute_actions takes a dict of observations; for an array, use get_module()")

@@ -11,15 +11,17 @@ from torch import Tensor
 
 from oppo_actors.arrays import Arrays, under
 from oppo_actors.determinism import load_module
-from oppo_actors.envs.actions import DiscreteActions
+from oppo_actors.envs.actions import ActionSpace, DiscreteActions, action_space_of
 from oppo_actors.envs.env_info import EnvInfo, ObservationPart
-from oppo_actors.nn.policy_graph import NEXT_STATE, ActionRule, PolicyGraph
+from oppo_actors.nn.policy_graph import NEXT_STATE, PolicyGraph
+from oppo_actors.rollout.history import EpisodeHistory
 from oppo_actors.sources import Source
 from oppo_actors.streams import Purpose, stream
 from oppo_dist.api.policy import checked_batch, hardware_for_playing
 from oppo_dist.config.references import NETWORK_FILE
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import InputError
+from oppo_dist.rllib.distributions import as_columns, distribution_class
 from oppo_dist.store.migrations.rllib_states import upgraded_module_env
 from oppo_learners.acting import policy_of
 from oppo_learners.building import build_acting_learner
@@ -41,7 +43,8 @@ class AgentModule(TorchRLModule):
     def setup(self) -> None:
         config: Any = self.model_config
         experiment = build_experiment(**config["experiment"])
-        self._env = _env_info(config["env"])
+        self._env = _env_info(config["env"], action_space_of(self.action_space))
+        self.action_dist_cls = distribution_class(self._env.actions)
         texts = config.get("sources", {})
         sources = {file: Source.from_files(file, texts) for file in texts}
         self._noise = stream(experiment.seed, Purpose.EVALUATE)
@@ -53,13 +56,24 @@ class AgentModule(TorchRLModule):
     def get_initial_state(self) -> dict[str, np.ndarray]:
         return self._policy.initial_memory() if self._policy.is_recurrent else {}
 
-    def choose_actions(self, observations: list[Any], sample: bool) -> list[int]:
-        """Return an action for each observation: one drawn from the policy, or else its likeliest."""
+    def choose_actions(self, observations: list[Any], sample: bool) -> list[Any]:
+        """Return the environment's action for each observation: one drawn from the policy, or else its likeliest."""
         if self._policy.is_recurrent:
             raise InputError("the policy is recurrent; use get_module(), and pass each state_out back as state_in")
-        logits = self.forward_inference({Columns.OBS: np.stack(observations)})[Columns.ACTION_DIST_INPUTS]
+        space = self._env.actions
+        batch = np.stack(observations)
+        choose = self._choose_by_logits if isinstance(space, DiscreteActions) else self._choose_by_policy
+        return [space.to_env(action) for action in space.unbatch(choose(batch, sample))]
+
+    def _choose_by_logits(self, observations: np.ndarray, sample: bool) -> np.ndarray:
+        logits = self.forward_inference({Columns.OBS: observations})[Columns.ACTION_DIST_INPUTS]
         noise = self._action_rng.gumbel(size=logits.shape) if sample else 0  # The Gumbel-max trick.
-        return (logits.numpy() + noise).argmax(1).tolist()
+        return (logits.numpy() + noise).argmax(1)
+
+    def _choose_by_policy(self, observations: np.ndarray, sample: bool) -> np.ndarray:
+        history = EpisodeHistory(len(observations), self._env.actions, self._policy.initial_memory())
+        self._policy.is_greedy = not sample
+        return self._policy.act(history.inputs(checked_batch(observations, self._env)), self._action_rng).actions
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         if self._policy.is_recurrent:
@@ -87,24 +101,13 @@ class AgentModule(TorchRLModule):
             noise = torch.from_numpy(self._noise.standard_normal(graph.noise_size, np.float32))
         results = graph(torch.from_numpy(checked_batch(observations, self._env)), hidden, noise)
         outputs = {port.name: result for port, result in zip(graph.outputs, results, strict=True)}
-        return _as_columns(outputs, graph.action_rule), outputs.get(NEXT_STATE)
+        return as_columns(outputs, graph.action_rule, self._env.actions), outputs.get(NEXT_STATE)
 
     def _graph(self) -> PolicyGraph:
         """Return the policy as a pure function. It is no attribute, or RLlib would save the weights a second time."""
         graph = self._learner.policy_graph()
         assert graph is not None, "every learner that RLlib trains has one"
         return graph
-
-
-def _as_columns(outputs: dict[str, Tensor], rule: ActionRule) -> dict[str, Tensor]:
-    """Give a graph's outputs RLlib's names. An ε-greedy policy's logits are those of its evaluation ε."""
-    if rule.rule == "sample":
-        return {Columns.ACTION_DIST_INPUTS: outputs["logits"], Columns.VF_PREDS: outputs["values"][:, 0]}
-    q_values = outputs[rule.output]
-    greedy = q_values.argmax(1)
-    num_actions = q_values.shape[1]
-    probabilities = (1 - rule.epsilon) * torch.nn.functional.one_hot(greedy, num_actions) + rule.epsilon / num_actions
-    return {Columns.ACTION_DIST_INPUTS: probabilities.log(), Columns.ACTIONS: greedy, "qf_preds": q_values}
 
 
 def agent_module(config: Resolved, weights: Arrays) -> AgentModule:
@@ -131,16 +134,16 @@ def agent_module(config: Resolved, weights: Arrays) -> AgentModule:
 
 
 def _as_plain_data(env: EnvInfo) -> dict[str, Any]:
-    """Describe the environment for a checkpoint, which holds only plain data."""
+    """Describe the observations for a checkpoint, which holds only plain data. RLlib saves the action space."""
     described = {name: getattr(env, name) for name in _PLAIN_FIELDS}
-    return described | {"num_actions": env.num_actions, "layout": [tuple(part) for part in env.layout]}
+    return described | {"layout": [tuple(part) for part in env.layout]}
 
 
-def _env_info(described: dict[str, Any]) -> EnvInfo:
+def _env_info(described: dict[str, Any], actions: ActionSpace) -> EnvInfo:
     """Undo `_as_plain_data`."""
     described = upgraded_module_env(described)
     return EnvInfo(
-        actions=DiscreteActions(described["num_actions"]),
+        actions=actions,
         layout=tuple(ObservationPart(*part) for part in described["layout"]),
         **{name: described[name] for name in _PLAIN_FIELDS if name in described},
     )

@@ -22,7 +22,7 @@ class Port(NamedTuple):
 class ActionRule(NamedTuple):
     """How evaluation chooses an action from the output named `output`. `text` says the same in words."""
 
-    rule: Literal["sample", "epsilon_greedy"]
+    rule: Literal["sample", "sample_parts", "sample_bits", "sample_normal", "epsilon_greedy"]
     output: str
     text: str
     epsilon: float = 0.0

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from oppo_actors.nn.policy_graph import NEXT_STATE, STATE, ActionRule, PolicyGraph, Port
+from oppo_actors.nn.policy_graph import NEXT_STATE, STATE, PolicyGraph, Port
+from oppo_actors.rollout.action_outputs import action_outputs
 from oppo_learners.ppo.networks import ActorCritic
 from oppo_learners.ppo.settings import PPOExperiment
 
@@ -10,24 +11,16 @@ from oppo_learners.ppo.settings import PPOExperiment
 class SampledGraph(PolicyGraph):
     """`SampledPolicy` in the form that `export` writes. The caller draws the action."""
 
-    action_rule = ActionRule(
-        "sample",
-        "probabilities",
-        "Draw the action from `probabilities`. Always taking the likeliest is another policy.",
-    )
-
     def __init__(self, network: ActorCritic, experiment: PPOExperiment) -> None:
         super().__init__()
         self.network = network
+        self._action_outputs = action_outputs(network.actions)
+        self.action_rule = self._action_outputs.rule
         rewards = "rewards clamped to [-1, 1]" if experiment.clip_rewards else "rewards"
         values = f"Column 0 estimates the return of the {rewards}, discounted by {experiment.gamma:g}."
         if experiment.bonus.is_on:
             values += f" Column 1 estimates that of the exploration bonus, discounted by {experiment.bonus.gamma:g}."
-        self.outputs = [
-            Port("probabilities", "The probability of each action."),
-            Port("logits", "Their softmax is `probabilities`."),
-            Port("values", f"{values} Acting does not need them."),
-        ]
+        self.outputs = [*self._action_outputs.ports, Port("values", f"{values} Acting does not need them.")]
         if network.core is not None:
             memory = "The LSTM's h and then its c" if experiment.rnn == "lstm" else "The GRU's state"
             self.state = Port(STATE, f"{memory}: zeros at an episode's start, and then the last step's `{NEXT_STATE}`.")
@@ -36,6 +29,6 @@ class SampledGraph(PolicyGraph):
     def forward(
         self, observations: Tensor, state: Tensor | None = None, noise: Tensor | None = None
     ) -> tuple[Tensor, ...]:
-        logits, values, next_state = self.network.step(observations, state)
-        outputs = logits.softmax(1), logits, values
+        policy, values, next_state = self.network.step(observations, state)
+        outputs = *self._action_outputs(policy), values
         return outputs if next_state is None else (*outputs, next_state)

@@ -27,10 +27,10 @@ def assert_same_observations(settings, steps, **changes):
         Preprocessed(*json.loads(json.dumps([vars(recipe.environment) | changes, preprocessing_of(envs)]))),
     )
     observation, seen = same_start(ours, theirs, envs.kind)
-    for action in rng.integers(envs.info.num_actions, size=steps):
+    for action in envs.info.actions.to_env(rng.integers(envs.info.num_actions, size=steps)):
         np.testing.assert_array_equal(seen, observation, strict=True)
         observation, reward, terminated, truncated, _ = ours.step(action)
-        seen, *result = theirs.step(recipe.first_action + action)
+        seen, *result = theirs.step(action)
         assert result == [reward, terminated or truncated]
         if terminated or truncated:
             return True

@@ -36,7 +36,8 @@ def test_a_description_without_a_layout_is_read_as_the_same_environment(settings
     resolved = Config(algo="ppo", **settings).resolved
     info = resolved.envs.info
     saved = saved | {"kind": info.kind, "dtype": info.dtype, "num_actions": info.num_actions, "has_rooms": False}
-    module = AgentModule(model_config={"experiment": resolved.experiment.model_dump(mode="json"), "env": saved})
+    model_config = {"experiment": resolved.experiment.model_dump(mode="json"), "env": saved}
+    module = AgentModule(action_space=info.actions.as_gymnasium(), model_config=model_config)
     assert module._env == info
 
 
