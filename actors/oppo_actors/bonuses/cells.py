@@ -55,7 +55,7 @@ class Cells:
 
     def keys_of(self, frames: Tensor) -> list[int]:
         """Return the hash of each frame's cell."""
-        return hashes(self._cells(frames.cpu().numpy()))
+        return hashes(self._cells(self.env.without_text(frames.cpu().numpy())))
 
     def _cells(self, frames: np.ndarray) -> np.ndarray:
         if self.env.has_atari_frames:

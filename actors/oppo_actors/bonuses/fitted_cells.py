@@ -4,6 +4,8 @@ No one width suits all entries. A width of 0.1 hides MountainCar's speed, which 
 step of a robot a cell of its own, so that nothing is counted.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -55,7 +57,8 @@ class FittedCells(nn.Module):
 
     def __init__(self, env: EnvInfo) -> None:
         super().__init__()
-        size = int(np.prod(env.frame_shape))
+        self._env = env
+        size = math.prod(env.frame_shape)
         self.register_buffer("center", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("width", torch.full((size,), PLAIN_WIDTH, dtype=torch.float64))
         self.register_buffer("is_fitted", torch.tensor(False))
@@ -63,16 +66,17 @@ class FittedCells(nn.Module):
     def observe(self, batch: Transitions) -> None:
         if self.is_fitted:
             return
-        center, width = fitted_bins(_rows(batch.scoring("state").frame), _rows(batch.scoring("next_state").frame))
+        before = self._rows(batch.scoring("state").frame)
+        after = self._rows(batch.scoring("next_state").frame)
+        center, width = fitted_bins(before, after)
         self.center.copy_(torch.from_numpy(center))
         self.width.copy_(torch.from_numpy(width))
         self.is_fitted.fill_(True)
 
     def keys_of(self, frames: Tensor) -> list[int]:
         """Return the hash of each frame's cell."""
-        bins = np.rint((_rows(frames) - self.center.cpu().numpy()) / self.width.cpu().numpy())
+        bins = np.rint((self._rows(frames) - self.center.cpu().numpy()) / self.width.cpu().numpy())
         return hashes(bins + 0.0)  # Adding 0 turns -0 into 0, whose bytes differ.
 
-
-def _rows(frames: Tensor) -> np.ndarray:
-    return frames.flatten(1).cpu().numpy().astype(float)
+    def _rows(self, frames: Tensor) -> np.ndarray:
+        return self._env.without_text(frames).flatten(1).cpu().numpy().astype(float)

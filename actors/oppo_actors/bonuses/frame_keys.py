@@ -33,15 +33,16 @@ class FrameKeys(nn.Module):
 
     def __init__(self, env: EnvInfo) -> None:
         super().__init__()
+        self._env = env
         weight_bits = EXACT_BITS - 8 - math.ceil(math.log2(env.frame_bytes))
         weights = np.random.default_rng(0).integers(2**weight_bits, size=(SUMS, env.frame_bytes))
         self.register_buffer("_weights", torch.from_numpy(weights), persistent=False)
 
     def forward(self, frames: Tensor) -> list[bytes]:
-        """Return a key for each of the frames [N, ...]."""
+        """Return a key for each of the frames [N, ...]. A mission does not count."""
         if not len(frames):
             return []
-        rows = frames.reshape(len(frames), -1).contiguous().view(torch.uint8)
+        rows = self._env.without_text(frames).reshape(len(frames), -1).contiguous().view(torch.uint8)
         weights = self._weights.double()
         block_rows = max((CPU_BLOCK_BYTES if rows.is_cpu else GPU_BLOCK_BYTES) // rows.shape[1], 1)
         sums = torch.cat([(weights @ block.double().T).T for block in rows.split(block_rows)])

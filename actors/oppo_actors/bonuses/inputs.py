@@ -22,6 +22,7 @@ class Trunk(nn.Module):
     """A network's first stage, which maps observations or frames to [N, features]. Only images are convolved.
 
     A grid is flattened, with its symbols one-hot: a bonus must tell similar grids apart, which dense layers do well.
+    A mission is left out, as every new one would make familiar places look new.
     """
 
     def __init__(self, parts: Sequence[ObservationPart], activation: type[nn.Module] = nn.ReLU) -> None:
@@ -169,10 +170,19 @@ def _reader(part: ObservationPart, activation: type[nn.Module]) -> tuple[nn.Modu
         else:
             convs = PictureConvs(part.shape, NATURE_CONVS, part.scale, activation=activation)
         return convs, convs.features
+    if part.is_text:
+        return _NoFeatures(), 0
     if not part.is_picture:
         return nn.Identity(), part.shape[0]
     planes = Planes(part.shape[0], part.scale, part.symbols)
     return nn.Sequential(planes, _FlattenChannelsLast()), planes.channels * math.prod(part.shape[1:])
+
+
+class _NoFeatures(nn.Module):
+    """Leaves a part of the observation out."""
+
+    def forward(self, part: Tensor) -> Tensor:
+        return part[:, :0]
 
 
 class _FlattenChannelsLast(nn.Module):
