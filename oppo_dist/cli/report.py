@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from oppo_dist.report import options
 from oppo_dist.report.build import write_report
-from oppo_dist.report.csv_files.flags import CsvOptions
 from oppo_dist.report.metrics import read_metric
 from oppo_dist.report.output import PAGE
 from oppo_dist.store.folder import Folder
@@ -63,7 +62,7 @@ def make_report(
         targets=options.read_targets(targets),
         score_ranges=options.read_score_ranges(score_ranges),
         share=share,
-        csv=CsvOptions(csv_methods, csv_envs, csv_seeds, csv_times, csv_scores),
+        csv=options.CsvOptions(csv_methods, csv_envs, csv_seeds, csv_times, csv_scores),
     )
     folder = Folder(out)
     report = write_report(sources, folder, chosen)

@@ -31,6 +31,11 @@ class SeedCurves(NamedTuple):
     values: np.ndarray  # [seeds, points]
     is_averaged: np.ndarray  # [seeds] Whether each seed is part of the mean. If none is, all are.
 
+    @property
+    def averaged(self) -> np.ndarray:
+        """The values of the seeds that are part of the mean."""
+        return self.values[self.is_averaged] if self.is_averaged.any() else self.values
+
 
 class CurvePanel(NamedTuple):
     """The curves of one task, by method."""
@@ -124,7 +129,8 @@ def draw_curves(
         margin = min(abs(lowest), 1) or 1  # A small constant, such as a learning rate, must not look like 0.
         panel.set_ylim(lowest - margin, lowest + margin)
     set_limits(panel.yaxis, y_limits)
-    time_axis.apply(panel, max(_end(seeds) for seeds, _ in lines), 5 if len(panel.figure.axes) > 2 else 8)
+    end = max(_end(seeds, results.options.seed_lines) for seeds, _ in lines)
+    time_axis.apply(panel, end, 5 if len(panel.figure.axes) > 2 else 8)
     short_ticks(panel.yaxis, 6, whole=kind == "count")
     # A lone dot is not clipped, so that it shows whole on the panel's edge. One beyond the edge must not show.
     for dot in (line for line in panel.lines if not line.get_clip_on()):
@@ -137,16 +143,17 @@ def _on_one_axis(x: np.ndarray, seeds: Sequence[tuple[np.ndarray, np.ndarray]], 
     return SeedCurves(x, np.array(values), is_averaged)
 
 
-def _end(seeds: SeedCurves) -> float:
-    """Return where the last of the curves ends."""
-    known = seeds.x[~np.isnan(seeds.values).all(axis=0)]
+def _end(seeds: SeedCurves, with_seed_lines: bool) -> float:
+    """Return where the last of the lines ends. That is the mean, unless the seeds have lines of their own."""
+    has_line = ~np.isnan(seeds.values).all(axis=0) if with_seed_lines else ~np.isnan(seeds.averaged).any(axis=0)
+    known = seeds.x[has_line]
     return max(known[-1] if len(known) else seeds.x[-1], 1)
 
 
 def _draw_seeds(panel: Axes, curves: SeedCurves, style: LineStyle, kind: AxisKind, options: ReportOptions) -> None:
-    x, seeds, is_averaged = curves
+    x, seeds, _ = curves
     colour = style["color"]
-    values = seeds[is_averaged] if is_averaged.any() else seeds
+    values = curves.averaged
     to_axis = np.exp if kind == "ratio" else np.asarray
     if kind == "ratio":
         values = np.log(np.where(values > 0, values, np.nan))
@@ -154,7 +161,7 @@ def _draw_seeds(panel: Axes, curves: SeedCurves, style: LineStyle, kind: AxisKin
     if edges := options.band.edges(values):
         panel.fill_between(x, to_axis(edges[0]), to_axis(edges[1]), color=colour, alpha=0.12, linewidth=0)
     is_dot = np.count_nonzero(~np.isnan(mean)) == 1  # A line of one point would not show.
-    bold = {"linewidth": 1.6, "zorder": 3, "marker": "o" if is_dot else "", "clip_on": not is_dot}
+    bold: LineStyle = {"linewidth": 1.6, "zorder": 3, "marker": "o" if is_dot else "", "clip_on": not is_dot}
     panel.plot(x, to_axis(mean), **bold | style)
     if len(seeds) > 1 and options.seed_lines:
         lines = [np.column_stack([x, curve]) for curve in seeds]

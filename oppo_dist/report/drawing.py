@@ -70,7 +70,7 @@ def wrap_to_inches(label: str, inches: float) -> str:
     """Wrap a label to lines of about this length in the present font. Words of up to 16 letters stay whole."""
     letters = int(inches * 72 / (0.62 * rcParams["font.size"]))  # A letter is about 0.62 of the font's size wide.
     has_long_word = any(len(word) > 16 for word in label.split())
-    return textwrap.fill(label, max(letters, 8), break_on_hyphens=False, break_long_words=has_long_word)
+    return textwrap.fill(label, max(letters, 8), break_on_hyphens=has_long_word, break_long_words=has_long_word)
 
 
 def most_lines(labels: Iterable[str]) -> int:

@@ -87,7 +87,7 @@ class LoadedRun(FoundRun):
     held_out: Sequence[HeldOutScore] = ()
     achievement_rates: Mapping[int, np.ndarray] = field(default_factory=dict)  # By frames, a percent for each.
     columns: Collection[Column] = ()  # The columns that hold numbers. They are listed only for `--metric`.
-    unknown_episodes: Mapping[Column, int] = field(default_factory=dict)  # How many lack a value in such a column.
+    column_curves: Mapping[Column, ColumnCurve] = field(default_factory=dict)  # Those that a `--metric` may mean.
     visits: Visits | None = None
     lacks_visits: bool = False  # Its task has a heat map, but some of its episodes were stored without their places.
 
@@ -180,7 +180,7 @@ def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator, met
         held_out=[held_out_score(each, episodes) for each in held_out],
         achievement_rates=_achievement_rates(run, table, timeline) if run.task.achievements else {},
         columns={each for name, rows in tables.items() for each in filled_columns(name, rows)},
-        unknown_episodes={each: curve.unknown_episodes for each, curve in asked.items()},
+        column_curves=asked,
         visits=visits,
         lacks_visits=bool(column and not visits),
     )

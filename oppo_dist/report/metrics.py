@@ -71,7 +71,8 @@ class Metric(NamedTuple):
 
     @property
     def title(self) -> str:
-        return self.label or ("Success rate" if str(self) == SUCCESS else str(self))
+        text = "success rate" if str(self) == SUCCESS else str(self)
+        return self.label or (text.capitalize() if re.fullmatch("[a-z ]+", text) else text)
 
     def candidates(self, scores_only_success: bool) -> list[list[Column]]:
         """Return the columns that the name may mean, in groups from the likeliest down.
@@ -111,6 +112,7 @@ class ColumnCurve(NamedTuple):
 
     values: np.ndarray
     unknown_episodes: int = 0  # How many episodes have no value, and are left out.
+    is_count: bool = False  # Whether each point has the latest value, and not a mean.
 
 
 def read_metric(text: str) -> Metric:
@@ -163,7 +165,7 @@ def round_curve(column: Column, table: pa.Table, budget: int, points: np.ndarray
     values = _values(column, table)
     if pa.types.is_integer(table[column.name].type) and not column.condition:
         is_known = np.isfinite(values)
-        return ColumnCurve(latest_values(frames[is_known], values[is_known], points))
+        return ColumnCurve(latest_values(frames[is_known], values[is_known], points), is_count=True)
     # The round that reaches the budget usually passes it. It counts as the last, since it has the final evaluation.
     is_used = np.isfinite(values) & (np.arange(len(frames)) <= frames.searchsorted(budget))
     if not is_used.any():

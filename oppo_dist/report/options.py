@@ -12,7 +12,6 @@ from oppo_actors.fields import parse_whole
 from oppo_dist.config.values import read_value
 from oppo_dist.errors import InputError, suggestion
 from oppo_dist.report.bands import BANDS, DEFAULT_BAND, Band
-from oppo_dist.report.csv_files.flags import NO_CSV_OPTIONS, CsvOptions
 from oppo_dist.report.estimators import DEFAULT_ESTIMATOR, ESTIMATORS
 from oppo_dist.report.metrics import Metric
 from oppo_dist.report.typesetting import TableStyle
@@ -33,6 +32,19 @@ class Size(NamedTuple):
 
     width: float
     height: float | None
+
+
+class CsvOptions(NamedTuple):
+    """The flags `--csv-*` as they were typed, since only the files can tell where a FILE ends in each."""
+
+    methods: Sequence[str] = ()
+    envs: Sequence[str] = ()
+    seeds: Sequence[str] = ()
+    times: Sequence[str] = ()
+    scores: Sequence[str] = ()
+
+
+NO_CSV_OPTIONS = CsvOptions()
 
 
 @dataclass(frozen=True)

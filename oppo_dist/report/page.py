@@ -94,7 +94,7 @@ def render_page(
 
 def _sizes_by_plot(sizes: Mapping[str, Size], plots: Sequence[str]) -> dict[str, Size]:
     """Return the size of each plot that has one. Its own name wins over a pattern, and that over the size of all."""
-    size_of = {}
+    size_of: dict[str, Size] = {}
     for pattern in sorted(sizes, key=lambda pattern: (pattern in plots, bool(pattern))):
         matched = [name for name in plots if fnmatchcase(name, pattern or "*")]
         if pattern and not matched:

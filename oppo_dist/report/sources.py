@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from oppo_dist.config.task import task_of, task_titles
 from oppo_dist.errors import Damaged, InputError, many
-from oppo_dist.report.csv_files.flags import NO_CSV_OPTIONS, CsvOptions
 from oppo_dist.report.csv_files.runs import CsvFiles, is_csv_file
 from oppo_dist.report.labels import label_single_runs, relabel, unique_labels
+from oppo_dist.report.options import NO_CSV_OPTIONS, CsvOptions
 from oppo_dist.report.output import MANIFEST
 from oppo_dist.report.runs import FoundRun, shareable_entry
 from oppo_dist.report.tasks import ReportedTask, reported_tasks

@@ -10,23 +10,11 @@ from oppo_actors.fields import parse_whole
 from oppo_dist.errors import InputError
 from oppo_dist.report.csv_files.formats import CsvFile
 from oppo_dist.report.csv_files.text import tidy_name
+from oppo_dist.report.options import CsvOptions
 from oppo_dist.report.wording import listing
 
 Value = TypeVar("Value")
 _Curve = tuple[Path, str]  # A file, and a run of its chart or "" for the whole file.
-
-
-class CsvOptions(NamedTuple):
-    """The flags as they were typed, since only the files can tell where a FILE ends and its value begins."""
-
-    methods: Sequence[str] = ()
-    envs: Sequence[str] = ()
-    seeds: Sequence[str] = ()
-    times: Sequence[str] = ()
-    scores: Sequence[str] = ()
-
-
-NO_CSV_OPTIONS = CsvOptions()
 
 
 class TimeColumn(NamedTuple):
@@ -34,7 +22,7 @@ class TimeColumn(NamedTuple):
 
     name: str | None = None
     unit: str | None = None  # "frames" or "steps".
-    count: int = 1  # How many of those one of the column's units is.
+    multiple: int = 1  # How many of those the column counts as one.
 
 
 class ScoreColumn(NamedTuple):

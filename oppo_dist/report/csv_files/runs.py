@@ -14,10 +14,11 @@ import numpy as np
 
 from oppo_dist.config.task import Task
 from oppo_dist.errors import InputError, many, suggestion
-from oppo_dist.report.csv_files.flags import CsvFlags, CsvOptions
+from oppo_dist.report.csv_files.flags import CsvFlags
 from oppo_dist.report.csv_files.formats import MONITOR, PLAIN, open_file
 from oppo_dist.report.csv_files.seeds import by_seed, check_one_run
 from oppo_dist.report.csv_files.series import Row, Series, read_series
+from oppo_dist.report.options import CsvOptions
 from oppo_dist.report.runs import CsvCurve, FoundRun, group_by
 from oppo_dist.report.tasks import ReportedTask, is_atari_id, task_in_csv
 from oppo_dist.report.wording import listing
@@ -190,7 +191,7 @@ def _frames(key: _RunKey, series: Series, times: Sequence[int]) -> np.ndarray:
             f"on {key.task.title} a step is {per_step} frames, and l counts frames if the Monitor was inside the frame "
             "skip, as in make_atari_env on a NoFrameskip id, and steps otherwise; give --csv-time frames or steps"
         )
-    per_unit = series.time.count * (per_step if series.time.unit == "steps" else 1)
+    per_unit = series.time.multiple * (per_step if series.time.unit == "steps" else 1)
     if not 0 < max(times) * per_unit < _MOST_FRAMES:
         raise InputError(f"{series}: {key} ends at {max(times) * per_unit:,} frames; it must be above 0 and below 1e13")
     return np.array(times) * per_unit

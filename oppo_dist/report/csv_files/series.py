@@ -70,7 +70,7 @@ def _read_table(file: CsvFile, flags: CsvFlags) -> FileContent:
     score = score_column(file, flags)
     time_at = header.place(str(time.name))
     score_at = header.place(str(score.name))
-    keys = {"method": flags.method, "env": flags.env, "seed": flags.seed}
+    keys: dict[str, FileFlag] = {"method": flags.method, "env": flags.env, "seed": flags.seed}
     stated = {key: header.place(key) for key, flag in keys.items() if header.has(key) and flag.named(file.path) is None}
     columns = read_columns(file.text, header, [time_at, *stated.values()], [score_at])
     whole = [columns[time_at], *([columns[stated["seed"]]] if "seed" in stated else [])]

@@ -73,8 +73,8 @@ def _rates(results: Results) -> Iterator[_Rates]:
 def _score_table(results: Results, found: Sequence[_Rates]) -> Table:
     rows: list[list[Cell]] = []
     for method in results.methods_in([each.methods for each in found]):
-        scores = (achievement_score(each.methods[method]) if method in each.methods else [] for each in found)
-        rows.append([method, *map(spread, scores)])
+        cells = (spread(achievement_score(each.methods[method])) if method in each.methods else None for each in found)
+        rows.append([method, *cells])
     theirs = [published.published_achievement_scores(each.task, each.frames) for each in found]
     for agent in dict.fromkeys(agent for scores in theirs for agent in scores):
         rows.append([f"Published {agent}", *(scores.get(agent) for scores in theirs)])

@@ -108,7 +108,7 @@ def _pairings(results: Results, held_out: Mapping[Task, ReportedTask]) -> Iterat
 def _final_evaluations(results: Results, pairing: _Pairing) -> dict[LoadedRun, MeanEvaluation]:
     """Return the held-out evaluations for the table: each method's nearest to the final frame, of the seeds with it."""
     final = results.timelines[pairing.task].final
-    chosen = {}
+    chosen: dict[LoadedRun, MeanEvaluation] = {}
     for seeds in pairing.methods.values():
         times = {each.frames for evaluations in seeds.values() for each in evaluations}
         nearest = min(times, key=lambda frames: (abs(frames - final), frames))
@@ -148,12 +148,16 @@ def _table(
         return float(np.interp(min(frames, run.frames), results.timelines[run.task].points, run.curves["score"]))
 
     methods = results.methods_in([pairing.methods for pairing in pairings])
+    titles = {pairing.held_out for pairing in pairings}
+    if len(titles) == 1:  # Said once, its title does not widen the table.
+        unit += f": {pairings[0].held_out}"
     rows: dict[str, list[Cell]] = {}  # By their text, so that several held-out tasks share a training row.
     for pairing, of_pairing in zip(pairings, finals, strict=True):
         frames = abbreviate_range([each.frames for each in of_pairing.values()])
         training = {run: training_score(pairing, run, each.frames) for run, each in of_pairing.items()}
         held_out = {run: each.score for run, each in of_pairing.items()}
-        for played, scores in (("Training", training), (f"Held out: {pairing.held_out}", held_out)):
+        held_out_words = f"Held out: {pairing.held_out}" if len(titles) > 1 else "Held out"
+        for played, scores in (("Training", training), (held_out_words, held_out)):
             cells = (spread([score for run, score in scores.items() if run.method == method]) for method in methods)
             row: list[Cell] = [pairing.task.title, played, frames, *cells]
             rows[repr(row)] = row

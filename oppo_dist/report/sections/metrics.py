@@ -61,7 +61,7 @@ def _find_columns(results: Results, metric: Metric) -> _Columns:
 
 
 def _has_curve(run: LoadedRun, columns: _Columns) -> bool:
-    return run.task in columns and str(columns[run.task]) in run.curves
+    return run.task in columns and columns[run.task] in run.column_curves
 
 
 def _warnings(results: Results, metric: Metric, columns: _Columns) -> Iterator[PageWarning]:
@@ -76,7 +76,8 @@ def _warnings(results: Results, metric: Metric, columns: _Columns) -> Iterator[P
             lacking += [f"{method} in {task.title}"] if seeds == runs else map(str, seeds)
     if lacking:
         yield PageWarning(f"Without {metric}, and so not in its figure or its table: {listing(lacking)}.")
-    counts = {run: run.unknown_episodes[columns[run.task]] for run in results.loaded if _has_curve(run, columns)}
+    with_curve = (run for run in results.loaded if _has_curve(run, columns))
+    counts = {run: run.column_curves[columns[run.task]].unknown_episodes for run in with_curve}
     if partly := [f"{run} ({many(count, 'episode')})" for run, count in counts.items() if count]:
         yield PageWarning(f"Episodes without a value of {metric} are left out of its means: {listing(partly, 4)}.")
 
@@ -120,10 +121,10 @@ def _definition(results: Results, columns: _Columns) -> str:
         rows = "training episodes" if column.table == "episodes" else "rounds"
         if column.condition:
             sentence = f"The share of the {rows} of {window} with {column.name}{column.condition}"
-        elif column.table == "episodes":
-            sentence = f"The mean of {column.name} over the {rows} of {window}"
+        elif all(run.column_curves[column].is_count for run in results.loaded if column in run.column_curves):
+            sentence = f"The latest value of {column.name}"
         else:
-            sentence = f"The metric {column.name}: its mean over the {rows} of {window}, or a count's latest value"
+            sentence = f"The mean of {column.name} over the {rows} of {window}"
         sentences.append(
             sentence + (f", in {listing((task.title for task in tasks), 4)}" if len(by_column) > 1 else "")
         )

@@ -36,9 +36,9 @@ def test_one_figure_has_every_tasks_training_and_held_out_curves(tmp_path, monke
     assert {squeezed("Training task"), squeezed("Held out: Breakout")} <= check_plot(plot, monkeypatch)
     assert final_scores(results) == [
         ("Pong sticky=0.25", "Training", 20),
-        ("Pong sticky=0.25", "Held out: Breakout", 2),
+        ("Pong sticky=0.25", "Held out", 2),
         ("Pong sticky=0.0", "Training", 6),
-        ("Pong sticky=0.0", "Held out: Breakout", 4),
+        ("Pong sticky=0.0", "Held out", 4),
     ]
     assert [row["Rainbow"].mean for row in tables_of(results)["scores_final"]] == [7, 7]
     assert [row["raw_evaluation_score"] for row in csv_rows(files_of(results)["tables/held_out.csv"])] == [
@@ -52,7 +52,7 @@ def test_one_figure_has_every_tasks_training_and_held_out_curves(tmp_path, monke
 def test_an_evaluation_made_afterwards_stands_beside_the_training_episodes(tmp_path):
     evaluated_run(tmp_path, {4100: 2}, own={3000: 50}, reach=4100)  # The last round has passed the budget.
     results = results_of(tmp_path)
-    assert final_scores(results) == [("Pong", "Training", pytest.approx(7)), ("Pong", "Held out: Breakout", 2)]
+    assert final_scores(results) == [("Pong", "Training", pytest.approx(7)), ("Pong", "Held out", 2)]
     plot = plots_of(results)["generalisation"]
     training, held_out = plot.draw().axes[0].lines
     assert np.nanmax(training.get_ydata()) == 7 and held_out.get_visible() and "training episodes" in plot.caption

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from oppo_dist.errors import InputError
-from oppo_dist.report.csv_files.flags import CsvOptions
+from oppo_dist.report.options import CsvOptions
 from oppo_dist.report.sources import find_runs
 from tests.command_line import invoke
 from tests.oppo_dist.report.made_runs import csv_rows, make_run, plots_of, results_of, tables_of, warnings_of
