@@ -34,7 +34,7 @@ class Format:
 PLAIN = Format("a table", _TIME_COLUMNS, "score", is_log=False)
 MONITOR = Format("a monitor file of Stable-Baselines3", ["l"], "r")
 PROGRESS = Format("a progress file of Stable-Baselines3", list(UNITS), "rollout/ep_rew_mean", has_gaps=True)
-TENSORBOARD = Format("a download from TensorBoard", ["step"], "value")
+TENSORBOARD = Format("a download from TensorBoard", ["step"], "Value")
 WANDB = Format("a chart's export from W&B", _TIME_COLUMNS, None, has_gaps=True)
 
 

@@ -144,11 +144,14 @@ def _make_run(key: _RunKey, curves: Sequence[Series]) -> FoundRun:
     if any(each.score.are_episodes for each in curves):
         curve = _episodes(key, curves)
     else:
-        (first, curve), *others = ((part[0], _given_curve(key, part)) for part in group_by(curves, str).values())
-        for other, copy in others:
+        # A table may spell a run's names in several ways, and so have it in several parts.
+        first, *others = group_by(curves, lambda each: each if each.file.format.is_log else each.path).values()
+        curve = _given_curve(key, first)
+        for other in others:
+            copy = _given_curve(key, other)
             if not (np.array_equal(curve.frames, copy.frames) and np.array_equal(curve.scores, copy.scores)):
                 raise InputError(
-                    f"{first} and {other} both have {key}, with different rows; give them different methods or "
+                    f"{first[0]} and {other[0]} both have {key}, with different rows; give them different methods or "
                     "seeds, or put that run's rows in one file"
                 )
     return FoundRun(Folder(curves[0].path), key.task, key.method, key.seed, budget=int(curve.frames[-1]), csv=curve)
@@ -158,16 +161,21 @@ def _given_curve(key: _RunKey, curves: Sequence[Series]) -> CsvCurve:
     """Return one file's curve of a run. A table may repeat a row, and a log's rows at one time are averaged."""
     series = curves[0]
     by_time = group_by(sorted(row for each in curves for row in _rows_in_order(each)), lambda row: row.time)
-    for first, *others in () if series.file.format.is_log else by_time.values():
+    if not series.file.format.is_log:
+        _check_one_score_each(key, series, by_time.values())
+    times = sorted(by_time)
+    scores = [fmean(row.score for row in by_time[time] if row.score is not None) for time in times]
+    return CsvCurve(key.method, _frames(key, series, times), np.array(scores))
+
+
+def _check_one_score_each(key: _RunKey, series: Series, rows_by_time: Iterable[Sequence[Row]]) -> None:
+    for first, *others in rows_by_time:
         if other := next((row for row in others if row.score != first.score), None):
             raise InputError(
                 f"{series.path}, lines {first.line:,} and {other.line:,}: {key} has two scores at {first.time:,} "
                 f"{series.time.name}, {first.score} and {other.score}. Keep one, or give different runs different "
                 "seeds or methods. If each row is a single episode, give --csv-score :episodes"
             )
-    times = sorted(by_time)
-    scores = [fmean(row.score or 0 for row in by_time[time]) for time in times]
-    return CsvCurve(key.method, _frames(key, series, times), np.array(scores))
 
 
 def _episodes(key: _RunKey, curves: Sequence[Series]) -> CsvCurve:
@@ -233,25 +241,27 @@ def _reading_warnings(parts: Mapping[_RunKey, Sequence[Series]]) -> Iterator[str
     readings: dict[str, list[str]] = {}
     for key, curves in parts.items():
         series = curves[0]
-        _, unit, count = series.time
-        is_plain = series.file.format is PLAIN and (unit, count) == ("frames", 1) and series.seed is not None
-        if is_plain and not series.score.are_episodes:
+        is_in_frames = series.time.unit == "frames" and series.time.multiple == 1
+        if series.file.format is PLAIN and is_in_frames and series.seed is not None and not series.score.are_episodes:
             continue
-        per_step = key.task.family.frames_per_step
-        unit = f"steps of {per_step} frames" if unit == "steps" and per_step > 1 else unit or "steps"
-        reading = (
-            f"Read as {series.file.format.title}, with {series.score.name} as the score"
-            f"{' of single episodes' if series.score.are_episodes else ''}, and {series.time.name} counting "
-            f"{f'units of {count:,} ' if count > 1 else ''}{unit}"
-        )
-        source = (
-            f"the {len(curves)} environments in {series.path.parent} are"
-            if len(curves) > 1 and series.clock
-            else f"{series} is"
-        )
-        readings.setdefault(reading, []).append(f"{source} {key}")
+        source = f"{series} is"
+        if series.file.format is MONITOR and len(curves) > 1:
+            source = f"the {len(curves)} environments in {series.path.parent} are"
+        readings.setdefault(_reading(series, key.task), []).append(f"{source} {key}")
     for reading, runs in readings.items():
         yield f"{reading}: {listing(runs)}."
+
+
+def _reading(series: Series, task: ReportedTask) -> str:
+    """Say what a curve's file and its columns were taken for."""
+    unit = series.time.unit or "steps"
+    if unit == "steps" and task.family.frames_per_step > 1:
+        unit = f"steps of {task.family.frames_per_step} frames"
+    if series.time.multiple > 1:
+        unit = f"units of {series.time.multiple:,} {unit}"
+    score = "the score of single episodes" if series.score.are_episodes else "the score"
+    columns = f"{series.score.name} as {score}, and {series.time.name} counting {unit}"
+    return f"Read as {series.file.format.title}, with {columns}"
 
 
 def _with_labels_and_budgets(runs: Iterable[FoundRun], taken_labels: set[str]) -> Iterator[FoundRun]:
