@@ -1,8 +1,8 @@
 """Exploration research on sticky-action Atari: OPPO, PPO and Rainbow, with bonuses. `docs/python.md` is the manual.
 
 The names in `__all__` are the public interface, and stay compatible from release to release. Every submodule but
-`oppo_dist.rllib`, `oppo_dist.bonuses` and `oppo_dist.learners` is internal. Importing this package loads neither Ray
-nor torch.
+`oppo_dist.rllib`, `oppo_dist.bonuses`, `oppo_dist.learners` and `oppo_dist.wrappers` is internal. Importing this
+package loads neither Ray nor torch.
 """
 
 import importlib
@@ -68,7 +68,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name in ("bonuses", "learners"):
+        if name in ("bonuses", "learners", "wrappers"):
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _DEFINING_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

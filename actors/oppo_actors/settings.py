@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Real, Settings, Share, Whole, listed_names
+from oppo_actors.levels import Levels
 
 Pictures = Literal["grey", "stacked", "native", "unscaled", "symbols", "flat"]
 """The values of the setting `pictures`, which says how a Gymnasium environment's pictures are read."""
@@ -60,6 +61,7 @@ class ActingSettings(Settings):
     env_wrappers: Annotated[list[Any], BeforeValidator(listed_names), AfterValidator(_check_wrappers)] = Field(
         default=[]
     )
+    levels: Levels = None
     pictures: Annotated[Pictures | None, AnyCase] = None
     action_masks: bool = False
     sha256: dict[str, str] = Field(default={})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oppo_actors.envs.atari import FRAME_SKIP
+from oppo_actors.envs.atari_game import FRAME_SKIP
 from oppo_dist import load_run
 
 SPAN = 1_000_000

@@ -23,28 +23,36 @@ def make_env(
     env_wrappers: Any = None,
     pictures: str | None = None,
     action_masks: bool | None = None,
+    levels: Any = None,
+    mode: int | None = None,
+    difficulty: int | None = None,
+    observation: str | None = None,
 ) -> gymnasium.Env:
     """Return one Gymnasium environment as an agent sees it in training, with raw rewards.
 
-    `name` and the keywords are as the settings `env`, `env_kwargs`, `env_wrappers`, `pictures` and
-    `action_masks` of a `Config`.
-    A game follows Dopamine's protocol and gives uint8 observations [4, 84, 84]. `sticky` concerns games only.
+    `name` and the keywords are as the settings of a `Config`. `sticky`, `mode`, `difficulty` and `observation` are
+    those of `atari`, and concern games only. A game follows Dopamine's protocol, and gives uint8 observations
+    [4, 84, 84] unless `observation` is "ram".
     """
     options = {
         "env_kwargs": env_kwargs,
         "env_wrappers": env_wrappers,
         "pictures": pictures,
         "action_masks": action_masks,
+        "levels": levels,
     }
-    given = flatten({"env": name} | {key: value for key, value in options.items() if value or value is False})
+    variant = {"mode": mode, "difficulty": difficulty, "observation": observation}
+    variant = {key: value for key, value in variant.items() if value is not None}
+    given = flatten({"env": name} | {key: value for key, value in options.items() if value is not None})
     stored, sources = with_stored_names(with_absolute_paths(given, Path.cwd()))
     with as_input_error():
-        atari = AtariSettings(sticky=sticky)
+        atari = AtariSettings.model_validate({"sticky": sticky} | variant)
         settings = nest(parse(stored))
         settings |= {"env": canonical_name(settings["env"]), AtariFactory.kind: atari.model_dump()}
         factory = open_envs(settings, sources)
-    if not isinstance(factory, AtariFactory) and atari.sticky not in (0, AtariSettings().sticky):
-        raise InputError(f"sticky would be ignored, because {factory.label} is not an Atari game")
+    of_games = [*variant, *([] if atari.sticky in (0, AtariSettings().sticky) else ["sticky"])]
+    if of_games and not isinstance(factory, AtariFactory):
+        raise InputError(f"{of_games[0]} would be ignored, because {factory.label} is not an Atari game")
     for key_or_section, reason in factory.unused_settings().items():
         option = key_or_section.rstrip(".")
         if options.get(option):

@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import pyarrow as pa
 
+from oppo_actors.arrays import Arrays
 from oppo_actors.envs.as_gymnasium import AsGymnasium
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.sources import Sources
 from oppo_dist.config.experiment import experiment_settings
+from oppo_dist.config.keys import setting_fields
+from oppo_dist.config.values import read_value
 from oppo_dist.store.config_file import nested_settings
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.held_out import held_out_table
 from oppo_dist.store.reader import StoredRun, read_run
 from oppo_dist.store.stored_code import open_environments
 
@@ -22,7 +26,7 @@ if TYPE_CHECKING:
 class Run:
     """A stored run, finished or not: its settings, its summary, its tables and its agent. `load_run` opens one.
 
-    Public: `path`, `config`, `summary`, `episodes`, `metrics`, `evaluations`, `policy` and `make_env`.
+    Public: `path`, `config`, `summary`, `episodes`, `metrics`, `evaluations`, `held_out`, `policy` and `make_env`.
     """
 
     def __init__(self, stored: StoredRun, trust: bool = False) -> None:
@@ -38,16 +42,25 @@ class Run:
         self.episodes: pa.Table = stored.table("episodes")
         self.metrics: pa.Table = stored.table("metrics")
         self.evaluations: pa.Table = stored.table("evaluations")
+        self.held_out: pa.Table = held_out_table(stored)
 
     def __repr__(self) -> str:
         return f"Run({self.path!r})"
 
-    def policy(self, seed: int = 0) -> "TrainedPolicy":
-        """Return the agent of the newest checkpoint, on the CPU. `seed` is for its random choices."""
+    def policy(self, seed: int = 0, *, at: int | str | None = None) -> "TrainedPolicy":
+        """Return the agent of the newest checkpoint, on the CPU. `seed` is for its random choices.
+
+        With `at`, such as "10M", it has the weights that `keep_at` kept at that budget.
+        """
         from oppo_dist.api.policy import TrainedPolicy, hardware_for_playing, loaded_policy
 
+        def read_weights(run: StoredRun) -> Arrays:
+            if at is None:
+                return run.checkpoints.weights(run.newest_checkpoint())
+            return run.kept_weights(read_value("at", at, {"at": setting_fields()["frames"]}))
+
         envs, sources = self._environments()
-        weights = read_run(self.folder, lambda run: run.checkpoints.weights(run.newest_checkpoint()))
+        weights = read_run(self.folder, read_weights)
         policy = loaded_policy(self._experiment, envs.info, weights, hardware_for_playing(self.settings), sources)
         return TrainedPolicy(policy, envs.info, seed)
 

@@ -100,7 +100,11 @@ def train(
 @app.command("eval")
 @exit_statuses()
 def evaluate(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="Its folder or URI.")],
+    run: Annotated[str, typer.Argument(metavar="RUN_OR_STUDY", help="Its folder or URI.")],
+    env: Annotated[str | None, option("NAME", "Play another environment. Default: the run's own.")] = None,
+    set_: Annotated[
+        list[str] | None, option("TASK_KEY=VALUE", "Change the task, as with levels=unseen; repeatable.", "--set")
+    ] = None,
     episodes: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="How many to play.")] = 32,
     at: Annotated[str | None, option("BUDGET", "Weights that keep_at kept, such as 10M. Default: the last.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Whatever it is, no training run shares it.")] = 0,
@@ -112,10 +116,14 @@ def evaluate(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every episode.")] = False,
 ) -> None:
-    """Score a run's agent on whole episodes, with raw rewards. It needs no Ray, and changes nothing in the run."""
-    from oppo_dist.cli.eval import print_evaluation
+    """Score the agent of a run, or those of a study, on whole episodes with raw rewards. It needs no Ray.
 
-    print_evaluation(run, episodes, at, seed, video, trust, as_json, greedy)
+    The scores on another task than the run's own are stored with the run, for its report.
+    """
+    from oppo_dist.cli.eval import print_evaluation, read_request
+
+    request = read_request(env, set_ or [], at, episodes=episodes, seed=seed, greedy=greedy, trust=trust)
+    print_evaluation(run, request, video, as_json)
 
 
 @app.command()

@@ -87,6 +87,10 @@ def _describe(launch: Launch) -> list[str]:
     ]
     if replay_bytes := replay_size(config).bytes:
         lines.append(f"the replay will grow to {replay_bytes / 1e9:.2f} GB")
+    if experiment.levels:
+        lines.append(f"levels: every episode begins from one of {many(len(config.envs.levels), 'fixed seed')}")
+    if config.held_out:
+        lines.append(f"also evaluated on: {'; '.join(each.describe() for each in config.held_out)}")
     if trackers := config.placement.loggers:
         lines.append(f"the metrics go to {' and '.join(trackers)} at each checkpoint")
     if plan.parent:

@@ -23,6 +23,7 @@ _NOT_A_LEARNERS = {
     "algo",
     "env",
     "env_wrappers",
+    "levels",
     "pictures",
     "action_masks",
     "seed",

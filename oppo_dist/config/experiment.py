@@ -8,6 +8,7 @@ from typing import Any
 from oppo_actors.fields import Flat
 from oppo_dist.config.keys import flatten, holds_arguments, in_open_section, is_known_key, nest, setting_fields
 from oppo_dist.config.placement import Placement
+from oppo_dist.config.references import EVAL_ENVS, checksum_prefix
 from oppo_dist.config.values import as_input_error, guess_type
 from oppo_learners.algorithm import Algorithm
 from oppo_learners.class_algorithm import FileAlgorithm
@@ -16,11 +17,16 @@ from oppo_learners.registry import algorithms
 from oppo_learners.settings import Experiment
 
 _ABSENT = "(not given)"
+_OF_HELD_OUT_FILES = checksum_prefix(EVAL_ENVS)  # These checksums belong to the placement, as `eval_envs` does.
 
 
 def experiment_settings(settings: Flat) -> Flat:
     """Return the settings that say what is computed, so all but the placement and the budget."""
-    return {key: value for key, value in settings.items() if key != "frames" and key not in Placement.model_fields}
+    return {key: value for key, value in settings.items() if _is_of_experiment(key)}
+
+
+def _is_of_experiment(key: str) -> bool:
+    return key != "frames" and key not in Placement.model_fields and not key.startswith(_OF_HELD_OUT_FILES)
 
 
 def experiment_of(settings: Flat, algorithm: Algorithm[Any] | None = None) -> Experiment:

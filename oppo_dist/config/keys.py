@@ -32,6 +32,8 @@ _OTHER_NAMES = {
     "rainbow.replay_capacity": ("buffer_size",),
     "rainbow.min_replay_steps": ("learning_starts", "min_replay_history"),
     "start_from": ("from", "parent", "init_from", "pretrained"),
+    "levels": ("num_levels", "start_level"),
+    "eval_envs": ("eval_env", "test_envs", "evaluation_config"),
     "eval_every": ("eval_freq", "evaluation_interval"),
     "the flag --out": ("out", "output", "out_dir"),
 }
@@ -101,7 +103,7 @@ def in_open_section(key: str) -> bool:
 
 def holds_arguments(key: str) -> bool:
     """Return whether a setting's value goes to a user's code as it is, so that its types and its order matter."""
-    return in_open_section(key) or key == "env_wrappers"
+    return in_open_section(key) or key in ("env_wrappers", "eval_envs")
 
 
 def is_bonus_argument(key: str) -> bool:

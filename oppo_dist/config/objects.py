@@ -24,7 +24,7 @@ from oppo_dist.config.source_files import modules_beside
 from oppo_dist.config.user_files import MAX_BYTES
 from oppo_dist.errors import InputError
 
-_PUBLIC_MODULES = "oppo_dist", "oppo_dist.bonuses", "oppo_dist.learners"
+_PUBLIC_MODULES = "oppo_dist", "oppo_dist.bonuses", "oppo_dist.learners", "oppo_dist.wrappers"
 _OWN_PACKAGES = "oppo_dist", "oppo_actors", "oppo_learners"
 _INSTALL_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _FUTURE_ANNOTATIONS = "from __future__ import annotations"

@@ -5,13 +5,22 @@ from pathlib import Path
 from typing import Any
 
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
+from oppo_actors.envs.wrappers import SHIPPED_MODULE
 from oppo_actors.fields import Flat
 from oppo_actors.sources import names_file, split_reference
 from oppo_dist.config.keys import FILE_TEXTS, is_bonus_argument, setting_fields
 from oppo_dist.config.objects import as_reference
 from oppo_dist.config.placement import URI
 from oppo_dist.config.privacy import WITHHELD
-from oppo_dist.config.references import ALGO_FILE, BONUS_FILE, Inline, is_file, map_references
+from oppo_dist.config.references import (
+    ALGO_FILE,
+    BONUS_FILE,
+    EVAL_ENVS,
+    Inline,
+    held_out_entries,
+    is_file,
+    map_references,
+)
 from oppo_dist.config.user_files import read_text
 from oppo_dist.config.values import read_value
 from oppo_dist.errors import InputError
@@ -34,13 +43,15 @@ def parse(user: Flat) -> Flat:
 
 def with_absolute_paths(settings: Flat, folder: Path) -> Flat:
     """Take the paths among the settings as relative to `folder`. A Python class or function becomes a reference."""
-    paths = {key: _absolute(str(value).strip(), folder) for key, value in settings.items() if _is_path(key, value)}
+    paths: Flat = {key: _absolute(str(text).strip(), folder) for key, text in settings.items() if _is_path(key, text)}
     if isinstance(settings.get("start_from"), str | os.PathLike):
         parent = str(settings["start_from"]).strip()
         if URI.match(parent):
             paths["start_from"] = parent
         elif parent.lower() not in ("", "none", "null"):
             paths["start_from"] = os.path.normpath(_absolute(parent, folder))
+    if settings.get(EVAL_ENVS):
+        paths[EVAL_ENVS] = [with_absolute_paths(entry, folder) for entry in held_out_entries(settings[EVAL_ENVS])]
     return map_references(settings | paths, lambda stored_as, name: _absolute_reference(stored_as, name, folder))
 
 
@@ -49,6 +60,8 @@ def _absolute_reference(stored_as: str, name: Any, folder: Path) -> Any:
         return built_in
     if stored_as == ALGO_FILE and (built_in := _built_in_learner_name(name)):
         return built_in
+    if isinstance(name, type) and name.__module__ == SHIPPED_MODULE:
+        return f"{SHIPPED_MODULE}:{name.__name__}"
     if isinstance(name, Inline) or not is_file(stored_as, name):
         return as_reference(name)
     file, attribute = split_reference(name.strip())

@@ -70,6 +70,7 @@ class Placement(Settings):
     eval_every: Count | None = None
     eval_episodes: Annotated[Count, Field(le=100_000)] = 16
     eval_greedy: bool = False
+    eval_envs: Annotated[list[Any], Field(max_length=100), BeforeValidator(listed_names)] = Field(default=[])
     log_info: Keys = Field(default=[])
     loggers: Loggers = Field(default=[])
     share: Keys = Field(default=[])

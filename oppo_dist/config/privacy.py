@@ -23,6 +23,7 @@ import numpy as np
 from oppo_actors.fields import Flat
 from oppo_dist.config.keys import setting_fields
 from oppo_dist.config.placement import NOT_STORED
+from oppo_dist.config.references import EVAL_ENVS, held_out_entries
 
 MAX_SHOWN_CHARACTERS = 15
 WITHHELD = "<withheld"
@@ -51,6 +52,8 @@ def shareable_setting(key: str, value: Any, share: Collection[str] = ()) -> Any:
         return _mark(value) if value else value
     if key == "env_wrappers":
         return _shareable_wrappers(value, share)
+    if key == EVAL_ENVS:
+        return [_shareable_entry(entry, share) for entry in held_out_entries(value)]
     if key in setting_fields() or key in ("bonus", "preset") or key.startswith("sha256."):
         return value
     if key in share:
@@ -101,6 +104,11 @@ def _without_traces_in_folder_names(text: str, key: str) -> str:
     text = re.sub(r"(-seed\d+-)([0-9a-f]{6})\b", marked, text)
     name = re.escape(key.rpartition(".")[2].lower())
     return re.sub(rf"({name}=)([\w=,-]*-[0-9a-f]{{8}})\b", marked, text)
+
+
+def _shareable_entry(entry: Flat, share: Collection[str]) -> Flat:
+    """Apply the rule to the settings of an entry of `eval_envs`. Its name is a title, and so is meant to be shown."""
+    return {key: value if key == "name" else shareable_setting(key, value, share) for key, value in entry.items()}
 
 
 def _shareable_wrappers(wrappers: Any, share: Collection[str]) -> Any:

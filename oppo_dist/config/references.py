@@ -11,8 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from oppo_actors.fields import Flat
+from oppo_actors.fields import Flat, listed_names
 from oppo_actors.sources import Source, Sources, names_file, split_reference
+from oppo_dist.config.keys import flatten
 from oppo_dist.config.source_files import read_source
 from oppo_dist.errors import InputError
 
@@ -20,14 +21,16 @@ ALGO_FILE = "algo.py"
 BONUS_FILE = "bonus.py"
 ENV_FILE = "env.py"
 NETWORK_FILE = "network.py"
-FILE_NAMES = r"(algo|bonus|env|network|wrapper\d+)\.py"
+EVAL_ENVS = "eval_envs"
+FILE_NAMES = r"(algo|bonus|network|(eval\d+_)?(env|wrapper\d+))\.py"
 """A pattern for each name under which a run stores a user's file."""
 MODULE_PATHS = FILE_NAMES.removesuffix(r"\.py") + r"\.modules(/\w+)+\.py"
 """A pattern for the path of each module that is stored with such a file."""
 
 _FILE_OF_KEY = {"algo": ALGO_FILE, "bonus.name": BONUS_FILE, "env": ENV_FILE, "network": NETWORK_FILE}
-REFERENCE_KEYS = (*_FILE_OF_KEY, "env_wrappers")
+REFERENCE_KEYS = (*_FILE_OF_KEY, "env_wrappers", EVAL_ENVS)
 """The settings that can name a user's code."""
+_FILE_PREFIX_OF_KEY = {"env_wrappers": "wrapper", EVAL_ENVS: "eval"}  # These keys name several files, by number.
 
 _Change = Callable[[str, Any], Any]
 
@@ -48,12 +51,24 @@ class Inline(str):
 def map_references(settings: Flat, change: _Change) -> Flat:
     """Return the settings with `change(stored_as, name)` in place of each name that could be a user's code.
 
-    `stored_as` is the name under which a run would store that file, such as `env.py` or `wrapper2.py`.
+    `stored_as` is the name under which a run would store that file, such as `env.py` or `wrapper2.py`. For the
+    third entry of `eval_envs`, those would be `eval3_env.py` and `eval3_wrapper2.py`.
     """
     changed = {key: change(file, settings[key]) for key, file in _FILE_OF_KEY.items() if key in settings}
     if settings.get("env_wrappers") is not None:
         changed["env_wrappers"] = _map_wrappers(settings["env_wrappers"], change)
+    if settings.get(EVAL_ENVS) is not None:
+        entries = enumerate(held_out_entries(settings[EVAL_ENVS]), 1)
+        changed[EVAL_ENVS] = [_map_entry(entry, f"eval{number}_", change) for number, entry in entries]
     return settings | changed
+
+
+def held_out_entries(value: Any) -> list[Flat]:
+    """Return each entry of `eval_envs` as flat settings. An entry may be just the name of an environment."""
+    entries = listed_names(value) if not isinstance(value, Inline) else [value]
+    if not isinstance(entries, list | tuple):
+        entries = [entries]
+    return [flatten(entry) if isinstance(entry, Mapping) else {"env": entry} for entry in entries]
 
 
 def is_file(stored_as: str, name: Any) -> bool:
@@ -94,6 +109,18 @@ def with_origins(settings: Flat, sources: Sources) -> Flat:
     return map_references(settings, origin)
 
 
+def with_texts(settings: Flat, sources: Sources) -> Flat:
+    """Return the settings with each stored file's text in its name, so that no file is read again."""
+
+    def inline(stored_as: str, name: Any) -> Any:
+        if not is_file(stored_as, name):
+            return name
+        source = sources[stored_as]
+        return Inline(f"{source.origin}:{split_reference(name)[1]}", source.text, source.modules)
+
+    return map_references(settings, inline)
+
+
 def reference_label(name: str, sources: Sources) -> str:
     """Return a stored name as messages show it, with the name of the user's own file."""
     file, attribute = split_reference(name)
@@ -124,7 +151,7 @@ def checksum_key(stored_as: str) -> str:
 
 def checksum_prefix(key: str) -> str:
     """Return the common start of the `checksum_key`s of the files that `key`, one of `REFERENCE_KEYS`, names."""
-    return checksum_key(_FILE_OF_KEY.get(key, "wrapper"))
+    return checksum_key((_FILE_OF_KEY | _FILE_PREFIX_OF_KEY)[key])
 
 
 def _checked(source: Source, key: str, settings: Flat) -> Source:
@@ -139,6 +166,12 @@ def _checked(source: Source, key: str, settings: Flat) -> Source:
             return candidate
     edited = f"{source.origin}, or a module that it imports," if source.modules else source.origin
     raise InputError(f"{edited} was edited: it does not match {key}. Remove that key to use it as it is")
+
+
+def _map_entry(entry: Flat, file_prefix: str, change: _Change) -> Flat:
+    """Apply `change` to the environment and the wrappers of an entry of `eval_envs`."""
+    of_task = {key: entry[key] for key in ("env", "env_wrappers") if key in entry}
+    return entry | map_references(of_task, lambda stored_as, name: change(file_prefix + stored_as, name))
 
 
 def _map_wrappers(wrappers: Any, change: _Change) -> Any:

@@ -10,14 +10,16 @@ from oppo_dist.config.algorithm_choice import choose_algorithm
 from oppo_dist.config.defaults import with_defaults
 from oppo_dist.config.derived import PINNED, is_spelled_out, keys_at_default, read_pinned
 from oppo_dist.config.experiment import experiment_of, experiment_settings
+from oppo_dist.config.held_out import HeldOutTask, TrainingTask, held_out_tasks, read_entry
 from oppo_dist.config.parsing import parse
 from oppo_dist.config.parts import choose_parts
 from oppo_dist.config.placement import NOT_STORED, Placement
 from oppo_dist.config.presets import applicable_settings, find_preset
 from oppo_dist.config.redis_url import without_password
-from oppo_dist.config.references import BONUS_FILE, reference_label, with_origins, with_stored_names
+from oppo_dist.config.references import BONUS_FILE, EVAL_ENVS, reference_label, with_origins, with_stored_names
 from oppo_dist.config.unused import effective_settings
 from oppo_dist.config.validation import check_can_learn, check_combination, check_supported
+from oppo_dist.errors import InputError
 from oppo_learners.algorithm import Algorithm
 from oppo_learners.experiment import algorithm_of
 from oppo_learners.settings import Experiment
@@ -38,6 +40,8 @@ class Resolved:
     """The keys of the experiment that the user gave although they equal their defaults."""
     derived: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     """The keys that were given only because the input spells out its defaults, as a run's `config.yaml` does."""
+    held_out: tuple[HeldOutTask, ...] = field(default=(), compare=False, repr=False)
+    """The tasks of `eval_envs`, without the run's own."""
 
     @property
     def algorithm(self) -> Algorithm[Any]:
@@ -84,6 +88,15 @@ def resolve(user: Flat) -> Resolved:
     experiment = experiment_of(values, parts.algorithm)
     check_can_learn(experiment, values["frames"], parts.envs.info)
 
+    # 5. Find the held-out tasks, which are changes to the run's own.
+    held_out: tuple[HeldOutTask, ...] = ()
+    if values.get(EVAL_ENVS):
+        try:
+            values[EVAL_ENVS] = [read_entry(entry) for entry in values[EVAL_ENVS]]
+            held_out = held_out_tasks(values[EVAL_ENVS], TrainingTask(values, experiment, parts.envs, sources))
+        except InputError as error:
+            raise InputError(f"{EVAL_ENVS}: {error}") from None
+
     return Resolved(
         settings=values | {"redis": values["redis"] and without_password(values["redis"])},
         experiment=experiment,
@@ -93,4 +106,5 @@ def resolve(user: Flat) -> Resolved:
         sources=sources,
         pinned=tuple(key for key in experiment_settings(values) if key in at_default and key not in derived),
         derived=frozenset(derived),
+        held_out=held_out,
     )

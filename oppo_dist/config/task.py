@@ -16,12 +16,14 @@ from typing import Any
 from oppo_actors.envs.registry import FAMILIES, family_of
 from oppo_actors.envs.wrappers import Wrapper, name_and_arguments
 from oppo_actors.fields import Flat
+from oppo_actors.levels import levels_in_words
 from oppo_actors.sources import names_file, split_reference
 from oppo_dist.config.keys import FILE_TEXTS, setting_fields
 from oppo_dist.config.privacy import shareable_setting
 from oppo_dist.config.references import ENV_FILE, checksum_key, is_file, map_references, stored_files
 
 WRAPPERS = "env_wrappers"
+LEVELS = "levels"
 _SECTIONS = ("env_kwargs", *(family.kind for family in FAMILIES))
 _CHECKSUM_PREFIXES = (checksum_key(ENV_FILE), checksum_key("wrapper"))
 _MAX_PREFIX_LENGTH = 200  # MLflow refuses the name of a metric with more than 250 characters.
@@ -31,7 +33,7 @@ _UNKNOWN = object()  # The default of an argument that only a user's code could 
 def is_task_key(key: str) -> bool:
     """Return whether a setting belongs to the task. The checksums of its environment and wrapper files do too."""
     return (
-        key in ("env", "action_masks", WRAPPERS)
+        key in ("env", "action_masks", LEVELS, WRAPPERS)
         or key.partition(".")[0] in _SECTIONS
         or key.startswith(_CHECKSUM_PREFIXES)
     )
@@ -112,7 +114,11 @@ class Task:
         value = self.settings.get(key, self._default(key))
         if value is _UNKNOWN:
             return ""
-        if key in FILE_TEXTS:
+        if key == LEVELS:
+            value = levels_in_words(value)
+        elif value is None and key in setting_fields():
+            value = "default"
+        elif key in FILE_TEXTS:
             unnamed = _short_hash(value) if key in self.changed else "default"
             value = self.file_names.get(key) or unnamed
         return f"{key.rpartition('.')[2]}={_value_text(shareable_setting(key, value, share))}"
@@ -151,6 +157,15 @@ def task_titles(
             phrases = [task._phrase(key, share) for key in keys]
             titles[task] = " ".join(filter(None, [name, *phrases]))
     return _numbered_if_equal({task: titles[task] for task in tasks})
+
+
+def held_out_title(task: Task, training_task: Task) -> str:
+    """Return a title that says how a held-out task differs from the one that a run trains on, such as `mode=4`."""
+    if task.env != training_task.env:
+        return task.description
+    keys = _in_title_order(_differing_keys([task, training_task]))
+    phrases = [task._phrase(key, ()) or ("no wrappers" if key == WRAPPERS else f"default {key}") for key in keys]
+    return " ".join(phrases) or f"another version of {task.description}"
 
 
 def held_out_prefix(title: str) -> str:

@@ -86,7 +86,7 @@ def _unused_by_network(values: Flat, parts: ChosenParts) -> Iterator[_Reasons]:
 
 def _unused_by_placement(values: Flat) -> Iterator[_Reasons]:
     if values["eval_every"] is None:
-        yield dict.fromkeys(("eval_episodes", "eval_greedy"), "there is no eval_every")
+        yield dict.fromkeys(("eval_episodes", "eval_greedy", "eval_envs"), "there is no eval_every")
     if values["start_from"] is None:
         yield dict.fromkeys(("start_from_method", "start_fresh", "parent_sha256"), "there is no start_from")
     if values["runtime"] != "ray":

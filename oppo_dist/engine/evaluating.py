@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.slices import SLICE_SECONDS
-from oppo_dist.config.placement import Placement
+from oppo_dist.config.resolve import Resolved
 from oppo_dist.engine.actor_pool import MAX_LOSSES, START_SECONDS
 from oppo_dist.engine.workers.evaluator import EvaluationRows, EvaluationWorker
 from oppo_dist.engine.workers.job import Job
@@ -30,6 +30,14 @@ class Evaluation(NamedTuple):
     frames: int
     rows: EvaluationRows
 
+    def rows_by_table(self) -> dict[str, EvaluationRows]:
+        """Return the rows as they are stored: those of the run's own task, and those of `eval_envs` apart."""
+        rows = [{"frames": self.frames} | row for row in self.rows]
+        return {
+            "evaluations": [row for row in rows if "task" not in row],
+            "held_out": [row for row in rows if "task" in row],
+        }
+
 
 class Evaluator:
     """Has the pending evaluations played. A worker that dies or falls silent is replaced, and its evaluation redone.
@@ -37,11 +45,12 @@ class Evaluator:
     The worker is started for the first evaluation, and reserves no core.
     """
 
-    def __init__(self, job: Job, settings: Placement, runtime: Runtime, on_loss: Callable[[str], None]) -> None:
+    def __init__(self, job: Job, config: Resolved, runtime: Runtime, on_loss: Callable[[str], None]) -> None:
         self.pending: dict[int, Arrays] = {}
         """The weights of each evaluation that has yet to be played, by its frames. The oldest is played first."""
         self._job = job
-        self._settings = settings
+        self._settings = config.placement
+        self._held_out = config.held_out
         self._runtime = runtime
         self._on_loss = on_loss
         self._worker: Worker[EvaluationWorker] | None = None
@@ -93,9 +102,8 @@ class Evaluator:
         if not self._calls:
             self._deadline = unpaused_seconds() + (settings.actor_timeout_seconds if self._worker else START_SECONDS)
         if self._worker is None:
-            self._worker = self._runtime.spawn(
-                "evaluator", WorkerNeeds(), EvaluationWorker, self._job, settings.eval_episodes, settings.eval_greedy
-            )
+            arguments = self._job, self._held_out, settings.eval_episodes, settings.eval_greedy
+            self._worker = self._runtime.spawn("evaluator", WorkerNeeds(), EvaluationWorker, *arguments)
         if not self._is_playing:
             weights = self.pending[min(self.pending)]
             self._calls.append(self._runtime.submit(self._worker, EvaluationWorker.begin, weights))

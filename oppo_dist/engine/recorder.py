@@ -21,7 +21,7 @@ from oppo_dist.store.config_file import write_settings
 from oppo_dist.store.names import INHERITED
 from oppo_dist.store.record import FORMAT, Extent, Record
 from oppo_dist.store.summary_file import write_summary
-from oppo_dist.store.tables import SCHEMAS, TableWriter, evaluation_means, read_table
+from oppo_dist.store.tables import OF_EVALUATIONS, SCHEMAS, TableWriter, evaluation_means, read_table
 from oppo_dist.store.totals import Totals
 
 FLUSH_SECONDS = 30  # Between checkpoints, the new rows and the summary are written this often.
@@ -94,12 +94,14 @@ class Recorder:
         A driver that is killed before the manifest is rewritten leaves rows that its successor drops and plays again.
         """
         assert self.checkpoint is not None and self.checkpoint.record is not None
-        table = self._tables["evaluations"]
-        table.append([{"frames": evaluation.frames} | row for row in evaluation.rows])
-        table.flush()
+        extents = dict(self.checkpoint.record.tables)
+        for name, rows in evaluation.rows_by_table().items():
+            self._tables[name].append(rows)
+        for name in OF_EVALUATIONS:
+            self._tables[name].flush()
+            extents[name] = self._tables[name].extent
         self.pending_evaluations.remove(evaluation.frames)
         self._flush()
-        extents = self.checkpoint.record.tables | {"evaluations": table.extent}
         record = replace(self.checkpoint.record, tables=extents, pending_evaluations=list(self.pending_evaluations))
         self.checkpoint = replace(self.checkpoint, record=record)
         self._checkpoints.write_manifest(self.checkpoint)

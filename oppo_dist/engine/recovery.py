@@ -90,7 +90,7 @@ class Recovery:
             self._clear_redis()
 
     def _begin_attempt(self, on_warm_up: Callable[[int], None]) -> Attempt:
-        evaluator = Evaluator(self._job, self._launch.plan.config.placement, self._runtime, self._recorder.record_loss)
+        evaluator = Evaluator(self._job, self._launch.plan.config, self._runtime, self._recorder.record_loss)
         attempt = Attempt(self._spawn_workers(), evaluator)
         checkpoint = self._recorder.checkpoint
         if checkpoint is None:

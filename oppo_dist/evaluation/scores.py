@@ -8,7 +8,9 @@ from typing import Any
 from scipy.special import stdtrit
 
 from oppo_actors.rollout.evaluation import PlayedEpisode
+from oppo_dist.config.held_out import HeldOutTask
 from oppo_dist.config.keys import nest
+from oppo_dist.config.task import task_of
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.store.checkpoints import weights_sha256
 
@@ -27,14 +29,21 @@ def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:
     return fmean(scores) - half_width, fmean(scores) + half_width
 
 
-def evaluation_record(agent: StoredAgent, episodes: Sequence[PlayedEpisode], seed: int) -> dict[str, Any]:
-    """Return the evaluation's results, as `eval --json` prints them."""
+def evaluation_record(
+    agent: StoredAgent, held_out: HeldOutTask | None, episodes: Sequence[PlayedEpisode], seed: int
+) -> dict[str, Any]:
+    """Return the results of an evaluation on `held_out`, or else on the run's own task, as `eval --json` has them."""
     scores = [episode.score for episode in episodes]
+    training_task = task_of(agent.run.settings)
+    task = held_out.task if held_out else training_task
     return {
         "format": FORMAT,
         "run": str(agent.run.folder),
-        "env": agent.experiment.env,
-        "atari": nest(agent.run.settings).get("atari"),
+        "env": task.settings["env"],
+        "atari": nest(task.settings).get("atari"),
+        "task": task.description,
+        "training_task": training_task.description,
+        "held_out": held_out.describe() if held_out else None,
         "frames": agent.frames,
         "weights_sha256": weights_sha256(agent.weights),
         "seed": seed,

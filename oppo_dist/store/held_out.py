@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from oppo_actors.fields import Flat
-from oppo_dist.config.task import Task, task_of
+from oppo_dist.config.task import Task, held_out_title, task_of
 from oppo_dist.store import tables
 from oppo_dist.store.dataclass_files import read_dataclass, write_dataclass
 from oppo_dist.store.folder import Folder
@@ -75,6 +75,18 @@ def read_held_out(run: StoredRun, own_wrappers: int = 0) -> list[HeldOutEvaluati
         if key not in longest or len(evaluation.episodes) > len(longest[key].episodes):
             longest[key] = evaluation
     return sorted(longest.values(), key=lambda evaluation: evaluation.frames)
+
+
+def held_out_table(run: StoredRun) -> pa.Table:
+    """Return the episodes of `read_held_out` as one table, with the title of their `task` and with `afterwards`."""
+    training_task = task_of(run.settings)
+    rows = []
+    for evaluation in read_held_out(run):
+        title = evaluation.name or held_out_title(evaluation.task, training_task)
+        of_evaluation = {"task": title, "afterwards": evaluation.is_afterwards}
+        rows += [row | of_evaluation for row in evaluation.episodes.to_pylist()]
+    schema = pa.schema([("task", pa.string()), *tables.EVALUATIONS, ("afterwards", pa.bool_())])
+    return pa.Table.from_pylist(rows, schema)
 
 
 def _during_training(run: StoredRun, own_wrappers: int) -> list[HeldOutEvaluation]:

@@ -10,6 +10,7 @@ from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.registry import open_envs
 from oppo_actors.envs.wrappers import is_loaded_wrapper, name_and_arguments
 from oppo_actors.sources import Source, Sources, names_file, split_reference
+from oppo_dist.config.experiment import experiment_settings
 from oppo_dist.config.references import BONUS_FILE, stored_files
 from oppo_dist.config.values import as_input_error
 from oppo_dist.errors import InputError
@@ -24,7 +25,7 @@ def open_environments(run: StoredRun, trust: bool, advice: str) -> tuple[EnvFact
     """
     experiment = run.experiment
     sources: dict[str, Source] = {}
-    for file in stored_files(run.settings):
+    for file in stored_files(experiment_settings(run.settings)):
         if file != BONUS_FILE and (source := run.source(file)):
             sources[file] = source
     if not trust:

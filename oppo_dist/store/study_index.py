@@ -42,6 +42,8 @@ class StudyTask:
     """For each setting that was read from a file, such as a tile map, the name of that file."""
     is_tuned_on: bool = False
     """Whether the methods' constants were chosen on this task, which a report then marks."""
+    eval_envs: list[dict[str, Any]] | None = None
+    """The held-out tasks of its entry in `envs`, if that gives any in place of those in `base`."""
 
     @cached_property
     def task(self) -> Task:

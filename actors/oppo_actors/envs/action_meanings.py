@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium import spaces
 
 from oppo_actors.envs.minigrid import is_minigrid
-from oppo_actors.envs.wrappers import layers_of
+from oppo_actors.envs.wrappers import SHIPPED_MODULE, layers_of
 
 
 def action_meanings(env: gymnasium.Env) -> tuple[str, ...]:
@@ -28,5 +28,5 @@ def action_meanings(env: gymnasium.Env) -> tuple[str, ...]:
 
 def _may_remap_actions(wrapper: gymnasium.Env) -> bool:
     """Gymnasium and MiniGrid remap actions only in an `ActionWrapper`. Any other package's `step` may do so too."""
-    has_known_step = type(wrapper).step.__module__.startswith(("gymnasium.", "minigrid."))
+    has_known_step = type(wrapper).step.__module__.startswith(("gymnasium.", "minigrid.", SHIPPED_MODULE))
     return isinstance(wrapper, gymnasium.ActionWrapper) or not has_known_step

@@ -1,5 +1,8 @@
 """Any of the product's environments behind Gymnasium's interface, as `make_env` returns it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import gymnasium
@@ -11,6 +14,19 @@ from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.frame_stacks import FrameStacks
 from oppo_actors.envs.measures import episode_places_among
 
+_noted_factories: ContextVar[list[EnvFactory] | None] = ContextVar("noted_factories", default=None)
+
+
+@contextmanager
+def noting_factories() -> Iterator[list[EnvFactory]]:
+    """Yield a list that gets the factory of each `AsGymnasium` made meanwhile, such as by a user's constructor."""
+    factories: list[EnvFactory] = []
+    token = _noted_factories.set(factories)
+    try:
+        yield factories
+    finally:
+        _noted_factories.reset(token)
+
 
 class AsGymnasium(gymnasium.Env):
     """One environment that gives the observations that an agent sees in training, and raw rewards.
@@ -19,6 +35,8 @@ class AsGymnasium(gymnasium.Env):
     """
 
     def __init__(self, factory: EnvFactory) -> None:
+        if (noted := _noted_factories.get()) is not None:
+            noted.append(factory)
         info = factory.info
         self._factory = factory
         self._batch = factory.make_batch([0])

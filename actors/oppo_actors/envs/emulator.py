@@ -6,6 +6,7 @@ earlier, and the actions since then. Replaying those actions rebuilds the buffer
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
@@ -27,10 +28,11 @@ class Emulator:
     Read the screen and the RAM from `ale`, but act and reset only through this class, so that the history is complete.
     """
 
-    def __init__(self, game: str) -> None:
-        self._game = game
+    def __init__(self, game: str, mode: int | None = None, difficulty: int = 0) -> None:
+        """`mode` and `difficulty` must be among the game's. They apply from the first reset on."""
+        self._load = partial(_load, game, mode, difficulty)
         self._loads_states = game not in REPLAYED
-        self.ale = _load(game)
+        self.ale = self._load()
         self._history = bytearray()
         self._older_state = self._state()  # The state before the history's first entry.
         self._newer_state = self._older_state  # The state after its first `RUN_UP` entries.
@@ -68,7 +70,7 @@ class Emulator:
         if self._loads_states:
             self.ale.restoreState(ALEState(older_state))
         else:
-            self.ale = _load(self._game)
+            self.ale = self._load()
         self._history = bytearray()
         self._older_state = older_state
         for entry in history:
@@ -93,10 +95,14 @@ class Emulator:
         return self.ale.cloneState().serialize() if self._loads_states else b""
 
 
-def _load(game: str) -> ALEInterface:
+def _load(game: str, mode: int | None, difficulty: int) -> ALEInterface:
     ALEInterface.setLoggerMode(LoggerMode.Error)
     ale = ALEInterface()
     ale.setFloat("repeat_action_probability", 0.0)
     ale.setInt("random_seed", 0)
     ale.loadROM(str(roms.get_rom_path(game)))
+    if mode is not None:
+        ale.setMode(mode)
+    if difficulty:
+        ale.setDifficulty(difficulty)
     return ale

@@ -1,5 +1,7 @@
 """`EnvFactory`, the base class of a family of environments, such as the Atari games. `registry.py` lists them."""
 
+import copy
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -15,6 +17,7 @@ from oppo_actors.envs.measures import NO_MEASURES, Measures
 from oppo_actors.envs.recipe import Construction, Recipe
 from oppo_actors.envs.single_env import Env
 from oppo_actors.fields import Flat, Settings
+from oppo_actors.levels import seeds_of
 from oppo_actors.settings import Pictures
 from oppo_actors.sources import NO_SOURCES, Sources
 
@@ -32,6 +35,7 @@ class EnvFactory(ABC):
     bytes_per_env: ClassVar[int] = 0  # An estimate of one environment's memory.
     table_bytes_per_step: ClassVar[float] = 0.5  # An estimate of how fast the episode table grows on disk.
     max_evaluation_steps: ClassVar[float] = math.inf  # An evaluation cuts an episode off after this many steps.
+    variant_keys: ClassVar[tuple[str, ...]] = ()  # The keys of its section whose values suit only one member.
     resets_fully: ClassVar[bool] = True  # Whether an episode is independent of the one before it.
     is_sample_limited: ClassVar[bool] = False  # Whether its benchmark allows only about a million steps.
 
@@ -53,6 +57,7 @@ class EnvFactory(ABC):
         self.name = name
         self.label = name  # The name for messages. It has a user's own file name where `name` has the stored one.
         self.settings: Any = self.settings_type(**settings.get(self.kind, {}))
+        self.levels = seeds_of(settings.get("levels"))  # The seeds from which its episodes begin.
 
     @classmethod
     def names(cls) -> Sequence[str]:
@@ -99,6 +104,16 @@ class EnvFactory(ABC):
         """
         raise ValueError(f"pictures cannot be {pictures}: {self.label} is always read in one way")
 
+    def with_levels(self, levels: Sequence[int]) -> Self:
+        """Return the same factory, with these seeds for its episodes."""
+        other = copy.copy(self)
+        other.levels = levels
+        return other
+
+    def layouts(self) -> list[bytes]:
+        """Return what each of `levels` generates, by which equal levels are found, or nothing if that is unknown."""
+        return []
+
     def stored_settings(self) -> Flat:
         """Return the settings that only the environment itself could read or fill in, as a run stores them."""
         return {}
@@ -106,7 +121,7 @@ class EnvFactory(ABC):
     def unused_settings(self) -> dict[str, str]:
         """Return the keys and the sections that have no effect on this environment, each with the reason."""
         reason = f"{self.name} is not a Gymnasium environment, and has its settings under {self.kind}"
-        return dict.fromkeys(("env_kwargs.", "env_wrappers", "pictures", "missions", "log_info"), reason) | {
+        return dict.fromkeys(("env_kwargs.", "env_wrappers", "levels", "pictures", "missions", "log_info"), reason) | {
             "action_masks": f"{self.name} gives no action masks"
         }
 
@@ -115,7 +130,10 @@ class EnvFactory(ABC):
 
         A study may skip an unused setting for one of its tasks, but never an unsupported one.
         """
-        return {"env_wrappers": "only Gymnasium environments take wrappers"}
+        return {
+            "env_wrappers": "only Atari games and Gymnasium environments take wrappers",
+            "levels": "only Gymnasium environments begin each episode from a seed",
+        }
 
     def protocol_lines(self) -> list[str]:
         """Return the start-up lines that say how the environment is played, if its name does not fix that."""
@@ -165,7 +183,14 @@ class SingleEnvFactory(EnvFactory):
 
     def make(self, index: int = 0) -> Env:
         cv2.setNumThreads(0)  # Actors already take a core each.
-        return self._make(index)
+        env = self._make(index)
+        env.levels = self.levels
+        return env
+
+    def layouts(self) -> list[bytes]:
+        with closing(self.make()) as env:
+            layouts = (env.layout_of(level) for level in self.levels)
+            return list(itertools.takewhile(bool, layouts))
 
     @abstractmethod
     def _make(self, index: int) -> Env: ...

@@ -59,7 +59,7 @@ class GymnasiumEnv(Env):
         self._mask_reader = MaskReader(self._env, source, self._name)
 
     def reset(self, rng: np.random.Generator) -> np.ndarray:
-        return self._begin(int(rng.integers(2**32)))
+        return self._begin(self.levels[int(rng.integers(len(self.levels)))])
 
     def step(self, action: Any, rng: np.random.Generator | None = None) -> Step:
         self._action_log += np.asarray(action, self._actions.dtype).tobytes()

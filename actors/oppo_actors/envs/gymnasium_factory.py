@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from oppo_actors.envs.action_meanings import action_meanings
 from oppo_actors.envs.actions import DiscreteActions, action_space_of
+from oppo_actors.envs.as_gymnasium import noting_factories
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.envs.factory import SingleEnvFactory
 from oppo_actors.envs.gymnasium_env import GymnasiumEnv
@@ -18,7 +19,7 @@ from oppo_actors.envs.gymnasium_maker import LOADING_ERRORS, GymnasiumMaker, clo
 from oppo_actors.envs.gymnasium_masks import check_no_late_masks, find_mask_source
 from oppo_actors.envs.gymnasium_observations import ObservationChoices
 from oppo_actors.envs.minigrid import MiniGridEnv, is_minigrid
-from oppo_actors.envs.misreadings import check_picture_scales, check_wrappers
+from oppo_actors.envs.misreadings import check_no_inner_game, check_paint_is_seen, check_picture_scales, check_wrappers
 from oppo_actors.envs.missions import check_mission
 from oppo_actors.envs.observations.preprocessor import Preprocessor
 from oppo_actors.envs.recipe import Recipe
@@ -115,9 +116,12 @@ class GymnasiumFactory(SingleEnvFactory):
 
     def check_new_run(self) -> None:
         maker = self._maker
-        made = maker.make_without_wrappers(0)
+        with noting_factories() as inner_factories:
+            made = maker.make_without_wrappers(0)
         with closing(maker.wrap(made)) as env:
+            check_no_inner_game(inner_factories, self.label)
             check_wrappers(env, self.label)
+            check_paint_is_seen(env)
             check_time_limits(
                 env, made, self.label, maker.kwargs, maker.has_own_time_limit_argument, self.info.has_action_masks
             )

@@ -3,6 +3,7 @@
 They are members of the Gymnasium family. `minigrid_leaves.py` reads their observations.
 """
 
+import hashlib
 import importlib
 import sys
 from collections.abc import Mapping
@@ -63,6 +64,13 @@ class MiniGridEnv(GymnasiumEnv):
         """Add the agent's x and y and its direction, unless the task's own `info` has such keys."""
         task: Any = self._env.unwrapped
         return {"position": task.agent_pos, "direction": task.agent_dir, **super().last_info()}
+
+    def layout_of(self, level: int) -> bytes:
+        """Many tasks have so few layouts that different seeds often give the same grid, start and mission."""
+        self._begin(level)
+        task: Any = self._env.unwrapped
+        start = int(task.agent_pos[0]), int(task.agent_pos[1]), int(task.agent_dir), task.mission
+        return hashlib.sha256(task.grid.encode().tobytes() + repr(start).encode()).digest()
 
     def picture(self, frame: np.ndarray) -> np.ndarray:
         task: Any = self._env.unwrapped

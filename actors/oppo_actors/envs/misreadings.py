@@ -1,10 +1,13 @@
 """Refusing the wrappers and spaces with which a run would raise no error, but train on the wrong thing."""
 
+from collections.abc import Sequence
+
 import gymnasium
 import numpy as np
 
 from oppo_actors.envs.action_masks import random_action
 from oppo_actors.envs.env_info import EnvInfo
+from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.envs.minigrid import is_minigrid
 from oppo_actors.envs.minigrid_leaves import find_minigrid_wrapper
 from oppo_actors.envs.single_env import Env
@@ -14,6 +17,14 @@ from oppo_actors.errors import BrokenRule
 FAINT = 1 / 16
 """A picture whose values stay under this share of its space's bound reaches a network as nearly zeros."""
 FAINT_STEPS = 200  # A picture is refused only if it stays faint for this many steps of random play.
+_MAKE_NEW_VIEWS = (
+    "FullyObsWrapper",
+    "RGBImgObsWrapper",
+    "RGBImgPartialObsWrapper",
+    "SymbolicObsWrapper",
+    "ViewSizeWrapper",
+)
+"""MiniGrid's wrappers that draw the image from the world, and drop the one that they are given."""
 
 
 def check_wrappers(env: gymnasium.Env, name: str) -> None:
@@ -30,6 +41,28 @@ def check_wrappers(env: gymnasium.Env, name: str) -> None:
             "DirectionObsWrapper gives a slope, which is infinity whenever the goal is in the agent's column; give it "
             "the argument type: angle_atan2, or type: angle"
         )
+
+
+def check_paint_is_seen(env: gymnasium.Env) -> None:
+    """Refuse a wrapper that `paints_observations`, as `NoisyTV` does, inside one that makes its view from scratch."""
+    repainter = None
+    for layer in layers_of(env):
+        name = type(layer).__name__
+        if repainter and getattr(layer, "paints_observations", False):
+            raise BrokenRule(f"{repainter} makes a new view, without what {name} drew; put {name} after {repainter}")
+        if name in _MAKE_NEW_VIEWS:
+            repainter = name
+
+
+def check_no_inner_game(inner_factories: Sequence[EnvFactory], name: str) -> None:
+    """Refuse an environment that is built on `make_env` of a game, given the factories that it has called for."""
+    for inner in inner_factories:
+        if inner.frames_per_step > 1:
+            raise BrokenRule(
+                f"{name} is built on make_env of {inner.name}. As a Gymnasium environment, it would count 1 frame "
+                f"for a step and not {inner.frames_per_step}, and lose the game's defaults and rooms. Wrap the game "
+                f"itself: --env {inner.name} --set env_wrappers=FILE.py:YourWrapper"
+            )
 
 
 def _advice_for_normaliser(layer: gymnasium.Env) -> str | None:

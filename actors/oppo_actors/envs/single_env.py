@@ -9,6 +9,7 @@ import numpy as np
 from oppo_actors.envs.info_values import InfoValues
 from oppo_actors.envs.measures import MeasureValue
 from oppo_actors.envs.pictures import picture_of_frame
+from oppo_actors.levels import ALL_SEEDS
 
 Step = tuple[np.ndarray, float, bool, bool]
 """The frame, the raw reward, terminated and truncated. The environment's next call may overwrite the frame."""
@@ -19,6 +20,8 @@ class Env(ABC):
 
     info_keys: Sequence[str] = ()
     """The keys that the setting `log_info` names. The factory sets them before the first reset."""
+    levels: Sequence[int] = ALL_SEEDS
+    """The seeds from which an episode may begin, if the environment takes one. The factory sets them too."""
     is_spot_checked = False
     """Whether a run replays some of its episodes on a fresh copy, with `replaying_episode`."""
 
@@ -52,6 +55,10 @@ class Env(ABC):
     def replaying_episode(self, snapshot: bytes) -> Iterator[None]:
         """Replay an episode from a snapshot at its end, and raise `Irreproducible` if it goes differently."""
         raise NotImplementedError
+
+    def layout_of(self, level: int) -> bytes:
+        """Return a digest of the world that a level generates, or no bytes if that is unknown. It may reset."""
+        return b""
 
     def places(self) -> dict[str, int]:
         """Return where the agent is now: an id for each `Place` that the family declares."""

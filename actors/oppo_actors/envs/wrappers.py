@@ -15,7 +15,9 @@ from oppo_actors.spelling import near_match
 Wrapper = str | dict[str, dict[str, Any]]
 """An entry of `env_wrappers`: a wrapper's name, or a mapping from its name to its arguments."""
 
-_TRUSTED_MODULES = "gymnasium.wrappers", "minigrid.wrappers"
+SHIPPED_MODULE = "oppo_dist.wrappers"
+_SHIPPED_WRAPPERS = ("NoisyTV",)
+_TRUSTED_MODULES = "gymnasium.wrappers", "minigrid.wrappers", SHIPPED_MODULE
 
 
 def layers_of(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
@@ -58,7 +60,7 @@ def full_name(name: str) -> str:
 def is_loaded_wrapper(name: str) -> bool:
     """Return whether `MODULE:Name` is a wrapper class that a stored run may name without being trusted.
 
-    Its module must be imported already, or be Gymnasium's or MiniGrid's own.
+    Its module must be imported already, or be Gymnasium's, MiniGrid's or our own.
     """
     module, attribute = _location_and_attribute(name)
     if module in _TRUSTED_MODULES:
@@ -69,12 +71,13 @@ def is_loaded_wrapper(name: str) -> bool:
 
 
 def _location_and_attribute(name: str) -> tuple[str, str]:
-    """Split `FILE.py:Name`, `MODULE:Name` or `MODULE.Name`. A bare name is one of Gymnasium's own wrappers."""
+    """Split `FILE.py:Name`, `MODULE:Name` or `MODULE.Name`. A bare name is one of our wrappers or of Gymnasium's."""
     if ":" in name:
         location, attribute = split_reference(name)
     else:
         location, _, attribute = name.rpartition(".")
-    return location or "gymnasium.wrappers", attribute
+    default_module = SHIPPED_MODULE if attribute in _SHIPPED_WRAPPERS else "gymnasium.wrappers"
+    return location or default_module, attribute
 
 
 def _section(name: str) -> str:
@@ -94,7 +97,7 @@ def _find(name: str, sources: Sources) -> Callable[..., Any]:
         raise ValueError(f"cannot find the wrapper {name}: {error}") from error
     wrapper = getattr(module, attribute, None)
     if not callable(wrapper):
-        nearest = near_match(attribute, dir(module))
+        nearest = near_match(attribute, [*dir(module), *_SHIPPED_WRAPPERS])
         hint = f"; the nearest is {nearest}" if nearest else ""
         raise ValueError(f"{location} has no wrapper named {attribute!r}{hint}")
     return wrapper

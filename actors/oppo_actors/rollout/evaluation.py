@@ -35,6 +35,17 @@ class PlayedEpisode:
     def place_counts(self) -> dict[str, int]:
         return {name: len(ids) for name, ids in self.places.items()}
 
+    def as_row(self, number: int, is_greedy: bool) -> dict[str, Any]:
+        """Return the episode's row of a table of evaluations, without its `frames`."""
+        return {
+            "greedy": is_greedy,
+            "episode": number,
+            "score": self.score,
+            "length": self.length,
+            "truncated": self.truncated,
+            **self.place_counts(),
+        }
+
 
 OnEpisode = Callable[[PlayedEpisode], None]
 

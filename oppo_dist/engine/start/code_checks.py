@@ -1,5 +1,6 @@
 """Trying a run's environment, network and bonus in the driver, so that a broken one is refused before Ray starts."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -26,6 +27,8 @@ from oppo_learners.building import build_policy
 
 INFO_CHECK_STEPS = 16
 
+log = logging.getLogger(__name__)
+
 
 def try_users_code(config: Resolved, is_new: bool = True) -> EnvCheck:
     """Build the user's bonus and network, and play the environment. With `is_new`, also call `check_new_run`."""
@@ -37,6 +40,12 @@ def try_users_code(config: Resolved, is_new: bool = True) -> EnvCheck:
         with _broken_rule_is_refusal():
             irreproducibility = config.envs.check()
             _try_info_keys(config, needs)
+            for held_out in config.held_out:
+                held_out.envs.check_new_run()
+                if warning := held_out.envs.check():
+                    log.warning("%s, of eval_envs: %s", held_out.title, warning)
+    if irreproducibility and is_new and config.experiment.levels:
+        raise InputError(f"levels would fix nothing, because {irreproducibility}")
     if irreproducibility:
         return EnvCheck(is_reproducible=False, warnings=(irreproducibility,))
     return EnvCheck(is_reproducible=True)

@@ -4,6 +4,7 @@ A `config.yaml` states no format, and people copy it out of its run. So each upg
 whether it is needed, and leaves today's settings as they are.
 """
 
+from oppo_actors.envs.atari import AtariFactory
 from oppo_actors.envs.gymnasium_factory import GymnasiumFactory
 from oppo_actors.envs.registry import family_of
 from oppo_actors.fields import Flat
@@ -15,6 +16,8 @@ CHANGED_DEFAULTS = ("pictures", "bonus.alpha", "rainbow.v_min", "rainbow.v_max",
 
 _MISSING_IN_FORMAT_1: Flat = {"cpu_kernels": "on", "eval_every": None, "loggers": [], "start_from": None}
 """Keys that format 1 lacked, each with the value that gives its behaviour."""
+_PLAIN_GAME: Flat = {"env_wrappers": [], "atari.mode": None, "atari.difficulty": 0, "atari.observation": "pixels"}
+"""The keys of a game's variants, which earlier releases lacked."""
 _KEY_OF_FORMAT_3 = "share"
 """A key that every run has from format 3 on, and no earlier run has."""
 _NETWORKS_OF_GREY_FRAMES = ("rnd", "nature", "dopamine", "impala")
@@ -34,8 +37,12 @@ def upgraded_settings(stored: Flat) -> Flat:
         settings.setdefault("ppo.reward_unit", "reward")
     if "rainbow.epsilon" in settings:
         settings.setdefault("rainbow.ez_greedy", False)
-    if issubclass(family_of(str(settings["env"])), GymnasiumFactory):
+    family = family_of(str(settings["env"]))
+    if family is AtariFactory:
+        settings |= {key: value for key, value in _PLAIN_GAME.items() if key not in settings}
+    if issubclass(family, GymnasiumFactory):
         settings.setdefault("env_wrappers", [])
+        settings.setdefault("levels", None)
         settings.setdefault("action_masks", False)
         if settings.get("pictures") is None and _KEY_OF_FORMAT_3 not in settings:
             settings["pictures"] = _pictures_before_format_3(settings)

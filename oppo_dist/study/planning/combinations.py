@@ -14,7 +14,9 @@ from pydantic_core import to_jsonable_python
 
 from oppo_actors.envs.registry import family_of
 from oppo_actors.fields import Flat, listed_names
+from oppo_dist.config.held_out import with_method_wrappers
 from oppo_dist.config.keys import FILE_TEXTS
+from oppo_dist.config.references import EVAL_ENVS
 from oppo_dist.config.task import WRAPPERS, Task, is_task_key, task_of
 from oppo_dist.errors import InputError
 from oppo_dist.store.study_index import Method
@@ -53,7 +55,7 @@ class Combination:
         """The settings that the folder's name shows: `point`, and the entry's settings if it has no name to go by."""
         if self.entry.name:
             return self.point
-        entry_keys = without(self.entry.settings, self.template.skipped)
+        entry_keys = without(self.entry.settings, [*self.template.skipped, EVAL_ENVS])
         entry_settings = {key: _resolved_value(key, self.spelling[key], self.template, self.task) for key in entry_keys}
         return entry_settings | self.point
 
@@ -118,7 +120,7 @@ def _combine(
 
     has_several_entries = len(definition.envs) > 1
     with errors_at(f"on {entry.label}") if has_several_entries else nullcontext():
-        template = _cached_template(entry, given, templates)
+        template = _cached_template(entry, with_method_wrappers(given, wrappers.of_method), templates)
         for key in (*entry.settings, *entry.grid):
             if key in template.skipped:  # An entry's settings are meant for its own task, so none may be skipped.
                 raise template.skipped[key]
@@ -144,11 +146,12 @@ def _wrappers(entry_settings: Flat, shared_settings: Flat, method_settings: Flat
 def _cached_template(entry: TaskEntry, given: Flat, templates: dict[str, RunTemplate]) -> RunTemplate:
     """Resolve the settings, unless `templates` already has them for an environment that resolves alike.
 
-    Resolving an Atari game loads its emulator, and settings that hold for one game hold for all. So the members that
-    a family lists share their templates.
+    Resolving an Atari game loads its emulator, and most settings that hold for one game hold for all. So the members
+    that a family lists share their templates, unless a setting must be checked against each.
     """
     family = family_of(entry.env)
-    env_kind = family.kind if entry.env in family.names() else entry.env
+    is_shared = entry.env in family.names() and given.keys().isdisjoint([*family.variant_keys, EVAL_ENVS])
+    env_kind = family.kind if is_shared else entry.env
     cache_key = repr((env_kind, entry.frames, given))
     if cache_key not in templates:
         templates[cache_key] = resolve_template(given | {"env": entry.env, "frames": entry.frames})
@@ -176,8 +179,9 @@ def _resolved_value(key: str, value: Any, template: RunTemplate, task: Task) -> 
 def _check_values_differ(combinations: list[Combination], sweep: Sweep) -> None:
     """Refuse a grid that has one value twice, even in two spellings such as `1e-3` and `0.001`."""
     for key, values in without(sweep.grid, [WRAPPERS]).items():
-        distinct = {repr(combination.point[key]) for combination in combinations if key in combination.point}
-        if 0 < len(distinct) < len(values):
+        if not all(key in combination.point for combination in combinations):  # Some of its values are skipped here.
+            continue
+        if len({repr(combination.point[key]) for combination in combinations}) < len(values):
             raise InputError(f"the grid gives {key} the same value twice")
     for grid in (sweep.grid, sweep.entry_wrappers):
         values = grid.get(WRAPPERS, [])

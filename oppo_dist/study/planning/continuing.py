@@ -14,8 +14,10 @@ from typing import Any
 
 from oppo_actors.fields import Flat, listed_names
 from oppo_actors.sources import Source, split_reference
+from oppo_dist.config.experiment import experiment_settings
+from oppo_dist.config.held_out import with_method_wrappers
 from oppo_dist.config.placement import Placement
-from oppo_dist.config.references import Inline, is_file, map_references, stored_files
+from oppo_dist.config.references import EVAL_ENVS, Inline, is_file, map_references, stored_files
 from oppo_dist.config.task import WRAPPERS, is_task_key, task_of
 from oppo_dist.config.values import read_value
 from oppo_dist.errors import Damaged, InputError
@@ -24,6 +26,7 @@ from oppo_dist.store.reader import StoredRun, holds_run, read_run
 from oppo_dist.store.study_index import Condition, Method, StudyIndex, StudyRun, read_index
 from oppo_dist.store.study_reader import map_in_threads
 from oppo_dist.study.planning.folders import condition_folder_of, run_path
+from oppo_dist.study.planning.index import storable_entries
 from oppo_dist.study.planning.kept_defaults import KeptDefaults
 from oppo_dist.study.planning.planned import PlannedRun, Study
 from oppo_dist.study.planning.template import RunTemplate
@@ -78,6 +81,9 @@ def _with_flags(index: StudyIndex, flags: Flat, settings: Flat) -> StudyIndex:
     methods = {
         label: Method(without(method.settings, settings), method.grid) for label, method in index.methods.items()
     }
+    if EVAL_ENVS in settings:
+        settings[EVAL_ENVS] = storable_entries(settings[EVAL_ENVS])
+        index = replace(index, tasks=[replace(task, eval_envs=None) for task in index.tasks])
     index = replace(index, base=index.base | settings, methods=methods)
     if "frames" in flags:
         index = _with_budget(index, read_value("frames", flags["frames"]))
@@ -123,7 +129,7 @@ def _read_first_begun(study_folder: Folder, paths: list[str]) -> _BegunRun | Non
 
 
 def _read_if_begun(run: StoredRun) -> _BegunRun | None:
-    sources = {file: run.source(file) for file in stored_files(run.settings)}
+    sources = {file: run.source(file) for file in stored_files(experiment_settings(run.settings))}
     if not run.has_work:
         return None
     return _BegunRun(run.settings, {file: source for file, source in sources.items() if source})
@@ -133,12 +139,15 @@ def _given_settings(index: StudyIndex, run: StudyRun) -> Flat:
     """Return the settings that the study gives a run: its method's, its task's and its budget."""
     method_settings = index.methods[run.method].settings
     task = index.task_of(run)
-    merged = index.base | method_settings | run.grid
+    eval_envs = index.tasks[run.task].eval_envs
+    of_entry = {} if eval_envs is None else {EVAL_ENVS: eval_envs}
+    merged = index.base | of_entry | method_settings | run.grid
     given = {key: value for key, value in merged.items() if not is_task_key(key)}
     given |= task.settings | {"frames": run.frames}
-    if run.own_wrappers:
-        given[WRAPPERS] = task.wrappers + listed_names(method_settings[WRAPPERS])[-run.own_wrappers :]
-    return given
+    if not run.own_wrappers:
+        return given
+    of_method = listed_names(method_settings[WRAPPERS])[-run.own_wrappers :]
+    return with_method_wrappers(given | {WRAPPERS: task.wrappers + of_method}, of_method)
 
 
 def _stored_sources(
@@ -183,14 +192,15 @@ def _resolve_conditions(
 def _with_stored_code(settings: Flat, files: Mapping[str, Source], begun: _BegunRun | None) -> Flat:
     """Attach a stored text to each `FILE.py:Name` in the settings, so that the original file is not read.
 
-    A condition that has begun takes the text from its own run, and any other condition from `files`.
+    A condition that has begun takes the text from its own run, and any other condition from `files`. So do the
+    files of `eval_envs`, which are no part of an experiment.
     """
 
     def with_text(stored_as: str, name: Any) -> Any:
         if not is_file(stored_as, name):
             return name
         path, _ = split_reference(name)
-        source = begun.sources.get(stored_as) if begun else files.get(path)
+        source = begun.sources[stored_as] if begun and stored_as in begun.sources else files.get(path)
         return name if source is None else Inline(name, source.text, source.modules)
 
     return map_references(settings, with_text)

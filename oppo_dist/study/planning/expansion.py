@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from oppo_actors.fields import Flat
+from oppo_dist.config.references import EVAL_ENVS
 from oppo_dist.config.task import Task
 from oppo_dist.errors import InputError
 from oppo_dist.store.study_index import StudyRun, StudyTask
 from oppo_dist.study.planning.combinations import Combination, combinations_of, sweep_of
 from oppo_dist.study.planning.folders import name_condition_folder, run_path
-from oppo_dist.study.planning.index import build_index
+from oppo_dist.study.planning.index import build_index, storable_entries
 from oppo_dist.study.planning.planned import PlannedRun, SkippedSetting, Study
 from oppo_dist.study.reading.definition import StudyDefinition, check_run_count
 from oppo_dist.study.reading.task_entries import TaskEntry
@@ -77,7 +78,11 @@ def _distinct_tasks(definition: StudyDefinition, combinations: list[Combination]
     names = {task: entry.name for task, entry in first_entries.items() if entry.name}
     with errors_at("tuned_on"):
         tuned = tuned_tasks(definition.tuned_on, spellings, names)
-    return [StudyTask(task.settings, names.get(task), dict(task.file_names), task in tuned) for task in first_entries]
+    tasks = []
+    for task, entry in first_entries.items():
+        eval_envs = storable_entries(entry.settings[EVAL_ENVS]) if EVAL_ENVS in entry.settings else None
+        tasks.append(StudyTask(task.settings, names.get(task), dict(task.file_names), task in tuned, eval_envs))
+    return tasks
 
 
 def _check_entries_agree(first: TaskEntry, combination: Combination) -> None:

@@ -10,7 +10,9 @@ from typing import Any
 
 from oppo_actors.arguments import infer_types
 from oppo_actors.fields import Flat, listed_names
+from oppo_dist.config.held_out import read_entry
 from oppo_dist.config.keys import in_open_section
+from oppo_dist.config.references import EVAL_ENVS, held_out_entries
 from oppo_dist.config.task import WRAPPERS, is_task_key
 from oppo_dist.store.study_index import Method, StudyIndex, StudyRun, StudyTask
 from oppo_dist.study.planning.combinations import Combination
@@ -51,6 +53,11 @@ def build_index(
         tuned_on=[item if isinstance(item, str) else written(item) for item in definition.tuned_on],
         files=_users_files(combinations),
     )
+
+
+def storable_entries(eval_envs: Any) -> list[Flat]:
+    """Return `eval_envs` as plain data that means the same once it is stored as JSON."""
+    return [_with_plain_strings(read_entry(entry)) for entry in held_out_entries(eval_envs)]
 
 
 def _task_keys_only(grid: Grid) -> Grid:
@@ -116,6 +123,8 @@ class _StorableValues:
             return [self._argument(key, wrapper) for wrapper in listed_names(value)]
         if in_open_section(key):
             return self._argument(key, value)
+        if key == EVAL_ENVS:
+            return storable_entries(value)
         return _with_plain_strings(value)
 
     def _argument(self, key: str, value: Any) -> Any:
@@ -127,4 +136,6 @@ def _with_plain_strings(value: Any) -> Any:
     """Return the value with `str` in place of its subclasses, which YAML cannot write."""
     if isinstance(value, list):
         return [_with_plain_strings(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _with_plain_strings(item) for key, item in value.items()}
     return str(value) if isinstance(value, str) else value

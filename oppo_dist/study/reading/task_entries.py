@@ -13,6 +13,7 @@ from oppo_actors.sources import names_file
 from oppo_actors.spelling import near_match
 from oppo_dist.config.keys import flatten, in_open_section, setting_fields
 from oppo_dist.config.parsing import with_absolute_paths
+from oppo_dist.config.references import EVAL_ENVS
 from oppo_dist.config.task import is_task_key, short_name
 from oppo_dist.config.values import as_input_error, read_value
 from oppo_dist.errors import InputError, suggestion
@@ -25,6 +26,7 @@ from oppo_dist.study.reading.values import (
     read_grid,
     read_label,
     read_settings,
+    without,
 )
 
 _ENTRY_KEYS = ("env", "name", "grid", "frames")
@@ -89,7 +91,7 @@ def read_entry(item: Any, folder: Path) -> list[TaskEntry]:
     settings = read_settings(given, folder, place)
     grid = read_grid(grid, folder, f"{place}, grid", settings)
     with errors_at(place):
-        for key in (*settings, *grid):
+        for key in (*without(settings, [EVAL_ENVS]), *grid):
             _check_is_task_key(key)
         if frames is not None:
             frames = read_value("frames", frames)
@@ -167,6 +169,6 @@ def _check_is_task_key(key: str) -> None:
     is_method_key = key in setting_fields() or in_open_section(key) or key.startswith("bonus.") or key == "preset"
     if is_method_key:
         raise InputError(f"{key} is no key of a task; give it under base or a method")
-    known = [*_ENTRY_KEYS, "env_kwargs", *filter(is_task_key, setting_fields())]
+    known = [*_ENTRY_KEYS, EVAL_ENVS, "env_kwargs", *filter(is_task_key, setting_fields())]
     hint = suggestion(key, known, f"an environment's argument is written env_kwargs.{key}")
     raise InputError(f"an entry has no key {reprlib.repr(key)}{hint}")

@@ -130,7 +130,8 @@ def test_a_lost_life_ends_no_episode():
 )
 def test_each_protocol_is_sticky_and_has_its_papers_cap(given, protocol, cap):
     atari = Config(env="Pong", algo="ppo", **given).to_dict()["atari"]
-    assert atari == {"protocol": protocol, "sticky": 0.25, "max_frames": cap, "full_action_space": False}
+    plain_game = {"mode": None, "difficulty": 0, "observation": "pixels"}
+    assert atari == {"protocol": protocol, "sticky": 0.25, "max_frames": cap, "full_action_space": False} | plain_game
 
 
 def test_actions_are_the_minimal_set_unless_all_are_asked_for():

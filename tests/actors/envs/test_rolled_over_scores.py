@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from oppo_actors.envs.atari import Atari
+from oppo_actors.envs.atari_game import Atari
 from oppo_actors.rollout.evaluation import play_episodes
 from tests.actors.playing import at_random, factory, new_group, play
 

@@ -18,6 +18,8 @@ RAINBOW |= {"rainbow.epsilon_decay_steps": 1, "frames": 256}
 RAINBOW |= {"lr": 0.05}  # So that the greedy action changes from round to round, without which a lag has no effect.
 ATARI = SMALL | {"env": "Pong", "frames": 64, "num_envs": 1, "group_size": 1, "rollout_steps": 16, "precision": "fp32"}
 ATARI |= {"network": "nature", "ppo.epochs": 1, "ppo.minibatches": 1}
+OF_PROTOCOL = "atari.protocol", "atari.sticky", "atari.max_frames", "atari.full_action_space"
+RAM = SMALL | PPO | {"env": "Breakout", "frames": 256, "algo": "ppo", "atari.observation": "ram"}
 MINIGRID = {"env": "MiniGrid-Empty-5x5-v0", "frames": 32, "algo": "ppo", "rnn": "gru"}
 
 OTHER_VALUES = {
@@ -39,6 +41,10 @@ OTHER_VALUES = {
     "atari.protocol": "rnd",
     "atari.sticky": 0.9,
     "atari.max_frames": 32,
+    "atari.mode": 4,
+    "atari.observation": "pixels",
+    "atari.difficulty": 1,
+    "levels": 1,
     "tile.map": "G.S.g",
     "tile.high_mean": 0.6,
     "tile.low_mean": 0.2,
@@ -128,6 +134,7 @@ RUNS = {
     "noisy": (SMALL | {"env": "CartPole-v1", "frames": 32, "algo": "rainbow", "rainbow.noisy": True}, "rainbow.noisy_"),
     "cartpole count": (SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "bonus.name": "count"}, "bonus.bin_width"),
     "taxi": (SMALL | PPO | {"env": "Taxi-v3", "frames": 32}, "action_masks"),
+    "cartpole": (SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "algo": "ppo"}, "levels"),
     "minigrid gru": (SMALL | PPO | MINIGRID, ("rnn", "pictures", "env_wrappers")),
     **{
         name: (TILE | PPO | {"bonus.name": name}, keys)
@@ -143,7 +150,8 @@ RUNS = {
         SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "bonus.name": "re3"},
         ("bonus.neighbours", "bonus.capacity", "bonus.warmup_steps"),
     ),
-    "atari count": (ATARI | {"bonus.name": "count"}, ("atari.", "network", "bonus.side", "bonus.levels")),
+    "atari count": (ATARI | {"bonus.name": "count"}, (*OF_PROTOCOL, "network", "bonus.side", "bonus.levels")),
+    "atari ram": (RAM, ("atari.mode", "atari.difficulty", "atari.observation")),
     "atari pixelcnn": (ATARI | {"bonus.name": "pixelcnn", "bonus.max_novelty": None}, ("bonus.c", "bonus.lr")),
 }
 EVERY_PAIR = {

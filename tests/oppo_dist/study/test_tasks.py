@@ -137,11 +137,13 @@ def test_a_methods_wrapper_is_added_on_every_task_and_makes_none(plan):
 
 def test_a_wrapper_that_a_task_cannot_take_is_refused_and_never_skipped(file):
     text = (
-        "envs: [Breakout, CartPole-v1]" + REST + "base: {algo: ppo}\nmethods: {a: {}, b: {env_wrappers: own.py:Loud}}"
+        "envs: [bandit_tile, CartPole-v1]"
+        + REST
+        + "base: {algo: ppo}\nmethods: {a: {}, b: {env_wrappers: own.py:Loud}}"
     )
     result = invoke("study", file(text), "--dry-run")
     assert result.exit_code == 2
-    assert "method b: on breakout: env_wrappers" in result.stderr
+    assert "method b: on bandit_tile: env_wrappers" in result.stderr
 
 
 def test_a_dry_run_lists_each_setting_that_it_skips(file):

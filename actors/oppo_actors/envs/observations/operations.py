@@ -264,6 +264,19 @@ class Resize(Operation):
 
 
 @dataclass(frozen=True)
+class Divide(Operation):
+    """Divide an array by a number, in float32."""
+
+    divisor: int
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return np.divide(x, self.divisor, dtype=np.float32)
+
+    def describe(self) -> Description:
+        return description("divide", f"Divide it by {self.divisor}, in float32.", divisor=self.divisor)
+
+
+@dataclass(frozen=True)
 class Concatenate(Operation):
     """Join a list of vectors end to end."""
 
