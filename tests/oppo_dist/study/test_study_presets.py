@@ -13,10 +13,12 @@ from oppo_dist.study.reading.definition import preset_names, read_definition
 from tests.command_line import invoke
 
 M = 1_000_000
-# Games, methods or grid points, seeds, and the frames of all runs. All but the first two are from the papers' text.
+# Games, methods or grid points, seeds, and the frames of all runs. Those of oppo-* and taiga-* are the papers'.
 SIZES = {
     "minigrid": (2, 5, 3, 15 * 300_000 + 15 * M),
     "deep-sea": (1, 2 * 5 + 3 + 3, 5, 80 * 300_000),
+    "noisy-tv": (1, 2 * 6, 3, 36 * 150_000),
+    "levels": (1, 3, 3, 9 * 300_000),
     "oppo-tile": (1, 4, 10, 40 * M),
     "oppo-atari": (6, 2, 5, 2 * 5 * 4 * (100 + 5 * 50) * M),
     "taiga-montezuma": (1, 6, 5, 30 * 200 * M),
