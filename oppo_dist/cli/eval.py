@@ -61,7 +61,7 @@ def _print_run(folder: Folder, request: EvaluationRequest, video_path: Path | No
         record, played = evaluate(agent, held_out, request, on_episode, is_filmed=video is not None)
     print(to_json(record) if as_json else "\n".join(_describe(record)), flush=True)
     if video is not None:
-        video.write(played[0].actions, request.seed, played[0].log_probs)
+        video.write(played[0], request.seed)
         if not as_json:
             print(f"the first episode, which scored {format_number(played[0].score)}, is in {video.path}")
 

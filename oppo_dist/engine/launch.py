@@ -45,7 +45,7 @@ class Launch:
     def setup(self) -> ComputeSetup:
         placement = self.placement
         return ComputeSetup(
-            versions=library_versions(),
+            versions=library_versions(self.plan.config.envs.libraries),
             processor=machine.processor(),
             device=placement.device,
             gpu=placement.gpu,

@@ -2,24 +2,26 @@
 
 import itertools
 import logging
+import math
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.rollout.evaluation import PlayedEpisode
 from oppo_actors.rollout.evaluation_envs import env_stream
 from oppo_dist.errors import InputError
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.evaluation.novelty import novelty_trace, open_scorer
 from oppo_dist.store.folder import Folder
 
-STEPS_PER_SECOND = 15
-"""An Atari game's own pace. A GIF counts time in hundredths of a second, and so runs at 14.3."""
+MIN_GIF_MILLISECONDS = 20
+"""A GIF counts time in hundredths of a second, and viewers slow down one whose pictures last less than this."""
 MAX_GIF_STEPS = 2_700
 """A GIF ends after this many steps, because Pillow holds all of it in memory."""
 # Sizes, in pixels.
@@ -48,51 +50,78 @@ class Video:
         if self.path.is_dir() or not os.access(self.path.parent, os.W_OK):
             raise InputError(f"cannot write {path}: it should be a file in a folder that exists and can be written to")
         Folder(self.path.parent).check_writable("")
-        if not agent.envs.has_pictures:
-            raise InputError(f"{agent.envs.label} gives vectors, and a video needs pictures; leave out --video")
+        self._envs = _filmed(agent.envs)
         self._scorer = open_scorer(agent, trust)
 
-    def write(self, actions: Sequence[Any], seed: int, log_probs: Sequence[float] = ()) -> None:
-        """Film the first episode of the evaluation with this seed, in which the agent took these actions."""
-        if self._suffix == ".gif" and len(actions) > MAX_GIF_STEPS:
-            log.warning(
-                "the GIF ends after %d of the episode's %d steps; an MP4 holds all", MAX_GIF_STEPS, len(actions)
-            )
-            actions = actions[:MAX_GIF_STEPS]
-        novelty = novelty_trace(self._agent, self._scorer, actions, seed, log_probs) if self._scorer else None
+    def write(self, episode: PlayedEpisode, seed: int) -> None:
+        """Film the first episode of the evaluation with this seed, by replaying its actions."""
+        steps = episode.length
+        if self._suffix == ".gif" and steps > MAX_GIF_STEPS:
+            log.warning("the GIF ends after %d of the episode's %d steps; an MP4 holds all", MAX_GIF_STEPS, steps)
+            steps = MAX_GIF_STEPS
+        novelty = None
+        if self._scorer:
+            novelty = novelty_trace(self._agent, self._scorer, episode.actions[:steps], seed, episode.log_probs)
         unfinished = self.path.with_name(f".{self.path.stem}.unfinished{self._suffix}")
         try:
             write = _write_gif if self._suffix == ".gif" else _write_mp4
-            with closing(_pictures(self._agent, actions, novelty, seed)) as pictures:
-                write(unfinished, pictures)
+            with closing(_pictures(self._envs, episode, steps, novelty, seed)) as pictures:
+                write(unfinished, pictures, self._envs.steps_per_second)
             unfinished.replace(self.path)
         finally:
             unfinished.unlink(missing_ok=True)
 
 
+def _filmed(envs: EnvFactory) -> EnvFactory:
+    """Return the environments to film. If they cannot draw themselves, a picture that the agent sees will do."""
+    try:
+        return envs.for_video()
+    except ValueError as error:
+        if not envs.has_pictures:
+            raise InputError(f"--video cannot film {envs.label}: {error}") from error
+        log.warning("the video shows what the agent sees of %s, since %s", envs.label, error)
+        return envs
+
+
 def _pictures(
-    agent: StoredAgent, actions: Sequence[Any], novelty: np.ndarray | None, seed: int
+    envs: EnvFactory, episode: PlayedEpisode, steps: int, novelty: np.ndarray | None, seed: int
 ) -> Generator[np.ndarray, None, None]:
-    """Replay the evaluation's first episode, and yield an RGB picture after each step."""
+    """Replay the first `steps` of the evaluation's first episode, and yield an RGB picture after each."""
     rng = env_stream(seed, 0)
     score = 0.0
-    with closing(agent.envs.make_batch([0])) as env:
+    size = None  # That of the first screen. A video's pictures must all have one size.
+    with closing(envs.make_batch([0])) as env:
         env.begin([0], rng)
-        for step, action in enumerate(actions):
+        for step, action in enumerate(episode.actions[:steps]):
             outcome = env.advance(np.array([action]), rng)
             score += float(outcome.score_gains[0])
             screen = env.picture(0, outcome.frames[0])
-            parts = [_resized_screen(screen), _text_line(f"step {step + 1}   score {round(score, 2):.10g}")]
+            size = size or _size_in_video(screen)
+            parts = [_resized(screen, size), _text_line(f"step {step + 1}   score {round(score, 2):.10g}")]
             if novelty is not None:
                 parts.append(_text_line(f"novelty {novelty[step]:.3g}   peak {novelty.max():.3g}"))
                 parts.append(_novelty_plot(novelty, step))
             yield np.concatenate(parts)
+            if outcome.terminated[0] or outcome.truncated[0]:
+                break
+    has_other_score = steps == episode.length and not math.isclose(score, episode.score)
+    if step + 1 < steps or has_other_score:
+        log.warning(
+            "the video departs from the episode that was scored: %s did not repeat it from its seed and its actions. "
+            "Its render may change its state",
+            envs.label,
+        )
 
 
-def _resized_screen(screen: np.ndarray) -> np.ndarray:
+def _size_in_video(screen: np.ndarray) -> tuple[int, int]:
+    """Return the width and the height at which to show a screen."""
     height = min(WIDTH * screen.shape[0] // screen.shape[1], 2 * WIDTH)
-    even_height = max(height + height % 2, 2)  # An MP4 needs it.
-    return cv2.resize(screen, (WIDTH, even_height), interpolation=cv2.INTER_NEAREST)
+    return WIDTH, max(height + height % 2, 2)  # An MP4 needs an even height.
+
+
+def _resized(screen: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Keep the pixels of a small screen sharp, and the thin lines of a large one visible."""
+    return cv2.resize(screen, size, interpolation=cv2.INTER_AREA if screen.shape[1] > WIDTH else cv2.INTER_NEAREST)
 
 
 def _text_line(text: str) -> np.ndarray:
@@ -114,16 +143,16 @@ def _novelty_plot(novelty: np.ndarray, step: int) -> np.ndarray:
     return strip
 
 
-def _write_gif(path: Path, pictures: Iterator[np.ndarray]) -> None:
+def _write_gif(path: Path, pictures: Iterator[np.ndarray], steps_per_second: float) -> None:
     images = (Image.fromarray(picture).quantize(method=Image.Quantize.FASTOCTREE) for picture in pictures)
-    milliseconds_per_step = round(1000 / STEPS_PER_SECOND, -1)
+    milliseconds_per_step = max(round(1000 / steps_per_second, -1), MIN_GIF_MILLISECONDS)
     next(images).save(path, save_all=True, append_images=images, duration=milliseconds_per_step, loop=0)
 
 
-def _write_mp4(path: Path, pictures: Iterator[np.ndarray]) -> None:
+def _write_mp4(path: Path, pictures: Iterator[np.ndarray], steps_per_second: float) -> None:
     first = next(pictures)
     size = first.shape[1], first.shape[0]
-    writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), STEPS_PER_SECOND, size)
+    writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), steps_per_second, size)
     if not writer.isOpened():
         raise OSError(f"OpenCV cannot write an MP4 in {path.parent}; a GIF needs no codec")
     try:

@@ -1,6 +1,7 @@
 """Reading and writing a run's `summary.json`."""
 
 import platform
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from typing import Any, Literal
@@ -15,10 +16,13 @@ from oppo_dist.store.record import FORMAT
 _LIBRARIES = ("oppo-dist", "torch", "numpy", "ale-py", "gymnasium", "opencv-python-headless", "numba", "ray")
 
 
-def library_versions() -> dict[str, str]:
-    """Return the versions of Python and of the libraries that can affect a run, for the summary's `versions`."""
+def library_versions(of_environment: Sequence[str] = ()) -> dict[str, str]:
+    """Return the versions of Python and of the libraries that can affect a run, for the summary's `versions`.
+
+    `of_environment` are those that only this run's environment uses.
+    """
     versions = {"python": platform.python_version()}
-    for library in _LIBRARIES:
+    for library in (*_LIBRARIES, *of_environment):
         with suppress(metadata.PackageNotFoundError):  # Ray, on a machine that only runs inline.
             versions[library] = metadata.version(library)
     return versions

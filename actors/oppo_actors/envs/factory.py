@@ -10,6 +10,8 @@ from typing import Any, ClassVar, Self
 
 import cv2
 
+from oppo_actors.envs.action_descriptions import space_in_words
+from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.envs.batch import EnvBatch
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.envs.env_loop import EnvLoop
@@ -45,7 +47,9 @@ class EnvFactory(ABC):
     pictures: Pictures | None = None  # The value of the setting `pictures` with which they are read.
     usual_pictures: Pictures | None = None  # That setting's default, or None if the setting has no effect here.
     usual_missions = False  # The default of the setting `missions`.
-    has_pictures = True  # Whether a video can show the environment.
+    has_pictures = True  # Whether `EnvBatch.picture` can show the environment. See also `for_video`.
+    steps_per_second = 15.0  # The pace of a video. This one is an Atari game's own.
+    libraries: tuple[str, ...] = ()  # The optional packages that compute its steps. A run records their versions.
     has_small_rewards = True  # Whether rewards are at most about 1, after any default clipping.
     action_meanings: tuple[str, ...] = ()  # The actions' names, if the environment gives any.
     recipe_note: str | None = None  # What else the user of an exported policy must know about the environment.
@@ -114,6 +118,12 @@ class EnvFactory(ABC):
         """Return what each of `levels` generates, by which equal levels are found, or nothing if that is unknown."""
         return []
 
+    def for_video(self) -> Self:
+        """Return the factory whose `EnvBatch.picture` a video shows, or raise `ValueError` with why there is none."""
+        if not self.has_pictures:
+            raise ValueError("a video needs pictures, and it gives only vectors")
+        return self
+
     def stored_settings(self) -> Flat:
         """Return the settings that only the environment itself could read or fill in, as a run stores them."""
         return {}
@@ -142,9 +152,13 @@ class EnvFactory(ABC):
     def interface_names(self) -> dict[str, list[str]]:
         """Return the names of the observation's `entries` and of the `actions`, in the order that a network has them.
 
-        A list is empty if the environment gives no such names.
+        A list is empty if the environment gives no such names. Actions that are not `Discrete` also have their
+        `action_space` in words.
         """
-        return {"entries": [], "actions": list(self.action_meanings)}
+        names = {"entries": [], "actions": list(self.action_meanings)}
+        if not isinstance(self.info.actions, DiscreteActions):
+            names["action_space"] = [space_in_words(self.info.actions)]
+        return names
 
     def recipe(self) -> Recipe:
         """Return how to play the environment without oppo-dist, for an exported policy's metadata.

@@ -20,6 +20,7 @@ from oppo_actors.envs.gymnasium_masks import MaskReader, MaskSource
 from oppo_actors.envs.info_values import InfoValues, info_values
 from oppo_actors.envs.measures import Measures
 from oppo_actors.envs.observations.preprocessor import Preprocessor
+from oppo_actors.envs.rendering import RGB_ARRAY, rendered
 from oppo_actors.envs.rewards import checked_reward
 from oppo_actors.envs.single_env import Env, Step
 from oppo_actors.envs.wrappers import layers_of
@@ -100,6 +101,9 @@ class GymnasiumEnv(Env):
 
     def last_info(self) -> Mapping[str, Any]:
         return self._last_info if isinstance(self._last_info, Mapping) else {}
+
+    def picture(self, frame: np.ndarray) -> np.ndarray:
+        return rendered(self._env, self._name) if self._env.render_mode == RGB_ARRAY else super().picture(frame)
 
     def close(self) -> None:
         self._env.close()

@@ -6,11 +6,13 @@ from contextlib import closing
 from typing import Any, Self
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
+from oppo_actors.envs import mazes, mujoco, rendering
 from oppo_actors.envs.action_meanings import action_meanings
-from oppo_actors.envs.actions import DiscreteActions, action_space_of
+from oppo_actors.envs.actions import action_space_of
 from oppo_actors.envs.as_gymnasium import noting_factories
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.envs.factory import SingleEnvFactory
@@ -45,6 +47,8 @@ class GymnasiumFactory(SingleEnvFactory):
         self._maker = GymnasiumMaker(name, settings, sources, self._find_spec)
         self.label = self._maker.label
         self.is_numbered = self._maker.is_numbered
+        if mazes.is_maze_id(name):
+            mazes.check_arguments(self._maker.kwargs)
         try:
             env = self._maker.make(0)
         except Exception as error:
@@ -68,6 +72,10 @@ class GymnasiumFactory(SingleEnvFactory):
             return {}
 
     @classmethod
+    def cell_map(cls, settings: Flat) -> list[str] | None:
+        return mazes.cell_map(settings)
+
+    @classmethod
     def score_range(cls, name: str, settings: Flat) -> tuple[float, float] | None:
         return known_range(name, settings)
 
@@ -80,6 +88,23 @@ class GymnasiumFactory(SingleEnvFactory):
     def with_pictures(self, pictures: Pictures) -> Self:
         other = copy.copy(self)
         other._set_pictures(pictures, is_given=True)
+        return other
+
+    def for_video(self) -> Self:
+        """Prefer the environment's own `render`, and try it once."""
+        if not self._can_render:
+            return super().for_video()
+        other = copy.copy(self)
+        other._maker = self._maker.rendering()
+        other.steps_per_second = self._declared_pace or self.steps_per_second
+        rendering.quieten_pygame()
+        if mujoco.LIBRARY in self.libraries:
+            mujoco.choose_graphics()
+        try:
+            with closing(other._make(0)) as env:
+                env.picture(env.reset(np.random.default_rng(0)))
+        except Exception as error:
+            raise ValueError(f"its render failed: {describe_error(error)}") from error
         return other
 
     def stored_settings(self) -> Flat:
@@ -101,6 +126,9 @@ class GymnasiumFactory(SingleEnvFactory):
         return {}
 
     def protocol_lines(self) -> list[str]:
+        return [*self._goal_lines, *self._mask_lines()]
+
+    def _mask_lines(self) -> list[str]:
         if self._offered_masks is None:
             return []
         if self._mask_source is None:
@@ -111,8 +139,7 @@ class GymnasiumFactory(SingleEnvFactory):
         return super().interface_names() | {"entries": self._observations.entry_names(self.info.layout)}
 
     def recipe(self) -> Recipe:
-        first_action = self._actions.start if isinstance(self._actions, DiscreteActions) else 0
-        return Recipe(self._maker.construction(self.recipe_note), self._preprocessor.describe(), first_action)
+        return Recipe(self._maker.construction(self.recipe_note), self._preprocessor.describe())
 
     def check_new_run(self) -> None:
         maker = self._maker
@@ -159,6 +186,8 @@ class GymnasiumFactory(SingleEnvFactory):
         return find_spec(name)
 
     def _env_type_for(self, env: gymnasium.Env) -> type[GymnasiumEnv]:
+        if mazes.is_maze_id(self.name):
+            return mazes.MazeEnv
         return MiniGridEnv if is_minigrid(env) else GymnasiumEnv
 
     def _usual_pictures(self, has_own_network: bool) -> Pictures | None:
@@ -179,6 +208,11 @@ class GymnasiumFactory(SingleEnvFactory):
         self._is_minigrid = is_minigrid(env)
         self._env_type = self._env_type_for(env)
         self.measures = self._env_type.measures
+        self.libraries = mujoco.libraries_of(env)
+        self._goal_lines = [mazes.describe_goal(env)] if mazes.is_maze_id(self.name) else []
+        draws_itself = self._env_type.picture is not GymnasiumEnv.picture
+        self._can_render = rendering.can_render(env) and not draws_itself
+        self._declared_pace = rendering.declared_pace(env)
         changes_rewards = any(isinstance(layer, gymnasium.RewardWrapper) for layer in layers_of(env))
         pays_little = self.pays_at_most_one or self.is_one_hot or self._is_minigrid
         self.has_small_rewards = pays_little and not changes_rewards

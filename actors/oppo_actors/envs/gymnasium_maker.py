@@ -134,9 +134,9 @@ def find_spec(name: str) -> EnvSpec:
         raise ValueError(f"cannot find {name}: give an importable module as MODULE:ID, or a file as FILE.py:Name")
     try:
         minigrid.register_for(id_)
-        mujoco.register_for(id_)
         if module:
             importlib.import_module(module)
+        mujoco.register_for(id_)
         return gymnasium.spec(id_)
     except (gymnasium.error.Error, ImportError) as error:
         raise ValueError(f"cannot find {name}: {error}") from error

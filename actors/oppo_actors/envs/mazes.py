@@ -20,12 +20,12 @@ MEASURES: Measures = {"success": FinalNumber(), **CELLS}
 """`success` is 1 if the episode has reached a goal, and otherwise 0."""
 GOAL_RADIUS = 0.45  # Gymnasium-Robotics pays a sparse reward within this distance of the goal.
 
-_ID = re.compile(r"(gymnasium_robotics:)?(point|ant)maze_(?P<map>umaze|open|medium|large)?", re.IGNORECASE)
+_ID = re.compile(r"(gymnasium_robotics:)?(Point|Ant)Maze_(?P<map>UMaze|Open|Medium|Large)(_Diverse_GR?)?(Dense)?-v\d+")
 _WALLS = {
-    "umaze": "##### #...# ###.# #...# #####",
-    "open": "####### #.....# #.....# #.....# #######",
-    "medium": "######## #..##..# #..#...# ##...### #..#...# #.#..#.# #...#..# ########",
-    "large": (
+    "UMaze": "##### #...# ###.# #...# #####",
+    "Open": "####### #.....# #.....# #.....# #######",
+    "Medium": "######## #..##..# #..#...# ##...### #..#...# #.#..#.# #...#..# ########",
+    "Large": (
         "############ #....#.....# #.##.#.#.#.# #......#...# #.####.###.# #..#.#.....# ##.#.#.#.### #..#...#...# "
         "############"
     ),
@@ -37,17 +37,17 @@ _MARKS: dict[int | str, str] = {_WALL: "#", _FLOOR: ".", _START: "S", _GOAL: "G"
 
 
 def is_maze_id(name: str) -> bool:
-    return _ID.match(name) is not None
+    return _ID.fullmatch(name) is not None
 
 
 def cell_map(settings: Flat) -> list[str] | None:
     """Return the rows of a maze's map, or None if a run with these settings plays no maze."""
-    match = _ID.match(settings["env"])
-    if match is None or match["map"] is None:
+    match = _ID.fullmatch(settings["env"])
+    if match is None:
         return None
     if rows := settings.get("env_kwargs.maze_map"):
         return ["".join(_MARKS.get(cell, ".") for cell in row) for row in rows]
-    return _WALLS[match["map"].lower()].split()
+    return _WALLS[match["map"]].split()
 
 
 def score_range(name: str, settings: Flat) -> tuple[float, float] | None:

@@ -13,10 +13,9 @@ from pathlib import Path
 
 import gymnasium
 
-from oppo_actors.envs.mazes import is_maze_id
-
 LIBRARY = "mujoco"
 _ENTRY_POINTS = "gymnasium.envs.mujoco"
+_MAZE_PREFIXES = "pointmaze", "antmaze"
 _HEADLESS_BACKENDS = "egl", "osmesa"
 """The values of `MUJOCO_GL` that draw without a display. EGL comes first, since it can use a GPU."""
 _TRIAL_DRAWING = """
@@ -28,9 +27,9 @@ _logged_warnings: set[str] = set()
 
 
 def register_for(id_: str) -> None:
-    """Register Gymnasium-Robotics' ids if `id_` is one of its mazes. Raise `ValueError` if it needs a missing extra."""
+    """Register Gymnasium-Robotics' ids if `id_` looks like a maze's. Raise `ValueError` if it needs a missing extra."""
     spec = gymnasium.registry.get(id_)
-    if is_maze_id(id_):
+    if spec is None and id_.lower().startswith(_MAZE_PREFIXES):
         module = "gymnasium_robotics"
     elif spec is not None and str(spec.entry_point).startswith(_ENTRY_POINTS):
         module = _ENTRY_POINTS

@@ -21,8 +21,7 @@ class Construction:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to make an environment, turn what it shows into frames, and give it the agent's actions."""
+    """How to make an environment, and turn what it shows into frames."""
 
     environment: Construction
     preprocessing: list[Description] = field(default_factory=list)  # The steps to one frame, before any stacking.
-    first_action: int = 0  # The environment's number for the agent's action 0.

@@ -49,7 +49,8 @@ def canonical_name(name: str) -> str:
     if name.lower().endswith(".py"):
         raise ValueError(f"unknown environment {name!r}; name its class or its function too, as FILE.py:Name")
     minigrid.register_for(name)
-    mujoco.register_for(name)
+    if ":" not in name:
+        mujoco.register_for(name)
 
     gymnasium_ids = {id_.lower(): id_ for id_, spec in gymnasium.registry.items() if not _is_ale(spec)}
     if name.lower() in gymnasium_ids:

@@ -11,7 +11,10 @@ from oppo_actors.fields import Flat
 from oppo_actors.sources import names_file
 from oppo_dist.config.values import guess_type
 
-CHANGED_DEFAULTS = ("pictures", "bonus.alpha", "rainbow.v_min", "rainbow.v_max", "ppo.scale_rewards", "action_masks")
+CHANGED_DEFAULTS = (
+    *("pictures", "bonus.alpha", "bonus.bin_width", "rainbow.v_min", "rainbow.v_max"),
+    *("ppo.scale_rewards", "action_masks"),
+)
 """The keys of the experiment whose defaults differ from those of some earlier release."""
 
 _MISSING_IN_FORMAT_1: Flat = {"cpu_kernels": "on", "eval_every": None, "loggers": [], "start_from": None}

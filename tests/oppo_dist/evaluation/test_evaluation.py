@@ -86,6 +86,7 @@ def test_short_episodes_are_not_favoured(tmp_path, monkeypatch, episodes):
     run = trained(tmp_path, **SMALL, env="ShortOrLong-v0", algo="ppo", frames=64)
     record = evaluate(run, "--episodes", episodes)
     assert (record["mean"], len(record["episodes"])) == (50, episodes)
+    assert "needs pictures" in invoke("eval", run, "--video", tmp_path / "a.gif").stderr
 
 
 def test_an_environment_with_no_end_is_cut_off(tmp_path, monkeypatch):
@@ -96,7 +97,6 @@ def test_an_environment_with_no_end_is_cut_off(tmp_path, monkeypatch):
     assert [(each["length"], each["truncated"]) for each in evaluate(run, "--episodes", 9)["episodes"]] == [
         (5, True)
     ] * 9
-    assert "needs pictures" in invoke("eval", run, "--video", tmp_path / "a.gif").stderr
 
 
 def test_evaluation_shares_no_stream_with_training_or_between_its_environments():
