@@ -31,7 +31,14 @@ from oppo_learners.experiment import algorithm_of
 from oppo_learners.own_state.attributes import MODULES, OWN_DATA, OwnState, acting_parts
 from oppo_learners.settings import Experiment
 
-_ENV_KEY_PREFIXES = ("env", "pictures", "sha256.env", "sha256.wrapper", *(f"{each.kind}." for each in FAMILIES))
+_ENV_KEY_PREFIXES = (
+    "env",
+    "pictures",
+    "missions",
+    "sha256.env",
+    "sha256.wrapper",
+    *(f"{each.kind}." for each in FAMILIES),
+)
 _NETWORK_KEY_PREFIXES = ("algo", "sha256.algo", "network", "mlp_width", "sha256.network", "normalize_observations")
 _BONUS_MODEL_KEYS = ("bonus.name", "bonus.sha256", "bonus.online", "bonus.scored")
 _BONUS_SCALE_KEYS = ("bonus.scaling", "bonus.gamma", "bonus.root", "bonus.max_novelty", "bonus.episodic")
@@ -50,6 +57,7 @@ _Verdicts = dict[str, str | None]
 def inherit(config: Resolved, parent: ParentRun) -> Inheritance:
     """Return what the run of `config` takes from `parent`. Refuse a parent whose policy does not fit the run."""
     pair = _ParentAndChild(parent, config, _changed_settings(parent.run.experiment, config.experiment))
+    _check_action_space(pair)
     learner_state: Arrays = {}
     if parent.checkpoint and (config.experiment.bonus.is_on or pair.has_users_learner):
         learner_state = parent.run.checkpoints.learner(parent.checkpoint)
@@ -312,6 +320,18 @@ def _unsaved_seeded_attribute(pair: _ParentAndChild, build: Callable[[Resolved, 
     repeatable = unsaved_attributes(seed) & unsaved_attributes(seed)
     seeded = repeatable - unsaved_attributes(parent_seed)
     return min((f"{owner}.{name}" for (_, owner, name), _ in seeded), default=None)
+
+
+def _check_action_space(pair: _ParentAndChild) -> None:
+    """Refuse a parent with another kind of action, or other bounds. Its network could have the right shapes even so."""
+    # Only `Discrete` actions have no entry, and the network's shapes tell their number.
+    (ours,) = pair.config.envs.interface_names().get("action_space", ["Discrete"])
+    (theirs,) = (pair.parent.env_names() or {}).get("action_space", ["Discrete"])
+    if theirs != ours:
+        raise InputError(
+            f"the policy of {pair.parent.run.folder} does not fit this run: its actions are {theirs}, and this run's "
+            f"are {ours}. They must have the same kind, shape and bounds"
+        )
 
 
 def _check_interface_names(pair: _ParentAndChild) -> None:
