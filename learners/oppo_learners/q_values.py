@@ -46,11 +46,15 @@ class QGraph(PolicyGraph):
             self.outputs.append(Port(NEXT_STATE, f"The next step's `{STATE}`, unless the episode ends."))
 
     def forward(
-        self, observations: Tensor, state: Tensor | None = None, noise: Tensor | None = None
+        self,
+        observations: Tensor,
+        state: Tensor | None = None,
+        noise: Tensor | None = None,
+        action_mask: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         if self.state is None:
-            return (self._q_values_of(self.network(observations)),)
+            return (masked(self._q_values_of(self.network(observations)), action_mask),)
         assert isinstance(self.network, AgentNetwork)
         features, next_state = self.network.features(observations, state)
         assert next_state is not None
-        return self._q_values_of(self.network.heads(features)), next_state
+        return masked(self._q_values_of(self.network.heads(features)), action_mask), next_state

@@ -7,6 +7,7 @@ import onnxruntime
 import torch
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.envs.action_masks import MASK_KEY
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.nn.policy_graph import OBSERVATIONS, PolicyGraph
 from oppo_actors.rollout.group import Group
@@ -27,6 +28,7 @@ def played_inputs(policy: Policy, graph: PolicyGraph, envs: EnvFactory) -> Array
     env_rng = np.random.default_rng(0)
     observations = []
     states = []
+    masks = []
     with closing(Group(envs.make_batch([0]), policy.initial_memory())) as group:
         group.begin(env_rng)
         for _ in range(STEPS):
@@ -34,12 +36,16 @@ def played_inputs(policy: Policy, graph: PolicyGraph, envs: EnvFactory) -> Array
             if graph.state is not None:
                 (state,) = group.history.memory.values()
                 states.append(state[0].copy())
+            if (mask := group.envs.action_mask()) is not None:
+                masks.append(mask[0])
             group.step(policy, rng, env_rng)
     inputs = {OBSERVATIONS: np.stack(observations)}
     if graph.state is not None:
         inputs[graph.state.name] = np.stack(states)
     if graph.noise is not None:
         inputs[graph.noise.name] = rng.standard_normal(graph.noise_size, np.float32)
+    if masks:
+        inputs[MASK_KEY] = np.stack(masks)
     return inputs
 
 
@@ -52,12 +58,15 @@ def largest_differences(model: bytes, graph: PolicyGraph, inputs: Arrays) -> dic
         raise NotExportable("its outputs hold NaN or infinity")
     if not all(map(np.array_equal, expected[0], _torch_outputs(graph, batches[0]))):
         raise NotExportable("it gives other outputs each time, so it draws random numbers in eval mode")
+    # The huge numbers that stand for illegal actions must not widen the tolerance.
+    all_legal = {MASK_KEY: np.ones_like(inputs[MASK_KEY])} if MASK_KEY in inputs else {}
+    unmasked = _torch_outputs(graph, inputs | all_legal)
     differences = {}
     for index, port in enumerate(graph.outputs):
         of_model = np.concatenate([outputs[index] for outputs in actual])
         of_policy = np.concatenate([outputs[index] for outputs in expected])
         difference = float(np.abs(of_model - of_policy).max()) if of_model.shape == of_policy.shape else np.inf
-        limit = TOLERANCE * max(port.scale, np.abs(of_policy).max())
+        limit = TOLERANCE * max(port.scale, np.abs(unmasked[index]).max())
         if not difference <= limit:  # NaN fails too.
             raise NotExportable(
                 f"under onnxruntime its {port.name} differ from the policy's by {difference:.2g}, where rounding "

@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 
 from oppo_actors.envs.action_descriptions import space_as_data
+from oppo_actors.envs.action_masks import MASK_KEY
 from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.envs.factory import EnvFactory
@@ -22,12 +23,21 @@ from oppo_learners.experiment import algorithm_of
 FORMAT = 1
 """The version of the metadata's format, which is not that of run folders."""
 _OBSERVATIONS = Port(OBSERVATIONS, "What the preprocessing gives. Do not scale or normalise it: the graph does that.")
+_ACTION_MASK = Port(
+    MASK_KEY,
+    "True for each legal action. Take it from the environment's action_masks(), or else from the entry action_mask of "
+    "its observation, or else of its info. The outputs rule out the other actions, and any random one must be legal.",
+)
 
 
 def metadata_of(agent: StoredAgent, graph: PolicyGraph, model: onnx.ModelProto) -> dict[str, Any]:
     """Return the metadata to store in `model`, which is the ONNX form of the agent's `graph`."""
     recipe = agent.envs.recipe()
-    ports = {port.name: port for port in (_OBSERVATIONS, graph.state, graph.noise, *graph.outputs) if port is not None}
+    ports = {
+        port.name: port
+        for port in (_OBSERVATIONS, graph.state, graph.noise, _ACTION_MASK, *graph.outputs)
+        if port is not None
+    }
     return {
         "format": FORMAT,
         "run": {

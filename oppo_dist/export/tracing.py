@@ -14,13 +14,14 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from oppo_actors.arrays import Arrays
+from oppo_actors.envs.action_masks import MASK_KEY
 from oppo_actors.nn.policy_graph import OBSERVATIONS, STATE, PolicyGraph
 from oppo_actors.sources import describe_error
 
 OPSET = 18  # The oldest ONNX operator set that the exporter writes without a conversion.
 BATCH = "batch"
 EXAMPLE_BATCH = 2  # The tracer would treat a batch size of 1 as a constant.
-_BATCHED = OBSERVATIONS, STATE
+_BATCHED = OBSERVATIONS, STATE, MASK_KEY
 
 
 class NotExportable(Exception):

@@ -122,20 +122,37 @@ class EngineAlgorithm(CheckpointedAlgorithm):
         """Return a copy of the agent's network on the CPU, which later training does not change."""
         return self._module_with(self._run.weights()) if module_id == DEFAULT_MODULE_ID else None
 
-    def compute_single_action(self, observation: Any, *, explore: bool | None = None) -> Any:  # type: ignore[override]
-        """Sample an action from the evaluation policy or, with `explore=False`, return its likeliest action."""
-        return self.compute_actions({0: observation}, explore=explore)[0]
+    def compute_single_action(  # type: ignore[override]
+        self, observation: Any, *, explore: bool | None = None, action_mask: Any = None
+    ) -> Any:
+        """Sample an action from the evaluation policy or, with `explore=False`, return its likeliest action.
+
+        A policy that was trained with action masks needs the observation's.
+        """
+        masks = None if action_mask is None else {0: action_mask}
+        return self.compute_actions({0: observation}, explore=explore, action_masks=masks)[0]
 
     def compute_actions(  # type: ignore[override]
-        self, observations: Mapping[Any, Any], *, explore: bool | None = None
+        self,
+        observations: Mapping[Any, Any],
+        *,
+        explore: bool | None = None,
+        action_masks: Mapping[Any, Any] | None = None,
     ) -> dict[Any, Any]:
         """Return an action for each value of `observations`, under its key, as `compute_single_action` would."""
         if not isinstance(observations, Mapping):
             raise InputError("compute_actions takes a dict of observations; for an array, use get_module()")
+        masks = None
+        if action_masks is not None:
+            if not isinstance(action_masks, Mapping) or action_masks.keys() != observations.keys():
+                raise InputError("action_masks should be a dict with the keys of the observations")
+            masks = [action_masks[key] for key in observations]
         if self._acting_module is None or self._acting_module_frames != self._run.frames:
             self._acting_module = self._module_with(self._run.weights())
             self._acting_module_frames = self._run.frames
-        actions = self._acting_module.choose_actions(list(observations.values()), sample=explore is not False)
+        actions = self._acting_module.choose_actions(
+            list(observations.values()), sample=explore is not False, action_masks=masks
+        )
         return dict(zip(observations, actions, strict=True))
 
     def get_weights(self, policies: list[str] | None = None) -> dict[str, Any]:

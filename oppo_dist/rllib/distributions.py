@@ -18,10 +18,12 @@ def distribution_class(actions: ActionSpace) -> type | None:
     return None
 
 
-def as_columns(outputs: dict[str, Tensor], rule: ActionRule, actions: ActionSpace) -> dict[str, Tensor]:
-    """Give a graph's outputs RLlib's names."""
+def as_columns(
+    outputs: dict[str, Tensor], rule: ActionRule, actions: ActionSpace, legal: Tensor | None
+) -> dict[str, Tensor]:
+    """Give a graph's outputs RLlib's names. `legal` is the action mask that the graph was given, if any."""
     if rule.rule == "epsilon_greedy":
-        return _epsilon_greedy_columns(outputs[rule.output], rule.epsilon)
+        return _epsilon_greedy_columns(outputs[rule.output], rule.epsilon, legal)
     if isinstance(actions, BoxActions):
         inputs = _gaussian_inputs(outputs["mean"], outputs["std"], actions)
     elif rule.rule == "sample_bits":  # RLlib has no distribution of bits, so each is a choice between 0 and 1.
@@ -31,11 +33,12 @@ def as_columns(outputs: dict[str, Tensor], rule: ActionRule, actions: ActionSpac
     return {Columns.ACTION_DIST_INPUTS: inputs, Columns.VF_PREDS: outputs["values"][:, 0]}
 
 
-def _epsilon_greedy_columns(q_values: Tensor, epsilon: float) -> dict[str, Tensor]:
+def _epsilon_greedy_columns(q_values: Tensor, epsilon: float, legal: Tensor | None) -> dict[str, Tensor]:
     """The logits are those of the policy's evaluation ε."""
     greedy = q_values.argmax(1)
     num_actions = q_values.shape[1]
-    probabilities = (1 - epsilon) * torch.nn.functional.one_hot(greedy, num_actions) + epsilon / num_actions
+    exploring = epsilon / num_actions if legal is None else epsilon * legal / legal.sum(1, keepdim=True)
+    probabilities = (1 - epsilon) * torch.nn.functional.one_hot(greedy, num_actions) + exploring
     return {Columns.ACTION_DIST_INPUTS: probabilities.log(), Columns.ACTIONS: greedy, "qf_preds": q_values}
 
 

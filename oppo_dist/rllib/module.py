@@ -11,13 +11,14 @@ from torch import Tensor
 
 from oppo_actors.arrays import Arrays, under
 from oppo_actors.determinism import load_module
+from oppo_actors.envs.action_masks import MASK_KEY
 from oppo_actors.envs.actions import ActionSpace, DiscreteActions, action_space_of
 from oppo_actors.envs.env_info import EnvInfo, ObservationPart
 from oppo_actors.nn.policy_graph import NEXT_STATE, PolicyGraph
 from oppo_actors.rollout.history import EpisodeHistory
 from oppo_actors.sources import Source
 from oppo_actors.streams import Purpose, stream
-from oppo_dist.api.policy import checked_batch, hardware_for_playing
+from oppo_dist.api.policy import checked_batch, checked_masks, hardware_for_playing
 from oppo_dist.config.references import NETWORK_FILE
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.errors import InputError
@@ -30,7 +31,7 @@ from oppo_learners.experiment import build_experiment
 HIDDEN = "hidden"
 _PLAIN_FIELDS = (
     *("kind", "frame_shape", "dtype", "stack", "has_atari_frames"),
-    *("is_one_hot", "frames_per_step", "wrap_reward"),
+    *("is_one_hot", "frames_per_step", "wrap_reward", "has_action_masks"),
 )
 """The fields of `EnvInfo` that a checkpoint stores as they are."""
 
@@ -56,29 +57,32 @@ class AgentModule(TorchRLModule):
     def get_initial_state(self) -> dict[str, np.ndarray]:
         return self._policy.initial_memory() if self._policy.is_recurrent else {}
 
-    def choose_actions(self, observations: list[Any], sample: bool) -> list[Any]:
+    def choose_actions(self, observations: list[Any], sample: bool, action_masks: list[Any] | None) -> list[Any]:
         """Return the environment's action for each observation: one drawn from the policy, or else its likeliest."""
         if self._policy.is_recurrent:
             raise InputError("the policy is recurrent; use get_module(), and pass each state_out back as state_in")
         space = self._env.actions
         batch = np.stack(observations)
+        advice = "pass compute_single_action an action_mask, or compute_actions a dict of action_masks"
+        masks = checked_masks(action_masks, self._env, len(batch), advice)
         choose = self._choose_by_logits if isinstance(space, DiscreteActions) else self._choose_by_policy
-        return [space.to_env(action) for action in space.unbatch(choose(batch, sample))]
+        return [space.to_env(action) for action in space.unbatch(choose(batch, masks, sample))]
 
-    def _choose_by_logits(self, observations: np.ndarray, sample: bool) -> np.ndarray:
-        logits = self.forward_inference({Columns.OBS: observations})[Columns.ACTION_DIST_INPUTS]
+    def _choose_by_logits(self, observations: np.ndarray, masks: np.ndarray | None, sample: bool) -> np.ndarray:
+        logits = self.forward_inference({Columns.OBS: observations, MASK_KEY: masks})[Columns.ACTION_DIST_INPUTS]
         noise = self._action_rng.gumbel(size=logits.shape) if sample else 0  # The Gumbel-max trick.
         return (logits.numpy() + noise).argmax(1)
 
-    def _choose_by_policy(self, observations: np.ndarray, sample: bool) -> np.ndarray:
+    def _choose_by_policy(self, observations: np.ndarray, masks: np.ndarray | None, sample: bool) -> np.ndarray:
         history = EpisodeHistory(len(observations), self._env.actions, self._policy.initial_memory())
         self._policy.is_greedy = not sample
-        return self._policy.act(history.inputs(checked_batch(observations, self._env)), self._action_rng).actions
+        inputs = history.inputs(checked_batch(observations, self._env), action_mask=masks)
+        return self._policy.act(inputs, self._action_rng).actions
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         if self._policy.is_recurrent:
             return self._forward_sequences(batch)
-        columns, _ = self._step(batch[Columns.OBS], None)
+        columns, _ = self._step(batch[Columns.OBS], None, batch.get(MASK_KEY))
         return columns
 
     def _forward_sequences(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -87,21 +91,28 @@ class AgentModule(TorchRLModule):
             raise InputError("the policy is recurrent, so the batch needs state_in; start from get_initial_state()")
         hidden: Tensor | None = torch.as_tensor(batch[Columns.STATE_IN][HIDDEN])
         steps = []
-        for observations in np.asarray(batch[Columns.OBS]).swapaxes(0, 1):
-            columns, hidden = self._step(observations, hidden)
+        masks = batch.get(MASK_KEY)
+        for step, observations in enumerate(np.asarray(batch[Columns.OBS]).swapaxes(0, 1)):
+            of_step = None if masks is None else [of_sequence[step] for of_sequence in masks]
+            columns, hidden = self._step(observations, hidden, of_step)
             steps.append(columns)
         stacked = {name: torch.stack([step[name] for step in steps], 1) for name in steps[0]}
         return stacked | {Columns.STATE_OUT: {HIDDEN: hidden}}
 
-    def _step(self, observations: Any, hidden: Tensor | None) -> tuple[dict[str, Tensor], Tensor | None]:
+    def _step(
+        self, observations: Any, hidden: Tensor | None, action_masks: Any
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
         """Return RLlib's columns for one step, and a recurrent policy's next state."""
         graph = self._graph()
         noise = None
         if graph.noise_size:
             noise = torch.from_numpy(self._noise.standard_normal(graph.noise_size, np.float32))
-        results = graph(torch.from_numpy(checked_batch(observations, self._env)), hidden, noise)
+        batch = checked_batch(observations, self._env)
+        masks = checked_masks(action_masks, self._env, len(batch), f"give the batch the column {MASK_KEY}")
+        legal = None if masks is None else torch.from_numpy(masks)
+        results = graph(torch.from_numpy(batch), hidden, noise, legal)
         outputs = {port.name: result for port, result in zip(graph.outputs, results, strict=True)}
-        return as_columns(outputs, graph.action_rule, self._env.actions), outputs.get(NEXT_STATE)
+        return as_columns(outputs, graph.action_rule, self._env.actions, legal), outputs.get(NEXT_STATE)
 
     def _graph(self) -> PolicyGraph:
         """Return the policy as a pure function. It is no attribute, or RLlib would save the weights a second time."""

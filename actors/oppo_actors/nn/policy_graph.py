@@ -49,6 +49,10 @@ class PolicyGraph(nn.Module, ABC):
 
     @abstractmethod
     def forward(
-        self, observations: Tensor, state: Tensor | None = None, noise: Tensor | None = None
+        self,
+        observations: Tensor,
+        state: Tensor | None = None,
+        noise: Tensor | None = None,
+        action_mask: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
-        """Return the `outputs`, in their order."""
+        """Return the `outputs`, in their order. With an `action_mask`, they rule out the illegal actions."""

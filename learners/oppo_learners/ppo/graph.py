@@ -27,8 +27,14 @@ class SampledGraph(PolicyGraph):
             self.outputs.append(Port(NEXT_STATE, f"The next step's `{STATE}`, unless the episode ends."))
 
     def forward(
-        self, observations: Tensor, state: Tensor | None = None, noise: Tensor | None = None
+        self,
+        observations: Tensor,
+        state: Tensor | None = None,
+        noise: Tensor | None = None,
+        action_mask: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         policy, values, next_state = self.network.step(observations, state)
+        if action_mask is not None:
+            policy = self.network.actions.masked(policy, action_mask)
         outputs = *self._action_outputs(policy), values
         return outputs if next_state is None else (*outputs, next_state)

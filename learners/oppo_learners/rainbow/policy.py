@@ -150,11 +150,15 @@ class GreedyGraph(PolicyGraph):
             )
 
     def forward(
-        self, observations: Tensor, state: Tensor | None = None, noise: Tensor | None = None
+        self,
+        observations: Tensor,
+        state: Tensor | None = None,
+        noise: Tensor | None = None,
+        action_mask: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         logits = self.network.with_noise(observations, torch.empty(0) if noise is None else noise)
         probabilities = logits.softmax(2)
-        return expected_values(probabilities, self.network.support), probabilities
+        return masked(expected_values(probabilities, self.network.support), action_mask), probabilities
 
 
 def _describe_rewards(experiment: RainbowExperiment) -> str:
