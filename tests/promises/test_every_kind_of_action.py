@@ -106,6 +106,15 @@ def test_a_run_resumes_in_mid_episode(tmp_path, space):
     assert_same_result(train(config, tmp_path / "resumed"), train(config, tmp_path / "whole"))
 
 
+def test_a_branch_with_other_num_envs_scales_its_rewards_by_the_return_anew(tmp_path):
+    config = aiming("box", 1, **{"ppo.reward_unit": "return"})
+    parent = train(config, tmp_path / "parent")
+    child = train(
+        config.replace(num_envs=4, start_from=parent.path, eval_every=64, eval_episodes=3), tmp_path / "child"
+    )
+    assert child.summary["status"] == "done" and len(child.evaluations) == 2 * 3
+
+
 class Cloning(Learner):
     """Acts at random, and learns from a replay to predict those actions."""
 

@@ -1,5 +1,7 @@
 """Action spaces and their distributions, against derived values and torch's own distributions."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -108,6 +110,7 @@ def test_networks_read_and_predict_a_boxs_clipped_action_scaled_to_its_bounds():
 def test_an_environment_gets_only_actions_of_its_own_space(space):
     actions = action_space_of(space)
     assert actions.as_gymnasium() == space and action_space_of(actions.as_gymnasium()) == actions
+    assert pickle.loads(pickle.dumps(actions)) == actions != action_space_of(Box(-1, 1.5, space.shape))
     rng = np.random.default_rng(0)
     outputs = torch.tensor(rng.normal(0, 3, (50, actions.output_size)), dtype=torch.float32)
     for batch in actions.sample(rng, 50), actions.distribution(outputs).sample(rng):
