@@ -90,6 +90,7 @@ _CLEANRL_CONTINUOUS = {  # Those of CleanRL's ppo_continuous_action.py.
     "ppo.normalize_advantages": True,
     "ppo.scale_rewards": True,
     "ppo.reward_unit": "return",
+    "ppo.reward_clip": 10.0,
     "ppo.popart": False,
 }
 

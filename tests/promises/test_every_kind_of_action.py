@@ -101,13 +101,13 @@ def assert_learns(config, out):
 
 @pytest.mark.parametrize("space", SPACES)
 def test_a_run_resumes_in_mid_episode(tmp_path, space):
-    config = aiming(space, 3, **{"ppo.epochs": 1, "ppo.reward_unit": "return"})
+    config = aiming(space, 3, **{"ppo.epochs": 1})
     train_until(config, tmp_path / "resumed", 2)
     assert_same_result(train(config, tmp_path / "resumed"), train(config, tmp_path / "whole"))
 
 
 def test_a_branch_with_other_num_envs_scales_its_rewards_by_the_return_anew(tmp_path):
-    config = aiming("box", 1, **{"ppo.reward_unit": "return"})
+    config = aiming("box", 1)
     parent = train(config, tmp_path / "parent")
     child = train(
         config.replace(num_envs=4, start_from=parent.path, eval_every=64, eval_episodes=3), tmp_path / "child"
@@ -179,7 +179,7 @@ def test_killing_an_actor_and_the_learner_in_a_mujoco_episode_changes_nothing(lo
 @pytest.mark.long
 @pytest.mark.parametrize("space", KINDS)
 def test_two_learners_compute_the_gradient_of_one(local_ray, tmp_path, space):
-    one_update = {"ppo.epochs": 1, "ppo.minibatches": 1, "ppo.popart": False, "ppo.reward_unit": "return"}
+    one_update = {"ppo.epochs": 1, "ppo.minibatches": 1, "ppo.popart": False}
     config = aiming(space, 3, checkpoint_every=1, keep_checkpoints=9, **one_update)
     expected = first_gradients(train(config, tmp_path / "one"))
     gradients = first_gradients(train(config.replace(runtime="ray", actors=1, learners=2), tmp_path / "two"))

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 
 from oppo_actors.nn.moments import RunningMoments
 
-MAX_SCALED_REWARD = 10.0
-
 
 class RewardUnit(nn.Module, ABC):
     """The unit in which the reward's value head learns.
@@ -68,7 +66,7 @@ class RewardScale(RewardUnit):
 class ReturnScale(RewardUnit):
     """The standard deviation, over all steps so far, of the discounted sum of an episode's rewards up to that step.
 
-    That is the usual unit in continuous control, where scaled rewards are also clipped to ±`MAX_SCALED_REWARD`.
+    That is the usual unit in continuous control, and the one in which `bonus.scaling=return` puts a bonus.
     """
 
     sums: Tensor
@@ -93,4 +91,4 @@ class ReturnScale(RewardUnit):
             carried = sums[step] * goes_on[step]
         self.sums.copy_(torch.from_numpy(carried))
         self.moments.update(torch.from_numpy(sums).flatten().to(self.sums.device))
-        return (rewards / self.scale.cpu()).clamp(-MAX_SCALED_REWARD, MAX_SCALED_REWARD)
+        return rewards / self.scale.cpu()

@@ -40,6 +40,7 @@ _ARRAY_ACTIONS: Flat = {
     "ppo.shuffle": True,
     "ppo.clip": 0.2,
     "ppo.normalize_advantages": True,
+    "ppo.reward_unit": "return",  # In units of one reward, a cost at every step would drown any bonus.
     "ppo.popart": True,
 }
 _ARRAY_ACTIONS_ON_VECTORS: Flat = {"lr": 3e-4, "adam_epsilon": 1e-5, "ppo.epochs": 10}

@@ -94,6 +94,8 @@ class PPO(Learner[PPOExperiment]):
         reward = experience.reward
         if network.reward_scale is not None:
             reward = network.reward_scale.update_and_divide(reward, experience.ended)
+        if limit := self.experiment.ppo.reward_clip:
+            reward = reward.clamp(-limit, limit)
 
         advantages = self._advantage_by_head(experience, reward, values)
         returns = torch.stack(advantages, dim=-1) + values.value

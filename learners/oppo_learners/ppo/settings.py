@@ -20,6 +20,7 @@ class PPOSettings(Settings):
     reward_weight: NonNegative = 1.0
     scale_rewards: bool = False
     reward_unit: Annotated[Literal["reward", "return"], AnyCase] = "reward"
+    reward_clip: Positive | None = None
     popart: bool = False
     normalize_advantages: bool = False
 

@@ -8,9 +8,9 @@ from oppo_actors.arrays import under
 from oppo_actors.determinism import load_module
 from oppo_dist import Config, train
 from oppo_learners.on_policy.reward_scale import ReturnScale, RewardScale
-from tests.learners.building import Agent
+from tests.learners.building import Agent, experience_of
 from tests.small_runs import assert_same_result
-from tests.tasks import SCALED_TASKS
+from tests.tasks import AIM, SCALED_TASKS
 
 
 def trained_agent(size, **settings):
@@ -43,10 +43,15 @@ def test_the_scale_by_return_is_the_deviation_of_each_episodes_discounted_sums_a
     np.testing.assert_allclose(scaled[:, 0], [6 / deviation, 0], rtol=1e-3)
 
 
-def test_a_rare_reward_that_is_scaled_by_return_is_clipped():
-    rewards = torch.zeros(400, 1)
-    rewards[-1] = -3  # The deviation is about a twentieth of that.
-    assert ReturnScale(num_envs=1, gamma=0.5).update_and_divide(rewards)[-1] == -10
+@pytest.mark.parametrize(("clip", "expected"), [(None, -64 / 63**0.5), (5, -5)])
+def test_a_rare_reward_that_is_scaled_by_return_is_clipped_only_on_request(clip, expected):
+    """One step in 64 has the reward r, and so the deviation is r √63 / 64."""
+    agent = Agent(algo="ppo", env=AIM, gamma=0, **{"ppo.reward_clip": clip})
+    segment = agent.play(0)
+    segment.rewards[:] = 0
+    segment.rewards[-1, -1] = -3
+    targets = agent.learner.learner.targets(experience_of(segment))
+    assert targets.value[-1].item() == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize(

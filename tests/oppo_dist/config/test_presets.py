@@ -113,6 +113,7 @@ PUBLISHED = {
         "ppo.entropy": 0,
         "ppo.value_weight": 0.5 * 0.5,
         "ppo.reward_unit": "return",
+        "ppo.reward_clip": 10,
         "ppo.popart": False,
     },
     "oppo-1b": OPPO_ATARI | BILLION,
