@@ -66,14 +66,11 @@ class PPODescription(Algorithm[PPOExperiment]):
         has_few_images = envs.is_sample_limited and env.modality == "images"
         defaults = _ON_FEW_IMAGES if has_few_images else _DEFAULTS[env.modality]
         defaults = defaults | {"ppo.scale_rewards": not envs.has_small_rewards}
-        if isinstance(env.actions, DiscreteActions):
-            return defaults
-        defaults |= _ARRAY_ACTIONS
-        if not env.actions.choices:  # A Gaussian's entropy has no limit, and clipping hides the cost of more.
-            defaults["ppo.entropy"] = 0.0
-        if env.modality == "vectors":
-            defaults |= _ARRAY_ACTIONS_ON_VECTORS
-            defaults["ppo.minibatches"] = _minibatches(defaults | given)
+        if not isinstance(env.actions, DiscreteActions):
+            defaults = _with_array_actions(defaults, env, given)
+        if any(part.is_text for part in env.layout):
+            # Once every mission is obeyed the advantages are noise, and standardising that unlearns the policy.
+            defaults["ppo.normalize_advantages"] = False
         return defaults
 
     def bonus_defaults(self, values: Flat, env: EnvInfo, is_count: bool, tuned: Flat) -> Flat:
@@ -160,6 +157,16 @@ class OPPODescription(PPODescription):
         if not experiment.bonus.is_on:
             raise ValueError("OPPO needs a bonus as its uncertainty; choose one, such as rnd, or use algo ppo")
         super().check_can_learn(experiment)
+
+
+def _with_array_actions(defaults: Flat, env: EnvInfo, given: Flat) -> Flat:
+    defaults = defaults | _ARRAY_ACTIONS
+    if not env.actions.choices:  # A Gaussian's entropy has no limit, and clipping hides the cost of more.
+        defaults["ppo.entropy"] = 0.0
+    if env.modality == "vectors":
+        defaults |= _ARRAY_ACTIONS_ON_VECTORS
+        defaults["ppo.minibatches"] = _minibatches(defaults | given)
+    return defaults
 
 
 def _minibatches(values: Flat) -> int:

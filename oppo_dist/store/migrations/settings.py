@@ -36,6 +36,7 @@ def upgraded_settings(stored: Flat) -> Flat:
     if "ppo.epochs" in settings:
         settings.setdefault("ppo.scale_rewards", False)
         settings.setdefault("ppo.value_clip", None)
+        settings.setdefault("ppo.reward_clip", None)
     if guess_type(settings.get("ppo.scale_rewards")):  # A file's values are still text.
         settings.setdefault("ppo.reward_unit", "reward")
     if "rainbow.epsilon" in settings:
