@@ -64,6 +64,7 @@ ENABLING_SETTINGS = [
 WORDED_DEFAULTS = {
     "env": "required",
     "pictures": "computed",
+    "missions": "computed",
     "action_masks": "computed",
     "parent_sha256": "computed",
     "bonus.sha256": "computed",

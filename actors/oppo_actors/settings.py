@@ -63,6 +63,7 @@ class ActingSettings(Settings):
     )
     levels: Levels = None
     pictures: Annotated[Pictures | None, AnyCase] = None
+    missions: bool = False
     action_masks: bool = False
     sha256: dict[str, str] = Field(default={})
     seed: Whole = 0

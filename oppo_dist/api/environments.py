@@ -22,6 +22,7 @@ def make_env(
     env_kwargs: Any = None,
     env_wrappers: Any = None,
     pictures: str | None = None,
+    missions: bool | None = None,
     action_masks: bool | None = None,
     levels: Any = None,
     mode: int | None = None,
@@ -38,6 +39,7 @@ def make_env(
         "env_kwargs": env_kwargs,
         "env_wrappers": env_wrappers,
         "pictures": pictures,
+        "missions": missions,
         "action_masks": action_masks,
         "levels": levels,
     }

@@ -25,6 +25,7 @@ _NOT_A_LEARNERS = {
     "env_wrappers",
     "levels",
     "pictures",
+    "missions",
     "action_masks",
     "seed",
     *Placement.model_fields,

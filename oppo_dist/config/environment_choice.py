@@ -40,7 +40,12 @@ def choose_environment(name: str, given: Flat, sources: Sources, bonus: ChosenBo
 
 def plain_settings(envs: EnvFactory) -> Flat:
     """Return the defaults of those settings that the factory reads itself. No other setting changes them."""
-    return {"env_wrappers": [], "pictures": envs.usual_pictures, "action_masks": envs.offers_masks}
+    return {
+        "env_wrappers": [],
+        "pictures": envs.usual_pictures,
+        "missions": envs.usual_missions,
+        "action_masks": envs.offers_masks,
+    }
 
 
 def _is_meant_for_vectors(given: Flat, envs: EnvFactory) -> bool:

@@ -80,7 +80,7 @@ def _unused_by_network(values: Flat, parts: ChosenParts) -> Iterator[_Reasons]:
         yield {"mlp_width": f"network is {network}"}
     if network in NETWORKS:
         yield {"network_kwargs.": f"network is {network}, which takes none"}
-    if all(part.is_picture for part in parts.envs.info.layout):
+    if not any(part.is_vector for part in parts.envs.info.layout):
         yield {"normalize_observations": "the observations are pictures, which the networks scale themselves"}
 
 

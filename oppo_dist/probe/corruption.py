@@ -26,7 +26,7 @@ def with_noise(segment: Segment, env: EnvInfo, rng: np.random.Generator) -> Segm
             start = end
             if part.is_picture:
                 _corrupt_pictures(view, part, rng)
-            else:
+            elif part.is_vector:
                 _corrupt_vectors(view, rng)
     frames, last = np.split(rows, [len(rows) - len(segment.last_frames)])
     return replace(segment, frames=frames.reshape(segment.frames.shape), last_frames=last.reshape(-1, *env.frame_shape))

@@ -31,7 +31,7 @@ _SHARED_NAMES = {
     "preset": "preset",
 }
 # The settings on which the engine's other defaults depend.
-_DECIDE_DEFAULTS = "env", "env_kwargs", "env_wrappers", "pictures", "preset", "algo"
+_DECIDE_DEFAULTS = "env", "env_kwargs", "env_wrappers", "pictures", "missions", "preset", "algo"
 # The engine's keys that `settings` may not hold, each with RLlib's way to set it.
 _SET_ELSEWHERE = {
     "env": ".environment(...)",

@@ -84,10 +84,6 @@ class CrafterEnv(GymnasiumEnv):
     def last_info(self) -> Mapping[str, Any]:
         return {"position": self._player().pos, **super().last_info()}
 
-    def picture(self, frame: np.ndarray) -> np.ndarray:
-        crafter: Any = self._env.unwrapped
-        return crafter.render()
-
     def _player(self) -> Any:
         crafter: Any = self._env.unwrapped
         return crafter.game.player

@@ -22,12 +22,13 @@ from oppo_actors.envs.gymnasium_masks import check_no_late_masks, find_mask_sour
 from oppo_actors.envs.gymnasium_observations import ObservationChoices
 from oppo_actors.envs.minigrid import MiniGridEnv, is_minigrid
 from oppo_actors.envs.misreadings import check_no_inner_game, check_paint_is_seen, check_picture_scales, check_wrappers
-from oppo_actors.envs.missions import check_mission
+from oppo_actors.envs.missions import has_room_for_mission, no_room_message
 from oppo_actors.envs.observations.preprocessor import Preprocessor
 from oppo_actors.envs.recipe import Recipe
 from oppo_actors.envs.score_ranges import known_range
 from oppo_actors.envs.time_limits import check_time_limits
 from oppo_actors.envs.wrappers import layers_of
+from oppo_actors.errors import BrokenRule
 from oppo_actors.fields import Flat
 from oppo_actors.settings import Pictures
 from oppo_actors.sources import NO_SOURCES, Sources, describe_error, names_file
@@ -59,6 +60,9 @@ class GymnasiumFactory(SingleEnvFactory):
         self._wants_masks: bool | None = settings.get("action_masks")  # None unless it was given.
         self._mask_source = None if self._wants_masks is False else self._offered_masks
         self.offers_masks = self._offered_masks is not None
+        self._given_missions: bool | None = settings.get("missions")
+        self.usual_missions = self._observations.needs_mission
+        self._wants_mission = self._observations.has_mission and settings.get("missions", self.usual_missions)
         self.usual_pictures = self._usual_pictures(has_own_network=names_file(settings.get("network", "")))
         self._set_pictures(settings.get("pictures", self.usual_pictures), is_given="pictures" in settings)
 
@@ -111,6 +115,7 @@ class GymnasiumFactory(SingleEnvFactory):
         return _as_settings(self._maker.kwargs) | {
             "env_wrappers": self._maker.wrappers,
             "pictures": self.pictures,
+            "missions": self._reads_mission,
             "action_masks": self.info.has_action_masks,
         }
 
@@ -118,6 +123,8 @@ class GymnasiumFactory(SingleEnvFactory):
         unused = {}
         if self.usual_pictures is None:
             unused["pictures"] = f"the observations of {self.label} hold no picture"
+        if self._given_missions and not self._observations.has_mission:
+            unused["missions"] = f"the observations of {self.label} hold no mission of MiniGrid's"
         if self._wants_masks and not self.offers_masks:
             unused["action_masks"] = f"{self.label} gives no action masks"
         return unused
@@ -142,6 +149,8 @@ class GymnasiumFactory(SingleEnvFactory):
         return Recipe(self._maker.construction(self.recipe_note), self._preprocessor.describe())
 
     def check_new_run(self) -> None:
+        if self._wants_mission and not self._reads_mission:
+            raise BrokenRule(no_room_message(self.label, self.pictures))
         maker = self._maker
         with noting_factories() as inner_factories:
             made = maker.make_without_wrappers(0)
@@ -152,8 +161,6 @@ class GymnasiumFactory(SingleEnvFactory):
             check_time_limits(
                 env, made, self.label, maker.kwargs, maker.has_own_time_limit_argument, self.info.has_action_masks
             )
-            if is_minigrid(env):
-                check_mission(env, self.label)
             if not self._is_pictures_given:
                 check_picture_scales(self._adapted(env), self.info, self.label)
             if self._wants_masks is None and not self.offers_masks and self._actions.choices:
@@ -191,7 +198,7 @@ class GymnasiumFactory(SingleEnvFactory):
         return MiniGridEnv if is_minigrid(env) else GymnasiumEnv
 
     def _usual_pictures(self, has_own_network: bool) -> Pictures | None:
-        return self._observations.usual_pictures(has_own_network)
+        return self._observations.usual_pictures(has_own_network, self._wants_mission)
 
     def _inspect(self, env: gymnasium.Env) -> None:
         """Read from one copy of the environment all that does not depend on the setting `pictures`."""
@@ -221,7 +228,10 @@ class GymnasiumFactory(SingleEnvFactory):
         """Choose how the observations are read. `is_given` says that the user chose, and so needs no advice."""
         self.pictures = pictures
         self._is_pictures_given = is_given
-        leaves = self._observations.leaves(pictures)
+        self._reads_mission = self._wants_mission and has_room_for_mission(pictures)
+        if self._given_missions and self._wants_mission and not self._reads_mission:
+            raise ValueError(no_room_message(self.label, pictures))
+        leaves = self._observations.leaves(pictures, self._reads_mission)
         if pictures is None or self.usual_pictures is None:
             pictures = "flat"
         is_one_hot = self.is_one_hot and not self._maker.wrappers
@@ -236,7 +246,7 @@ class GymnasiumFactory(SingleEnvFactory):
         )
         self.has_pictures = self._is_minigrid or self.info.has_images
         self.reading = self._preprocessor.summary()
-        if left_out := self._observations.left_out(self.pictures):
+        if left_out := self._observations.left_out(leaves):
             self.reading += f"; left out: {', '.join(left_out)}"
 
 

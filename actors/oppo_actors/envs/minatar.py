@@ -12,7 +12,6 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from oppo_actors.envs.gymnasium_env import GymnasiumEnv
 from oppo_actors.envs.gymnasium_factory import GymnasiumFactory
 from oppo_actors.fields import Flat
 
@@ -74,14 +73,6 @@ class MinAtar(gymnasium.Env):
         return [_ACTIONS[action] for action in self._actions]
 
 
-class MinAtarEnv(GymnasiumEnv):
-    """Shows all the planes in a video."""
-
-    def picture(self, frame: np.ndarray) -> np.ndarray:
-        game: Any = self._env.unwrapped
-        return game.render()
-
-
 class MinAtarFactory(GymnasiumFactory):
     """The family of MinAtar's own ids. It takes `env_kwargs` and wrappers, as Gymnasium's does."""
 
@@ -96,9 +87,6 @@ class MinAtarFactory(GymnasiumFactory):
     @classmethod
     def defaults(cls, given: Flat) -> Flat:
         return super().defaults(given) | {"frames": 5_000_000}  # The budget of MinAtar's paper.
-
-    def _env_type_for(self, env: gymnasium.Env) -> type[GymnasiumEnv]:
-        return MinAtarEnv
 
     @classmethod
     def _find_spec(cls, name: str) -> EnvSpec:

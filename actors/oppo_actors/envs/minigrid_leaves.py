@@ -32,7 +32,7 @@ def find_minigrid_wrapper(env: gymnasium.Env, name: str) -> Any:
 
 
 def native_leaves(env: gymnasium.Env) -> list[Leaf]:
-    """Return the leaves for `pictures=native`. As in the papers, the mission and the compass are left out."""
+    """Return the leaves for `pictures=native`. The mission is not among them, nor is the compass, as in the papers."""
     return _seen_leaves(env, with_compass=False)
 
 

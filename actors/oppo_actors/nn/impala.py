@@ -17,6 +17,7 @@ class ImpalaConvs(nn.Sequential):
     """
 
     cpu_kernel: Callable[["ImpalaConvs", Tensor], Tensor] | None = None  # A faster `forward`; see `devices.place`.
+    is_channels_last = False  # The order of the features.
 
     def __init__(self, shape: Sequence[int], scale: float = 1.0, symbols: Sequence[int] = ()) -> None:
         planes = Planes(shape[0], scale, symbols)
@@ -31,6 +32,7 @@ class ImpalaConvs(nn.Sequential):
             channels = width
             sides = [math.ceil(side / 2) for side in sides]
         self.extend([nn.ReLU(), nn.Flatten()])
+        self.channels = channels
         self.features = channels * math.prod(sides)
 
     def forward(self, pictures: Tensor) -> Tensor:

@@ -47,6 +47,7 @@ class PictureConvs(nn.Module):
     """
 
     cpu_kernel: Callable[["PictureConvs", Tensor], Tensor] | None = None  # A faster `forward`; see `devices.place`.
+    is_channels_last = True  # The order of the features.
 
     def __init__(
         self,
@@ -72,6 +73,7 @@ class PictureConvs(nn.Module):
             height = (height + 2 * padding[0] - kernel) // stride + 1
             width = (width + 2 * padding[1] - kernel) // stride + 1
             self.output_sizes.append((height, width))
+        self.channels = channels
         self.features = channels * height * width
 
     def forward(self, pictures: Tensor) -> Tensor:

@@ -1,18 +1,19 @@
 """The built-in networks, as encoders. Each picture of an observation gets convolutions of its own."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from oppo_actors.envs.env_info import EnvInfo, ObservationPart
+from oppo_actors.envs.env_info import NUM_TOKENS, EnvInfo, ObservationPart
 from oppo_actors.nn.conv_stack import NATURE_CONVS, ConvStack
 from oppo_actors.nn.impala import ImpalaConvs
 from oppo_actors.nn.layers import Dense, orthogonal
 from oppo_actors.nn.pictures import GRID_CONVS, PictureConvs
 from oppo_actors.nn.repeats import once_per_grid
+from oppo_actors.nn.sentences import SENTENCE_WIDTH, FiLM, SentenceEncoder
 from oppo_learners.encoders.base import Encoder
 
 VECTOR_WIDTH = 64
@@ -37,8 +38,25 @@ class MLP(Encoder):
         return self.layers(observations.float())
 
 
+class _TextReader(nn.Module):
+    """Encodes a text of `length` tokens, and has it modulate the features that each of `convs` gives."""
+
+    def __init__(self, length: int, convs: Iterable[Any]) -> None:
+        super().__init__()
+        self.encoder = SentenceEncoder(length, NUM_TOKENS)
+        self.films = nn.ModuleList(FiLM(layers.channels, layers.is_channels_last) for layers in convs)
+
+    def forward(self, tokens: Tensor, pictures: list[Tensor]) -> list[Tensor]:
+        """Return each picture's modulated features, followed by the text's own."""
+        text = self.encoder(tokens)
+        return [*(film(features, text) for film, features in zip(self.films, pictures, strict=True)), text]
+
+
 class _Convolutional(Encoder):
-    """Encodes each part of an observation, and joins their features in one dense layer of `width` units."""
+    """Encodes each part of an observation, and joins their features in one dense layer of `width` units.
+
+    A text, such as a mission, also modulates the features of each picture.
+    """
 
     width: ClassVar[int]
 
@@ -52,11 +70,15 @@ class _Convolutional(Encoder):
                 layers, size = self._picture_layers(part)
                 self.convs.append(layers)
                 features += size
-        vector_size = sum(part.shape[0] for part in env.layout if not part.is_picture)
+        vector_size = sum(part.shape[0] for part in env.layout if part.is_vector)
         self.vectors: nn.Module | None = None
         if vector_size:
             self.vectors = nn.Sequential(orthogonal(nn.Linear(vector_size, VECTOR_WIDTH)), nn.ReLU())
             features += VECTOR_WIDTH
+        self.text: _TextReader | None = None
+        if text_size := sum(part.shape[0] for part in env.layout if part.is_text):
+            self.text = _TextReader(text_size, self.convs)
+            features += SENTENCE_WIDTH
         self.hidden = orthogonal(Dense(features, self.width))
 
     @abstractmethod
@@ -64,11 +86,13 @@ class _Convolutional(Encoder):
         """Return the layers for one picture, and their number of features."""
 
     def forward(self, observations: Tensor) -> Tensor:
-        parts = self._env.split(observations).values()
-        pictures = [part for part in parts if part.ndim > 2]
+        entries = list(zip(self._env.layout, self._env.split(observations).values(), strict=True))
+        pictures = [values for part, values in entries if part.is_picture]
         features = [layers(picture) for layers, picture in zip(self.convs, pictures, strict=True)]
+        if self.text is not None:
+            features = self.text(torch.cat([values for part, values in entries if part.is_text], 1), features)
         if self.vectors is not None:
-            features.append(self.vectors(torch.cat([part for part in parts if part.ndim == 2], 1)))
+            features.append(self.vectors(torch.cat([values for part, values in entries if part.is_vector], 1)))
         joined = torch.cat(features, 1) if len(features) > 1 else features[0]
         return self.hidden(joined).relu_()
 

@@ -13,7 +13,7 @@ EPSILON = 1e-8
 
 
 class Normalizer(nn.Module):
-    """Standardises the vectors of an observation, and passes its pictures through unchanged.
+    """Standardises the vectors of an observation, and passes its pictures and texts through unchanged.
 
     Only the learner updates the moments, after it has trained on a round.
     """
@@ -24,7 +24,7 @@ class Normalizer(nn.Module):
     def __init__(self, env: EnvInfo) -> None:
         super().__init__()
         self.moments = RunningMoments(env.observation_shape, prior_count=0)
-        by_part = [torch.full((math.prod(part.shape),), not part.is_picture) for part in env.layout]
+        by_part = [torch.full((math.prod(part.shape),), part.is_vector) for part in env.layout]
         self.register_buffer("is_vector", torch.cat(by_part), persistent=False)
 
     def forward(self, observations: Tensor) -> Tensor:

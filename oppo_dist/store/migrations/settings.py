@@ -12,7 +12,7 @@ from oppo_actors.sources import names_file
 from oppo_dist.config.values import guess_type
 
 CHANGED_DEFAULTS = (
-    *("pictures", "bonus.alpha", "bonus.bin_width", "rainbow.v_min", "rainbow.v_max"),
+    *("pictures", "missions", "bonus.alpha", "bonus.bin_width", "rainbow.v_min", "rainbow.v_max"),
     *("ppo.scale_rewards", "action_masks"),
 )
 """The keys of the experiment whose defaults differ from those of some earlier release."""
@@ -48,6 +48,7 @@ def upgraded_settings(stored: Flat) -> Flat:
         settings.setdefault("env_wrappers", [])
         settings.setdefault("levels", None)
         settings.setdefault("action_masks", False)
+        settings.setdefault("missions", False)
         if settings.get("pictures") is None and _KEY_OF_FORMAT_3 not in settings:
             settings["pictures"] = _pictures_before_format_3(settings)
     return settings

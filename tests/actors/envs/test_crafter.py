@@ -10,6 +10,7 @@ import pytest
 from oppo_actors.envs.crafter import ACHIEVEMENTS, Crafter, CrafterFactory
 from oppo_actors.envs.measures import achievements_among
 from oppo_dist import Config, InputError, make_env, train
+from oppo_dist.report.achievements import achievement_score
 
 NIGHTFALL = 150  # From this step on, frames have noise.
 WALK_OR_ACT = np.array([1, 3, 3, 3, 3, 6, 0.2, *[0.5] * 10])
@@ -109,6 +110,21 @@ def test_the_episode_table_has_the_achievements(tmp_path):
     unlocked = np.array([episodes[name] for name in achievements_among(CrafterFactory.measures)]) > 0
     assert unlocked.shape == (22, 2) and unlocked.any()
     assert unlocked.sum(0).tolist() == episodes["achievements"].to_pylist()
+
+
+@pytest.mark.long
+def test_random_play_scores_the_published_1_6():
+    envs = Config(env="crafter").resolved.envs
+    rng = np.random.default_rng(0)
+    unlocked = []
+    with closing(envs.make_batch([0])) as batch:
+        batch.begin([0], rng)
+        while len(unlocked) < 400:
+            for ending in batch.step(envs.info.actions.sample(rng, 1), rng).endings:
+                unlocked.append([ending.report.measures[name] > 0 for name in achievements_among(envs.measures)])
+    score = achievement_score(100 * np.mean(unlocked, axis=0))
+    print(f"random play scores {score:.2f}")
+    assert score == pytest.approx(1.6, abs=0.2)
 
 
 def test_the_agent_sees_one_frame_and_learns_with_settings_for_a_million_steps():

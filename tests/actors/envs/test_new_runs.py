@@ -1,18 +1,12 @@
 """A new run is refused where it would train on something else than was asked. Each refusal names a way that works."""
 
-import re
-
 import gymnasium
 import numpy as np
 import pytest
-import yaml
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Box, Dict, Discrete
-from minigrid.core.grid import Grid
-from minigrid.core.mission import MissionSpace
-from minigrid.minigrid_env import MiniGridEnv
+from gymnasium.spaces import Box, Discrete
 
-from oppo_dist import Config, InputError, train
+from oppo_dist import Config, InputError
 from oppo_dist.engine.start.code_checks import try_users_code
 
 INLINE = {"algo": "ppo", "runtime": "inline", "learner_threads": 1}
@@ -29,75 +23,6 @@ def start():
         return config.envs
 
     return checked_envs
-
-
-class Order(MiniGridEnv):
-    """One step pays for the action that the mission names. Nothing in the grid tells which it is."""
-
-    def __init__(self):
-        super().__init__(MissionSpace(lambda: "get the key"), grid_size=3, max_steps=1, agent_view_size=3)
-        self.action_space = Discrete(2)
-
-    def _gen_grid(self, width, height):
-        self.grid = Grid(width, height)
-        self.agent_pos, self.agent_dir = (1, 1), 0
-        self.wanted = int(self.np_random.integers(2))
-        self.mission = ["get the key", "get the ball"][self.wanted]
-
-    def step(self, action):
-        return self.gen_obs(), float(action == self.wanted), True, False, {}
-
-
-class WantedBeside(gymnasium.ObservationWrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        self.observation_space = Dict(env.observation_space.spaces | {"wanted": Discrete(2)})
-
-    def observation(self, observation):
-        return observation | {"wanted": self.unwrapped.wanted}
-
-
-def named_wrapper(start, env):
-    with pytest.raises(InputError, match="tells its target in its mission") as refusal:
-        start(env=env)
-    return yaml.safe_load(re.search("Add (.*) as the last of env_wrappers", str(refusal.value))[1])
-
-
-@pytest.mark.parametrize(
-    "env",
-    [
-        "MiniGrid-Fetch-5x5-N2-v0",
-        "MiniGrid-GoToDoor-5x5-v0",
-        "MiniGrid-PutNear-6x6-N2-v1",
-        "BabyAI-GoToLocalS5N2-v0",
-        "BabyAI-PutNextLocalS5N3-v0",
-        pytest.param("BabyAI-BossLevel-v0", marks=pytest.mark.long),
-    ],
-)
-def test_a_mission_is_not_dropped_and_the_named_wrapper_shows_it(start, env):
-    envs = start(env=env, env_wrappers=[named_wrapper(start, env)])
-    assert [part.name for part in envs.info.layout] == ["image", "mission"]
-
-
-def test_the_agent_learns_from_the_mission_behind_the_named_wrapper(start, tmp_path):
-    sizes = {"num_envs": 8, "rollout_steps": 8, "frames": 1024, "ppo.minibatches": 2}
-    run = train(Config(env=Order, env_wrappers=[named_wrapper(start, Order)], **INLINE | sizes), tmp_path)
-    assert np.mean(run.episodes["score"].to_pylist()[-100:]) > 0.9
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"env": "MiniGrid-KeyCorridorS3R1-v0"},
-        {"env": "MiniGrid-UnlockPickup-v0"},
-        {"env": "BabyAI-OneRoomS8-v0"},
-        {"env": "MiniGrid-Fetch-5x5-N2-v0", "env_wrappers": "minigrid.wrappers:ImgObsWrapper"},
-        {"env": Order, "env_wrappers": [WantedBeside]},
-    ],
-    ids=["one ball", "one box", "one mission", "dropped on request", "told in another entry"],
-)
-def test_a_mission_that_is_not_needed_is_left_out(start, settings):
-    assert "mission" not in [part.name for part in start(**settings).info.layout]
 
 
 class Timed(gymnasium.Env):

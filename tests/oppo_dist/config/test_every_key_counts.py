@@ -135,6 +135,7 @@ RUNS = {
     "cartpole count": (SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "bonus.name": "count"}, "bonus.bin_width"),
     "taxi": (SMALL | PPO | {"env": "Taxi-v3", "frames": 32}, "action_masks"),
     "cartpole": (SMALL | PPO | {"env": "CartPole-v1", "frames": 32, "algo": "ppo"}, "levels"),
+    "fetch": (SMALL | PPO | {"env": "MiniGrid-Fetch-5x5-N2-v0", "frames": 32}, "missions"),
     "minigrid gru": (SMALL | PPO | MINIGRID, ("rnn", "pictures", "env_wrappers")),
     **{
         name: (TILE | PPO | {"bonus.name": name}, keys)

@@ -1,5 +1,5 @@
 """Turning the observations of any Gymnasium space into frames, by the rules of `docs/own-environment.md`.
 
-`leaves.py` splits a space into vectors and pictures, `operations.py` has the single steps, and `preprocessor.py` chains
-the steps as the setting `pictures` asks.
+`leaves.py` splits a space into vectors and pictures, `operations.py` and `sentences.py` have the single steps, and
+`preprocessor.py` chains the steps as the setting `pictures` asks.
 """

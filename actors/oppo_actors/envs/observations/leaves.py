@@ -21,6 +21,7 @@ from oppo_actors.envs.observations.operations import (
     apply_all,
     rearrangement,
 )
+from oppo_actors.envs.observations.sentences import Sentence, Tokenize
 
 _MAX_SCALED_BOUND = 2**24  # A larger bound only stands for "no bound", so networks do not divide by it.
 
@@ -29,7 +30,7 @@ _MAX_SCALED_BOUND = 2**24  # A larger bound only stands for "no bound", so netwo
 class Leaf:
     """A space that holds no others, such as one entry of a `Dict`, and how its values are read.
 
-    A value becomes either a vector or a picture [channels, height, width].
+    A value becomes a vector, a picture [channels, height, width] or a text's tokens.
     """
 
     path: tuple[Any, ...]  # The keys and indices that lead to it through the observation's dicts and tuples.
@@ -47,6 +48,15 @@ class Leaf:
     @property
     def is_picture(self) -> bool:
         return self.axes is not None
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.space, Sentence)
+
+    @property
+    def fits_in_bytes(self) -> bool:
+        """Whether it is a text, or a picture that uint8 can hold."""
+        return self.is_text or bool(self.symbols) or (self.is_picture and self.space.dtype in (np.uint8, np.bool_))
 
     @property
     def is_screen(self) -> bool:
@@ -89,7 +99,7 @@ class Leaf:
             return steps if len(self.shape) == 1 else [*steps, Flatten()]
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             return [OneHot(space)]
-        return [GymnasiumFlatten(space)]
+        return [Tokenize() if self.is_text else GymnasiumFlatten(space)]
 
     def read(self, observation: Any) -> np.ndarray:
         """Return this leaf's vector or picture. Raise `NotSymbols` if it should hold symbols, and does not."""
@@ -101,6 +111,8 @@ class Leaf:
 
     def part(self) -> ObservationPart:
         """Return what networks and bonuses are told of this leaf."""
+        if self.is_text:
+            return ObservationPart(self.name, (Tokenize.size,), is_text=True)
         if not self.is_picture:
             size = math.prod(self.shape) if self.decoding else int(spaces.flatdim(self.space))
             return ObservationPart(self.name, (size,))
@@ -113,6 +125,8 @@ class Leaf:
         return f"{self.name}: {self._kind_in_words()}" if self.path or self.label else self._kind_in_words()
 
     def _kind_in_words(self) -> str:
+        if self.is_text:
+            return f"a text, as tokens [{Tokenize.size}]"
         if isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete):
             return f"{type(self.space).__name__} (one-hot)"
         if not isinstance(self.space, spaces.Box):

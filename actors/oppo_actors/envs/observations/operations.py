@@ -21,8 +21,12 @@ def description(op: str, text: str, **arguments: Any) -> Description:
     return {"op": op, **arguments, "text": text}
 
 
-class NotSymbols(ValueError):
-    """A value that should hold a grid's symbols does not. The message continues the words "an observation"."""
+class Unreadable(ValueError):
+    """A step cannot take a value. The message continues the words "an observation"."""
+
+
+class NotSymbols(Unreadable):
+    """A value that should hold a grid's symbols does not."""
 
 
 class Operation(ABC):

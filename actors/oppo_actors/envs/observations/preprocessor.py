@@ -15,9 +15,9 @@ from oppo_actors.envs.observations.operations import (
     Description,
     Flatten,
     Grey,
-    NotSymbols,
     Operation,
     Resize,
+    Unreadable,
     apply_all,
     describe_all,
     rearrangement,
@@ -110,7 +110,7 @@ class Preprocessor:
             raise self._error(leaf, problem)
         try:
             return apply_all(pipeline.operations, value)
-        except NotSymbols as error:
+        except Unreadable as error:
             raise self._error(leaf, str(error)) from None
 
     def _error(self, leaf: Leaf, problem: str) -> BrokenRule:
@@ -130,7 +130,8 @@ def _plan(leaves: list[Leaf], pictures: Pictures, is_one_hot: bool) -> tuple[lis
         leaves = [replace(leaf, is_scaled=False) for leaf in leaves]
     if len(leaves) == 1 and leaves[0].is_picture:
         return _plan_picture(leaves[0])
-    return _plan_vector(leaves, "uint8" if is_one_hot else "float32")
+    is_captioned = any(leaf.is_text for leaf in leaves) and all(leaf.fits_in_bytes for leaf in leaves)
+    return _plan_vector(leaves, "uint8" if is_one_hot or is_captioned else "float32")
 
 
 def _plan_atari_frames(screen: Leaf) -> tuple[list[_Pipeline], FrameFormat]:
@@ -165,8 +166,7 @@ def _plan_stacked_screen(screen: Leaf) -> tuple[list[_Pipeline], FrameFormat]:
 
 def _plan_picture(picture: Leaf) -> tuple[list[_Pipeline], FrameFormat]:
     """Keep one picture as it is, with its channels first."""
-    fits_in_bytes = picture.symbols or picture.space.dtype in (np.uint8, np.bool_)
-    frames = FrameFormat(picture.picture_shape, "uint8" if fits_in_bytes else "float32", (picture.part(),))
+    frames = FrameFormat(picture.picture_shape, "uint8" if picture.fits_in_bytes else "float32", (picture.part(),))
     return [_Pipeline(picture, picture.operations)], frames
 
 
