@@ -24,6 +24,7 @@ class Game(crafter.Env):
         super().__init__((area, area), view, size, reward, length, seed=0)
         self._local_view: Any = _TiledView(self._world, self._textures, self._local_view._grid)
         self._item_view: Any = _RememberedItems(self._textures, self._item_view._grid)
+        self._sem_view._obj_ids[_Player] = self._sem_view._obj_ids[objects.Player]  # For info["semantic"].
 
     @property
     def player(self) -> Any:
@@ -40,7 +41,6 @@ class Game(crafter.Env):
         self._player = _Player(world, [side // 2 for side in world.area])
         self._last_health = self._player.health
         world.add(self._player)
-        self._sem_view._obj_ids[_Player] = self._sem_view._obj_ids[objects.Player]
         generate_world(world, self._player)
         return self._obs()
 

@@ -1,6 +1,6 @@
 """A compiled generator of Crafter's worlds. It gives the worlds of `crafter.worldgen`, from the same random draws.
 
-Crafter's own makes some 25,000 calls to its noise function from Python, which takes as long as a short episode does.
+Crafter's own calls its noise function from Python several times for each cell, and every episode needs a world.
 """
 
 import math
@@ -18,7 +18,9 @@ _WATER, _GRASS, _STONE, _PATH, _SAND, _TREE, _LAVA, _COAL, _IRON, _DIAMOND = (
     for name in ("water", "grass", "stone", "path", "sand", "tree", "lava", "coal", "iron", "diamond")
 )
 _TUNNEL = 255  # A path on which skeletons may begin. It is known only while the world is made.
-_COW, _ZOMBIE, _SKELETON = 1, 2, 3
+_COW = 1
+_ZOMBIE = 2
+_SKELETON = 3
 
 _Tables = tuple[np.ndarray, np.ndarray]
 """The two permutations that fix a world's simplex noise."""

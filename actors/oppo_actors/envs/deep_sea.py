@@ -110,6 +110,7 @@ class DeepSeaFactory(GymnasiumFactory):
     kind = "deep_sea"
     title = "deep_sea"
     is_one_hot = True
+    pays_at_most_one = True
     recipe_note = (
         "It is bsuite's Deep Sea (by default size=10, mapping_seed=42), one-hot row by row. The action that goes right "
         "is RandomState(mapping_seed).binomial(1, 0.5, (size, size))[row, column]. With deterministic=False it is "

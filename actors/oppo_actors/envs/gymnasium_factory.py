@@ -221,8 +221,7 @@ class GymnasiumFactory(SingleEnvFactory):
         self._can_render = rendering.can_render(env) and not draws_itself
         self._declared_pace = rendering.declared_pace(env)
         changes_rewards = any(isinstance(layer, gymnasium.RewardWrapper) for layer in layers_of(env))
-        pays_little = self.pays_at_most_one or self.is_one_hot or self._is_minigrid
-        self.has_small_rewards = pays_little and not changes_rewards
+        self.has_small_rewards = (self.pays_at_most_one or self._is_minigrid) and not changes_rewards
 
     def _set_pictures(self, pictures: Pictures | None, *, is_given: bool) -> None:
         """Choose how the observations are read. `is_given` says that the user chose, and so needs no advice."""
