@@ -57,14 +57,17 @@ def test_in_training_and_in_evaluations(tmp_path, learner, task):
     assert run.summary["updates"] > 0 and len(run.episodes) >= 12 and len(run.evaluations) == 6
 
 
-@pytest.mark.parametrize("learner", ["oppo", "ez-greedy", "pqn"])
-def test_a_resumed_run_has_the_same_weights(tmp_path, learner):
+@pytest.mark.parametrize(
+    ("learner", "placement"), [("oppo", {}), ("pqn", {}), ("ez-greedy", {"runtime": "ray", "actors": 2})]
+)
+def test_a_resumed_run_has_the_same_weights(local_ray, tmp_path, learner, placement):
     config = config_of(learner, rounds=7)
     train_until(config, tmp_path / "resumed", 4)
-    assert_same_result(train(config, tmp_path / "resumed"), train(config, tmp_path / "whole"))
+    assert_same_result(train(config.replace(**placement), tmp_path / "resumed"), train(config, tmp_path / "whole"))
 
 
-@pytest.mark.parametrize("learner", ["ez-greedy", pytest.param("oppo", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("learner", ["ez-greedy", "oppo"])
 def test_two_actors_and_kills_change_nothing(local_ray, tmp_path, learner):
     config = config_of(learner, rounds=20_000, checkpoint_every=4 * ROUND, runtime="ray", actors=2)
     with Saboteur(["actor", "learner"], seed=0) as saboteur:
@@ -153,3 +156,9 @@ def test_the_example_for_any_actions_keeps_to_masks(tmp_path, env):
     algo = f"{DQN.with_name('policy_gradient.py')}:PolicyGradient"
     config = Config(algo=algo, env=f"{masked_envs.__file__}:{env}", num_envs=4, rollout_steps=16, frames=2 * ROUND)
     assert train(config.replace(runtime="inline"), tmp_path).summary["updates"] == 2
+
+
+def test_eval_on_another_task_follows_that_tasks_masks(tmp_path):
+    train(config_of("ppo", rounds=1), tmp_path)
+    command = "eval", tmp_path, "--episodes", 4, "--trust"
+    assert invoke(*command, "--set", "env_kwargs.way=method").exit_code == 0

@@ -35,13 +35,15 @@ def as_masks(value: Any, actions: ActionSpace, rows: int = 1) -> np.ndarray:
 
 def has_legal_action(masks: np.ndarray, actions: ActionSpace) -> np.ndarray:
     """Return whether each row leaves a choice for every part of the action, [N]."""
-    return np.logical_or.reduceat(masks, _first_entries(actions), axis=1).all(1)
+    of_each_part = np.logical_or.reduceat(masks, _first_entries(actions), axis=1)
+    return np.asarray(of_each_part.all(axis=1))
 
 
 def is_legal(chosen: np.ndarray, masks: np.ndarray, actions: ActionSpace) -> np.ndarray:
     """Return whether each row's action is legal, [N]."""
     entries = _first_entries(actions) + chosen.reshape(len(chosen), -1).astype(np.int64)
-    return np.take_along_axis(masks, entries, axis=1).all(1)
+    of_each_part = np.take_along_axis(masks, entries, axis=1)
+    return np.asarray(of_each_part.all(axis=1))
 
 
 def random_choices(masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -186,6 +186,8 @@ class GymnasiumFactory(SingleEnvFactory):
         adapted = self._env_type(env, self.label, self._preprocessor)
         if self._mask_source is not None:
             adapted.read_masks_from(self._mask_source)
+        elif self._wants_masks:  # A stored run's environment may have changed since.
+            raise BrokenRule(f"the run has action_masks on, and {self.label} gives none")
         return adapted
 
     @classmethod

@@ -168,3 +168,9 @@ def test_masks_that_do_not_follow_from_the_seed_are_found_out(factory_of):
             return rng.permutation([1, 1, 0])
 
     assert "another action mask" in factory_of(lambda: Unrepeatable([None] * 4)).check()
+
+
+def test_a_run_with_masks_never_plays_without_them(factory_of):
+    envs = factory_of(lambda: Scripted([None, None]), action_masks=True)
+    with pytest.raises(BrokenRule, match="has action_masks on, and Masks-v0 gives none"):
+        played(envs)
