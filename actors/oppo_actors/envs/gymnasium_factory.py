@@ -18,7 +18,7 @@ from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.envs.factory import SingleEnvFactory
 from oppo_actors.envs.gymnasium_env import GymnasiumEnv
 from oppo_actors.envs.gymnasium_maker import LOADING_ERRORS, GymnasiumMaker, closed_on_error, default_kwargs, find_spec
-from oppo_actors.envs.gymnasium_masks import check_no_late_masks, find_mask_source
+from oppo_actors.envs.gymnasium_masks import check_masks_fit_actions, check_no_late_masks, find_mask_source
 from oppo_actors.envs.gymnasium_observations import ObservationChoices
 from oppo_actors.envs.minigrid import MiniGridEnv, is_minigrid
 from oppo_actors.envs.misreadings import check_no_inner_game, check_paint_is_seen, check_picture_scales, check_wrappers
@@ -158,6 +158,8 @@ class GymnasiumFactory(SingleEnvFactory):
             check_no_inner_game(inner_factories, self.label)
             check_wrappers(env, self.label)
             check_paint_is_seen(env)
+            if self._mask_source is not None:
+                check_masks_fit_actions(env, self._mask_source, self.label)
             check_time_limits(
                 env, made, self.label, maker.kwargs, maker.has_own_time_limit_argument, self.info.has_action_masks
             )

@@ -16,6 +16,8 @@ from oppo_actors.errors import BrokenRule
 
 LATE_MASK_STEPS = 50
 """How long random play looks for a mask that `reset` did not give."""
+TRIED_ACTIONS = 1000
+"""How many random actions show whether a wrapper changes any."""
 _WAY_OUT = "or set action_masks=false to play without masks"
 
 
@@ -58,6 +60,39 @@ def check_no_late_masks(env: gymnasium.Env, name: str) -> None:
             f"{name} gives {MaskSource.INFO.value} after a step, but not after reset. Return it from reset too, "
             f"{_WAY_OUT}"
         )
+
+
+def check_masks_fit_actions(env: gymnasium.Env, source: MaskSource, name: str) -> None:
+    """Refuse an `ActionWrapper` that changes actions outside the layer which gives the masks, and leaves those alone.
+
+    The masks would then forbid other actions than the ones that they are meant to.
+    """
+    for layer in layers_of(env):
+        if _may_give_masks(layer, source):
+            return
+        if isinstance(layer, gymnasium.ActionWrapper) and _changes_actions(layer):
+            raise BrokenRule(
+                f"{type(layer).__name__} changes the actions of {name}, so {source.value} no longer fits them. "
+                f"Give the wrapper an action_masks() method of its own, {_WAY_OUT}"
+            )
+
+
+def _may_give_masks(layer: gymnasium.Env, source: MaskSource) -> bool:
+    """Return whether a layer may be the one that makes the masks, or that adapts those of the layers inside it."""
+    if source is MaskSource.METHOD:
+        return "action_masks" in dir(layer)
+    methods = [type(layer).step]
+    if source is MaskSource.OBSERVATION and isinstance(layer, gymnasium.ObservationWrapper):
+        methods.append(type(layer).observation)  # type: ignore[arg-type]
+    return not all(method.__module__.startswith("gymnasium.") for method in methods)
+
+
+def _changes_actions(wrapper: gymnasium.ActionWrapper) -> bool:
+    """Return whether the wrapper passes on another action than it gets, for any of some random ones."""
+    wrapper.reset(seed=0)
+    wrapper.action_space.seed(0)
+    tried = (wrapper.action_space.sample() for _ in range(TRIED_ACTIONS))
+    return not all(np.array_equal(wrapper.action(action), action) for action in tried)
 
 
 def _has_mask(info: Any) -> bool:

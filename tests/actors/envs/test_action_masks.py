@@ -112,6 +112,28 @@ def test_a_wrappers_own_method_comes_first(factory_of):
     assert (played(factory_of(lambda: OnlyTheFirst(Ring("method")))).action_masks.sum(2) == 1).all()
 
 
+@pytest.mark.parametrize("way", ["info", "observation", "method"])
+def test_a_wrapper_that_renumbers_the_actions_must_renumber_the_masks(factory_of, way):
+    class Reversed(gymnasium.ActionWrapper):
+        def action(self, action):
+            return 4 - action
+
+    class ReversedWithMasks(Reversed):
+        def action_masks(self):
+            return self.unwrapped.mask[::-1]
+
+    class Unchanged(gymnasium.ActionWrapper):
+        def action(self, action):
+            return int(action)
+
+    with pytest.raises(BrokenRule, match="Reversed changes the actions"):
+        factory_of(lambda: gymnasium.wrappers.RecordEpisodeStatistics(Reversed(Ring(way)))).check_new_run()
+    for wrapper in ReversedWithMasks, Unchanged:
+        envs = factory_of(lambda wrapper=wrapper: wrapper(Ring(way)))
+        envs.check_new_run()
+        assert not played(envs).action_masks.all()  # The ring raises at an illegal action.
+
+
 @pytest.mark.parametrize(
     ("end", "last", "expected"),
     [
