@@ -97,7 +97,7 @@ def _pictures(
             score += float(outcome.score_gains[0])
             screen = env.picture(0, outcome.frames[0])
             size = size or _size_in_video(screen)
-            parts = [_resized(screen, size), _text_line(f"step {step + 1}   score {round(score, 2):.10g}")]
+            parts = [_resized(screen, size), _text_line(f"step {step + 1}   score {round(score, 2):z.10g}")]
             if novelty is not None:
                 parts.append(_text_line(f"novelty {novelty[step]:.3g}   peak {novelty.max():.3g}"))
                 parts.append(_novelty_plot(novelty, step))

@@ -15,6 +15,7 @@ from oppo_actors.devices import CPU, PLAIN_CPU
 from oppo_dist import Config
 from oppo_dist.bench.stage_costs import recorded_segment
 from tests.learners.building import Agent
+from tests.tasks import AIM
 
 WAITS_FOR_THE_DEVICE = ("_local_scalar_dense", "item", "nonzero", "masked_select", "unique", "lift_fresh")
 RAINBOW = {"batch_size": 4, "steps_per_update": 8, "min_replay_steps": 16, "target_every_steps": 24}
@@ -67,6 +68,24 @@ def test_an_online_bonuss_step_is_one_graph_that_never_waits_for_the_device(bonu
             traced.restore(eager.state())
     np.testing.assert_equal(traced.state(), eager.state())
     assert len(graphs) == 2  # The second follows the restore.
+    assert [name for name in operations(graphs[0]) if any(f".{word}" in name for word in WAITS_FOR_THE_DEVICE)] == []
+
+
+@pytest.mark.filterwarnings("error:updates run without")
+@pytest.mark.parametrize("space", ["unequal", "choices", "bits"])
+def test_online_icm_is_one_graph_on_other_actions_too(space):
+    short = {"num_envs": 2, "group_size": 2, "rollout_steps": 3, "algo": "ppo"}
+    agent, graphs = Agent(env=AIM, env_kwargs={"space": space}, **short), []
+    experiment = Config(
+        env=AIM, env_kwargs={"space": space}, bonus={"name": "icm", "online": True}, **short
+    ).resolved.experiment
+    eager, traced = (
+        OnlineScorer(experiment, build_bonus(experiment, None, agent.info, PLAIN_CPU), CPU.device) for _ in range(2)
+    )
+    traced.capture = lambda step: graphs.append(make_fx(lambda: step())()) or torch.no_grad()(graphs[-1].forward)
+    for round_ in range(2):
+        segment = agent.play(round_)
+        np.testing.assert_array_equal(traced.score(segment, round_).novelty, eager.score(segment, round_).novelty)
     assert [name for name in operations(graphs[0]) if any(f".{word}" in name for word in WAITS_FOR_THE_DEVICE)] == []
 
 

@@ -3,6 +3,7 @@
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from oppo_actors.bonuses.registry import BUILT_IN_BONUSES
@@ -58,6 +59,30 @@ def test_they_resume_on_other_observations_and_score_an_evaluation(tmp_path, bon
     assert_same_result(train(config, tmp_path / "resumed"), train(config, tmp_path / "whole"))
     agent = open_agent(Folder(tmp_path / "whole"), None, trust=False)
     assert novelty_trace(agent, open_scorer(agent, trust=False), [1, 0, 1], seed=0).shape == (3,)
+
+
+def in_a_maze(bonus):
+    sizes = {"num_envs": 4, "group_size": 2, "rollout_steps": 8, "frames": 128, "env_kwargs.max_episode_steps": 11}
+    config = Config(env="PointMaze_UMaze-v3", bonus=bonus, runtime="inline", **sizes, **{"ppo.epochs": 1})
+    return config.replace(**{"bonus.warmup_steps": 12}) if "bonus.warmup_steps" in config else config
+
+
+@pytest.mark.parametrize("bonus", ["count", "ride", "icm"])
+def test_fitted_bins_and_a_mazes_cells_survive_a_resume(tmp_path, bonus):
+    config = in_a_maze(bonus)
+    train_until(config, tmp_path / "resumed", 2)
+    assert_same_result(train(config, tmp_path / "resumed"), train(config, tmp_path / "whole"))
+    agent = open_agent(Folder(tmp_path / "whole"), None, trust=False)
+    assert novelty_trace(agent, open_scorer(agent, trust=False), np.ones((3, 2), np.float32), seed=0).shape == (3,)
+
+
+@pytest.mark.parametrize("bonus", ["count", "ride"])
+@pytest.mark.long
+def test_two_actors_change_nothing_in_a_maze(tmp_path, local_ray, bonus):
+    config = in_a_maze(bonus)
+    assert_same_result(
+        train(config.replace(runtime="ray", actors=2), tmp_path / "ray"), train(config, tmp_path / "inline")
+    )
 
 
 @pytest.mark.parametrize(("algo", "bonus"), PAIRS)

@@ -33,7 +33,7 @@ def space_in_words(actions: ActionSpace) -> str:
     return f"{kind} {list(actions.shape)} from {_in_words(low, '-inf')} to {_in_words(high, 'inf')}"
 
 
-def _bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(space, spaces.Box):
         missing = np.array(None)
         return np.where(space.bounded_below, space.low, missing), np.where(space.bounded_above, space.high, missing)
@@ -41,8 +41,7 @@ def _bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
         return space.start, space.start + space.nvec - 1
     if isinstance(space, spaces.Discrete):
         return np.array(space.start), np.array(space.start + space.n - 1)
-    assert isinstance(space, spaces.MultiBinary)
-    return np.zeros(space.shape, int), np.ones(space.shape, int)
+    return np.zeros(space.shape, int), np.ones(space.shape, int)  # It is `MultiBinary`.
 
 
 def _in_words(bounds: np.ndarray, missing: str) -> str:

@@ -28,9 +28,10 @@ def declared_pace(env: gymnasium.Env) -> float | None:
 
 
 def quieten_pygame() -> None:
-    """Keep pygame, with which most of Gymnasium's tasks draw, from printing a greeting and looking for a sound card."""
+    """Keep pygame, with which most of Gymnasium's tasks draw, from greeting and from looking for sound or a screen."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 
 def rendered(env: gymnasium.Env, name: str) -> np.ndarray:
