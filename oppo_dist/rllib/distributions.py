@@ -1,5 +1,7 @@
 """A policy graph's outputs as the columns of an RLModule, in the form that RLlib's own distributions take."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -11,7 +13,7 @@ from oppo_actors.envs.actions import ActionSpace, BoxActions
 from oppo_actors.nn.policy_graph import ActionRule
 
 
-def distribution_class(actions: ActionSpace) -> type | None:
+def distribution_class(actions: ActionSpace) -> Any:
     """Return the class that reads the actions' `action_dist_inputs`, or None if RLlib's default does."""
     if actions.choices and not isinstance(actions.as_gymnasium(), spaces.Discrete):
         return TorchMultiCategorical.get_partial_dist_cls(input_lens=list(actions.choices))
@@ -47,9 +49,9 @@ def _gaussian_inputs(mean: Tensor, std: Tensor, actions: BoxActions) -> Tensor:
 
     It takes a bounded box of real numbers from ±1, and a bounded one of integers from 0. It leaves any other alone.
     """
-    space = actions.as_gymnasium()
-    origin = np.zeros(actions.shape)
-    unit = np.ones(actions.shape)
+    space: Any = actions.as_gymnasium()
+    origin: np.ndarray = np.zeros(actions.shape)
+    unit: np.ndarray = np.ones(actions.shape)
     if space.is_bounded() and space.dtype in (np.float32, np.float64):
         origin = actions.center
         unit = actions.scale

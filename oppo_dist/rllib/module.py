@@ -44,6 +44,7 @@ class AgentModule(TorchRLModule):
     def setup(self) -> None:
         config: Any = self.model_config
         experiment = build_experiment(**config["experiment"])
+        assert self.action_space is not None, "RLlib saves it with the module"
         self._env = _env_info(config["env"], action_space_of(self.action_space))
         self.action_dist_cls = distribution_class(self._env.actions)
         texts = config.get("sources", {})

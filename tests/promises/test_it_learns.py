@@ -24,6 +24,13 @@ def test_oppo_with_counts_leaves_the_near_goal_for_the_better_one(tmp_path):
 
 
 @pytest.mark.long
+def test_default_oppo_drives_the_car_up_the_hill_where_ppo_learns_to_stand_still(tmp_path):
+    car = {"env": "MountainCarContinuous-v0", "frames": "100k", "runtime": "inline"}
+    assert train(Config(**car), tmp_path / "oppo").summary["score"] > 90
+    assert train(Config(**car, algo="ppo"), tmp_path / "ppo").summary["score"] < 0
+
+
+@pytest.mark.long
 def test_oppo_with_counts_ends_on_the_better_goal_in_nine_seeds_of_ten(tmp_path):
     goals = []
     for seed in range(10):

@@ -99,6 +99,7 @@ class MazeEnv(GymnasiumEnv):
         super().__init__(env, name, preprocessor)
         self._task: Any = env.unwrapped
         self._maze = self._task.maze
+        self._cell = 0, 0
 
     def final_measures(self) -> dict[str, MeasureValue]:
         return {"success": float(self._has_succeeded), "cells": sorted(self._visited)}

@@ -249,3 +249,14 @@ def test_a_q_learner_is_registered_trains_as_the_engine_does_and_deploys_as_a_st
     actions = module.forward_inference({"obs": states})["actions"].tolist()
     assert actions == run.policy().act(states).tolist() and len(set(actions)) > 1
     assert algorithm.compute_single_action(states[7]) == actions[7]
+
+
+@pytest.mark.long
+def test_an_algorithm_on_a_box_trains_as_a_plain_run_and_acts_within_its_bounds(build, tmp_path):
+    algorithm = build(config(env="Pendulum-v1"), iterations=2)
+    expected = plain_run(tmp_path / "plain", 2, env="Pendulum-v1").summary["weights_sha256"]
+    assert saved_sha256(algorithm, tmp_path / "saved") == expected
+    env = gymnasium.make("Pendulum-v1")
+    observation, _ = env.reset(seed=0)
+    actions = [algorithm.compute_single_action(observation) for _ in range(50)]
+    assert all(map(env.action_space.contains, actions)) and np.ptp(actions) == 4  # Its deviation is still about 2.
