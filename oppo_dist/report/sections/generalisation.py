@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from oppo_dist.config.task import Task
@@ -182,16 +183,32 @@ def _figure(results: Results, pairings: Sequence[_Pairing], is_evaluated: bool) 
         draw_curves(results, panel, lines, "score", results.y_limits.get(pairing.task, NO_LIMITS))
     free = [(panel, each.task) for panel, each in zip(axes, pairings, strict=True) if each.task not in results.y_limits]
     for alike in group_by(free, lambda pair: pair[1].env).values():
-        ends = [end for panel, _ in alike for end in panel.get_ylim()]
-        for panel, _ in alike:
-            panel.set_ylim(min(ends), max(ends))
+        _share_y_range([panel for panel, _ in alike])
+    x_label = results.time_axis.label(each.task for each in pairings)
+    return drawing.label_figure(figure, x_label, "Raw score", _legend(results, pairings, is_evaluated))
 
+
+def _share_y_range(axes: Sequence[Axes]) -> None:
+    """Give the panels one range, which fits what is drawn in any of them."""
+    low = min(panel.dataLim.y0 for panel in axes)
+    high = max(panel.dataLim.y1 for panel in axes)
+    if low < high:
+        margin = 0.05 * (high - low)
+        for panel in axes:
+            panel.set_ylim(low - margin, high + margin)
+
+
+def _legend(results: Results, pairings: Sequence[_Pairing], is_evaluated: bool) -> dict[str, LineStyle]:
+    """Return a key for each method's colour, and a grey one for each dash. A lone method gets its two lines instead."""
+    titles = {pairing.held_out for pairing in pairings}
+    curves = (each for pairing in pairings for seeds in pairing.methods.values() for each in seeds.values())
+    as_dot: LineStyle = {"marker": "o", "linestyle": ""} if all(len(each) == 1 for each in curves) else {}
+    dashes = {
+        "training task" if is_evaluated else "training episodes": _TRAINING,
+        f"held out: {titles.pop()}" if len(titles) == 1 else "held out": _HELD_OUT | as_dot,
+    }
     methods = results.methods_in([pairing.methods for pairing in pairings])
-    keys = {method: results.styles[method] | _TRAINING for method in methods}
-    is_dot = all(
-        len(each) == 1 for pairing in pairings for seeds in pairing.methods.values() for each in seeds.values()
-    )
-    held_out_key = _HELD_OUT | ({"marker": "o", "linestyle": ""} if is_dot else {})
-    keys["Training task" if is_evaluated else "Training episodes"] = _TRAINING | {"color": "0.5"}
-    keys[f"Held out: {held_out.pop()}" if len(held_out) == 1 else "Held out"] = held_out_key | {"color": "0.5"}
-    return drawing.label_figure(figure, results.time_axis.label(each.task for each in pairings), "Raw score", keys)
+    if len(methods) == 1:
+        return {f"{methods[0]}, {words}": results.styles[methods[0]] | dash for words, dash in dashes.items()}
+    colours = {method: results.styles[method] | _TRAINING for method in methods}
+    return colours | {words[0].upper() + words[1:]: dash | {"color": "0.5"} for words, dash in dashes.items()}

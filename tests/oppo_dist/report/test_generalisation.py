@@ -33,7 +33,9 @@ def test_one_figure_has_every_tasks_training_and_held_out_curves(tmp_path, monke
     first, second = plot.draw().axes
     assert [list(line.get_ydata()) for line in (*first.lines, *second.lines)] == [[10, 20], [1, 2], [5, 6], [3, 4]]
     assert [line.get_linestyle() for line in first.lines] == ["-", "--"] and first.get_ylim() == second.get_ylim()
-    assert {squeezed("Training task"), squeezed("Held out: Breakout")} <= check_plot(plot, monkeypatch)
+    assert {squeezed("Rainbow, training task"), squeezed("Rainbow, held out: Breakout")} <= check_plot(
+        plot, monkeypatch
+    )
     assert final_scores(results) == [
         ("Pong sticky=0.25", "Training", 20),
         ("Pong sticky=0.25", "Held out", 2),
@@ -67,3 +69,10 @@ def test_held_out_tasks_are_never_pooled_and_a_seed_without_the_last_evaluation_
     titles = [panel.get_title() for panel in plots_of(results)["generalisation"].draw().axes]
     assert titles == ["Pong → Breakout", "Pong → Alien"]
     assert any("last held-out evaluation: pong, Rainbow, seed 1 on Breakout" in text for text in warnings_of(results))
+
+
+def test_a_panel_of_zeros_does_not_stretch_the_range_that_it_shares(tmp_path):
+    evaluated_run(tmp_path / "a", {2000: 0, 4000: 0}, own={2000: 0, 4000: 0.1})
+    evaluated_run(tmp_path / "b", {2000: 0, 4000: 0}, own={2000: 0, 4000: 0}, settings={"atari.sticky": 0.0})
+    for panel in plots_of(results_of(tmp_path))["generalisation"].draw().axes:
+        assert panel.get_ylim() == pytest.approx((-0.005, 0.105))
