@@ -16,7 +16,7 @@ from oppo_actors.nn.policy_graph import ActionRule
 def distribution_class(actions: ActionSpace) -> Any:
     """Return the class that reads the actions' `action_dist_inputs`, or None if RLlib's default does."""
     if actions.choices and not isinstance(actions.as_gymnasium(), spaces.Discrete):
-        return TorchMultiCategorical.get_partial_dist_cls(input_lens=list(actions.choices))
+        return TorchMultiCategorical.get_partial_dist_cls(input_lens=list(actions.choices))  # type: ignore[misc]
     return None
 
 

@@ -40,7 +40,7 @@ def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(space, spaces.MultiDiscrete):
         return space.start, space.start + space.nvec - 1
     if isinstance(space, spaces.Discrete):
-        return np.array(space.start), np.array(space.start + space.n - 1)
+        return np.array(space.start), np.array(int(space.start) + int(space.n) - 1)
     return np.zeros(space.shape, int), np.ones(space.shape, int)  # It is `MultiBinary`.
 
 

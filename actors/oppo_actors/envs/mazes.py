@@ -31,7 +31,11 @@ _WALLS = {
     ),
 }
 """The rows of each map that an id names."""
-_WALL, _FLOOR, _START, _GOAL, _START_OR_GOAL = 1, 0, "r", "g", "c"
+_WALL = 1
+_FLOOR = 0
+_START = "r"
+_GOAL = "g"
+_START_OR_GOAL = "c"
 _MARKS: dict[int | str, str] = {_WALL: "#", _FLOOR: ".", _START: "S", _GOAL: "G", _START_OR_GOAL: "."}
 """From each value in the argument `maze_map` to its mark in `EnvFactory.cell_map`."""
 
@@ -97,8 +101,9 @@ class MazeEnv(GymnasiumEnv):
 
     def __init__(self, env: gymnasium.Env, name: str, preprocessor: Preprocessor) -> None:
         super().__init__(env, name, preprocessor)
-        self._task: Any = env.unwrapped
-        self._maze = self._task.maze
+        task: Any = env.unwrapped
+        self._task = task
+        self._maze = task.maze
         self._cell = 0, 0
 
     def final_measures(self) -> dict[str, MeasureValue]:

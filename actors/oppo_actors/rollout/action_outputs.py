@@ -22,6 +22,8 @@ class ActionOutputs(ABC):
 
 
 class _OneChoice(ActionOutputs):
+    """The softmax over `Discrete` actions."""
+
     ports = (
         Port("probabilities", "The probability of each action."),
         Port("logits", "Their softmax is `probabilities`."),
@@ -37,6 +39,8 @@ class _OneChoice(ActionOutputs):
 
 
 class _SeveralChoices(ActionOutputs):
+    """A softmax for each part of a `MultiDiscrete` action."""
+
     ports = (
         Port("probabilities", "For each part of the action in turn, the probability of each of its values."),
         Port("logits", "The softmax of each part's is its `probabilities`."),
@@ -56,6 +60,8 @@ class _SeveralChoices(ActionOutputs):
 
 
 class _Bits(ActionOutputs):
+    """A sigmoid for each bit of a `MultiBinary` action."""
+
     ports = (
         Port("probabilities", "The probability that each bit of the flattened action is 1."),
         Port("logits", "Their sigmoid is `probabilities`."),
