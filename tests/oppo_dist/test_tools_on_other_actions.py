@@ -23,7 +23,7 @@ from tests.tasks import AIM
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The tests import onnxruntime before the product can turn this off.
 
 TINY = {"algo": "ppo", "runtime": "inline", "learner_threads": 1, "num_envs": 2, "rollout_steps": 10, "frames": 60}
-TINY |= {"ppo.epochs": 2, "ppo.minibatches": 1, "lr": 0.05}  # The policy moves far from where it starts.
+TINY |= {"ppo.epochs": 2, "ppo.minibatches": 1, "lr": 0.02}  # The policy moves, but not far past a bound.
 GAUGES = np.float32([[900], [1100]])
 DRAWS = 4000
 QUICK = "unequal", "choices", "bits"
@@ -120,8 +120,10 @@ def test_rllibs_own_distributions_and_unsquashing_give_the_policys_actions(run_o
     draws = unsquash_action(draws.astype(float), declared)
     assert_drawn_like_the_policy(run, action_space_of(declared).to_env(draws).astype(float))
 
-    assert_drawn_like_the_policy(run, np.array(module.choose_actions(list(observations), sample=True), float))
-    greedy = module.choose_actions(list(GAUGES), sample=False)
+    assert_drawn_like_the_policy(
+        run, np.array(module.choose_actions(list(observations), sample=True, action_masks=None), float)
+    )
+    greedy = module.choose_actions(list(GAUGES), sample=False, action_masks=None)
     np.testing.assert_array_equal(greedy, actions_of_policy(run, GAUGES, greedy=True), strict=True)
 
 
@@ -156,6 +158,12 @@ def test_the_probe_counts_in_the_bins_that_the_bonus_has_fitted(bonus):
     found = json.loads(result.stdout)
     assert found["ok"] and "fitted" in found["counts"]["approximation"]
     assert found["counts"]["lifelong" if bonus == "count" else "episodic"]["rank_correlation"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("space", [pytest.param(name, marks=pytest.mark.long) for name in QUICK])
+def test_the_probe_finds_a_bonus_that_predicts_actions_exact(space):
+    sets = [word for each in ("num_envs=2", "rollout_steps=8", f"env_kwargs.space={space}") for word in ("--set", each)]
+    assert json.loads(invoke("probe", "--env", AIM, "--bonus", "ride", *sets, "--json").stdout)["ok"]
 
 
 class Knobs(gymnasium.Env):
