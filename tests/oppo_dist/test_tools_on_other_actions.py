@@ -108,7 +108,8 @@ def test_rllibs_own_distributions_and_unsquashing_give_the_policys_actions(run_o
 
     run = run_on(space)
     resolved = Config(**TINY, env=AIM, env_kwargs={"space": space}).resolved
-    agent_module(resolved, open_agent(Folder(run.path), None, trust=True).weights).save_to_path(tmp_path)
+    unsaved = agent_module(resolved, open_agent(Folder(run.path), None, trust=True).weights)
+    unsaved.save_to_path(tmp_path)  # RLlib rounds the normaliser's moments to float32 there.
     module = RLModule.from_checkpoint(tmp_path)
     declared = SPACES[space][0]
     assert module.action_space == declared
@@ -123,7 +124,7 @@ def test_rllibs_own_distributions_and_unsquashing_give_the_policys_actions(run_o
     assert_drawn_like_the_policy(
         run, np.array(module.choose_actions(list(observations), sample=True, action_masks=None), float)
     )
-    greedy = module.choose_actions(list(GAUGES), sample=False, action_masks=None)
+    greedy = unsaved.choose_actions(list(GAUGES), sample=False, action_masks=None)
     np.testing.assert_array_equal(greedy, actions_of_policy(run, GAUGES, greedy=True), strict=True)
 
 
