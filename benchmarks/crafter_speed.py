@@ -14,7 +14,7 @@ STEPS = 3000
 
 
 def steps_per_second(reset, step):
-    reset()  # The first one compiles.
+    reset()  # The first one compiles Crafter's noise function.
     start = time.process_time()
     for action in np.random.default_rng(0).integers(17, size=STEPS):
         if step(action):

@@ -5,14 +5,12 @@ the same order.
 """
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import crafter
 import numpy as np
-from crafter import engine, objects
-
-from oppo_actors.envs.crafter_world import generate_world
+from crafter import engine
 
 _BEYOND_THE_EDGE = 127  # The grey of cells outside the world.
 
@@ -24,7 +22,6 @@ class Game(crafter.Env):
         super().__init__((area, area), view, size, reward, length, seed=0)
         self._local_view: Any = _TiledView(self._world, self._textures, self._local_view._grid)
         self._item_view: Any = _RememberedItems(self._textures, self._item_view._grid)
-        self._sem_view._obj_ids[_Player] = self._sem_view._obj_ids[objects.Player]  # For info["semantic"].
 
     @property
     def player(self) -> Any:
@@ -32,17 +29,11 @@ class Game(crafter.Env):
 
     def begin(self, seed: int) -> np.ndarray:
         """Begin the first episode of `crafter.Env(seed=seed)`, and return its first frame."""
-        world = self._world
-        first_episode = 1
-        world.reset(seed=hash((seed, first_episode)) % (2**31 - 1))  # The hash of numbers is the same in any process.
-        self._step = 0
-        self._update_time()
-        self._unlocked: set[str] = set()
-        self._player = _Player(world, [side // 2 for side in world.area])
-        self._last_health = self._player.health
-        world.add(self._player)
-        generate_world(world, self._player)
-        return self._obs()
+        self._seed = seed
+        self._episode = 0
+        frame = self.reset()
+        self._player.distance = partial(_distance, self._player)
+        return frame
 
     def picture(self, side: int) -> np.ndarray:
         """Draw the present view. A night's noise comes from the world's generator, which is therefore put back."""
@@ -56,13 +47,11 @@ class Game(crafter.Env):
         super()._balance_chunk(chunk, sorted(objs, key=lambda each: each.pos.tolist()))
 
 
-class _Player(objects.Player):
-    """The player, whose distance to every creature is taken at each step. Python's integers are faster than NumPy's."""
-
-    def distance(self, target: Any) -> int:
-        x, y = self.pos.tolist()
-        other_x, other_y = getattr(target, "pos", target).tolist()
-        return abs(other_x - x) + abs(other_y - y)
+def _distance(player: Any, target: Any) -> int:
+    """The player's distance to every creature is taken at each step, and Python's integers are faster than NumPy's."""
+    x, y = player.pos.tolist()
+    other_x, other_y = getattr(target, "pos", target).tolist()
+    return abs(other_x - x) + abs(other_y - y)
 
 
 class _TiledView(engine.LocalView):

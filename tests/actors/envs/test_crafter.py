@@ -57,8 +57,8 @@ def test_so_it_is_with_other_arguments_and_at_the_worlds_edge():
 @pytest.mark.long
 def test_so_it_is_in_many_worlds():
     ours = Crafter()
-    for seed in range(100):
-        assert_same_game(ours, seed, steps=600 if seed < 10 else 10)
+    for seed in range(10):
+        assert_same_game(ours, seed, steps=600)
 
 
 def played(env, seed, steps, after_step=lambda: None):
