@@ -118,15 +118,13 @@ def test_missions_can_be_turned_on_only_where_there_is_one():
         {"rnn": "gru", "rnn_width": 16},
         {"network": BagOfTokens, "env_kwargs.missions": ["左", "右"], "lr": 0.01},
         pytest.param({"env_wrappers": "minigrid.wrappers:FlatObsWrapper"}, marks=pytest.mark.long),
-        pytest.param(
-            {"env_wrappers": "minigrid.wrappers:RGBImgPartialObsWrapper", "frames": 2048}, marks=pytest.mark.long
-        ),
+        pytest.param({"env_wrappers": "minigrid.wrappers:RGBImgPartialObsWrapper"}, marks=pytest.mark.long),
         pytest.param({"network": "impala"}, marks=pytest.mark.long),
     ],
     ids=["default", "recurrent", "own network", "letters", "pixels", "impala"],
 )
 def test_the_agent_learns_what_only_the_mission_tells(tmp_path, settings):
-    assert late_score(train(Config(env=Order, **SMALL | {"frames": 1024} | settings), tmp_path)) > 0.9
+    assert late_score(train(Config(env=Order, **SMALL | {"frames": 2048} | settings), tmp_path)) > 0.9
 
 
 @pytest.mark.parametrize("algo", ["rainbow", "bootstrapped_dqn", "ube", "pqn"])
@@ -144,7 +142,7 @@ def assert_obeys(policy, env):
 def test_a_trained_policy_obeys_in_python_and_as_an_export(tmp_path):
     import onnxruntime
 
-    run = train(Config(env=Order, **SMALL | {"frames": 1024}), tmp_path / "run")
+    run = train(Config(env=Order, **SMALL | {"frames": 2048}), tmp_path / "run")
     assert_obeys(run.policy(), make_env(Order))
     exported = invoke("export", tmp_path / "run", tmp_path / "policy.onnx", "--trust")
     assert exported.exit_code == 0, exported.stderr
