@@ -14,7 +14,7 @@ ALL_SEEDS = range(2**32)
 UNSEEN = "unseen"
 """The value of `levels`, in a held-out task, that stands for levels on which the run has not trained."""
 UNSEEN_SEEDS = range(1_000_000_000, 1_000_001_000)
-"""Those levels are these seeds, without any that the run has trained on. They are the same for all runs."""
+"""The candidates for unseen levels, the same for all runs. Any that a run has trained on is left out."""
 MAX_LEVELS = 1_000_000
 _FORMS = "should be a count, such as 100, a list of seeds, such as [3, 7], or unlimited"
 

@@ -28,7 +28,7 @@ from oppo_dist.store.documents import to_json
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.study_index import Condition, StudyIndex, StudyRun, is_study
 
-Record = dict[str, Any]
+EvaluationRecord = dict[str, Any]
 """One run's evaluation, as `--json` prints it."""
 
 
@@ -73,7 +73,7 @@ def _print_study(folder: Folder, request: EvaluationRequest, as_json: bool) -> N
     if as_json:
         print(to_json({"format": FORMAT, "study": str(folder), "runs": records}))
         return
-    by_condition: defaultdict[Condition, list[tuple[StudyRun, Record]]] = defaultdict(list)
+    by_condition: defaultdict[Condition, list[tuple[StudyRun, EvaluationRecord]]] = defaultdict(list)
     for run, record in zip(study.runs, records, strict=True):
         by_condition[study.index.condition_of(run)].append((run, record))
     played = many(request.episodes, "greedy episode" if request.greedy else "episode")
@@ -100,7 +100,7 @@ def _budget(text: str) -> int:
         raise InputError(f"--at: {error}") from None
 
 
-def _describe_condition(index: StudyIndex, seeds: list[tuple[StudyRun, Record]]) -> str:
+def _describe_condition(index: StudyIndex, seeds: list[tuple[StudyRun, EvaluationRecord]]) -> str:
     """Return a line for one method on one task, given the runs of its seeds with their records."""
     run, first = seeds[0]
     point = "".join(f" {key}={shareable_setting(key, value)}" for key, value in run.grid.items())
@@ -112,7 +112,7 @@ def _describe_condition(index: StudyIndex, seeds: list[tuple[StudyRun, Record]])
     return f"{run.method}{point}, trained on {index.title(run)}; {played}: {score}, {many(len(means), 'seed')}"
 
 
-def _describe(record: Record) -> list[str]:
+def _describe(record: EvaluationRecord) -> list[str]:
     """Return the lines that show an evaluation's record to a person."""
     episodes = record["episodes"]
     atari = record["atari"]

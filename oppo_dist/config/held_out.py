@@ -17,7 +17,7 @@ from oppo_actors.fields import Flat, listed_names
 from oppo_actors.levels import ALL_SEEDS, UNSEEN, UNSEEN_SEEDS, levels_in_words
 from oppo_actors.sources import Sources, names_file
 from oppo_dist.config.environment_choice import plain_settings
-from oppo_dist.config.keys import flatten, in_open_section, nest, setting_fields
+from oppo_dist.config.keys import in_open_section, nest, setting_fields
 from oppo_dist.config.parsing import parse
 from oppo_dist.config.references import EVAL_ENVS, held_out_entries, with_stored_names, with_texts
 from oppo_dist.config.task import LEVELS, WRAPPERS, Task, held_out_prefix, held_out_title, is_task_key, task_of
@@ -117,32 +117,23 @@ def held_out_task(entry: Flat, training: TrainingTask) -> HeldOutTask | None:
     It executes the user's files and makes an environment. Raise `InputError` if the run's policy cannot play it.
     """
     changes = {key: value for key, value in entry.items() if key != NAME}
-    own = training.task.settings
     if "env" in changes and not names_file(changes["env"]):
         with as_input_error():
             changes["env"] = canonical_name(changes["env"])
-    env_only, _ = with_stored_names({"env": changes["env"]} if "env" in changes else {})
-    is_same_env = all(own.get(key) == value for key, value in env_only.items())
+    is_same_env = "env" not in changes or _is_env_of(training.task, changes["env"])
     given, sources = with_stored_names(_inherited(training, changes.get("env"), is_same_env) | changes)
 
-    has_unseen_levels = given.get(LEVELS) == UNSEEN
-    envs = _open(given | {LEVELS: None} if has_unseen_levels else given, sources, training.experiment)
+    envs = _open(given, sources, training.experiment)
     _check_have_effect(changes, envs)
-    of_family = flatten({envs.kind: envs.settings.model_dump()}) if envs.settings.model_dump() else {}
-    task = task_of(given | of_family | envs.stored_settings())
+    protocol = {f"{envs.kind}.{key}": value for key, value in envs.settings.model_dump().items()}
+    task = task_of(given | protocol | envs.stored_settings())
     if task == training.task:
         return None
     _check_policy_fits(training.envs, envs)
 
-    has_other_levels = is_same_env and given.get(LEVELS) != own.get(LEVELS)
-    trained_on = set(training.envs.levels) if is_same_env and own.get(LEVELS) else set()
-    if has_unseen_levels:
-        envs = envs.with_levels([seed for seed in UNSEEN_SEEDS if seed not in trained_on])
-    elif has_other_levels and (shared := trained_on.intersection(envs.levels)):
-        raise InputError(
-            f"levels={levels_in_words(given[LEVELS])} would not be held out: the run trains on {len(shared):,} of "
-            f"them, such as the seed {min(shared)}. Give levels={UNSEEN}, or a list of other seeds"
-        )
+    has_other_levels = is_same_env and given.get(LEVELS) != training.experiment.levels
+    if has_other_levels:
+        envs = _without_training_seeds(envs, given[LEVELS], training.envs)
     name = entry.get(NAME)
     title = name or held_out_title(task, training.task)
     return HeldOutTask(task, name, title, envs, training.envs if has_other_levels else None)
@@ -185,6 +176,12 @@ def _check_is_task_key(key: str) -> None:
     raise InputError(f"a task has no key {key!r:.60}{hint}")
 
 
+def _is_env_of(task: Task, env: str) -> bool:
+    """Return whether a task plays this environment. A user's file counts by its text, wherever it lies."""
+    stored, _ = with_stored_names({"env": env})
+    return all(task.settings.get(key) == value for key, value in stored.items())
+
+
 def _inherited(training: TrainingTask, env: str | None, is_same_env: bool) -> Flat:
     """Return the settings of the run's task that a held-out one keeps, unless it changes them.
 
@@ -205,9 +202,24 @@ def _inherited(training: TrainingTask, env: str | None, is_same_env: bool) -> Fl
 def _open(task_settings: Flat, sources: Sources, experiment: Experiment) -> EnvFactory:
     """Return the task's factory. It reads the observations as the run does, by the run's `pictures` for instance."""
     of_method = {key: value for key, value in experiment.model_dump().items() if not is_task_key(key)}
-    family = family_of(task_settings["env"])
+    settings = family_of(task_settings["env"]).defaults(task_settings) | task_settings
+    if settings.get(LEVELS) == UNSEEN:
+        settings[LEVELS] = list(UNSEEN_SEEDS)
     with as_input_error():
-        return open_envs(of_method | nest(family.defaults(task_settings) | task_settings), sources)
+        return open_envs(of_method | nest(settings), sources)
+
+
+def _without_training_seeds(envs: EnvFactory, levels: Any, training_envs: EnvFactory) -> EnvFactory:
+    """Take the run's seeds out of `unseen` levels, and refuse any other value of `levels` that has one of them."""
+    if training_envs.levels == ALL_SEEDS:
+        return envs
+    shared = set(training_envs.levels).intersection(envs.levels)
+    if shared and levels != UNSEEN:
+        raise InputError(
+            f"levels={levels_in_words(levels)} would not be held out: the run trains on {len(shared):,} of them, such "
+            f"as the seed {min(shared)}. Give levels={UNSEEN}, or a list of other seeds"
+        )
+    return envs.with_levels([seed for seed in envs.levels if seed not in shared])
 
 
 def _check_have_effect(changes: Flat, envs: EnvFactory) -> None:
@@ -218,8 +230,9 @@ def _check_have_effect(changes: Flat, envs: EnvFactory) -> None:
     reasons = of_others | envs.unused_settings()
     for key, value in changes.items():
         section, dot, _ = key.partition(".")
-        if (reason := reasons.get(key) or reasons.get(section + dot)) and (key, value) != (WRAPPERS, []):
-            raise InputError(f"{key} would be ignored, because {reason}")
+        why = reasons.get(key) or reasons.get(section + dot)
+        if why and (key, value) != (WRAPPERS, []):
+            raise InputError(f"{key} would be ignored, because {why}")
 
 
 def _check_policy_fits(trained_on: EnvFactory, envs: EnvFactory) -> None:

@@ -170,7 +170,7 @@ def _checked(source: Source, key: str, settings: Flat) -> Source:
 
 def _map_entry(entry: Flat, file_prefix: str, change: _Change) -> Flat:
     """Apply `change` to the environment and the wrappers of an entry of `eval_envs`."""
-    of_task = {key: entry[key] for key in ("env", "env_wrappers") if key in entry}
+    of_task: Flat = {key: entry[key] for key in ("env", "env_wrappers") if key in entry}
     return entry | map_references(of_task, lambda stored_as, name: change(file_prefix + stored_as, name))
 
 

@@ -79,7 +79,8 @@ class AtariFactory(SingleEnvFactory):
         if settings.get("env_wrappers"):
             self._wrapped = WrappedGameFactory(name, settings, sources)
             self.action_meanings = self._wrapped.action_meanings
-            self.reading = f"what the wrappers make of the game's frames: {self._wrapped.reading}"
+            keeps_form = (self._wrapped.info.layout, self._wrapped.info.stack) == (info.layout, info.stack)
+            self.reading = f"through the wrappers, {self.reading if keeps_form else self._wrapped.reading}"
             self.offers_masks = self._wrapped.offers_masks
             info = self._wrapped.info
         wrap_reward = FOUR_DIGIT_WRAP_REWARD if name in FOUR_DIGIT_GAMES else WRAP_REWARD

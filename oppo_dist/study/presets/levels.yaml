@@ -1,6 +1,7 @@
 # How the gap between training and held-out scores closes as PPO trains on more levels.
 envs:
-  - env: MiniGrid-SimpleCrossingS11N5-v0
+  - name: Crossing
+    env: MiniGrid-SimpleCrossingS11N5-v0
     grid: {levels: [10, 100, unlimited]}
 seeds: 3
 frames: 300k
