@@ -15,7 +15,7 @@ _ONE_TARGET = "blockedunlockpickup", "keycorridor", "lockedroom", "obstructedmaz
 
 
 def mission_leaves(env: gymnasium.Env) -> list[Leaf]:
-    """Return the observation's missions as texts. There is one, unless a wrapper drops it or stacks observations."""
+    """Return the observation's missions as texts. There is one, unless a wrapper drops it or adds another."""
     return [Leaf(leaf.path, Sentence()) for leaf in leaves_of(env.observation_space) if is_mission(leaf)]
 
 
