@@ -48,7 +48,7 @@ class MinAtar(gymnasium.Env):
         self.game = Environment(game, sticky_action_prob, difficulty_ramping)
         self._actions = self.game.minimal_action_set() if use_minimal_action_set else range(len(_ACTIONS))
         self.action_space = spaces.Discrete(len(self._actions))
-        self.observation_space = spaces.Box(0, 1, self.game.state_shape(), bool)
+        self.observation_space = spaces.Box(0, 1, self.game.state_shape(), bool)  # type: ignore[arg-type]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
