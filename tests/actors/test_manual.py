@@ -82,7 +82,7 @@ def test_every_command_is_accepted(command, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "oppo_dist.resources.machine.memory_bytes", lambda *_: 64 * 10**9
     )  # A paper's replay takes 7 GB.
-    result = invoke(*shlex.split(command), "--dry-run")
+    result = invoke(*shlex.split(command, comments=True), "--dry-run")
     assert result.exit_code == 0, result.stderr
 
 

@@ -128,7 +128,7 @@ class PerEpisode(RLlibCallback):
 REFUSALS = [
     (lambda: OPPOConfig(), "env should be"),
     (lambda: oppo("Frostbyte"), "frostbite"),
-    (lambda: oppo("Pendulum-v1"), "discrete"),
+    (lambda: rainbow("Pendulum-v1"), "needs Discrete actions"),
     (lambda: oppo(betta=1), "nearest is beta"),
     (lambda: oppo().update_from_dict({"entropy_coef": 1}), "nearest is entropy_coeff"),
     (lambda: oppo(policy_lag=1), "settings="),
