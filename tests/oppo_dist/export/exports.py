@@ -85,7 +85,7 @@ def assert_plays_like_the_product(run, file, at=None, plain=True):
         action = caller.action(outputs, rng)
         if len(steps) % 3 == 0:  # A greedy agent that has hardly learned may face one wall for ever.
             action = rng.choice(caller.about["actions"])
-        observation, reward, terminated, truncated, _ = ours.step(action["index"])
+        observation, reward, terminated, truncated, _ = ours.step(action["env_action"])
         seen, *result = theirs.step(action["env_action"]) if plain else (observation, reward, terminated or truncated)
         ended = terminated or truncated
         assert result == [reward, ended]
