@@ -4,7 +4,7 @@ envs:
     env: MiniGrid-SimpleCrossingS9N3-v0
     grid: {levels: [10, 100, unlimited]}
 seeds: 3
-frames: 240k
+frames: 480k
 base:
   group_size: 32  # A run is one process, and acts fastest in one group.
   eval_every: 30k
