@@ -10,7 +10,7 @@ base:
   group_size: 32  # A run is one process, and acts fastest in one group.
   log_info: tv_share
 methods:
-  # With their default weights, the first five solve the task within the budget if it has no television.
+  # With their default weights, the first five mostly solve the task within the budget if it has no television.
   episodic-count: {bonus: episodic_count}
   noveld: {bonus: noveld}
   ngu: {bonus: ngu}
