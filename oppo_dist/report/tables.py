@@ -46,11 +46,18 @@ def as_csv(table: Table) -> bytes:
     for number, name in enumerate(table.header):
         cells = [row[number] for row in table.rows]
         record = next((cell for cell in cells if isinstance(cell, tuple)), None)
-        for field in record._fields if record else [""]:
-            values = (getattr(cell, field) if isinstance(cell, tuple) else cell for cell in cells)
+        for place, field in enumerate(record._fields if record else [""]):
+            values = (_field_of(cell, place) for cell in cells)
             columns.append([f"{name} {field}".strip(), *values])
     header, *rows = zip(*columns, strict=True)
     return csv_bytes([*header, "unit"], ([*row, table.unit] for row in rows))
+
+
+def _field_of(cell: Cell, place: int) -> Any:
+    """Return one of a cell's numbers. A lone value, such as a published mean, stands only in the first place."""
+    if isinstance(cell, tuple):
+        return cell[place]
+    return cell if place == 0 else None
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:

@@ -8,6 +8,8 @@ import pytest
 from oppo_actors.envs.measures import achievements_among
 from oppo_actors.envs.registry import family_of
 from oppo_dist.report.achievements import achievement_score
+from oppo_dist.report.statistics import spread
+from oppo_dist.report.tables import Table, as_csv
 from tests.oppo_dist.report.legibility import check_plot
 from tests.oppo_dist.report.made_runs import make_run, plots_of, results_of, tables_of
 
@@ -49,3 +51,8 @@ def test_the_published_scores_stand_only_beside_the_first_million_steps(tmp_path
     assert longer["Published PPO"] == {"Crafter at 1M": 4.6, "Crafter at 2M": None}
     shorter = scores(results_of(crafter_run(tmp_path / "short", [1] * 100)))
     assert list(shorter) == ["Rainbow"] and list(shorter["Rainbow"]) == ["Crafter at 4k"]
+
+
+def test_a_published_score_has_no_deviation_and_no_seeds_in_the_csv_file():
+    table = Table("scores", "Scores", "percent", ["Method", "Crafter"], [["ppo", spread([7, 8, 9])], ["Theirs", 4.6]])
+    assert as_csv(table).decode("utf-8-sig").splitlines()[1:] == ["ppo,8.0,1.0,3,percent", "Theirs,4.6,,,percent"]
