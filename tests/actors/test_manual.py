@@ -13,7 +13,7 @@ from tests.learners.building import Agent
 
 ROOT = Path(__file__).parents[2]
 NAMES = "oppo", "ppo", "rainbow", "bonuses", "environments", "own-environment", "networks", "tutorial", "own-learner"
-NAMES += "bootstrapped-dqn", "ube", "pqn"
+NAMES += "bootstrapped-dqn", "ube", "pqn", "own-bonus"
 PAGES = {name: (ROOT / f"docs/{name}.md").read_text() for name in NAMES}
 EXAMPLES = {path.stem: path.read_text() for path in sorted(ROOT.glob("examples/*.py"))}
 COMMANDS = sorted(
