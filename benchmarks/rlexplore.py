@@ -1,7 +1,7 @@
 """Score the same walks with RLeXplore's bonuses and with ours, and remove their differences one at a time.
 
 The first run installs RLeXplore's released package under benchmarks/.peers. The exit status is 1 if more than rounding
-remains, or if a stated difference makes none. docs/rlexplore.md has the results.
+remains, or if a stated difference makes none. docs/bonuses/rlexplore.md has the results.
 
 usage: rlexplore.py [e3b] [ride] [ngu] [re3] [disagreement] [--seed N]
 """

@@ -1,6 +1,6 @@
 # AWS. Make the nodes' roles once, as aws-roles.yaml says, and then from the root of the checkout:
 #   ray up cluster/cluster.yaml
-# docs/cluster.md is the manual. This file has been validated, and never run on AWS.
+# docs/guides/cluster.md is the manual. This file has been validated, and never run on AWS.
 cluster_name: oppo-dist
 auth_mode: token
 max_workers: 12

@@ -1,6 +1,6 @@
 # Google Cloud. Put the project's id in both marked places, and then from the root of the checkout:
 #   ray up cluster/gcp.yaml
-# docs/cluster.md is the manual. This file has been validated, and never run on Google Cloud.
+# docs/guides/cluster.md is the manual. This file has been validated, and never run on Google Cloud.
 cluster_name: oppo-dist
 auth_mode: token
 max_workers: 12

@@ -1,6 +1,6 @@
 # Your own machines. Fill in the addresses, the user and the key, then from the root of the checkout:
 #   ray up cluster/own-machines.yaml
-# docs/cluster.md is the manual, and lists what the machines need.
+# docs/guides/cluster.md is the manual, and lists what the machines need.
 cluster_name: oppo-dist
 auth_mode: token
 

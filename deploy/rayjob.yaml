@@ -1,5 +1,5 @@
 # A run, or with another entrypoint a study, on Kubernetes, with KubeRay 1.6 or later.
-# Fill in the image and the bucket; docs/deploy.md is the manual.
+# Fill in the image and the bucket; docs/guides/deploy.md is the manual.
 # This file has never been applied to a cluster.
 apiVersion: ray.io/v1
 kind: RayJob

@@ -2,7 +2,7 @@
 # A run or a study on Slurm. From the root of a checkout that every node sees, after `make install`:
 #   sbatch --nodes=1 --gpus-per-node=1 deploy/slurm.sbatch train --preset oppo-1b --device cuda --out "$SCRATCH/oppo-1b"
 #   sbatch --nodes=4 deploy/slurm.sbatch study my-study.yaml --out "$SCRATCH/my-study"
-# The arguments are those of `oppo-dist`, and `train` may be left out. docs/slurm.md is the manual.
+# The arguments are those of `oppo-dist`, and `train` may be left out. docs/guides/slurm.md is the manual.
 # It asks for no GPU by itself, since a site without GPUs refuses any such request, even one for 0.
 #SBATCH --job-name=oppo-dist
 #SBATCH --nodes=2

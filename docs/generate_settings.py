@@ -25,7 +25,7 @@ from oppo_dist.config.keys import setting_fields
 from oppo_dist.config.presets import PRESETS
 from oppo_learners.registry import algorithms
 
-PAGE = Path(__file__).with_name("settings.md")
+PAGE = Path(__file__).parent / "reference/settings.md"
 
 TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
 KEYS_HEAD = ["Key", "Meaning", "Unit", "Default"]

@@ -1,4 +1,4 @@
-"""Exploration research on sticky-action Atari: OPPO, PPO and Rainbow, with bonuses. `docs/python.md` is the manual.
+"""Exploration research on sticky-action Atari: OPPO, PPO and Rainbow, with bonuses. See `docs/guides/python.md`.
 
 The names in `__all__` are the public interface, and stay compatible from release to release. Every submodule but
 `oppo_dist.rllib`, `oppo_dist.bonuses`, `oppo_dist.learners` and `oppo_dist.wrappers` is internal. Importing this

@@ -1,4 +1,4 @@
-"""The built-in bonuses, such as `RND`, for a bonus of your own to hold. `docs/bonuses.md` describes them.
+"""The built-in bonuses, such as `RND`, for a bonus of your own to hold. `docs/bonuses/index.md` describes them.
 
 Each class is imported when it is first asked for, since that loads torch.
 """

@@ -1,4 +1,4 @@
-"""The built-in learners, such as `OPPO`, for a learner of your own to derive from. See `docs/own-learner.md`.
+"""The built-in learners, such as `OPPO`, for a learner of your own to derive from. See `docs/guides/own-learner.md`.
 
 Each class is imported when it is first asked for, since that loads torch.
 """

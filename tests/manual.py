@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
+MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in sorted(DOCS.rglob("*.md")))
 
 
 def code_blocks(text, language):
@@ -16,3 +17,10 @@ def python_examples(page):
     examples = code_blocks((DOCS / page).read_text(encoding="utf-8"), "python")
     assert examples, f"{page} has no examples"
     return examples
+
+
+def example_with(marker, language="python"):
+    """The one block in the whole manual that holds `marker`, on whichever page it stands."""
+    examples = [block for block in code_blocks(MANUAL, language) if marker in block]
+    assert len(examples) == 1, f"{len(examples)} examples hold {marker!r}"
+    return examples[0]

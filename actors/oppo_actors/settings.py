@@ -1,4 +1,4 @@
-"""The part of an experiment that actors need. `docs/settings.md` explains each key."""
+"""The part of an experiment that actors need. `docs/reference/settings.md` explains each key."""
 
 from typing import Annotated, Any, Literal, Self
 

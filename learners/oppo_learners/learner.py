@@ -1,4 +1,4 @@
-"""`Learner`, the base class of every learner, built in or a user's. `docs/own-learner.md` is its manual."""
+"""`Learner`, the base class of every learner, built in or a user's. `docs/guides/own-learner.md` is its manual."""
 
 import copy
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""The experiment: everything that decides what a run computes. `docs/settings.md` explains each key."""
+"""The experiment: everything that decides what a run computes. `docs/reference/settings.md` explains each key."""
 
 from typing import Annotated, Any, Literal, TypeVar
 

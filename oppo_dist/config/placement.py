@@ -51,7 +51,7 @@ NOT_STORED = ("address", "redis")
 
 
 class Placement(Settings):
-    """Where a run is computed and what it records, as the user asked. `docs/settings.md` explains each key."""
+    """Where a run is computed and what it records, as the user asked."""
 
     runtime: Annotated[Literal["ray", "inline"], AnyCase] = "ray"
     actors: CountOrAuto = None

@@ -1,4 +1,4 @@
-"""Named settings: the papers' agents, and standard PPO. `docs/settings.md` lists them."""
+"""Named settings: the papers' agents, and standard PPO. `docs/reference/settings.md` lists them."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""The metadata of an exported file: how to use it, and which run it came from. `docs/export.md` has the format."""
+"""The metadata of an exported file: how to use it, and which run it came from. See `docs/guides/export.md`."""
 
 from dataclasses import replace
 from typing import Any

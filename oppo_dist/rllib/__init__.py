@@ -1,4 +1,4 @@
-"""The built-in learners as RLlib algorithms. `docs/rllib.md` is the manual.
+"""The built-in learners as RLlib algorithms. `docs/guides/rllib.md` is the manual.
 
 The names in `__all__` are the public interface. Every submodule is internal.
 """

@@ -33,7 +33,7 @@ class RecentPace(NamedTuple):
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a run has come. `oppo-dist status --json` prints these fields, and `docs/studies.md` lists the states."""
+    """How far a run has come. `oppo-dist status --json` prints these fields. See `docs/guides/studies.md`."""
 
     state: State
     frames: int

@@ -10,25 +10,32 @@ from oppo_actors.envs.tile_map import DEFAULT_MAP
 from oppo_dist import Config, train
 from tests.command_line import invoke
 from tests.learners.building import Agent
+from tests.manual import DOCS, MANUAL, example_with, python_examples
 
 ROOT = Path(__file__).parents[2]
-NAMES = "oppo", "ppo", "rainbow", "bonuses", "environments", "own-environment", "networks", "tutorial", "own-learner"
-NAMES += "bootstrapped-dqn", "ube", "pqn", "own-bonus"
-PAGES = {name: (ROOT / f"docs/{name}.md").read_text() for name in NAMES}
 EXAMPLES = {path.stem: path.read_text() for path in sorted(ROOT.glob("examples/*.py"))}
+# The other pages' commands need files or machines of the reader's, so only their flags are checked.
+SELF_CONTAINED = (
+    "learners/*.md",
+    "bonuses/*.md",
+    "tutorials/*.md",
+    "**/environments.md",
+    "**/own-*.md",
+    "**/networks.md",
+)
 COMMANDS = sorted(
     {
         command
-        for text in PAGES.values()
-        for command in re.findall(r"^oppo-dist (train .*)", text.replace("\\\n", ""), re.MULTILINE)
+        for pattern in SELF_CONTAINED
+        for page in DOCS.glob(pattern)
+        for command in re.findall(r"^oppo-dist (train .*)", page.read_text().replace("\\\n", ""), re.MULTILINE)
     }
 )
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_page_shows_that_very_file(name):
-    pages = "".join(PAGES.values()) + (ROOT / "docs/actions.md").read_text()
-    assert f"`examples/{name}.py`:\n\n```python\n{EXAMPLES[name]}```" in pages
+    assert f"`examples/{name}.py`:\n\n```python\n{EXAMPLES[name]}```" in MANUAL
     assert EXAMPLES[name].count("\n") < (80 if name == "dqn" else 40)  # That one is a whole learner.
 
 
@@ -40,9 +47,7 @@ def test_the_example_network_learns_the_example_environment(tmp_path):
 
 
 def learner_on_the_page(name, folder):
-    blocks = re.findall(r"```python\n(.*?)```", PAGES["own-learner"], re.DOTALL)
-    (code,) = [block for block in blocks if f"class {name}(" in block]
-    (folder / "learner.py").write_text(code)
+    (folder / "learner.py").write_text(example_with(f"class {name}("))
     return f"{folder}/learner.py:{name}"
 
 
@@ -61,16 +66,16 @@ def test_the_pages_whole_learners_learn(tmp_path, name, frames):
 
 def test_the_example_of_arguments_and_wrappers_is_accepted(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "run.yaml").write_text(re.search(r"```yaml\n(.*?)```", PAGES["own-environment"], re.DOTALL)[1])
+    (tmp_path / "run.yaml").write_text(example_with("key_room.py:KeyRoom", "yaml"))
     assert Config.from_file(tmp_path / "run.yaml").resolved.envs.info.observation_shape == (4, 7, 7)
 
 
 def test_the_page_shows_the_default_map():
-    assert f"```\n{DEFAULT_MAP}```" in PAGES["environments"]
+    assert f"```\n{DEFAULT_MAP}```" in MANUAL
 
 
 def test_the_python_example_runs():
-    (code,) = re.findall(r"```python\n(.*?)```", PAGES["environments"], re.DOTALL)
+    (code,) = python_examples("reference/environments.md")
     exec(code, names := {})
     assert (names["observation"].shape, names["info"]) == ((4, 84, 84), {"room": 1})
 
@@ -86,18 +91,11 @@ def test_every_command_is_accepted(command, tmp_path, monkeypatch):
     assert result.exit_code == 0, result.stderr
 
 
-@pytest.mark.parametrize(
-    ("algo", "pages"),
-    [
-        ("oppo", ["oppo", "ppo"]),
-        ("rainbow", ["rainbow"]),
-        ("bootstrapped_dqn", ["bootstrapped-dqn"]),
-        ("ube", ["ube"]),
-        ("pqn", ["pqn"]),
-    ],
-)
-def test_every_metric_of_a_learner_is_explained(algo, pages):
-    rows = [line for page in (*pages, "bonuses") for line in PAGES[page].splitlines() if line.startswith("| `")]
+@pytest.mark.parametrize("algo", ["oppo", "rainbow", "bootstrapped_dqn", "ube", "pqn"])
+def test_every_metric_of_a_learner_is_explained(algo):
+    own = [algo.replace("_", "-"), "ppo"] if algo == "oppo" else [algo.replace("_", "-")]
+    pages = [*(DOCS / f"learners/{name}.md" for name in own), *DOCS.glob("bonuses/*.md")]
+    rows = [line for page in pages for line in page.read_text().splitlines() if line.startswith("| `")]
     explained = {name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[1])}
     assert set(Agent(algo=algo, bonus="rnd").train(1)[0].metrics) <= explained
 

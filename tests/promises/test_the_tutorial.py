@@ -12,7 +12,7 @@ import pytest
 from oppo_dist.study.reading.definition import read_definition
 from tests.manual import DOCS, code_blocks
 
-PAGE = (DOCS / "tutorial.md").read_text(encoding="utf-8")
+PAGE = (DOCS / "tutorials/idea-to-figure.md").read_text(encoding="utf-8")
 EXAMPLES = DOCS.parent / "examples"
 
 

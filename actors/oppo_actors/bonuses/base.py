@@ -1,4 +1,4 @@
-"""The base classes of the three kinds of bonus: learned, episodic and online. `docs/own-bonus.md` has examples.
+"""The base classes of the three kinds of bonus: learned, episodic and online. `docs/guides/own-bonus.md` has examples.
 
 A bonus's author overrides the public methods. Through the private ones, the scorers run any kind in the same way.
 """

@@ -1,4 +1,4 @@
-"""A recipe tells someone without oppo-dist how to play an environment as an agent does. See `docs/export.md`."""
+"""A recipe tells someone without oppo-dist how to play an environment as an agent does. See `docs/guides/export.md`."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,4 +1,4 @@
-"""The base class of encoders, which turn observations into features. `docs/networks.md` has an example."""
+"""The base class of encoders, which turn observations into features. `docs/guides/networks.md` has an example."""
 
 from abc import ABC, abstractmethod
 

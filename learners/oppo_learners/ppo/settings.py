@@ -1,4 +1,4 @@
-"""The settings of PPO and OPPO. `docs/settings.md` explains each key."""
+"""The settings of PPO and OPPO. `docs/reference/settings.md` explains each key."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""The settings of Rainbow. `docs/settings.md` explains each key."""
+"""The settings of Rainbow. `docs/reference/settings.md` explains each key."""
 
 from typing import Annotated, Literal
 

@@ -39,7 +39,7 @@ _THOUSANDS_SEPARATOR = re.compile(r"\d,\d{3}(\D|$)")
 
 @dataclass(frozen=True)
 class StudyDefinition:
-    """The content of a study file, with the command's flags applied. `docs/studies.md` describes each key."""
+    """The content of a study file, with the command's flags applied. `docs/guides/studies.md` describes each key."""
 
     name: str
     envs: list[TaskEntry]

@@ -212,6 +212,6 @@ def test_make_env_refuses_what_it_cannot_make(name, sticky, message):
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for example in python_examples("python.md"):
+    for example in python_examples("guides/python.md"):
         exec(example, names)
     assert names["run"].summary["episodes"] >= 150 and names["over"]

@@ -18,10 +18,10 @@ def commands(page):
     return [shlex.split(line, comments=True) for line in lines + re.findall(r"`oppo-dist (study [a-z].*?)`", text)]
 
 
-PAGES = [page for page in [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))] if commands(page)]
+PAGES = [page for page in [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))] if commands(page)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(DOCS.parent).as_posix())
 def test_each_command_has_the_flags_that_it_needs_and_no_unknown_one(page):
     study_folders = set()
     for name, *arguments in commands(page):

@@ -78,7 +78,7 @@ def test_a_batch_gives_what_its_rows_do(file):
 
 def test_the_manuals_example_plays_an_episode(file, monkeypatch, capsys):
     monkeypatch.chdir(file.parent)
-    exec(*python_examples("export.md"), {})
+    exec(*python_examples("guides/export.md"), {})
     assert float(capsys.readouterr().out) >= 8  # No pole falls sooner.
 
 

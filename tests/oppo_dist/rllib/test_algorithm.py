@@ -213,19 +213,19 @@ def test_stopping_leaves_nothing_behind(build):
 @pytest.mark.parametrize("marker", ["from_checkpoint(path)", "register_env"])
 def test_the_manuals_examples_run(local_ray, tmp_path, monkeypatch, marker):
     monkeypatch.chdir(tmp_path)
-    (example,) = [each for each in python_examples("rllib.md") if marker in each]
+    (example,) = [each for each in python_examples("guides/rllib.md") if marker in each]
     exec(example, names := {})
     assert names["algo"].iteration > 0
 
 
 def test_no_example_of_the_manual_is_left_out():
     """The two above, the next test's, and the Tuner's."""
-    assert len(python_examples("rllib.md")) == 4
+    assert len(python_examples("guides/rllib.md")) == 4
 
 
 @pytest.mark.long
 def test_the_manuals_first_example_trains_on_the_real_game(local_ray):
-    example = python_examples("rllib.md")[0]
+    example = python_examples("guides/rllib.md")[0]
     exec(example.removesuffix("algo.stop()\n"), names := {})
     algorithm, result = names["algo"], names["result"]
     try:

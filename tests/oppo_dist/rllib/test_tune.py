@@ -49,7 +49,7 @@ def test_a_trial_that_could_never_start_is_refused(local_ray, tmp_path):
 @pytest.mark.long
 def test_the_manuals_tuner_runs(local_ray, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (example,) = [each for each in python_examples("rllib.md") if "Tuner" in each]
+    (example,) = [each for each in python_examples("guides/rllib.md") if "Tuner" in each]
     exec(example, names := {})
     assert (len(names["results"]), names["results"].num_errors) == (2, 0)
 

@@ -90,7 +90,7 @@ def test_the_sets_hold_real_games_and_table_1_gives_each_one_class():
 
 
 def test_the_command_and_the_manual_name_every_preset_and_set():
-    manual = (Path(__file__).parents[3] / "docs/studies.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/guides/studies.md").read_text(encoding="utf-8")
     for text in (invoke("study").stdout, manual):
         assert {*SIZES, *GAME_SETS} <= set(re.findall(r"[\w-]+", text))
 
