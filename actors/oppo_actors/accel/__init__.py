@@ -1,7 +1,8 @@
 """Optional CPU kernels. They compute the same sums as plain torch layers, faster and with other rounding.
 
 Only `devices.cpu_kernels` imports the package, and its callers use only the names in `__all__`.
-`docs/reference/speed.md` has the measured gains. A *tap* is one position in a convolution's kernel, so a 3 x 3 kernel has 9 taps.
+`docs/reference/speed.md` has the measured gains.
+A *tap* is one position in a convolution's kernel, so a 3 x 3 kernel has 9 taps.
 
     convolutions.py   the convolutions of pictures, which choose between the next two
     distinct*.py      layers that compute each distinct patch of a batch once, on any processor
