@@ -29,6 +29,8 @@ class Algorithm(ABC, Generic[E]):
     """The value of the setting `algo`."""
     title: str
     """What reports and messages call the learner."""
+    summary: str = ""
+    """A sentence on what it does, with its paper, which `oppo-dist list` shows for a built-in learner."""
     class_path: str
     """Its subclass of `Learner`, as `MODULE:Class`."""
     experiment_type: type[E]

@@ -73,7 +73,20 @@ DESCRIPTIONS = (
         "Bootstrapped DQN",
         "oppo_learners.bootstrapped_dqn:BootstrappedDQN",
         BootstrappedDQNExperiment,
+        summary="An ensemble of Q-networks with random priors, of which one plays each episode (Osband et al. 2018).",
     ),
-    ClassAlgorithm("ube", "UBE", "oppo_learners.ube:UBE", UBEExperiment),
-    ClassAlgorithm("pqn", "PQN", "oppo_learners.pqn:PQN", PQNExperiment),
+    ClassAlgorithm(
+        "ube",
+        "UBE",
+        "oppo_learners.ube:UBE",
+        UBEExperiment,
+        summary="DQN that explores by the uncertainty Bellman equation (O'Donoghue et al. 2018).",
+    ),
+    ClassAlgorithm(
+        "pqn",
+        "PQN",
+        "oppo_learners.pqn:PQN",
+        PQNExperiment,
+        summary="Q-learning on parallel environments, with no replay and no target network (Gallici et al. 2025).",
+    ),
 )

@@ -30,9 +30,12 @@ class ClassAlgorithm(Algorithm[Any]):
 
     networks = tuple(name for name, spec in NETWORKS.items() if not spec.is_actor_critic)
 
-    def __init__(self, name: str, title: str, class_path: str, experiment_type: type[Experiment]) -> None:
+    def __init__(
+        self, name: str, title: str, class_path: str, experiment_type: type[Experiment], summary: str = ""
+    ) -> None:
         self.name = name
         self.title = title
+        self.summary = summary
         self.class_path = class_path
         self.experiment_type = experiment_type
         self._env: EnvInfo | None = None

@@ -3,8 +3,11 @@
 Each command imports its work only when it runs, so that `--help` and the refusal of a mistyped flag are quick.
 """
 
+import inspect
 import io
 import sys
+from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +15,26 @@ import typer
 
 from oppo_dist.cli.exit_status import exit_statuses
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+
+
+def command(name: str | None = None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Register a command whose errors become exit statuses. Its docstring's first paragraph is its summary.
+
+    The list of commands wraps a summary that it is given, but would cut one that it took from the docstring itself.
+    """
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
+        return app.command(name, short_help=summary)(exit_statuses()(function))
+
+    return register
 
 
 def option(metavar: str, help_: str, *names: str, **checks: Any) -> Any:
@@ -29,20 +51,31 @@ DOCTOR_FLAG = typer.Option(
 )
 
 
-@app.callback()
-def main() -> None:
-    """Exploration research on sticky-action Atari: OPPO, PPO and Rainbow, with bonuses.
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"oppo-dist {metadata.version('oppo-dist')}")
+        raise typer.Exit
 
-    Exit status: 0 done, 1 failed, 2 refused input, 130 interrupted.
+
+@app.callback(epilog="Exit status: 0 done, 1 failed, 2 refused input, 130 interrupted.")
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Exploration research in reinforcement learning, on Atari, MiniGrid, Crafter, MuJoCo and your own tasks.
+
+    \b
+    A first run, which takes seconds:
+      oppo-dist train --env deep_sea --bonus count --frames 100k
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label such as β must not end a study in an ASCII locale.
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-@app.command()
-@exit_statuses()
+@command()
 def train(
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE.yaml]", help="Settings; flags override them.")] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE.yaml", help="Settings; flags override them.")] = None,
     preset: Annotated[str | None, option("NAME", "Start from a paper's settings, such as oppo-atari.")] = None,
     algo: Annotated[
         str | None, option("NAME", "oppo (the default), ppo, rainbow, bootstrapped_dqn, ube, pqn or FILE.py:Class.")
@@ -52,7 +85,7 @@ def train(
     ] = None,
     bonus: Annotated[str | None, option("NAME", "none, a name such as rnd or noveld, or FILE.py:Class.")] = None,
     frames: Annotated[str | None, option("N", "The budget in emulator frames, such as 10M.")] = None,
-    seed: Annotated[str | None, option("N", "Default: 0.")] = None,
+    seed: Annotated[str | None, option("N", "The seed of every random number. Default: 0.")] = None,
     set_: Annotated[list[str] | None, option("KEY=VALUE", "Any setting; repeatable.", "--set")] = None,
     out: Annotated[str | None, option("DIR_OR_URI", "A folder, s3://… or gs://…. Default: one under runs/.")] = None,
     runtime: Annotated[str | None, option("ray|inline", "inline is one process. Default: ray.")] = None,
@@ -68,7 +101,10 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the settings and the needs, and stop.")] = False,
     doctor: Annotated[bool, DOCTOR_FLAG] = False,
 ) -> None:
-    """Train an agent. The same command again resumes it, and a larger --frames extends it."""
+    """Train an agent.
+
+    The same command again resumes the run, and a larger --frames extends it.
+    """
     from oppo_dist.cli.settings import read_config
 
     flags = {
@@ -97,8 +133,7 @@ def train(
         train_with_progress(config, out, doctor)
 
 
-@app.command("eval")
-@exit_statuses()
+@command("eval")
 def evaluate(
     run: Annotated[str, typer.Argument(metavar="RUN_OR_STUDY", help="Its folder or URI.")],
     env: Annotated[str | None, option("NAME", "Play another environment. Default: the run's own.")] = None,
@@ -116,9 +151,10 @@ def evaluate(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every episode.")] = False,
 ) -> None:
-    """Score the agent of a run, or those of a study, on whole episodes with raw rewards. It needs no Ray.
+    """Score or film the agent of a run, or score those of a study.
 
-    The scores on another task than the run's own are stored with the run, for its report.
+    It plays whole episodes with raw rewards, and needs no Ray. The scores on another task than the run's own are
+    stored with the run, for its report.
     """
     from oppo_dist.cli.eval import print_evaluation, read_request
 
@@ -126,8 +162,7 @@ def evaluate(
     print_evaluation(run, request, video, as_json)
 
 
-@app.command()
-@exit_statuses()
+@command()
 def export(
     run: Annotated[str, typer.Argument(metavar="RUN", help="Its folder or URI.")],
     file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="Where to write the policy.")],
@@ -137,14 +172,16 @@ def export(
         typer.Option("--trust", help="Run the code that the run holds or names: its learner, environment and so on."),
     ] = False,
 ) -> None:
-    """Write a run's policy as one ONNX file, which runs without oppo-dist or torch."""
+    """Write a run's policy as one ONNX file.
+
+    The file runs without oppo-dist or torch.
+    """
     from oppo_dist.cli.export import print_export
 
     print_export(run, file, at, trust)
 
 
-@app.command()
-@exit_statuses()
+@command()
 def study(
     source: Annotated[
         str | None,
@@ -153,17 +190,22 @@ def study(
         ),
     ] = None,
     out: Annotated[str | None, option("DIR_OR_URI", "The study's folder. It holds a folder for each run.")] = None,
-    envs: Annotated[str | None, option("NAME,...", "Games or named sets, in place of the file's.")] = None,
+    envs: Annotated[str | None, option("NAME,...", "Environments or named sets, in place of the file's.")] = None,
     seeds: Annotated[str | None, option("N", "A count, or seeds with commas between, in place of the file's.")] = None,
     frames: Annotated[str | None, option("N", "Every run's budget, such as 10M, in place of the file's.")] = None,
     set_: Annotated[list[str] | None, option("KEY=VALUE", "A setting for every method; repeatable.", "--set")] = None,
     address: Annotated[str | None, option("RAY", "A Ray cluster to join. Default: a private one.")] = None,
     parallel: Annotated[int | None, option("N", "At most so many runs at once.", min=1)] = None,
-    runs_per_gpu: Annotated[int | None, option("N", "Default: as its memory and cores allow.", min=1, max=100)] = None,
+    runs_per_gpu: Annotated[
+        int | None, option("N", "How many runs share a GPU. Default: as its memory and cores allow.", min=1, max=100)
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the runs and their needs, and stop.")] = False,
     doctor: Annotated[bool, DOCTOR_FLAG] = False,
 ) -> None:
-    """Train tasks × methods × seeds. The same command again skips finished runs and resumes the rest."""
+    """Train several methods on several tasks, with several seeds.
+
+    The same command again skips finished runs and resumes the rest.
+    """
     from oppo_dist.cli.settings import parse_assignments
     from oppo_dist.cli.study import StudyRequest, study_command
 
@@ -182,13 +224,12 @@ def study(
     study_command(request)
 
 
-@app.command()
-@exit_statuses()
+@command()
 def report(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="RUN_OR_STUDY_OR_CSV...",
+            metavar="RUN_OR_STUDY_OR_CSV",
             help="Runs, studies, folders of them, or CSV files: a table with the columns method, env, seed, frames "
             "and score, or a file from Stable-Baselines3, TensorBoard or W&B.",
         ),
@@ -198,7 +239,7 @@ def report(
         str | None, option("LABEL", "The method to improve on. Default: the study's, or one without a bonus.")
     ] = None,
     window: Annotated[
-        str | None, option("FRAMES", "Of the moving average. Default: 1M, or a twentieth of a run under 10M.")
+        str | None, option("FRAMES", "The moving average's width. Default: 1M, or a twentieth of a run under 10M.")
     ] = None,
     estimator: Annotated[
         str,
@@ -257,7 +298,10 @@ def report(
         option("[FILE=][COLUMN][:episodes]", "Their column of scores, and whether each row is a single episode."),
     ] = None,
 ) -> None:
-    """Write one HTML page, with its figures as PDF and PNG and its tables as CSV and LaTeX."""
+    """Compare runs in one HTML page, with a paper's figures and tables.
+
+    The figures are also written as PDF and PNG, and the tables as CSV and LaTeX.
+    """
     from oppo_dist.cli.report import make_report
 
     make_report(
@@ -290,22 +334,23 @@ def report(
     )
 
 
-@app.command()
-@exit_statuses()
+@command()
 def status(
     location: Annotated[str, typer.Argument(metavar="RUN_OR_STUDY", help="Its folder or URI.")],
     redis: Annotated[str | None, option("URL", "Ask the run's Redis, which answers from any machine.")] = None,
     every_run: Annotated[bool, typer.Option("--all", help="List every run of a large study.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show progress, time left, score, restarts, and the stage that the others wait for."""
+    """Show how far a run or a study is.
+
+    It gives the time left, the score, any restarts, and the stage that the others wait for.
+    """
     from oppo_dist.cli.status import print_status
 
     print_status(location, redis, every_run, as_json)
 
 
-@app.command()
-@exit_statuses()
+@command()
 def doctor(
     device: Annotated[str, option("auto|cpu|cuda", "Where the learners will run. Default: auto.")] = "auto",
     learners: Annotated[str, option("N", "How many must reach each other. Default: 1.")] = "1",
@@ -314,14 +359,16 @@ def doctor(
     address: Annotated[str | None, option("RAY", "A Ray cluster whose nodes to check.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object at the end.")] = False,
 ) -> None:
-    """Try, in about a minute, what a long run will need: the GPUs, the learners, the folder, Redis and the nodes."""
+    """Check this machine or a cluster before a long run.
+
+    In about a minute, it tries the GPUs, the learners, the folder, Redis and the nodes.
+    """
     from oppo_dist.cli.doctor import print_findings, read_request
 
     print_findings(read_request(device, learners, out, redis, address), as_json)
 
 
-@app.command()
-@exit_statuses()
+@command()
 def probe(
     bonus: Annotated[str, option("NAME", "A built-in bonus, such as rnd, or FILE.py:Class.")],
     env: Annotated[str, option("NAME", "An Atari game, bandit_tile, deep_sea, a Gymnasium id or FILE.py:Name.")],
@@ -329,25 +376,35 @@ def probe(
     out: Annotated[str | None, option("DIR", "Where to write the page. Default: a folder under probes/.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and write a page only with --out.")] = False,
 ) -> None:
-    """Measure a bonus on random play, in about a minute, and fail it if it is always zero or not exact."""
+    """Check a bonus on random play, before you train with it.
+
+    It takes about a minute, and fails a bonus that is always zero or not exact.
+    """
     from oppo_dist.cli.probe import print_probe
 
     print_probe(bonus, env, set_ or [], out, as_json)
 
 
-@app.command()
-@exit_statuses()
+@command()
 def bench(
     parts: Annotated[
-        list[str] | None, typer.Argument(metavar="[ppo|oppo|rnd|rainbow|rainbow-rnd|pqn|minigrid|e3b|ngu|bonuses]...")
+        list[str] | None,
+        typer.Argument(
+            metavar="WORKLOAD", help="Any of ppo, oppo, rnd, rainbow, rainbow-rnd, pqn, minigrid, e3b, ngu and bonuses."
+        ),
     ] = None,
     rounds: Annotated[int, typer.Option(metavar="N", min=1, help="Rounds that are timed.")] = 2,
-    runtime: Annotated[str | None, option("ray|inline", "Default: ray, if it is installed.")] = None,
-    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
-    precision: Annotated[str, typer.Option(metavar="auto|fp32|bf16")] = "auto",
+    runtime: Annotated[
+        str | None, option("ray|inline", "inline is one process. Default: ray, if it is installed.")
+    ] = None,
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where the learner runs.")] = "auto",
+    precision: Annotated[str, typer.Option(metavar="auto|fp32|bf16", help="What the learner computes in.")] = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object at the end.")] = False,
 ) -> None:
-    """Measure each stage alone, and whole runs, on this machine. It takes minutes; run nothing beside it."""
+    """Measure this machine's speed, for each stage and for whole runs.
+
+    It takes minutes; run nothing beside it.
+    """
     from oppo_dist.cli.bench import print_benchmarks
 
     print_benchmarks(parts, rounds, runtime, device, precision, as_json)

@@ -33,7 +33,7 @@ class ActorPace:
 
     @property
     def seconds(self) -> float | None:
-        """The least of its recent times, as one slow segment may only have compiled a kernel or reset a game."""
+        """The least of its recent times, as one slow segment may only have compiled a kernel or ended an episode."""
         return min(self.recent_seconds, default=None)
 
     def overtaken(self, silent_seconds: float) -> None:

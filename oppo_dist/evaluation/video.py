@@ -1,4 +1,4 @@
-"""A GIF or an MP4 of an evaluation's first episode, with the score and the novelty under the game."""
+"""A GIF or an MP4 of an evaluation's first episode, with the score and the novelty under the picture."""
 
 import itertools
 import logging

@@ -53,6 +53,7 @@ class PPODescription(Algorithm[PPOExperiment]):
 
     name = "ppo"
     title = "PPO"
+    summary = "Proximal policy optimisation (Schulman et al. 2017). A bonus is an intrinsic reward."
     class_path = "oppo_learners.ppo.learner:PPO"
     experiment_type = PPOExperiment
     uses: ClassVar[tuple[str, ...]] = "ppo.", "rnn", "rnn_width", "bonus.episodic", "bonus.beta", "bonus.root"
@@ -128,6 +129,7 @@ class OPPODescription(PPODescription):
 
     name = "oppo"
     title = "OPPO"
+    summary = "Optimistic PPO (Imagawa et al. 2019), which takes the bonus as the uncertainty of its values."
     class_path = "oppo_learners.ppo.oppo:OPPO"
     uses = "ppo.", "oppo.", "rnn", "rnn_width", "bonus.episodic"
 

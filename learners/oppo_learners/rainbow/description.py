@@ -53,6 +53,7 @@ class RainbowDescription(Algorithm[RainbowExperiment]):
 
     name = "rainbow"
     title = "Rainbow"
+    summary = "Distributional DQN with n-step returns and prioritised replay (Hessel et al. 2018), as in Dopamine."
     class_path = "oppo_learners.rainbow.learner:Rainbow"
     experiment_type = RainbowExperiment
     uses = "rainbow.", "bonus.beta", "bonus.root", "bonus.clip_total"
