@@ -45,12 +45,12 @@ def check_plot(plot, monkeypatch, size=None):
     return {squeezed(text) for text, _ in texts}
 
 
-def noisy_scores(methods, games, seeds=2):
+def noisy_scores(methods, envs, seeds=2):
     rng = np.random.default_rng(0)
-    sizes = {game: 10 ** rng.uniform(0, 6) * rng.choice([1, 1, -1]) for game in games}
+    sizes = {env: 10 ** rng.uniform(0, 6) * rng.choice([1, 1, -1]) for env in envs}
     return {
         method: {
-            game: [size * rng.lognormal() * np.linspace(0, 1, 20) for _ in range(seeds)] for game, size in sizes.items()
+            env: [size * rng.lognormal() * np.linspace(0, 1, 20) for _ in range(seeds)] for env, size in sizes.items()
         }
         for method in methods
     }

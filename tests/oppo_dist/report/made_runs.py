@@ -67,23 +67,23 @@ def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, pre
 
 
 def make_study(path, scores, *, name="trial", baseline=None, budget=BUDGET, grid_key="lr"):
-    """`scores[method][game]` has an entry for each seed: a run's scores, a dict of arguments, or None for no run.
+    """`scores[method][env]` has an entry for each seed: a run's scores, a dict of arguments, or None for no run.
 
     A method may be a pair of its label and its value of `grid_key`.
     """
     runs, methods = [], {}
-    envs = list(dict.fromkeys(game for games in scores.values() for game in games))
-    for number, (method, games) in enumerate(scores.items()):
+    envs = list(dict.fromkeys(env for by_env in scores.values() for env in by_env))
+    for number, (method, by_env) in enumerate(scores.items()):
         label, grid = (method[0], {grid_key: method[1]}) if isinstance(method, tuple) else (method, {})
         own = methods.setdefault(label, Method({"preset": "taiga-epsilon-greedy"}))
         for key, value in grid.items():
             own.grid.setdefault(key, []).append(value)
-        for game, seeds in games.items():
+        for env, seeds in by_env.items():
             for seed, given in enumerate(seeds):
-                runs.append(StudyRun(f"{game}/{number}/{seed}", game, label, seed, grid, budget, envs.index(game)))
+                runs.append(StudyRun(f"{env}/{number}/{seed}", env, label, seed, grid, budget, envs.index(env)))
                 if given is not None:
                     arguments = {"settings": grid} | (given if isinstance(given, dict) else {"scores": given})
-                    make_run(path / runs[-1].path, env=game, seed=seed, budget=budget, **arguments)
+                    make_run(path / runs[-1].path, env=env, seed=seed, budget=budget, **arguments)
     seeds = sorted({run.seed for run in runs})
     tasks = [StudyTask({"env": env}) for env in envs]
     write_index(Folder(path), StudyIndex(name, envs, {}, methods, seeds, budget, baseline, runs, tasks=tasks))

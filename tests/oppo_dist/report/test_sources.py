@@ -28,7 +28,7 @@ def test_single_runs_are_labelled_by_what_tells_them_apart(tmp_path):
     make_run(tmp_path / "plain1", 1, seed=1, budget=8000, settings={"actors": 7, "runtime": "inline"})
     make_run(tmp_path / "plain2", 1, env="alien")
     results = results_of(tmp_path)
-    assert {label: sum(map(len, games.values())) for label, games in results.methods.items()} == {
+    assert {label: sum(map(len, by_task.values())) for label, by_task in results.methods.items()} == {
         "Rainbow": 3,
         "Rainbow + CTS (lr=0.1)": 1,
         "Rainbow + CTS (lr=0.2)": 1,
@@ -60,7 +60,7 @@ def test_studies_share_a_label_only_if_they_share_its_settings(tmp_path):
     first = make_study(tmp_path / "1", {"a": {"pong": [1]}, "b": {"pong": [1]}})
     other = {"scores": 1, "settings": {"lr": 0.5}}
     second = make_study(tmp_path / "2", {"a": {"alien": [1]}, "b": {"alien": [other]}}, name="retuned")
-    methods = {label: [task.name for task in games] for label, games in results_of(first, second).methods.items()}
+    methods = {label: [task.name for task in by_task] for label, by_task in results_of(first, second).methods.items()}
     assert methods == {"a": ["pong", "alien"], "b": ["pong"], "b (retuned)": ["alien"]}
 
 
@@ -101,7 +101,7 @@ def test_unfinished_runs_are_compared_where_all_have_been(tmp_path):
     assert "pong, a, seed 1" in warning(results, "Without a score")
 
 
-def test_aggregates_compare_methods_on_the_same_games(tmp_path):
+def test_aggregates_compare_methods_on_the_same_tasks(tmp_path):
     begun = {"scores": 0, "reach": 400}
     scores = {
         "a": {"freeway": [29.6], "venture": [1187.5], "enduro": [1e6], "pong": [1e6], "alien": [begun]},

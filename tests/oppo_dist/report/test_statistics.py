@@ -18,12 +18,12 @@ from oppo_dist.report.statistics import (
 )
 
 
-def games(*seeds):
+def tasks(*seeds):
     return [np.array(own, float) for own in seeds]
 
 
 def test_aggregates_equal_derived_values():
-    scores = games([0, 1, 2, 3], [4, 5, 6, 100], [7, 8, 9, 10])
+    scores = tasks([0, 1, 2, 3], [4, 5, 6, 100], [7, 8, 9, 10])
     assert interquartile_mean(scores) == pytest.approx((3 + 4 + 5 + 6 + 7 + 8) / 6)
     assert median(scores) == 8.5  # Of 1.5, 28.75 and 8.5.
     assert mean(scores) == pytest.approx(155 / 12)
@@ -33,7 +33,7 @@ def test_aggregates_equal_derived_values():
 def test_spread_is_the_sample_deviation_of_the_seeds_that_have_a_score():
     assert spread([1, math.nan, 3, 5]) == (3, 2, 3)
     assert math.isnan(spread([7]).sd)
-    assert standard_error(games([1, 3], [0, 4])) == pytest.approx(math.sqrt(2 / 2 + 8 / 2) / 2)
+    assert standard_error(tasks([1, 3], [0, 4])) == pytest.approx(math.sqrt(2 / 2 + 8 / 2) / 2)
 
 
 @pytest.mark.parametrize(("count", "seeds"), [(1, 1), (1, 3), (1, 10), (3, 3), (7, 2), (55, 5)])
@@ -42,17 +42,17 @@ def test_interquartile_mean_is_scipys_trimmed_mean(count, seeds):
     assert interquartile_mean(list(scores)) == pytest.approx(stats.trim_mean(scores, 0.25, axis=None))
 
 
-def test_a_game_with_more_seeds_weighs_no_more():
+def test_a_task_with_more_seeds_weighs_no_more():
     # The runs weigh 1/2, and 1/6 each. The middle half holds 1/4 of the 0, 1/6 of the 6 and 1/12 of the 12.
-    scores = games([0], [6, 12, 18])
+    scores = tasks([0], [6, 12, 18])
     assert interquartile_mean(scores) == pytest.approx((6 / 6 + 12 / 12) / 0.5)
     assert mean(scores) == 6
     assert profile(scores, np.array([1])) == pytest.approx([0.5])
 
 
 def test_probability_of_improvement_counts_a_tie_as_a_half():
-    # The first game's four pairs are a tie, a loss and two wins. The second game is lost.
-    assert probability_of_improvement(games([1, 3], [0]), games([1, 2], [5, 6])) == pytest.approx((2.5 / 4 + 0) / 2)
+    # The first task's four pairs are a tie, a loss and two wins. The second task is lost.
+    assert probability_of_improvement(tasks([1, 3], [0]), tasks([1, 2], [5, 6])) == pytest.approx((2.5 / 4 + 0) / 2)
 
 
 def test_probability_of_improvement_is_the_mean_of_mann_whitneys_u():
@@ -62,13 +62,13 @@ def test_probability_of_improvement_is_the_mean_of_mann_whitneys_u():
     assert probability_of_improvement(list(ours), list(theirs)) == pytest.approx(expected)
 
 
-def test_the_bootstrap_draws_seeds_and_never_games():
-    assert bootstrap(mean, games([1, 1, 1], [9, 9, 9])).tolist() == [5, 5, 5]
+def test_the_bootstrap_draws_seeds_and_never_tasks():
+    assert bootstrap(mean, tasks([1, 1, 1], [9, 9, 9])).tolist() == [5, 5, 5]
 
 
 def test_the_interval_of_four_coin_tosses_is_the_binomials():
     # Of four draws from [0, 0, 0, 1], 31.6% hold no 1, 5.1% three or more, and 0.4% four.
-    assert bootstrap(mean, games([0, 0, 0, 1])).tolist() == [0.25, 0, 0.75]
+    assert bootstrap(mean, tasks([0, 0, 0, 1])).tolist() == [0.25, 0, 0.75]
 
 
 def test_the_interval_is_scipys_percentile_bootstrap_over_separate_samples():
@@ -84,11 +84,11 @@ def test_the_interval_is_scipys_percentile_bootstrap_over_separate_samples():
 
 def test_the_two_methods_of_a_probability_are_drawn_apart():
     # Drawn alike, equal samples would always give a half. Apart, [1, 1] meets [0, 0] once in 16.
-    assert bootstrap(probability_of_improvement, games([0, 1]), games([0, 1])).tolist() == [0.5, 0, 1]
+    assert bootstrap(probability_of_improvement, tasks([0, 1]), tasks([0, 1])).tolist() == [0.5, 0, 1]
 
 
-def test_a_game_with_one_seed_gives_no_interval():
-    value, low, high = bootstrap(mean, games([1, 3], [4]))
+def test_a_task_with_one_seed_gives_no_interval():
+    value, low, high = bootstrap(mean, tasks([1, 3], [4]))
     assert value == 3
     assert math.isnan(low)
     assert math.isnan(high)
