@@ -66,6 +66,9 @@ class FileText:
 
 
 class Settings(BaseModel):
-    """A group of settings, which is immutable and refuses unknown keys, infinities and NaN."""
+    """A group of settings, which is immutable and refuses unknown keys, infinities and NaN.
+
+    The docstring under each field, with the value's unit, is what the manual and `oppo-dist list` say of that key.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

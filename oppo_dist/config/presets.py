@@ -17,6 +17,7 @@ from oppo_learners.registry import algorithms
 class Preset:
     """A named set of settings, which counts as given by the user."""
 
+    summary: str  # The agent, in a few words.
     made_for: str  # The `kind` of a family of environments.
     settings: Flat
 
@@ -95,29 +96,46 @@ _CLEANRL_CONTINUOUS = {  # Those of CleanRL's ppo_continuous_action.py.
 }
 
 PRESETS = {
-    "oppo-tile": Preset("tile", _TILE | {"algo": "oppo", "bonus.name": "rnd"}),
-    "oppo-tile-count": Preset("tile", _TILE | {"algo": "oppo", "bonus.name": "count"}),
-    "rnd-tile": Preset("tile", _TILE | _RND_BASELINE),
-    "ppo-tile": Preset("tile", _TILE | {"algo": "ppo"}),
-    "oppo-atari": Preset("atari", _BURDA | {"algo": "oppo"}),
-    "rnd-atari": Preset("atari", _BURDA | _RND_BASELINE),
-    "burda-rnd": Preset("atari", _BURDA | _BURDA_FINAL),
-    "ppo-atari": Preset("atari", _STANDARD_PPO),
-    "ppo-cleanrl": Preset("gymnasium", _CLEANRL_CONTINUOUS),
-    "taiga-epsilon-greedy": Preset("atari", _TAIGA),
-    "taiga-noisy": Preset("atari", _TAIGA | {"rainbow.noisy": True}),
-    "taiga-cts": Preset("atari", _TAIGA | {"bonus.name": "cts", "bonus.beta": 5e-4}),
-    "taiga-pixelcnn": Preset("atari", _TAIGA | {"bonus.name": "pixelcnn", "bonus.beta": 0.1, "bonus.c": 1.0}),
-    "taiga-icm": Preset("atari", _TAIGA_ICM),
-    "taiga-rnd": Preset("atari", _TAIGA_RND),
-    "taiga-cts-second-set": Preset("atari", _TAIGA | {"bonus.name": "cts", "bonus.beta": 1e-4}),
-    "taiga-rnd-second-set": Preset("atari", _TAIGA_RND),  # The second sweep chose the same constants.
-    "taiga-pixelcnn-released": Preset("atari", _TAIGA | {"bonus.name": "pixelcnn", "bonus.beta": 0.5, "bonus.c": 0.1}),
-    "oppo-1b": Preset("atari", _BURDA | _BILLION | {"algo": "oppo", "checkpoint_every": 5_000_000}),
-    "oppo-1b-wide": Preset("atari", _BURDA | _BILLION | _WIDE | {"algo": "oppo"}),
+    "oppo-tile": Preset("OPPO with RND", "tile", _TILE | {"algo": "oppo", "bonus.name": "rnd"}),
+    "oppo-tile-count": Preset("OPPO with exact counts", "tile", _TILE | {"algo": "oppo", "bonus.name": "count"}),
+    "rnd-tile": Preset("PPO with RND, at OPPO's discounts", "tile", _TILE | _RND_BASELINE),
+    "ppo-tile": Preset("PPO", "tile", _TILE | {"algo": "ppo"}),
+    "oppo-atari": Preset("OPPO with RND", "atari", _BURDA | {"algo": "oppo"}),
+    "rnd-atari": Preset("PPO with RND, at OPPO's discounts", "atari", _BURDA | _RND_BASELINE),
+    "burda-rnd": Preset("Burda et al.'s RND, with their CNN policy", "atari", _BURDA | _BURDA_FINAL),
+    "ppo-atari": Preset("Standard Atari PPO", "atari", _STANDARD_PPO),
+    "ppo-cleanrl": Preset("CleanRL's PPO for continuous control", "gymnasium", _CLEANRL_CONTINUOUS),
+    "taiga-epsilon-greedy": Preset("Rainbow", "atari", _TAIGA),
+    "taiga-noisy": Preset("Rainbow with NoisyNets", "atari", _TAIGA | {"rainbow.noisy": True}),
+    "taiga-cts": Preset("Rainbow with CTS", "atari", _TAIGA | {"bonus.name": "cts", "bonus.beta": 5e-4}),
+    "taiga-pixelcnn": Preset(
+        "Rainbow with PixelCNN", "atari", _TAIGA | {"bonus.name": "pixelcnn", "bonus.beta": 0.1, "bonus.c": 1.0}
+    ),
+    "taiga-icm": Preset("Rainbow with ICM", "atari", _TAIGA_ICM),
+    "taiga-rnd": Preset("Rainbow with RND", "atari", _TAIGA_RND),
+    "taiga-cts-second-set": Preset(
+        "CTS as tuned on five easier games", "atari", _TAIGA | {"bonus.name": "cts", "bonus.beta": 1e-4}
+    ),
+    # The second sweep chose the same constants.
+    "taiga-rnd-second-set": Preset("RND as tuned on five easier games", "atari", _TAIGA_RND),
+    "taiga-pixelcnn-released": Preset(
+        "PixelCNN as in the released code",
+        "atari",
+        _TAIGA | {"bonus.name": "pixelcnn", "bonus.beta": 0.5, "bonus.c": 0.1},
+    ),
+    "oppo-1b": Preset(
+        "OPPO for a cluster", "atari", _BURDA | _BILLION | {"algo": "oppo", "checkpoint_every": 5_000_000}
+    ),
+    "oppo-1b-wide": Preset("OPPO for hundreds of actors", "atari", _BURDA | _BILLION | _WIDE | {"algo": "oppo"}),
     # Taïga et al. ran every agent for 1B frames. On Montezuma's Revenge only RND gained from it (section 3.5).
-    "rainbow-1b": Preset("atari", _TAIGA_RND | _BILLION | {"num_envs": 32, "rollout_steps": 32}),
-    "rainbow-1b-batched": Preset("atari", _TAIGA | _BILLION | _BATCHED_RND | {"num_envs": 128, "rollout_steps": 32}),
+    "rainbow-1b": Preset(
+        "Rainbow with RND, for a cluster", "atari", _TAIGA_RND | _BILLION | {"num_envs": 32, "rollout_steps": 32}
+    ),
+    "rainbow-1b-batched": Preset(
+        "Rainbow with RND trained in batches",
+        "atari",
+        _TAIGA | _BILLION | _BATCHED_RND | {"num_envs": 128, "rollout_steps": 32},
+    ),
 }
 
 _FOR_ANY_BONUS = ("bonus.gamma", "bonus.scored")  # A preset keeps them when the user names another bonus.

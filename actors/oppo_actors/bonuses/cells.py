@@ -15,10 +15,13 @@ from oppo_actors.envs.env_info import FRAME_SIZE, EnvInfo, ObservationPart
 from oppo_actors.fields import Positive, Whole
 from oppo_actors.rollout.transitions import Transitions
 
-Side = Annotated[Whole, Field(ge=1, le=FRAME_SIZE)]
-Levels = Annotated[Whole, Field(ge=2, le=256)]
-BinWidth = Positive | Literal["auto"] | None
-"""A width, "auto" to fit one to each entry, or None for the environment's `default_bin_width`."""
+Side = Annotated[Whole, Field(ge=1, le=FRAME_SIZE, description="The side in pixels that an image is shrunk to.")]
+Levels = Annotated[Whole, Field(ge=2, le=256, description="The grey levels that an image keeps.")]
+BinWidth = Annotated[
+    Positive | Literal["auto"] | None,
+    Field(description="The width of a bin of real vectors, or `auto` to fit one to each entry."),
+]
+"""None stands for the environment's `default_bin_width`."""
 
 
 def default_bin_width(env: EnvInfo) -> float | Literal["auto"]:

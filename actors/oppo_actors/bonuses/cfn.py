@@ -17,6 +17,7 @@ from oppo_actors.nn.moments import RunningMoments
 from oppo_actors.rollout.transitions import Transitions
 
 _CLOSE_FIT = {"bonus.lr": 3e-3, "bonus.epochs": 8}  # For n = 1,000, each output must be right to within 0.03.
+Coins = Annotated[Count, Field(le=1024, description="Coins flipped at each visit.")]
 SPEC = BonusSpec(
     defaults=by_modality(images={"bonus.capacity": 30_000}, grids={"bonus.epochs": 2}, vectors=_CLOSE_FIT),
     unused_settings=unused_warm_up,
@@ -38,9 +39,7 @@ class CFN(LearnedBonus):
 
     is_count = True
 
-    def __init__(
-        self, env: EnvInfo, coins: Annotated[Count, Field(le=1024)] = 20, capacity: Capacity = 200_000
-    ) -> None:
+    def __init__(self, env: EnvInfo, coins: Coins = 20, capacity: Capacity = 200_000) -> None:
         super().__init__(env)
         self._coins = coins
         self.replay = VisitReplay(env, coins, capacity)

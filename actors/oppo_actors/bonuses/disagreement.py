@@ -17,6 +17,7 @@ from oppo_actors.rollout.transitions import Transitions
 IMAGE_FEATURES = 512
 OTHER_FEATURES = 64
 DROPPED_ONE_IN = 5  # Each model skips one in this many training rows, which keeps the models different.
+Models = Annotated[Count, Field(ge=2, le=16, description="Forward models in the ensemble.")]
 SPEC = BonusSpec(
     defaults=by_modality(vectors={"bonus.epochs": 1}),
     unused_settings=lambda env: unused_warm_up(env, whitens_images=True) | WHOLE_TRANSITIONS,
@@ -36,7 +37,7 @@ class Disagreement(LearnedBonus):
     random, all the models learn its mean and agree. So noise stops paying, unlike with a prediction error.
     """
 
-    def __init__(self, env: EnvInfo, models: Annotated[Count, Field(ge=2, le=16)] = 5) -> None:
+    def __init__(self, env: EnvInfo, models: Models = 5) -> None:
         super().__init__(env)
         self._actions = env.actions
         size = IMAGE_FEATURES if env.modality == "images" else OTHER_FEATURES

@@ -27,6 +27,9 @@ def _unused_by_estimate(values: Flat) -> dict[str, str]:
     return {unused: f"bonus.estimate is {estimate}"}
 
 
+Estimate = Annotated[Literal["paper", "count"], Field(description="`paper`, or `count` to estimate 1/visits.")]
+Targets = Annotated[Count, Field(ge=2, le=64, description="Random target networks.")]
+Alpha = Annotated[Share, Field(description="The squared error's share of the novelty.")]
 SPEC = BonusSpec(
     defaults=by_modality(
         always=_COUNTING,
@@ -68,9 +71,9 @@ class DRND(LearnedBonus):
     def __init__(
         self,
         env: EnvInfo,
-        estimate: Literal["paper", "count"] = "paper",
-        targets: Annotated[Count, Field(ge=2, le=64)] = 10,
-        alpha: Share = 0.9,
+        estimate: Estimate = "paper",
+        targets: Targets = 10,
+        alpha: Alpha = 0.9,
         capacity: Capacity = 200_000,
     ) -> None:
         super().__init__(env)

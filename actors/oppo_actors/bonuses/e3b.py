@@ -16,7 +16,8 @@ from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.fields import Count, Positive
 from oppo_actors.rollout.transitions import Transitions
 
-Features = Annotated[Count, Field(ge=2, le=2048)]
+Features = Annotated[Count, Field(ge=2, le=2048, description="The size of the learned features.")]
+Ridge = Annotated[Positive, Field(description="λ, on the covariance's diagonal.")]
 SPEC = BonusSpec(defaults=by_modality(), unused_settings=lambda env: unused_warm_up(env) | WHOLE_TRANSITIONS)
 
 
@@ -41,7 +42,7 @@ class E3B(EpisodicBonus):
     be 1 / (earlier visits + λ), so it extends an episodic count to states that never repeat exactly.
     """
 
-    def __init__(self, env: EnvInfo, features: Features = 128, ridge: Positive = 0.1) -> None:
+    def __init__(self, env: EnvInfo, features: Features = 128, ridge: Ridge = 0.1) -> None:
         super().__init__(env)
         self._features = features
         self._ridge = ridge

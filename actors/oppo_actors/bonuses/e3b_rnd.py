@@ -4,13 +4,12 @@ from torch import Tensor
 
 from oppo_actors.bonuses.base import EpisodicBonus
 from oppo_actors.bonuses.defaults import WHOLE_TRANSITIONS, by_modality
-from oppo_actors.bonuses.e3b import E3B, Features
+from oppo_actors.bonuses.e3b import E3B, Features, Ridge
 from oppo_actors.bonuses.memories import Memory
-from oppo_actors.bonuses.noveld import rnd_rise
+from oppo_actors.bonuses.noveld import Alpha, rnd_rise
 from oppo_actors.bonuses.registry import BonusSpec
 from oppo_actors.bonuses.rnd import RND
 from oppo_actors.envs.env_info import EnvInfo
-from oppo_actors.fields import Positive, Share
 from oppo_actors.rollout.transitions import Transitions
 
 SPEC = BonusSpec(defaults=by_modality(), unused_settings=lambda _: WHOLE_TRANSITIONS)
@@ -24,7 +23,7 @@ class E3BxRND(EpisodicBonus):
     α = 0.1 gives the paper's E3B × NovelD.
     """
 
-    def __init__(self, env: EnvInfo, alpha: Share = 0.0, features: Features = 128, ridge: Positive = 0.1) -> None:
+    def __init__(self, env: EnvInfo, alpha: Alpha = 0.0, features: Features = 128, ridge: Ridge = 0.1) -> None:
         super().__init__(env)
         self._alpha = alpha
         self.e3b = E3B(env, features, ridge)

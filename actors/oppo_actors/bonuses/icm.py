@@ -1,7 +1,10 @@
 """The `icm` bonus: the intrinsic curiosity module."""
 
+from typing import Annotated
+
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -31,6 +34,7 @@ def _unused_settings(env: EnvInfo) -> dict[str, str]:
     return unused if _whitens(env) else unused | {"bonus.warmup_steps": "icm keeps no input statistics"}
 
 
+ForwardShare = Annotated[Share, Field(description="The forward model's share of the loss.")]
 SPEC = BonusSpec(  # The constants are those of Taïga et al. 2020, appendix A.
     is_static=True,
     tuned={"rainbow": {"bonus.alpha": 0.005, "bonus.beta": 0.005, "bonus.scaling": "none", "bonus.clip_total": True}},
@@ -49,7 +53,7 @@ class ICM(LearnedBonus):
     encoder.
     """
 
-    def __init__(self, env: EnvInfo, alpha: Share = 0.2) -> None:
+    def __init__(self, env: EnvInfo, alpha: ForwardShare = 0.2) -> None:
         super().__init__(env)
         self._alpha = alpha
         self._has_atari_frames = env.has_atari_frames

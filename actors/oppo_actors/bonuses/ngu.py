@@ -25,6 +25,8 @@ KERNEL_EPSILON = 1e-4  # How quickly a neighbour's weight falls with its distanc
 PSEUDO_COUNT = 0.001  # Added to the similarity, so that the novelty stays finite.
 MAX_SIMILARITY = 8.0  # A state with a higher similarity gets no bonus.
 MAX_MULTIPLIER = 5.0
+Neighbours = Annotated[Count, Field(le=1024, description="How many nearest states count.")]
+Capacity = Annotated[Count, Field(le=1_000_000, description="States kept of each episode.")]
 SPEC = BonusSpec(
     defaults=by_modality(images={"bonus.capacity": 30_000}, vectors={"ppo/bonus.beta": 0.1}),
     unused_settings=lambda _: WHOLE_TRANSITIONS,
@@ -60,8 +62,8 @@ class NGU(EpisodicBonus):
         self,
         env: EnvInfo,
         features: Features = 32,
-        neighbours: Annotated[Count, Field(le=1024)] = 10,
-        capacity: Annotated[Count, Field(le=1_000_000)] = 2048,
+        neighbours: Neighbours = 10,
+        capacity: Capacity = 2048,
     ) -> None:
         super().__init__(env)
         self._shape = capacity, features

@@ -1,5 +1,8 @@
 """The `noveld` bonus, which pays for crossing from familiar states to novel ones."""
 
+from typing import Annotated
+
+from pydantic import Field
 from torch import Tensor
 
 from oppo_actors.bonuses.base import EpisodicBonus
@@ -13,6 +16,7 @@ from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.fields import Share
 from oppo_actors.rollout.transitions import Transitions
 
+Alpha = Annotated[Share, Field(description="The weight of the state before.")]
 SPEC = BonusSpec(
     defaults=with_cells(by_modality()), unused_settings=lambda env: unused_cell_settings(env) | WHOLE_TRANSITIONS
 )
@@ -41,7 +45,7 @@ class NovelD(EpisodicBonus):
     """
 
     def __init__(
-        self, env: EnvInfo, alpha: Share = 0.5, side: Side = 11, levels: Levels = 8, bin_width: BinWidth = None
+        self, env: EnvInfo, alpha: Alpha = 0.5, side: Side = 11, levels: Levels = 8, bin_width: BinWidth = None
     ) -> None:
         super().__init__(env)
         self._alpha = alpha

@@ -5,8 +5,10 @@ together with them. `tests/actors/accel/test_online.py` fails if the two disagre
 """
 
 import math
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -23,6 +25,7 @@ from oppo_actors.rollout.transitions import Transitions
 WIDTH = 16  # The channels between the blocks.
 POSITION_WIDTH = 4  # The channels of the learned map that tells each pixel where it is.
 HEAD_WIDTH = 64
+GainFactor = Annotated[Positive, Field(description="The factor in c · gain / √t.")]
 SPEC = BonusSpec(is_static=True, tuned={"rainbow": {"bonus.beta": 0.1}})  # Taïga et al. 2020, appendix A.
 
 
@@ -38,7 +41,7 @@ class PixelCNN(OnlineBonus):
     needs_images = True
     frames_seen: Tensor
 
-    def __init__(self, env: EnvInfo, c: Positive = 1.0, lr: float = 1e-4) -> None:
+    def __init__(self, env: EnvInfo, c: GainFactor = 1.0, lr: float = 1e-4) -> None:
         super().__init__(env)
         self._c = c
         self._env = env

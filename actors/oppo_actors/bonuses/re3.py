@@ -17,6 +17,8 @@ from oppo_actors.nn.moments import RoundMeans
 from oppo_actors.rollout.transitions import Transitions
 
 FEATURES = 64
+Neighbours = Annotated[Count, Field(ge=2, le=1024, description="How many nearest states count.")]
+Capacity = Annotated[Count, Field(le=1_000_000, description="States kept.")]
 SPEC = BonusSpec(is_trained=False, defaults=by_modality())
 
 
@@ -43,8 +45,8 @@ class RE3(LearnedBonus):
     def __init__(
         self,
         env: EnvInfo,
-        neighbours: Annotated[Count, Field(ge=2, le=1024)] = 5,
-        capacity: Annotated[Count, Field(le=1_000_000)] = 10_000,
+        neighbours: Neighbours = 5,
+        capacity: Capacity = 10_000,
     ) -> None:
         super().__init__(env)
         self._neighbours = neighbours

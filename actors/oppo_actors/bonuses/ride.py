@@ -1,6 +1,9 @@
 """The `ride` bonus: rewarding impact-driven exploration."""
 
+from typing import Annotated
+
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from oppo_actors.bonuses.base import EpisodicBonus
@@ -16,6 +19,7 @@ from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.fields import Share
 from oppo_actors.rollout.transitions import Transitions
 
+ForwardShare = Annotated[Share, Field(description="The forward model's share of the loss.")]
 SPEC = BonusSpec(
     # A return that stops at the goal makes wandering pay better than reaching it.
     defaults=with_cells(by_modality(vectors={"bonus.episodic": False})),
@@ -41,7 +45,7 @@ class RIDE(EpisodicBonus):
     def __init__(
         self,
         env: EnvInfo,
-        alpha: Share = 0.9,
+        alpha: ForwardShare = 0.9,
         features: Features = 128,
         side: Side = 11,
         levels: Levels = 8,

@@ -15,7 +15,7 @@ from oppo_actors.bonuses.frame_keys import FrameKeys
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.fields import Count
 
-Capacity = Annotated[Count, Field(le=100_000_000)]
+Capacity = Annotated[Count, Field(le=100_000_000, description="States in the replay.")]
 SLOT_INDEX_BYTES = 180  # The memory that a slot's key takes, in a dict and in a list.
 
 

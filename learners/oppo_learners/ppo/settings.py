@@ -1,4 +1,4 @@
-"""The settings of PPO and OPPO. `docs/reference/settings.md` explains each key."""
+"""The settings of PPO and OPPO."""
 
 from typing import Annotated, Literal
 
@@ -10,27 +10,44 @@ class PPOSettings(Settings):
     """The keys `ppo.*`, which OPPO has too."""
 
     epochs: Count = 4
+    """Passes over each round."""
     minibatches: Count = 4
+    """Updates in a pass. It must divide `num_envs` or, if shuffled and not recurrent, the round's steps."""
     shuffle: bool = False
+    """Draw minibatches from shuffled steps, in place of whole environments."""
     gae_lambda: Share = 0.95
+    """λ of the advantage estimate."""
     clip: Positive = 0.1
+    """How far the probability ratio may move from 1."""
     entropy: NonNegative = 0.001
+    """The entropy's weight."""
     value_weight: NonNegative = 0.5
+    """The weight of each value head's squared error."""
     value_clip: Positive | None = None
+    """How far a value may move in a round before its loss stops falling, in the units of `value_loss`."""
     reward_weight: NonNegative = 1.0
+    """The reward advantage's weight beside the bonus's advantage."""
     scale_rewards: bool = False
+    """Learn in units of the rewards' size."""
     reward_unit: Annotated[Literal["reward", "return"], AnyCase] = "reward"
+    """Whose size `ppo.scale_rewards` takes: that of a `reward` or of the `return`."""
     reward_clip: Positive | None = None
+    """Clip each reward to ± this, after any scaling."""
     popart: bool = False
+    """Learn standardised values, with PopArt."""
     normalize_advantages: bool = False
+    """Standardise the combined advantage in each minibatch, which needs two steps or more."""
 
 
 class OPPOSettings(Settings):
     """The keys `oppo.*`."""
 
     beta: NonNegative = 1.0
+    """β in the uncertainty advantage's weight, β / √(η₂ + c)."""
     c: Positive = 1.0
+    """c, above 0, in the uncertainty advantage's weight."""
     eta2: Annotated[Literal["mean", "sum"], AnyCase] = "mean"
+    """Whether η₂ is the `mean` or the `sum` over environments."""
 
 
 class PPOExperiment(RecurrentExperiment):
