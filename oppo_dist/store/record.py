@@ -41,6 +41,19 @@ class Parent:
 
 
 @dataclass(frozen=True)
+class SourceSearch:
+    """The search in whose states a run restarts, which `restart_from` names."""
+
+    archive_sha256: str
+    frames: int
+    """The frames that the search had emulated when its states were taken."""
+    method_sha256: str
+    """A hash of the search's settings and frames. It is the same for all seeds and tasks of one method."""
+    file_sha256: str
+    """The checksum of `restarts.arrow`, the run's own copy of what it took."""
+
+
+@dataclass(frozen=True)
 class Record:
     """What a run was started with, and which rows and kept weights it had written at one moment."""
 
@@ -50,6 +63,7 @@ class Record:
     kept: dict[str, str] = field(default_factory=dict)
     """The checksum of each file of weights that `keep_at` saved, by file name."""
     parent: Parent | None = None
+    search: SourceSearch | None = None
     env_names: dict[str, list[str]] | None = None
     """The names of the observation's entries and of the actions, which a run that starts from this one must match."""
     pending_evaluations: list[int] = field(default_factory=list)

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from oppo_dist.config.task import held_out_prefix
@@ -38,6 +39,8 @@ EPISODES = pa.schema(
         "goal": pa.float64(),
         "cells": pa.int32(),
         "cell_ids": pa.list_(pa.int32()),
+        "restarted": pa.bool_(),  # Whether it began in a search's state, and not with a reset.
+        "restart_step": pa.int64(),  # If so, the steps of the search's path that led there.
     }
 )
 EVALUATIONS = pa.schema(
@@ -81,6 +84,13 @@ def read_table(folder: Folder, name: str, extent: Extent) -> pa.Table:
 def joined(name: str, parts: list[pa.Table]) -> pa.Table:
     """Return the parts as one table, with at least the schema's columns. Where a part lacks a column, it is null."""
     return pa.concat_tables([SCHEMAS[name].empty_table(), *parts], promote_options="permissive")
+
+
+def from_true_resets(episodes: pa.Table) -> pa.Table:
+    """Return an episode table without its restarted episodes. Only the others say how well the policy plays."""
+    if "restarted" not in episodes.column_names:
+        return episodes
+    return episodes.filter(pc.invert(episodes["restarted"].fill_null(False)))
 
 
 def evaluation_means(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
