@@ -1,4 +1,7 @@
-"""Estimators, which turn a run's episodes into its score at given frame counts. `docs/reports.md` derives them."""
+"""Estimators, which turn a run's episodes into its score at given frame counts.
+
+The score at a frame count rests only on episodes that had ended by then.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -29,9 +32,13 @@ class Estimate(NamedTuple):
 def per_env(episodes: Episodes, values: np.ndarray, points: np.ndarray, window: int) -> Estimate:
     """Average each environment's episodes that both began and ended in the window, and then the environments.
 
-    An environment with no such episode gives the last that it ended or, before that, its first. For a fixed policy the
-    expectation is the true mean at every point, however an episode's score and length are related.
-    It is NaN throughout unless every environment has ended an episode, since those that have not hold the long ones.
+    An environment with no such episode gives the last that it ended. The score is NaN until every environment has
+    ended one, since those that have not are playing the long ones.
+
+    For a fixed policy, once the longest possible episode has had time to end, the expectation is the true mean, however
+    an episode's score and length are related. One environment's episodes are independent, and which of them lie wholly
+    in the window depends on their total length, not on their order. So their mean has the same expectation as the last
+    episode that ended and, by the same symmetry, as the first, which is an unbiased sample.
     """
     count = episodes.num_envs
     order = np.argsort(episodes.env.astype(np.min_scalar_type(count)), kind="stable")  # Small types sort by radix.
@@ -54,7 +61,8 @@ def per_env(episodes: Episodes, values: np.ndarray, points: np.ndarray, window: 
         start = np.searchsorted(begins, origin + (points - window).clip(min=0)).clip(max=stop - 1)
         sums += range_means(values, start.ravel(), stop.ravel()).reshape(stop.shape).sum(0)
         used += (stop - start).sum(0)
-    return Estimate(sums / count, used)
+    has_score = points >= episodes.frames[order[firsts[:-1]]].max()  # Every environment's first episode has ended.
+    return Estimate(np.where(has_score, sums / count, np.nan), np.where(has_score, used, 0))
 
 
 def papers(episodes: Episodes, values: np.ndarray, points: np.ndarray, window: int) -> Estimate:
@@ -68,7 +76,8 @@ DEFAULT_ESTIMATOR = "per-env"
 ESTIMATORS: dict[str, Estimator] = {"per-env": per_env, "papers": papers}
 ESTIMATOR_DEFINITIONS = {
     "per-env": "the mean over the environments of each one's mean over the episodes that began and ended in {window}. "
-    "One with no such episode gives its latest or, before that, its first. This favours neither short nor long ones",
+    "One with no such episode gives its latest. This favours neither short nor long ones. A curve begins once every "
+    "environment has ended an episode",
     "papers": "the mean over those that ended in {window}, or in the latest window that held one. This is the papers' "
     "measure, and it favours short episodes",
 }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,6 +25,7 @@ from oppo_dist.report.metrics import (
 )
 from oppo_dist.report.runs import FoundRun
 from oppo_dist.report.statistics import interpolate, latest_values, moving_average
+from oppo_dist.report.tasks import ReportedTask
 from oppo_dist.report.visits import Visits, count_visits, places_column
 from oppo_dist.store.held_out import read_held_out
 from oppo_dist.store.reader import StoredRun, read_run
@@ -54,9 +55,10 @@ class Timeline(NamedTuple):
     def final_index(self) -> int:
         return int(self.points.searchsorted(self.final))
 
-    def area_points(self, first_score_at: int) -> np.ndarray:
-        """Return the frame counts over which a curve's area is averaged. Before its first score, it counts as level."""
-        return _even_points(self.final, self.window).clip(min=first_score_at)
+    @property
+    def area_points(self) -> np.ndarray:
+        """Evenly spaced frame counts up to `final`. An area is a curve's mean height at these."""
+        return _even_points(self.final, self.window)
 
 
 class _Score(NamedTuple):
@@ -64,20 +66,22 @@ class _Score(NamedTuple):
 
     curve: np.ndarray
     final: float
-    area: float
+    area_scores: np.ndarray | None
     final_episodes: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LoadedRun(FoundRun):
-    """A run with the curves and numbers that a report shows of it. A run from a CSV file has only the first three."""
+    """A run with the curves and numbers that a report shows of it. A run from a CSV file has only scores and areas."""
 
     curves: dict[str, np.ndarray]
     """The values at the timeline's points, NaN past the run's end. There is always `score`, and where the run has
     them, `episodes`, `goal`, `cells`, `coverage`, `achievement_score`, the metrics in `PLACE_METRICS` and `RATIOS`,
     and the columns that a `--metric` may mean."""
     final_score: float  # NaN unless the run has a score at `Timeline.final`.
-    area: float  # The mean height of the score's curve up to there, or NaN.
+    area_scores: np.ndarray | None  # The score at `Timeline.area_points`, or None if the run gets no area.
+    area: float = math.nan  # The mean height of the score's curve from `area_start` to the final frame.
+    area_start: int | None = None  # `with_areas` gives both, since they depend on the task's other runs.
     final_episodes: int = 0  # How many episodes the final score averages.
     first_reward: float = math.inf  # The frames until the first reward, or infinity if there was none.
     episodes: int = 0
@@ -124,13 +128,13 @@ def load_csv_run(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Loa
         episodes = Episodes(frames, envs, num_envs=int(envs.max()) + 1)
         score = _score(run, episodes, scores, timeline, estimator)
         curves = {"score": score.curve} | ({"episodes": _ended(run, episodes, timeline)} if has_every_episode else {})
-        return LoadedRun(**_fields_of(run), curves=curves, final_score=score.final, area=score.area)
+        return LoadedRun(**_fields_of(run), curves=curves, final_score=score.final, area_scores=score.area_scores)
     curve = interpolate(frames, scores, timeline.points)
     final_score = float(curve[timeline.final_index])
-    area = math.nan
-    if not math.isnan(final_score) and frames[0] <= 0.1 * timeline.final:  # A curve that begins late has no area.
-        area = float(interpolate(frames, scores, timeline.area_points(frames[0])).mean())
-    return LoadedRun(**_fields_of(run), curves={"score": curve}, final_score=final_score, area=area)
+    # A curve that begins late gets no area, or it would cut the start off all the others.
+    has_area = not math.isnan(final_score) and frames[0] <= 0.1 * timeline.final
+    area_scores = interpolate(frames, scores, timeline.area_points) if has_area else None
+    return LoadedRun(**_fields_of(run), curves={"score": curve}, final_score=final_score, area_scores=area_scores)
 
 
 def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator, metrics: Sequence[Metric]) -> LoadedRun:
@@ -142,7 +146,6 @@ def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator, met
     averaged = ["goal"] if "goal" in run.task.family.measures else []
     if cell_visits and not table["cells"].null_count:
         averaged.append("cells")
-    # Episodes that end past the budget are kept, since the estimator needs the first episode of every environment.
     columns = _sorted_columns(table, ["frames", "env", "score", "truncated", "wrapped", *averaged])
     episodes = Episodes(columns["frames"], columns["env"], run.settings["num_envs"])
 
@@ -170,7 +173,7 @@ def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator, met
         **_fields_of(run),
         curves=curves,
         final_score=score.final,
-        area=score.area,
+        area_scores=score.area_scores,
         final_episodes=score.final_episodes,
         first_reward=float(first_reward or math.inf),
         episodes=int(in_budget.sum()),
@@ -186,15 +189,35 @@ def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator, met
     )
 
 
+def with_areas(runs: Sequence[FoundRun], timelines: Mapping[ReportedTask, Timeline]) -> list[FoundRun]:
+    """Return the runs with their areas. On each task, areas begin at the first point at which all runs have a score.
+
+    Nothing is known of a run before its first score, and areas over different frames could not be compared.
+    """
+    starts: dict[ReportedTask, int] = {}  # Indices of `Timeline.area_points`.
+    for run in runs:
+        if isinstance(run, LoadedRun) and run.area_scores is not None:
+            first_known = int(np.argmax(~np.isnan(run.area_scores)))
+            starts[run.task] = max(starts.get(run.task, 0), first_known)
+
+    def with_area(run: FoundRun) -> FoundRun:
+        if not isinstance(run, LoadedRun) or run.area_scores is None:
+            return run
+        start = starts[run.task]
+        frames = int(timelines[run.task].area_points[start])
+        return replace(run, area=float(run.area_scores[start:].mean()), area_start=frames)
+
+    return list(map(with_area, runs))
+
+
 def _score(run: FoundRun, episodes: Episodes, scores: np.ndarray, timeline: Timeline, estimator: Estimator) -> _Score:
     curve, counts = estimator(episodes, scores, timeline.points, timeline.window)
     curve[timeline.points > run.frames] = np.nan
     final = float(curve[timeline.final_index])
-    area = math.nan
+    area_scores = None
     if not math.isnan(final):
-        points = timeline.area_points(episodes.frames[0])
-        area = float(estimator(episodes, scores, points, timeline.window).means.mean())
-    return _Score(curve, final, area, int(counts[timeline.final_index]))
+        area_scores = estimator(episodes, scores, timeline.area_points, timeline.window).means
+    return _Score(curve, final, area_scores, int(counts[timeline.final_index]))
 
 
 def _ended(run: FoundRun, episodes: Episodes, timeline: Timeline) -> np.ndarray:
@@ -207,10 +230,15 @@ def _fields_of(run: FoundRun) -> dict[str, Any]:
 
 
 def _common_frames(runs: Sequence[FoundRun]) -> int:
-    """Return how far all runs got, ignoring any that failed, has no episode or is far behind its method's furthest."""
-    usable = [run for run in runs if run.state != "failed" and (run.csv or run.summary.get("episodes"))] or runs
+    """Return how far all runs got, ignoring any that failed, has no score or is far behind its method's furthest."""
+    usable = [run for run in runs if run.state != "failed" and (run.csv or _has_score(run.summary))] or runs
     furthest = {run.method: run.frames for run in sorted(usable, key=lambda run: run.frames)}
     return min(run.frames for run in usable if run.state == "done" or 2 * run.frames >= furthest[run.method])
+
+
+def _has_score(summary: Mapping[str, Any]) -> bool:
+    """Return whether a run has a score yet. Its summary's is null until every environment has ended an episode."""
+    return bool(summary.get("episodes")) and summary.get("score", 0) is not None
 
 
 def _even_points(end: int, window: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from oppo_dist.errors import Damaged, InputError
 from oppo_dist.report.comparison import RunsByTask, ScoreRange, compare, score_ranges
 from oppo_dist.report.drawing import LineStyle, line_styles
 from oppo_dist.report.estimators import ESTIMATORS
-from oppo_dist.report.loading import LoadedRun, Timeline, load_csv_run, load_stored_run, make_timeline
+from oppo_dist.report.loading import LoadedRun, Timeline, load_csv_run, load_stored_run, make_timeline, with_areas
 from oppo_dist.report.options import Limits, ReportOptions
 from oppo_dist.report.runs import FoundRun, group_by, without_defaults
 from oppo_dist.report.selection import select_methods
@@ -111,7 +111,8 @@ def load_results(sources: Sources, options: ReportOptions) -> Results:
 
     begun = group_by((run for run in sources.runs if run.frames), lambda run: run.task)
     timelines = {task: make_timeline(begun[task], options.window) for task in tasks if task in begun}
-    sources = sources._replace(runs=[_try_to_load(run, timelines, options) for run in sources.runs])
+    runs = [_try_to_load(run, timelines, options) for run in sources.runs]
+    sources = sources._replace(runs=with_areas(runs, timelines))
     loaded = [run for run in sources.runs if isinstance(run, LoadedRun)]
     damage = sources.unreadable + [run.damage for run in sources.runs if run.damage]
     if damage and not (options.skip_damaged and loaded):  # Leaving runs out changes the numbers, so it is opt-in.

@@ -22,7 +22,8 @@ from oppo_dist.report.wording import abbreviate
 from oppo_dist.study.game_sets import taxonomy_class
 
 _DEFINITION = (
-    "A and B are the areas under the mean learning curves of the method and the baseline, as their mean heights. "
+    "A and B are the areas under the mean learning curves of the method and the baseline, as their mean heights "
+    "from the first frame at which all of the task's runs have a score. "
     "The improvement is 100 × (A − B) / |B| percent, or the difference A − B on a task where B is about 0."
 )
 _CLASSES = {
@@ -50,6 +51,7 @@ class _Bar(NamedTuple):
 
 def section(results: Results) -> Iterator[Item]:
     baseline = results.baseline
+    starts = {run.task: run.area_start for run in results.loaded if run.area_start}
     areas = {
         task: {method: spread([run.area for run in runs]) for method, runs in by_method.items()}
         for task, by_method in results.by_task(lambda run: not math.isnan(run.area)).items()
@@ -86,6 +88,7 @@ def section(results: Results) -> Iterator[Item]:
         [
             task.title,
             taxonomy_class(task.env) or "",
+            starts[task],
             results.timelines[task].final,
             areas[task][baseline].mean,
             *(gains[task].get(method) for method in methods),
@@ -96,8 +99,8 @@ def section(results: Results) -> Iterator[Item]:
         f"Improvement over {baseline} in the area under the curve of raw score {results.score_words()}: in percent, or "
         "as a difference where the baseline's area is about 0. An area is given as its curve's mean height"
     )
-    header = ["Task", "Class", "Frames", "Baseline's area", *methods]
-    yield Table("improvement", title, unit, header, rows, _DEFINITION, Rivals(first_column=4))
+    header = ["Task", "Class", "First frame", "Frames", "Baseline's area", *methods]
+    yield Table("improvement", title, unit, header, rows, _DEFINITION, Rivals(first_column=5))
 
 
 def _gains(areas: Mapping[str, Spread], baseline: str, score_range: ScoreRange | None) -> dict[str, Gain]:

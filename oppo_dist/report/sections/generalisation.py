@@ -146,7 +146,8 @@ def _table(
             return next(each.score for each in pairing.own_evaluations(run) if each.frames == frames)
         if run.summary["frames"] > frames > run.frames:  # It trained on past its study's budget, where its curve ends.
             return math.nan
-        return float(np.interp(min(frames, run.frames), results.timelines[run.task].points, run.curves["score"]))
+        points = results.timelines[run.task].points
+        return float(np.interp(min(frames, run.frames), points, run.curves["score"], left=math.nan))
 
     methods = results.methods_in([pairing.methods for pairing in pairings])
     titles = {pairing.held_out for pairing in pairings}

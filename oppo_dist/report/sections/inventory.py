@@ -38,7 +38,10 @@ def section(results: Results) -> Iterator[Table]:
         yield Table("truncated", "Episodes cut short", unit, ["Task", *methods], rows, rivals=Rivals(1, "neither"))
 
     records = [_run_record(run, results.has_grid) for run in results.sources.runs]
-    unit = f"Raw score {results.score_words()}, at the frames of the final scores; the area is the curve's mean height"
+    unit = (
+        f"Raw score {results.score_words()}, at the frames of the final scores; the area is the curve's mean height "
+        "from where all of the task's runs have a score"
+    )
     yield Table.from_records("runs", "Every run", unit, records)
 
 

@@ -32,7 +32,7 @@ def naive_per_env(episodes, scores, point, window):
         ends, own = episodes.frames[episodes.env == env], scores[episodes.env == env]
         begins = np.append(0, ends[:-1])
         inside, ended = own[(begins >= point - window) & (ends <= point)], own[ends <= point]
-        means.append(inside.mean() if len(inside) else ended[-1] if len(ended) else own[0])
+        means.append(inside.mean() if len(inside) else ended[-1] if len(ended) else np.nan)
     return np.mean(means)
 
 
@@ -47,17 +47,28 @@ def test_the_default_equals_its_definition(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("window", [1, 3, 4, 7, 100])
-def test_its_expectation_is_exactly_the_true_mean_at_every_point(window):
+def test_its_expectation_is_exactly_the_true_mean_once_any_episode_has_had_time_to_end(window):
     """Over every history of 9 steps: a success takes 1 step, with probability 0.3, and a failure 4."""
-    points, ours, theirs = np.arange(1, 10), np.zeros(9), np.zeros(9)
+    points, ours, theirs = np.arange(4, 10), np.zeros(6), np.zeros(6)
     for wins in itertools.product([0, 1], repeat=9):
         history = [(1 if win else 4, win) for win in wins]
         episodes, scores = table([history[: np.count_nonzero(np.cumsum([each for each, _ in history]) <= 9)]])
         chance = 0.3 ** sum(wins) * 0.7 ** (9 - sum(wins))
         ours += chance * per_env(episodes, scores, points, window)[0]
-        theirs += chance * papers(episodes, scores, points.clip(min=episodes.frames[0]), window)[0]
+        theirs += chance * papers(episodes, scores, points, window)[0]
     np.testing.assert_allclose(ours, 0.3, rtol=1e-12)
     assert window in (1, 100) or np.abs(theirs - 0.3).max() > 0.01
+
+
+@pytest.mark.parametrize("estimator", [per_env, papers])
+def test_a_score_rests_only_on_episodes_that_had_ended_by_then(estimator):
+    rng = np.random.default_rng(0)
+    episodes, scores = table([[(rng.integers(1, 30), rng.normal()) for _ in range(6)] for _ in range(4)])
+    points = np.arange(1, 400, 7)
+    for point, score in zip(points, estimator(episodes, scores, points, 50).means, strict=True):
+        ended = episodes.frames <= point
+        so_far = Episodes(episodes.frames[ended], episodes.env[ended], episodes.num_envs)
+        np.testing.assert_allclose(estimator(so_far, scores[ended], np.array([point]), 50).means, score)
 
 
 def test_there_is_no_score_while_only_the_short_episodes_have_ended():
@@ -85,7 +96,8 @@ def test_the_reports_curve_is_level_from_its_first_point_to_its_last(tmp_path, n
     loaded, chance = results_of(tmp_path).loaded, Lottery.CHANCE
     error = math.sqrt(chance * (1 - chance) / (num_envs * seeds))  # Each environment gives at least one episode.
     curve = np.mean([run.curves["score"] for run in loaded], axis=0)
-    assert len(curve) == 100 and np.abs(curve - chance).max() < 3.5 * error
+    has_timed_out = np.arange(1, 101) * steps / 100 >= Lottery.LIMIT
+    assert np.isnan(curve[~has_timed_out]).all() and np.abs(curve[has_timed_out] - chance).max() < 3.5 * error
     assert np.mean([run.summary["score"] for run in runs]) == pytest.approx(chance, abs=3 * error)
     for window in (None, num_envs * steps // 100, num_envs * steps):
         areas = [run.area for run in results_of(tmp_path, window=window).loaded]

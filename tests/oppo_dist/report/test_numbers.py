@@ -68,6 +68,25 @@ def test_improvement_is_in_area_and_not_in_final_score(tmp_path):
     }
 
 
+def test_curves_areas_and_targets_take_nothing_from_episodes_that_had_not_ended(tmp_path):
+    """The slow method's first episode ends at 2,000 frames, which is also when the baseline starts to score 10."""
+    scores = {"slow": {"alien": [[10, 10]]}, "base": {"alien": [[0] * 49 + [10] * 51]}}
+    results = results_of(make_study(tmp_path, scores, baseline="base"), window=40, targets={"": 10})
+    slow = results.first_run("slow").curves["score"]
+    assert np.isnan(slow[:49]).all() and set(slow[49:]) == {10}
+    tables = tables_of(results)
+    (row,) = tables["improvement"]
+    assert (row["First frame"], row["Baseline's area"], row["slow"].difference) == (2000, 10, 0)
+    assert [row["Frames"].median for row in tables["target"]] == [2000, 2000]
+
+
+def test_a_run_that_has_no_score_yet_does_not_hold_back_the_final_frame(tmp_path):
+    waiting = {"scores": [1], "reach": 400, "settings": {"num_envs": 2}, "summary": {"score": None}}
+    results = results_of(make_study(tmp_path, {"done": {"alien": [[3, 5]]}, "begun": {"alien": [waiting]}}))
+    (row,) = tables_of(results)["scores_final"]
+    assert (row["Frames"], row["done"].mean, row["begun"].seeds) == (4000, 5, 0)
+
+
 @pytest.mark.parametrize(
     ("env", "baseline", "method", "has_percent"),
     [
