@@ -1,6 +1,7 @@
 """What each stage of the 1B-frame presets would take in all, from its cost on this machine. Run nothing beside it.
 
-Everything is measured in fp32, which the actors use when the learner has a GPU.
+Everything is measured in fp32, which the actors use when the learner has a GPU. A stage's cost for one step is
+multiplied by the preset's steps. The manual divides the acting among the most actors that the preset allows.
 
 usage: billion.py
 """

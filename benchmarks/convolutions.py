@@ -1,6 +1,7 @@
 """The Nature network's convolutions, forward and backward on one core, computed four ways in turn.
 
-`torch.compile` needs a C++ compiler.
+On Ice Lake, a sample takes 879 µs with PyTorch, 821 with `torch.compile`, 778 with the first layer's blocks of pixels
+folded into channels, and 558 with our kernels. `torch.compile` needs a C++ compiler, so the product does not use it.
 
 usage: convolutions.py
 """

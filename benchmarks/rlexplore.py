@@ -1,7 +1,11 @@
 """Score the same walks with RLeXplore's bonuses and with ours, and remove their differences one at a time.
 
+The walks are random, in 4 rooms of 4 to 256 states, and have 2,048 steps in 4 rounds. One fixed embedding replaces both
+libraries' encoders, and the two share RND's errors and the ensemble's weights. So this compares scoring, and not
+networks, training or whitening. peers/rlexplore_pairs.py explains each difference.
+
 The first run installs RLeXplore's released package under benchmarks/.peers. The exit status is 1 if more than rounding
-remains, or if a stated difference makes none. docs/bonuses/rlexplore.md has the results.
+remains, or if a stated difference makes none. docs/reference/learning.md has the results.
 
 usage: rlexplore.py [e3b] [ride] [ngu] [re3] [disagreement] [--seed N]
 """

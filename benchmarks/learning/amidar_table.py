@@ -1,4 +1,7 @@
-"""The manual's table of the Amidar study, from its folder.
+"""The mean scores of the Amidar study, from its folder.
+
+We average the episodes that ended in the first million frames. Dopamine lets the last episode end, and so averages
+those that began in it. Each row has both.
 
 usage: amidar_table.py STUDY
 """

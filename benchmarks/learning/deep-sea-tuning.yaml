@@ -1,4 +1,9 @@
 # Each method tries five values of its weight on exploration, on seeds that the comparison does not use.
+#
+# The mean scores for each grid's values, in order, with the winner starred (13 minutes of a Zen 5 core):
+#   oppo-count   0.99*  0.99   0.97  0.84  0.54
+#   ppo-count    0.99   0.99*  0.99  0.99  0.40
+#   ppo          About 0 with each.
 envs: deep_sea
 seeds: [100, 101, 102]
 frames: 200k  # 10,000 episodes.

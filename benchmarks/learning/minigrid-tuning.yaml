@@ -1,4 +1,11 @@
 # Each method tries three values of its weight on exploration, on seeds that the comparison does not use.
+#
+# The mean scores for each grid's values, in order, with the winner starred (26 minutes of a Zen 5 core):
+#   oppo-noveld          0.40   0.76*  0.33
+#   ppo-noveld           0.75*  0.61   0.00
+#   ppo-e3b              0.37   0.75*  0.02
+#   ppo-episodic-count   0.35   0.75*  0.34
+#   ppo                  All 0, so it keeps its default of 0.01.
 envs: MiniGrid-MultiRoom-N7-S4-v0
 seeds: [100, 101]
 frames: 150k

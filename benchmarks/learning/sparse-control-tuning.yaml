@@ -1,4 +1,11 @@
 # Each method tries three values of its weight on exploration, on a seed that the comparison does not use.
+#
+# The scores for each grid's values, in order (4 minutes of a Zen 5 core). The winner, starred, has the best mean of the
+# maze's score and a hundredth of the car's:
+#                 The car                 The maze
+#   oppo-rnd      93.9   93.3*  93.5      0.78  1.00*  0.97
+#   ppo-rnd       93.6   93.5*  93.3      0.63  0.97*  0.13
+#   ppo          -11.2  -11.5   91.5*     0.91  0.00   0.03*
 envs:
   - MountainCarContinuous-v0
   - name: PointMaze

@@ -1,4 +1,8 @@
-"""The manual's tables of a tile study, from its folder.
+"""The figures of a tile study for the manual, from its folder.
+
+For each method it prints the true mean reward of the goal reached, in the first and the last 200,000 steps, and how
+many seeds end on the far goal: those whose last mean is above 0.45. A ratio to 1/n is the median seed's, over 10,000
+steps.
 
 usage: tile_table.py STUDY
 """

@@ -1,4 +1,24 @@
-"""For each bonus, a function that scores walks with ours and with RLeXplore's, without the `removed` differences."""
+"""For each bonus, a function that scores walks with ours and with RLeXplore's, without the `removed` differences.
+
+All five
+    They divide the scores by their running deviation. We leave scaling to the learner.
+E3B, RIDE and NGU
+    They score the state before the action, and so pay for an episode's first state and never see its last. We store
+    the first unpaid, and pay each action for the state that it reaches.
+RIDE
+    They take the mean square of the change in features, and we its norm. They count only earlier visits, among the 10
+    nearest embeddings and with NGU's kernel. We count equal cells, this visit included.
+NGU
+    Their mean distance is 0 in the first round, and later pools all distances. Ours begins as each step's own mean,
+    and later averages the rounds' means. Their multiplier does not centre RND's error, and its moments include the
+    round being scored. Ours are from earlier rounds, since an actor sees only its own groups.
+RE3
+    They score the state before the action, by its 6th nearest neighbour in a memory for each environment that includes
+    the current round. We score the next state, by the mean of its 5 nearest in one memory of earlier rounds, and
+    divide that distance by its running deviation.
+Disagreement
+    They take the sample variance of 4 models, and we the population variance of 5.
+"""
 
 from enum import Enum
 
