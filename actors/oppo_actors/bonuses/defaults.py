@@ -1,4 +1,4 @@
-"""Pieces of `BonusSpec`s that several built-in bonuses share. `docs/bonuses/` says where defaults were tried."""
+"""Pieces of `BonusSpec`s that several built-in bonuses share."""
 
 from collections.abc import Callable
 
