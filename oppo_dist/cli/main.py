@@ -77,9 +77,7 @@ def main(
 def train(
     file: Annotated[Path | None, typer.Argument(metavar="FILE.yaml", help="Settings; flags override them.")] = None,
     preset: Annotated[str | None, option("NAME", "Start from a paper's settings, such as oppo-atari.")] = None,
-    algo: Annotated[
-        str | None, option("NAME", "oppo (the default), ppo, rainbow, bootstrapped_dqn, ube, pqn or FILE.py:Class.")
-    ] = None,
+    algo: Annotated[str | None, option("NAME", "A learner, such as ppo, or FILE.py:Class. Default: oppo.")] = None,
     env: Annotated[
         str | None, option("NAME", "An Atari game, bandit_tile, deep_sea, a Gymnasium id or FILE.py:Name.")
     ] = None,
@@ -103,7 +101,8 @@ def train(
 ) -> None:
     """Train an agent.
 
-    The same command again resumes the run, and a larger --frames extends it.
+    The same command again resumes the run, and a larger --frames extends it. `oppo-dist list` has the names that
+    --preset, --algo, --env, --bonus and --set take.
     """
     from oppo_dist.cli.settings import read_config
 
@@ -332,6 +331,33 @@ def report(
         csv_times=csv_time or [],
         csv_scores=csv_score or [],
     )
+
+
+@command("list")
+def list_(
+    topic: Annotated[
+        str | None,
+        typer.Argument(metavar="TOPIC", help="learners, bonuses, networks, environments, presets or settings."),
+    ] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="WORD", help="Show only what has all these words, such as entropy.")
+    ] = None,
+    algo: Annotated[str | None, option("NAME", "Show the settings' defaults for this learner. Default: oppo.")] = None,
+    bonus: Annotated[str | None, option("NAME", "The same, for this bonus. Default: the learner's.")] = None,
+    env: Annotated[str | None, option("NAME", "The same, for this environment. Default: montezuma_revenge.")] = None,
+) -> None:
+    """List the learners, bonuses, networks, environments, presets or settings.
+
+    \b
+    For example:
+      oppo-dist list bonuses
+      oppo-dist list environments maze
+      oppo-dist list settings learning rate --algo ppo --env Hopper-v5
+    """
+    from oppo_dist.cli.listing.command import print_list
+    from oppo_dist.cli.settings import parse_assignments
+
+    print_list(topic, words or [], parse_assignments([], {"algo": algo, "bonus.name": bonus, "env": env}))
 
 
 @command()

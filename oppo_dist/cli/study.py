@@ -10,17 +10,18 @@ from pathlib import Path
 
 from oppo_actors.fields import Flat
 from oppo_dist.api.config import Config
+from oppo_dist.cli.listing.parts import study_presets
+from oppo_dist.cli.listing.sections import print_sections
 from oppo_dist.config.placement import URI
 from oppo_dist.errors import InputError, RunFailed, many
 from oppo_dist.status.display import failure_lines, study_progress_line, study_size_line
 from oppo_dist.status.live_display import LiveStudyDisplay
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.study_index import is_study
-from oppo_dist.study.game_sets import GAME_SETS
 from oppo_dist.study.planning.continuing import continued_study
 from oppo_dist.study.planning.expansion import plan_study
 from oppo_dist.study.planning.planned import Study
-from oppo_dist.study.reading.definition import PRESETS, preset_names, read_definition
+from oppo_dist.study.reading.definition import preset_names, read_definition
 from oppo_dist.study.reading.values import normalized_name
 
 
@@ -46,7 +47,7 @@ def study_command(request: StudyRequest) -> None:
     if request.source is None and request.out is None:
         if request.flags or request.settings or request.dry_run or request.doctor:
             raise InputError("name a study's file, a preset or a study's folder; `oppo-dist study` lists the presets")
-        _print_presets()
+        print_sections(study_presets())
         return
     study, folder = _plan(request)
     if request.dry_run:
@@ -57,14 +58,6 @@ def study_command(request: StudyRequest) -> None:
         raise InputError("a study needs a folder; add --out, such as --out studies/first")
     else:
         _train(study, folder, request)
-
-
-def _print_presets() -> None:
-    """List each preset with the comment on its first line."""
-    for name in preset_names():
-        first_line = (PRESETS / f"{name}.yaml").read_text(encoding="utf-8").partition("\n")[0]
-        print(f"{name:<24}{first_line.removeprefix('# ')}")
-    print(f"\nThe presets are study files in {PRESETS}\nNamed sets of games: {', '.join(GAME_SETS)}")
 
 
 def _plan(request: StudyRequest) -> tuple[Study, Folder | None]:

@@ -55,6 +55,7 @@ class AtariFactory(SingleEnvFactory):
 
     kind = "atari"
     title = "an Atari game"
+    summary = "Atari games, with sticky actions"
     settings_type = AtariSettings
     frames_per_step = FRAME_SKIP
     bytes_per_env = 1_000_000

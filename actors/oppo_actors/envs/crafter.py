@@ -94,6 +94,7 @@ class CrafterFactory(GymnasiumFactory):
 
     kind = "crafter"
     title = "crafter"
+    summary = "Crafter (Hafner 2022), a survival game with 22 achievements. It needs the extra crafter"
     measures = MEASURES
     bytes_per_env = 2**20
     pays_at_most_one = True

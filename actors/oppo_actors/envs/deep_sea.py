@@ -109,6 +109,7 @@ class DeepSeaFactory(GymnasiumFactory):
 
     kind = "deep_sea"
     title = "deep_sea"
+    summary = "Deep Sea (Osband et al. 2020), a test of deep exploration"
     is_one_hot = True
     pays_at_most_one = True
     recipe_note = (

@@ -32,6 +32,7 @@ class EnvFactory(ABC):
 
     kind: ClassVar[str]  # The family's name, which is also that of its section of the settings.
     title: ClassVar[str]  # What messages call one of its members.
+    summary: ClassVar[str]  # What its members are, as `oppo-dist list` says above their names.
     settings_type: ClassVar[type[Settings]] = Settings  # The keys of that section.
     frames_per_step: ClassVar[int] = 1
     bytes_per_env: ClassVar[int] = 0  # An estimate of one environment's memory.

@@ -39,6 +39,7 @@ class GymnasiumFactory(SingleEnvFactory):
 
     kind = "gymnasium"
     title = "a Gymnasium id"
+    summary = "Gymnasium's own tasks, of which some need other packages"
     max_evaluation_steps = 27_000  # Atari's limit. Some environments have none, and an agent could stay for ever.
     is_one_hot = False  # Whether the observations are one-hot codes of the states, before any wrapper.
     pays_at_most_one = False  # Whether no member's reward is above about 1, before any wrapper.

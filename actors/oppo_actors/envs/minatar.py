@@ -78,6 +78,7 @@ class MinAtarFactory(GymnasiumFactory):
 
     kind = "minatar"
     title = "a MinAtar id"
+    summary = "MinAtar (Young and Tian 2019), five small games after Atari's. It needs the extra minatar"
     recipe_note = "Without oppo-dist, call minatar.gym.register_envs(), and give gymnasium.make the run's env."
 
     @classmethod

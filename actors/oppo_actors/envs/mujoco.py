@@ -26,12 +26,17 @@ with mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 8, 8) as rende
 _logged_warnings: set[str] = set()
 
 
+def is_mujoco_id(id_: str) -> bool:
+    """Return whether it is one of Gymnasium's own tasks in MuJoCo, which are registered even without the extra."""
+    spec = gymnasium.registry.get(id_)
+    return spec is not None and str(spec.entry_point).startswith(_ENTRY_POINTS)
+
+
 def register_for(id_: str) -> None:
     """Register Gymnasium-Robotics' ids if `id_` looks like a maze's. Raise `ValueError` if it needs a missing extra."""
-    spec = gymnasium.registry.get(id_)
-    if spec is None and id_.lower().startswith(_MAZE_PREFIXES):
+    if id_ not in gymnasium.registry and id_.lower().startswith(_MAZE_PREFIXES):
         module = "gymnasium_robotics"
-    elif spec is not None and str(spec.entry_point).startswith(_ENTRY_POINTS):
+    elif is_mujoco_id(id_):
         module = _ENTRY_POINTS
     else:
         return

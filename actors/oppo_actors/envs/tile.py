@@ -41,6 +41,7 @@ class TileFactory(SingleEnvFactory):
 
     kind = "tile"
     title = "bandit_tile"
+    summary = "The OPPO paper's grid world, with a near goal and a better one further away"
     settings_type = TileSettings
     table_bytes_per_step = 1.0
     measures = MEASURES

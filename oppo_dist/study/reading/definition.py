@@ -3,6 +3,7 @@
 Only the file's form is checked here. The settings in it are checked when `planning/` resolves them.
 """
 
+import itertools
 import re
 import reprlib
 from collections.abc import Mapping
@@ -59,6 +60,13 @@ class StudyDefinition:
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def preset_summary(name: str) -> str:
+    """Return the comment with which a preset's file begins, as one line."""
+    lines = (PRESETS / f"{name}.yaml").read_text(encoding="utf-8").splitlines()
+    comment = itertools.takewhile(lambda line: line.startswith("#"), lines)
+    return " ".join(line.removeprefix("#").strip() for line in comment)
 
 
 def read_definition(source: str, flags: Flat | None = None, settings: Flat | None = None) -> StudyDefinition:

@@ -12,7 +12,9 @@ from tests.command_line import invoke
 COMMANDS = get_command(app).commands
 
 
-@pytest.mark.parametrize("name", ["train", "eval", "export", "study", "report", "status", "doctor", "probe", "bench"])
+@pytest.mark.parametrize(
+    "name", ["train", "eval", "export", "study", "report", "list", "status", "doctor", "probe", "bench"]
+)
 def test_every_command_is_listed_and_has_help(name):
     assert f"\n  {name} " in invoke("--help").stdout
     result = invoke(name, "--help")
