@@ -10,10 +10,11 @@ from oppo_actors.envs.tile_map import DEFAULT_MAP
 from oppo_dist import Config, train
 from tests.command_line import invoke
 from tests.learners.building import Agent
-from tests.manual import DOCS, MANUAL, example_with, python_examples
+from tests.manual import DOCS, MANUAL, example_with
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = {path.stem: path.read_text() for path in sorted(ROOT.glob("examples/*.py"))}
+ONLY_NAMED = "patch_counts", "recurrent_q", "simhash"
 # The other pages' commands need files or machines of the reader's, so only their flags are checked.
 SELF_CONTAINED = (
     "learners/*.md",
@@ -35,8 +36,9 @@ COMMANDS = sorted(
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_page_shows_that_very_file(name):
-    assert f"`examples/{name}.py`:\n\n```python\n{EXAMPLES[name]}```" in MANUAL
-    assert EXAMPLES[name].count("\n") < (80 if name == "dqn" else 40)  # That one is a whole learner.
+    listing = "" if name in ONLY_NAMED else f":\n\n```python\n{EXAMPLES[name]}```"
+    assert f"`examples/{name}.py`{listing}" in MANUAL
+    assert EXAMPLES[name].count("\n") < (80 if name in ("dqn", "recurrent_q") else 40)  # Those are whole learners.
 
 
 def test_the_example_network_learns_the_example_environment(tmp_path):
@@ -58,9 +60,9 @@ def test_the_pages_change_of_rainbow_trains(tmp_path):
     assert own.updates == built_in.updates > 0 and own.metrics["loss"] != built_in.metrics["loss"]
 
 
-@pytest.mark.parametrize(("name", "frames"), [("Reinforce", "30k"), pytest.param("DQN", "30k", marks=pytest.mark.long)])
-def test_the_pages_whole_learners_learn(tmp_path, name, frames):
-    config = Config(algo=learner_on_the_page(name, tmp_path), env="CartPole-v1", frames=frames, runtime="inline")
+@pytest.mark.parametrize("name", ["PolicyGradient", pytest.param("DQN", marks=pytest.mark.long)])
+def test_the_pages_whole_learners_learn(tmp_path, name):
+    config = Config(algo=learner_on_the_page(name, tmp_path), env="CartPole-v1", frames="30k", runtime="inline")
     assert train(config, tmp_path / "run").summary["score"] > 60  # Random play scores 22.
 
 
@@ -71,18 +73,24 @@ def test_the_example_of_arguments_and_wrappers_is_accepted(tmp_path):
 
 
 def test_the_page_shows_the_default_map():
-    assert f"```\n{DEFAULT_MAP}```" in MANUAL
+    assert f"```text\n{DEFAULT_MAP}```" in MANUAL
 
 
-def test_the_python_example_runs():
-    (code,) = python_examples("reference/environments.md")
-    exec(code, names := {})
-    assert (names["observation"].shape, names["info"]) == ((4, 84, 84), {"room": 1})
+def test_the_tutorials_wrapper_lets_its_bonus_pay_for_the_key(tmp_path):
+    file = tmp_path / "carrying.py"
+    file.write_text(example_with("class Carrying("))
+    parts = {"env_wrappers": [f"{file}:Carrying"], "bonus": f"{file}:FirstPickup"}
+    run = train(
+        Config(algo="ppo", env="MiniGrid-DoorKey-5x5-v0", **parts, frames=1, runtime="inline"), tmp_path / "run"
+    )
+    pickups = run.metrics["novelty_mean"][0].as_py() * run.summary["steps"]
+    assert 0 < round(pickups) <= run.config["num_envs"] + run.summary["episodes"]  # At most one in an episode.
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_is_accepted(command, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "carrying.py").write_text(example_with("class Carrying("))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
         "oppo_dist.resources.machine.memory_bytes", lambda *_: 64 * 10**9
@@ -100,8 +108,15 @@ def test_every_metric_of_a_learner_is_explained(algo):
     assert set(Agent(algo=algo, bonus="rnd").train(1)[0].metrics) <= explained
 
 
-@pytest.mark.parametrize(("name", "settings"), [("Reinforce", {}), ("RecurrentQ", {}), ("RecurrentQ", {"rnn": "lstm"})])
-def test_the_pages_whole_learners_keep_to_masks(tmp_path, name, settings):
-    agent = Agent(algo=learner_on_the_page(name, tmp_path), env=f"{ROOT}/tests/masked_envs.py:Ring", **settings)
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [
+        ("policy_gradient.py:PolicyGradient", {}),
+        ("recurrent_q.py:RecurrentQ", {}),
+        ("recurrent_q.py:RecurrentQ", {"rnn": "lstm"}),
+    ],
+)
+def test_the_whole_learners_keep_to_masks(algo, settings):
+    agent = Agent(algo=f"{ROOT}/examples/{algo}", env=f"{ROOT}/tests/masked_envs.py:Ring", **settings)
     assert all(0 < abs(result.metrics["loss"]) < 10 for result in agent.train(2))
     assert any("core" in name for name in agent.learner.weights()) == bool(settings)
