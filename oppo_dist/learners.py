@@ -7,7 +7,11 @@ from typing import Any
 
 from oppo_learners.registry import built_in_algorithms
 
-_BY_CLASS_NAME = {algorithm.class_path.rpartition(":")[2]: algorithm for algorithm in built_in_algorithms().values()}
+_BY_CLASS_NAME = {
+    algorithm.class_path.rpartition(":")[2]: algorithm
+    for algorithm in built_in_algorithms().values()
+    if not algorithm.is_search
+}
 __all__ = sorted(_BY_CLASS_NAME)
 
 

@@ -49,6 +49,10 @@ class Algorithm(ABC, Generic[E]):
     """Whether the network has values apart from its policy, so that a branch can start them afresh."""
     value_settings: tuple[str, ...] = ()
     """Its own keys that set the unit in which the reward's values are learned."""
+    is_search: bool = False
+    """Whether it keeps an archive of states in place of a network. Its result is then a path, and no policy."""
+    task_defaults: ClassVar[Flat] = {}
+    """Its defaults for keys of the task. With them it plays another task than other learners do."""
     smoke_test: ClassVar[Flat] = {}
     """Settings with which the doctor's round of 16 steps makes two updates."""
 

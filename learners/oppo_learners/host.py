@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class UpdateResult:
 
     updates: int  # The number of gradient steps.
     metrics: Metrics
+    summary: Metrics = field(default_factory=dict)  # Those of the metrics that the run's summary shows too.
 
 
 class LearnerHost:

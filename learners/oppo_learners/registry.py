@@ -10,7 +10,7 @@ from typing import Any
 
 from oppo_learners.algorithm import Algorithm
 
-MODULES = "ppo.description", "rainbow.description", "catalog"
+MODULES = "ppo.description", "rainbow.description", "catalog", "go_explore.description"
 """The modules whose `DESCRIPTIONS` are the `Algorithm`s of the built-in learners."""
 
 _registered: dict[str, Algorithm[Any]] = {}

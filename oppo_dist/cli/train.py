@@ -23,6 +23,7 @@ from oppo_dist.engine.start.default_folder import run_folder
 from oppo_dist.engine.start.placing import choose_placement_here
 from oppo_dist.engine.start.planning import plan_without_lock
 from oppo_dist.errors import many
+from oppo_dist.resources.archives import archive_bytes
 from oppo_dist.resources.estimates import disk_bytes, replay_size
 from oppo_dist.resources.resolved_placement import ResolvedPlacement
 from oppo_dist.status.display import describe_score, format_number
@@ -80,11 +81,12 @@ def _describe(launch: Launch) -> list[str]:
     lines = [
         f"{config.label('algo')}{bonus} on {config.label('env')}, seed {experiment.seed}: "
         f"{plan.budget_frames:,} frames in {many(plan.rounds, 'round')}, into {plan.folder}",
-        f"observations: {config.envs.reading}{normalised}",
-        *config.envs.protocol_lines(),
-        _describe_network(config),
-        _describe_placement(launch.placement),
     ]
+    if config.algorithm.is_search:
+        lines += [*config.envs.protocol_lines(), *_describe_search(config), _describe_actors(launch.placement)]
+    else:
+        lines += [f"observations: {config.envs.reading}{normalised}", *config.envs.protocol_lines()]
+        lines += [_describe_network(config), _describe_placement(launch.placement)]
     if replay_bytes := replay_size(config).bytes:
         lines.append(f"the replay will grow to {replay_bytes / 1e9:.2f} GB")
     if experiment.levels:
@@ -108,8 +110,20 @@ def _describe_network(config: Resolved) -> str:
     return f"network {config.label('network')}{width} ({network_spec(config.experiment.network).summary}){core}"
 
 
+def _describe_search(config: Resolved) -> list[str]:
+    fitted = ", fitted as the search goes" if config.settings.get("go_explore.dynamic") else ""
+    return [
+        f"a search from one reset, with no policy; cells: {config.label('cells')}{fitted}",
+        f"the archive is expected to stay under {archive_bytes(config) / 1e9:.2f} GB",
+    ]
+
+
+def _describe_actors(placement: ResolvedPlacement) -> str:
+    return "one process" if placement.runtime == "inline" else f"{many(placement.actors, 'env actor')} on Ray"
+
+
 def _describe_placement(placement: ResolvedPlacement) -> str:
-    actors = "one process" if placement.runtime == "inline" else f"{many(placement.actors, 'env actor')} on Ray"
+    actors = _describe_actors(placement)
     device = f"cuda ({placement.gpu})" if placement.device == "cuda" and placement.gpu else placement.device
     precision = "bf16 if the card has it" if placement.precision == "auto" else placement.precision
     threads = many(placement.learner_threads, "thread")
@@ -183,8 +197,11 @@ class _RunDisplay(RunListener):
         parts = [
             f"{result.frames:,}/{self._budget_frames:,} frames",
             f"{self._frames_per_round / round_seconds:,.0f} frames/s",
-            f"score {format_number(result.score)}",
         ]
+        if "best_score" in metrics:
+            parts += [f"best path {format_number(metrics['best_score'])}", f"cells {metrics['archive_cells']:,}"]
+        else:
+            parts.append(f"score {format_number(result.score)}")
         if self._evaluation_score is not None:
             parts.append(f"evaluation {format_number(self._evaluation_score)}")
         if "novelty_mean" in metrics:

@@ -23,7 +23,7 @@ def with_defaults(given: Flat, parts: ChosenParts) -> Flat:
 
     values = {key: field.default for key, field in setting_fields().items() if not field.is_required()}
     of_learner = typed_defaults(parts.algorithm, parts.algorithm.defaults(parts.envs, given))
-    values |= parts.envs.defaults(given) | of_learner | given
+    values |= parts.envs.defaults(given) | parts.algorithm.task_defaults | of_learner | given
     # Later defaults read the given values, which is why those are merged in both before and after them.
     values["frames"] = values["anneal_frames"] or values["frames"]
     values["group_size"] = largest_divisor(values["num_envs"], at_most=values["group_size"])

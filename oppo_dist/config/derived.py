@@ -17,18 +17,19 @@ from oppo_dist.errors import InputError
 PINNED = "pinned"
 """The key that lists the settings which were given although they equal their defaults."""
 
-_IN_EVERY_RUN = {
-    *("algo", "env", "frames", "seed", "bonus.name", "num_envs", "group_size", "rollout_steps", "policy_lag"),
+_IN_EVERY_RUN = {"algo", "env", "frames", "seed", "bonus.name", "num_envs", "group_size", "rollout_steps", "policy_lag"}
+_IN_EVERY_TRAINING = {
     *("network", "gamma", "lr", "anneal_frames", "adam_epsilon", "max_grad_norm", "clip_rewards"),
     "bootstrap_truncated",
 }
+_IN_EVERY_SEARCH = {"cells", "go_explore.repeat"}
 # The keys that say what the run is never follow another setting.
 _NEVER_DERIVED = {"algo", "env", "seed", "bonus.name", "bonus.sha256"}
 
 
 def is_spelled_out(settings: Flat) -> bool:
     """Return whether the settings hold every default, as a run's `config.yaml` and the output of `--dry-run` do."""
-    return settings.keys() >= _IN_EVERY_RUN
+    return any(settings.keys() >= _IN_EVERY_RUN | keys for keys in (_IN_EVERY_TRAINING, _IN_EVERY_SEARCH))
 
 
 def read_pinned(value: Any) -> set[str]:

@@ -16,7 +16,6 @@ from oppo_dist.errors import InputError
 from oppo_learners.algorithm import Algorithm
 from oppo_learners.experiment import experiment_class
 from oppo_learners.registry import algorithms
-from oppo_learners.settings import Experiment
 
 # What other libraries call our settings, where the nearest spelling would suggest the wrong one.
 _OTHER_NAMES = {
@@ -63,7 +62,9 @@ def _file_texts() -> dict[str, FileText]:
 FILE_TEXTS = _file_texts()
 """The environments' settings that hold a text which may also be given as a file's path, such as `tile.map`."""
 
-OPEN_SECTIONS = {name for name, field in Experiment.model_fields.items() if get_origin(field.annotation) is dict}
+OPEN_SECTIONS = {
+    name for name, field in experiment_class(()).model_fields.items() if get_origin(field.annotation) is dict
+}
 """The sections whose keys the user chooses, such as `env_kwargs` in `env_kwargs.size`. Those keys keep their case."""
 
 

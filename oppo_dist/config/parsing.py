@@ -35,7 +35,7 @@ def parse(user: Flat) -> Flat:
     settings = {key: value for key, value in user.items() if key != "preset"}
     settings |= {key: _file_text(key, value) for key, value in settings.items() if key in FILE_TEXTS}
     settings |= {key: read_value(key, value) for key, value in settings.items() if not is_bonus_argument(key)}
-    for key in ("bonus.name", "network"):
+    for key in ("bonus.name", "cells", "network"):
         if key in settings and not names_file(settings[key]):  # A built-in name may have any letter case.
             settings[key] = settings[key].lower()
     return settings

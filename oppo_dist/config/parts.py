@@ -14,10 +14,11 @@ from oppo_dist.config.bonus_choice import (
     choose_bonus,
     with_traits_of_instance,
 )
+from oppo_dist.config.cells_choice import cells_settings
 from oppo_dist.config.environment_choice import choose_environment, environment_name
 from oppo_dist.config.network_choice import network_settings
 from oppo_dist.config.presets import Preset, check_suits
-from oppo_dist.config.references import BONUS_FILE, NETWORK_FILE
+from oppo_dist.config.references import BONUS_FILE, CELLS_FILE, NETWORK_FILE
 from oppo_learners.algorithm import Algorithm
 
 
@@ -41,7 +42,7 @@ def choose_parts(algorithm: Algorithm[Any], given: Flat, preset: Preset | None, 
     env_name = environment_name(given)
     # A user's bonus can decide how pictures are read, whereas the default bonus follows from the observations.
     bonus = choose_bonus(given.get("bonus.name", "none"), sources.get(BONUS_FILE))
-    envs = choose_environment(env_name, given, sources, bonus)
+    envs = choose_environment(env_name, algorithm.task_defaults | given, sources, bonus)
     check_actions(algorithm, envs)
     algorithm_arguments = algorithm_settings(algorithm, given, envs.info)
     if "bonus.name" not in given:
@@ -52,6 +53,8 @@ def choose_parts(algorithm: Algorithm[Any], given: Flat, preset: Preset | None, 
 
     bonus_arguments = bonus_settings(bonus, given, bonus.spec.defaults_for(algorithm.family, envs.info))
     stored_settings = {"env": envs.name} | envs.stored_settings() | network_settings(given, sources.get(NETWORK_FILE))
+    if algorithm.is_search:
+        stored_settings |= cells_settings(given, envs, sources.get(CELLS_FILE))
     bonus = with_traits_of_instance(bonus, given | bonus_arguments, envs.info)
     return ChosenParts(
         algorithm.for_run(envs.info, sources), envs, bonus, sources, stored_settings | algorithm_arguments

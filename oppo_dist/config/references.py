@@ -19,15 +19,22 @@ from oppo_dist.errors import InputError
 
 ALGO_FILE = "algo.py"
 BONUS_FILE = "bonus.py"
+CELLS_FILE = "cells.py"
 ENV_FILE = "env.py"
 NETWORK_FILE = "network.py"
 EVAL_ENVS = "eval_envs"
-FILE_NAMES = r"(algo|bonus|network|(eval\d+_)?(env|wrapper\d+))\.py"
+FILE_NAMES = r"(algo|bonus|cells|network|(eval\d+_)?(env|wrapper\d+))\.py"
 """A pattern for each name under which a run stores a user's file."""
 MODULE_PATHS = FILE_NAMES.removesuffix(r"\.py") + r"\.modules(/\w+)+\.py"
 """A pattern for the path of each module that is stored with such a file."""
 
-_FILE_OF_KEY = {"algo": ALGO_FILE, "bonus.name": BONUS_FILE, "env": ENV_FILE, "network": NETWORK_FILE}
+_FILE_OF_KEY = {
+    "algo": ALGO_FILE,
+    "bonus.name": BONUS_FILE,
+    "cells": CELLS_FILE,
+    "env": ENV_FILE,
+    "network": NETWORK_FILE,
+}
 REFERENCE_KEYS = (*_FILE_OF_KEY, "env_wrappers", EVAL_ENVS)
 """The settings that can name a user's code."""
 _FILE_PREFIX_OF_KEY = {"env_wrappers": "wrapper", EVAL_ENVS: "eval"}  # These keys name several files, by number.
@@ -75,7 +82,7 @@ def is_file(stored_as: str, name: Any) -> bool:
     """Return whether `name` is in a file. An environment or a wrapper may instead be in a module, as `MODULE:Name`."""
     if not isinstance(name, str):
         return False
-    return ":" in name if stored_as in (ALGO_FILE, BONUS_FILE, NETWORK_FILE) else names_file(name)
+    return ":" in name if stored_as in (ALGO_FILE, BONUS_FILE, CELLS_FILE, NETWORK_FILE) else names_file(name)
 
 
 def with_stored_names(settings: Flat) -> tuple[Flat, Sources]:

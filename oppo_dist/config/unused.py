@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from oppo_actors.envs.registry import FAMILIES
 from oppo_actors.fields import Flat
+from oppo_actors.search.cells.registry import unused_cell_settings
 from oppo_dist.config.parts import ChosenParts
 from oppo_dist.config.placement import RAY_ONLY
 from oppo_dist.config.references import checksum_key, reference_label
@@ -43,6 +44,9 @@ def _unused(values: Flat, parts: ChosenParts) -> Iterator[_Reasons]:
     """Yield what has no effect. If a key comes with several reasons, the user is shown the first."""
     checksums = set(map(checksum_key, parts.sources))
     yield {key: "no such file is named" for key in values if key.startswith("sha256.") and key not in checksums}
+    if parts.algorithm.is_search:
+        yield parts.algorithm.unused_settings(values)  # Its reasons say more than those below.
+        yield unused_cell_settings(values["cells"], values["go_explore.dynamic"], parts.envs)
     yield from _unused_by_bonus(values, parts)
     yield from _unused_by_network(values, parts)
     yield from _unused_by_placement(values)

@@ -31,7 +31,8 @@ def check_supported(chosen: Flat, parts: ChosenParts) -> None:
 
 def check_combination(values: Flat, parts: ChosenParts) -> None:
     """Raise `InputError` if the network or the bonus does not go with the other effective settings."""
-    _check_network(values, parts)
+    if "network" in values:
+        _check_network(values, parts)
     _check_bonus(values, parts)
 
 

@@ -19,6 +19,7 @@ class FinishedRound:
     first_rewarded_step: int | None  # The round's first step at which any environment got a positive reward.
     updates: int
     metrics: dict[str, float]
+    summary: dict[str, float]  # Those of the learner's metrics that the run's summary shows too.
     processors: set[str]  # The processor types on which the env actors played it.
     warnings: set[str]
 
@@ -34,6 +35,7 @@ def merge_results(round_: Assignment, update: UpdateResult, timings: dict[str, T
         first_rewarded_step=min(rewarded_steps, default=None),
         updates=update.updates,
         metrics=update.metrics | _stage_metrics(round_, timings),
+        summary=update.summary,
         processors={result.processor for result in results},
         warnings={warning for result in results for warning in result.irreproducibility_warnings},
     )

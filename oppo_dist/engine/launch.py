@@ -72,7 +72,7 @@ class Launch:
     def stored_settings(self) -> Flat:
         """The settings to write in `config.yaml`."""
         plan = self.plan
-        resolved = {key: getattr(self.placement, key) for key in _STORED_AS_RESOLVED}
+        resolved = {key: getattr(self.placement, key) for key in _STORED_AS_RESOLVED if key in plan.config.settings}
         if plan.last_setup is not None and not plan.has_rounds_left:
             # This start computes nothing, so the run keeps the values that it was trained with.
             resolved |= {key: value for key, value in plan.last_setup.known_values().items() if key in resolved}

@@ -1,6 +1,7 @@
 """A run's totals and score, and the rows that each round adds to its tables. Nothing here writes."""
 
 import copy
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +54,7 @@ class RunTally:
         totals.updates += round_.updates
         totals.episodes += len(episodes)
         totals.seconds += seconds
+        totals.latest = {name: None if math.isnan(value) else value for name, value in round_.summary.items()}
         totals.recent_scores = (totals.recent_scores + [episode.score for episode in round_.episodes])[-SCORE_WINDOW:]
         self.scores.add((episode.env, episode.score) for episode in round_.episodes)
         for name, place in self._places.items():
@@ -79,6 +81,7 @@ class RunTally:
             "score_last_100": totals.score_last_100 if totals.recent_scores else None,
             **dict.fromkeys(PLACE_METRICS),
             **self._place_counts(),
+            **totals.latest,
             "first_reward_frames": totals.first_reward_frames,
             "frames_per_second": totals.frames_per_second if totals.seconds else None,
             "seconds": totals.seconds,

@@ -32,6 +32,8 @@ def gpu_count(ray: FoundRay | None) -> int:
 
 def choose_devices(config: Resolved, ray: FoundRay | None, cards: Sequence[Gpu], last_setup: ComputeSetup) -> Devices:
     """Choose the devices. `cards` are those that the workers tried; until they have, any card is taken to work."""
+    if config.algorithm.is_search:
+        return Devices("cpu", "cpu", "fp32", gpu=None, warnings=())
     asked = config.placement
     warnings = []
     has_gpu = gpu_count(ray) > 0

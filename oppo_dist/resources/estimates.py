@@ -10,8 +10,10 @@ from oppo_dist.config.resolve import Resolved
 from oppo_dist.config.values import as_input_error
 from oppo_dist.errors import InputError
 from oppo_dist.resources import machine
+from oppo_dist.resources.archives import archive_bytes, search_memory_bytes
 from oppo_dist.resources.model_sizes import ModelSize, bonus_size, network_size
 from oppo_dist.user_code import exit_is_failure
+from oppo_learners.go_explore.archive import REWRITE_FACTOR
 from oppo_learners.optim.batching import chunk_size
 from oppo_learners.replay.sizes import ReplaySize
 
@@ -77,6 +79,7 @@ def working_needs(
         Need(experiment.num_envs * config.envs.bytes_per_env, "the environments", ("num_envs",)),
         Need(round_bytes + batch_bytes, "a round and its batches", ("num_envs", "rollout_steps")),
         Need(all_copies(network), "the network", ("the network's size",)),
+        Need(search_memory_bytes(config), "the archive", ("frames",), is_ceiling=True),
         Need(all_copies(bonus), "the bonus", bonus_keys),
         Need(growth_bytes, "what the bonus grows to", bonus_keys, is_ceiling=True),
         Need(experiment.num_envs * episodic_per_env, "the bonus's memory of each episode", ("num_envs", *bonus_keys)),
@@ -146,7 +149,7 @@ def disk_bytes(config: Resolved, rounds: int) -> int:
     checkpoints = placement.keep_checkpoints + 1  # The oldest is deleted only after a new one has been written.
     table_bytes_per_round = TABLE_BYTES_PER_ROUND + config.experiment.steps_per_round * config.envs.table_bytes_per_step
     kept_weights = len(placement.keep_at) * (network_size(config).weights + bonus_size(config).weights)
-    replay = _stored_replay_bytes(config, rounds)
+    replay = _stored_replay_bytes(config, rounds) + (REWRITE_FACTOR + 1) * archive_bytes(config)
     return int(checkpoints * _checkpoint_bytes(config) + replay + rounds * table_bytes_per_round + kept_weights)
 
 
@@ -205,5 +208,7 @@ def _bonus_sizing_keys(config: Resolved) -> tuple[str, ...]:
 
 def _round_bytes(config: Resolved) -> int:
     """Return the size of a round's frames, and of the action masks at both ends of each step."""
+    if config.algorithm.is_search:  # Its actors send only what they find.
+        return 0
     env = config.envs.info
     return config.experiment.steps_per_round * (env.frame_bytes + 2 * env.mask_size)

@@ -49,6 +49,8 @@ _measured: dict[str, ModelSize] = {}  # A study asks about each of its runs, and
 
 def network_size(config: Resolved) -> ModelSize:
     """Return the size of the learner's modules or, unless it has them measured, of the encoder, which is most of it."""
+    if config.algorithm.is_search:
+        return ModelSize()
     encoder = _encoder_size(config)
     if encoder.weights > REAL_NETWORK_BYTES:  # Building the learner would take that much, and might not fit.
         return encoder

@@ -71,7 +71,8 @@ def resolve_placement(
             f"learner_threads is {threads} on {many(cores, 'core')}, which is slow; fewer would change the rounding"
         )
     if memory.may_be_outgrown:
-        warnings.append("the bonus may outgrow this machine's memory; if it does, resume the run on a larger one")
+        growing = "the archive" if config.algorithm.is_search else "the bonus"
+        warnings.append(f"{growing} may outgrow this machine's memory; if it does, resume the run on a larger one")
 
     busy_cores = threads * asked.learners + actors + config.experiment.bonus.online
     learners_have_own_cores = is_cluster or threads == 1 or busy_cores <= cores
@@ -160,7 +161,7 @@ def _automatic_threads(config: Resolved, cores: int, device: str) -> int:
     all, and take turns with the actors.
     """
     experiment = config.experiment
-    if device == "cuda" or config.envs.info.modality != "images":
+    if device == "cuda" or config.algorithm.is_search or config.envs.info.modality != "images":
         return 1
     cores_for_others = experiment.num_groups + experiment.bonus.online
     if experiment.policy_lag > 0 and cores >= 4 * cores_for_others:

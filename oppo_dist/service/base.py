@@ -7,9 +7,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from oppo_actors.arrays import Arrays
 from oppo_actors.rollout.segment import Segment
+from oppo_actors.search.finds import Finds
 from oppo_dist.errors import Lost
 
+AnySegment = Segment | Finds
+"""What a group produces in a round: its steps or, in a search, what it found."""
 Payload = TypeVar("Payload")
 """A segment as a back end holds it: the object itself, or its encoded bytes."""
 
@@ -44,7 +48,7 @@ class RolloutService(ABC):
     _limits: ServiceLimits
 
     @abstractmethod
-    def put(self, key: RoundKey, group: int, segment: Segment) -> None:
+    def put(self, key: RoundKey, group: int, segment: AnySegment) -> None:
         """Store a group's segment.
 
         A repeated put changes nothing, even after its round was released. If the round is still held and the two
@@ -58,6 +62,10 @@ class RolloutService(ABC):
     @abstractmethod
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
         """Return the whole round, in group order. If `scored`, it carries the novelty that was put for it."""
+
+    @abstractmethod
+    def read_each(self, key: RoundKey) -> list[Arrays]:
+        """Return the arrays of each group's segment, in group order. A search's are not joined."""
 
     @abstractmethod
     def release(self, key: RoundKey) -> None:

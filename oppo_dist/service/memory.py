@@ -1,12 +1,14 @@
 """The rollout service inside one process, and its buffer of rounds, which the Ray back end uses too."""
 
 from dataclasses import dataclass, field
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 
+from oppo_actors.arrays import Arrays
 from oppo_actors.rollout.segment import Segment, join
 from oppo_dist.service.base import (
+    AnySegment,
     Payload,
     RolloutService,
     RoundKey,
@@ -69,9 +71,9 @@ class MemoryService(RolloutService):
 
     def __init__(self, limits: ServiceLimits) -> None:
         self._limits = limits
-        self._buffer: RoundBuffer[Segment] = RoundBuffer(limits.max_rounds)
+        self._buffer: RoundBuffer[Any] = RoundBuffer(limits.max_rounds)
 
-    def put(self, key: RoundKey, group: int, segment: Segment) -> None:
+    def put(self, key: RoundKey, group: int, segment: AnySegment) -> None:
         earlier = self._buffer.put(key, group, segment)
         if earlier and not _are_equal(earlier, segment):
             raise redone_differently(key, group)
@@ -84,9 +86,12 @@ class MemoryService(RolloutService):
         joined = join(self._in_group_order(key, held.segments))
         return with_novelty_if_scored(key, joined, held.novelty, scored)
 
+    def read_each(self, key: RoundKey) -> list[Arrays]:
+        return [segment.arrays() for segment in self._in_group_order(key, self._buffer.read(key).segments)]
+
     def release(self, key: RoundKey) -> None:
         self._buffer.release(key)
 
 
-def _are_equal(first: Segment, second: Segment) -> bool:
+def _are_equal(first: AnySegment, second: AnySegment) -> bool:
     return all(map(np.array_equal, first.arrays().values(), second.arrays().values()))

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oppo_actors.arrays import decode, encode
+from oppo_actors.arrays import Arrays, decode, encode
 from oppo_actors.rollout.segment import Segment, join_encoded
 from oppo_dist.service.base import (
+    AnySegment,
     RolloutService,
     RoundKey,
     ServiceLimits,
@@ -69,7 +70,7 @@ class RedisService(RolloutService):
         self._limits = limits
         self._prefix = f"{link.prefix}:rounds:{uuid.uuid4().hex[:12]}"
 
-    def put(self, key: RoundKey, group: int, segment: Segment) -> None:
+    def put(self, key: RoundKey, group: int, segment: AnySegment) -> None:
         if self._put(key, str(group), encode(segment.arrays())) == b"different":
             raise redone_differently(key, group)
 
@@ -77,13 +78,12 @@ class RedisService(RolloutService):
         self._put(key, _NOVELTY, encode({_NOVELTY: novelty}))
 
     def read(self, key: RoundKey, *, scored: bool = False) -> Segment:
-        with self._link.client(self._limits.timeout_seconds) as client:
-            stream = client.xrange(self._keys(key).stream)
-        entries = {name.decode(): data for _id, fields in stream for name, data in fields.items()}
-        novelty = decode(entries.pop(_NOVELTY))[_NOVELTY] if _NOVELTY in entries else None
-        segments = {int(group): data for group, data in entries.items()}
-        joined = join_encoded(self._in_group_order(key, segments))
-        return with_novelty_if_scored(key, joined, novelty, scored)
+        segments, novelty = self._read(key)
+        return with_novelty_if_scored(key, join_encoded(segments), novelty, scored)
+
+    def read_each(self, key: RoundKey) -> list[Arrays]:
+        segments, _ = self._read(key)
+        return [decode(data) for data in segments]
 
     def release(self, key: RoundKey) -> None:
         with self._link.client(self._limits.timeout_seconds) as client:
@@ -94,6 +94,14 @@ class RedisService(RolloutService):
         with self._link.client(self._limits.timeout_seconds) as client:
             for name in client.scan_iter(f"{self._link.prefix}:rounds:*", count=1000):
                 client.unlink(name)
+
+    def _read(self, key: RoundKey) -> tuple[list[bytes], np.ndarray | None]:
+        """Return a round's encoded segments in group order, and any novelty."""
+        with self._link.client(self._limits.timeout_seconds) as client:
+            stream = client.xrange(self._keys(key).stream)
+        entries = {name.decode(): data for _id, fields in stream for name, data in fields.items()}
+        novelty = decode(entries.pop(_NOVELTY))[_NOVELTY] if _NOVELTY in entries else None
+        return self._in_group_order(key, {int(group): data for group, data in entries.items()}), novelty
 
     def _put(self, key: RoundKey, entry: str, data: bytes) -> bytes:
         checksum = hashlib.sha256(data).digest()

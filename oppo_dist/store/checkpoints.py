@@ -19,6 +19,7 @@ import safetensors.numpy
 from pydantic import TypeAdapter
 
 from oppo_actors.arrays import Arrays, by_prefix, decode, encode, prefixed, under
+from oppo_actors.search.briefing import ARCHIVE
 from oppo_dist.errors import Damaged
 from oppo_dist.store.documents import checksummed_json, reading
 from oppo_dist.store.folder import Folder
@@ -44,9 +45,9 @@ _BONUS_FILE = "bonus.safetensors"
 
 
 def weights_sha256(weights: Arrays) -> str:
-    """Hash the agent's network alone, so that agents with different bonuses can be compared."""
+    """Hash the agent's network alone, so that agents with different bonuses can be compared, or a search's archive."""
     checksum = hashlib.sha256()
-    for name, array in sorted(under("network", weights).items()):
+    for name, array in sorted((under("network", weights) | under(ARCHIVE, weights)).items()):
         checksum.update(f"{name} {array.dtype} {array.shape}".encode())
         checksum.update(array.tobytes())
     return checksum.hexdigest()

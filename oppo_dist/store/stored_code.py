@@ -11,7 +11,7 @@ from oppo_actors.envs.registry import open_envs
 from oppo_actors.envs.wrappers import is_loaded_wrapper, name_and_arguments
 from oppo_actors.sources import Source, Sources, names_file, split_reference
 from oppo_dist.config.experiment import experiment_settings
-from oppo_dist.config.references import BONUS_FILE, stored_files
+from oppo_dist.config.references import BONUS_FILE, CELLS_FILE, stored_files
 from oppo_dist.config.values import as_input_error
 from oppo_dist.errors import InputError
 from oppo_dist.store.reader import StoredRun
@@ -26,7 +26,7 @@ def open_environments(run: StoredRun, trust: bool, advice: str) -> tuple[EnvFact
     experiment = run.experiment
     sources: dict[str, Source] = {}
     for file in stored_files(experiment_settings(run.settings)):
-        if file != BONUS_FILE and (source := run.source(file)):
+        if file not in (BONUS_FILE, CELLS_FILE) and (source := run.source(file)):
             sources[file] = source
     if not trust:
         _refuse_new_code(experiment, sources, advice)

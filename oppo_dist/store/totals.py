@@ -27,6 +27,8 @@ class Totals:
     place_ids: dict[str, list[int]] = field(default_factory=dict)
     """The places that the run has reached, under names such as `room_ids`."""
     first_reward_frames: int | None = None
+    latest: dict[str, int | float | None] = field(default_factory=dict)
+    """The learner's own figures for the summary, as of the last round, such as a search's `best_score`."""
 
     def add_places(self, name: str, ids: set[int]) -> None:
         self.place_ids[name] = sorted(ids.union(self.place_ids.get(name, ())))

@@ -12,7 +12,6 @@ from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.envs.atari_game import (
     FRAME_SKIP,
     MAX_POOL,
-    RAM_BYTES,
     ROOM_BYTE,
     Atari,
     AtariSettings,
@@ -20,7 +19,7 @@ from oppo_actors.envs.atari_game import (
     frame_operations,
 )
 from oppo_actors.envs.atari_wrappers import WrappedGameFactory
-from oppo_actors.envs.emulator import Emulator
+from oppo_actors.envs.emulator import RAM_BYTES, REPLAYED, Emulator
 from oppo_actors.envs.env_info import FRAME_SIZE, EnvInfo, ObservationPart
 from oppo_actors.envs.factory import SingleEnvFactory
 from oppo_actors.envs.measures import EpisodePlace, Measures, Place
@@ -48,6 +47,7 @@ class _GameOptions(NamedTuple):
     all_actions: tuple[str, ...]
     modes: list[int]  # The first is the default.
     difficulties: list[int]
+    screen_shape: tuple[int, int]
 
 
 class AtariFactory(SingleEnvFactory):
@@ -84,6 +84,10 @@ class AtariFactory(SingleEnvFactory):
             self.reading = f"through the wrappers, {self.reading if keeps_form else self._wrapped.reading}"
             self.offers_masks = self._wrapped.offers_masks
             info = self._wrapped.info
+        else:
+            self.restores_quickly = name not in REPLAYED
+            self.screen_shape = options.screen_shape
+            self.waiting_is_free = name in ROOM_BYTE
         wrap_reward = FOUR_DIGIT_WRAP_REWARD if name in FOUR_DIGIT_GAMES else WRAP_REWARD
         self.info = replace(info, kind=self.kind, frames_per_step=FRAME_SKIP, wrap_reward=wrap_reward)
 
@@ -206,6 +210,7 @@ def _options_of(game: str) -> _GameOptions:
         all_actions=tuple(action.name for action in action_set(ale, is_full=True)),
         modes=ale.getAvailableModes(),
         difficulties=ale.getAvailableDifficulties(),
+        screen_shape=ale.getScreenDims(),
     )
 
 

@@ -4,6 +4,7 @@ ALE's own sticky actions are off, because its snapshots leave out the held actio
 emulator frame.
 """
 
+import struct
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -19,13 +20,13 @@ from oppo_actors.fields import AnyCase, Count, Real, Settings, Whole
 from oppo_actors.slices import Work, run_whole
 
 FRAME_SKIP = 4  # How many emulator frames one action lasts.
-RAM_BYTES = 128
 ROOM_BYTE = {"montezuma_revenge": 3, "pitfall": 1}  # Where the RAM holds the number of the room.
 PLAYER_BYTES = {"montezuma_revenge": [42, 43], "pitfall": [97, 105]}  # Where it holds the player's x and y.
 SQUARE = 8
 """Positions within a square of this many pixels a side count as one."""
 
 MAX_POOL = MaxPool()
+_HEAD = struct.Struct("<qq")  # A snapshot begins with the held action and the episode's frames.
 
 
 def _whole_steps(frames: int) -> int:
@@ -39,12 +40,19 @@ class AtariSettings(Settings):
     """The settings `atari.*`."""
 
     protocol: Annotated[Literal["dopamine", "rnd"], AnyCase] = "dopamine"
+    """Whose greyscale and episode cap to use: `dopamine` or `rnd`."""
     sticky: Annotated[Real, Field(ge=0, lt=1)] = 0.25
+    """The probability, per frame, that the last action holds."""
     max_frames: Annotated[Count, AfterValidator(_whole_steps)] = 108_000
+    """An episode's cap in frames, a multiple of 4. The default is the protocol's."""
     full_action_space: bool = False
+    """Use all legal actions, 18 in most games."""
     mode: Whole | None = None
+    """The game's mode, by ALE's number; `null` is its first."""
     difficulty: Whole = 0
+    """The game's difficulty, by ALE's number."""
     observation: Annotated[Literal["pixels", "ram"], AnyCase] = "pixels"
+    """What the agent sees: `pixels` or `ram`."""
 
     @property
     def shows_ram(self) -> bool:
@@ -82,6 +90,8 @@ class Atari(Env):
         self._is_in_colour = settings.pools_in_colour
         channels = (3,) if self._is_in_colour else ()
         self._screens = np.zeros((2, *self.ale.getScreenDims(), *channels), np.uint8)  # The newer one comes first.
+        self._grey_screen = np.zeros(self.ale.getScreenDims(), np.uint8)
+        self._stale_frame: np.ndarray | None = None  # What steps return once frames are skipped.
         self._held_action = Action.NOOP
         self._episode_frames = 0
 
@@ -113,6 +123,7 @@ class Atari(Env):
     def step_with_delay(self, action: int, delay: int) -> Step:
         """Take a step whose first `delay` frames repeat the last action."""
         ale = self.ale
+        pools_screens = self._stale_frame is None and not self._shows_ram
         reward = 0
         terminated = False
         tick = 0
@@ -124,17 +135,20 @@ class Atari(Env):
             terminated = ale.game_over(with_truncation=False)
             if terminated:
                 break
-            if tick == FRAME_SKIP - 2 and not self._shows_ram:
+            if tick == FRAME_SKIP - 2 and pools_screens:
                 self._grab_screen(1)
         truncated = not terminated and self._episode_frames >= self._settings.max_frames
+        if self._stale_frame is not None:
+            return self._stale_frame, reward, terminated, truncated
         has_two_screens = tick == FRAME_SKIP - 1  # A game that ended earlier in the step has only its last one.
         return self._frame(pooled=has_two_screens), reward, terminated, truncated
 
     def places(self) -> dict[str, int]:
         """Return the room, and a number for the room together with the player's square in it."""
-        ram = self.ale.getRAM()
-        room = int(ram[ROOM_BYTE[self._game]])
-        x, y = ram[PLAYER_BYTES[self._game]].tolist()
+        ram = self.ale.getRAM().tobytes()
+        room = ram[ROOM_BYTE[self._game]]
+        x_byte, y_byte = PLAYER_BYTES[self._game]
+        x, y = ram[x_byte], ram[y_byte]
         squares_per_side = 256 // SQUARE
         position = (room * squares_per_side + y // SQUARE) * squares_per_side + x // SQUARE
         return {"rooms": room, "positions": position}
@@ -155,15 +169,42 @@ class Atari(Env):
 
     def split_snapshot(self) -> tuple[bytes, bytes | bytearray]:
         head, action_log = self._emulator.split_snapshot()
-        return np.array([self._held_action.value, self._episode_frames], "<i8").tobytes() + head, action_log
+        return self._snapshot_head() + head, action_log
 
     def restore(self, snapshot: bytes) -> None:
         run_whole(self.restoring(snapshot))
 
     def restoring(self, snapshot: bytes) -> Work[None]:
-        held_action, self._episode_frames = np.frombuffer(snapshot[:16], "<i8").tolist()
+        self._restore_head(snapshot)
+        yield from self._emulator.restoring(snapshot[_HEAD.size :])
+
+    def quick_snapshot(self) -> bytes:
+        return self._snapshot_head() + self._emulator.quick_snapshot()
+
+    def quick_restore(self, snapshot: bytes) -> None:
+        self._restore_head(snapshot)
+        self._emulator.quick_restore(snapshot[_HEAD.size :])
+
+    def skip_frames(self) -> None:
+        self._stale_frame = self._frame(pooled=False)
+
+    def current_frame(self, frame: np.ndarray) -> np.ndarray:
+        """While frames are skipped, it shows only the last screen, as at a reset."""
+        return frame if self._stale_frame is None else self._frame(pooled=False)
+
+    def screen(self) -> np.ndarray:
+        self.ale.getScreenGrayscale(self._grey_screen)
+        return self._grey_screen
+
+    def map_place(self) -> int | None:
+        return self.places()["rooms"] if self._game in ROOM_BYTE else None
+
+    def _snapshot_head(self) -> bytes:
+        return _HEAD.pack(self._held_action.value, self._episode_frames)
+
+    def _restore_head(self, snapshot: bytes) -> None:
+        held_action, self._episode_frames = _HEAD.unpack_from(snapshot)
         self._held_action = Action(held_action)
-        yield from self._emulator.restoring(snapshot[16:])
 
     def _grab_screen(self, slot: int) -> None:
         if self._is_in_colour:

@@ -18,7 +18,8 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from oppo_actors.envs.action_masks import random_action
-from oppo_actors.envs.atari_game import FRAME_SKIP, RAM_BYTES, Atari, AtariSettings
+from oppo_actors.envs.atari_game import FRAME_SKIP, Atari, AtariSettings
+from oppo_actors.envs.emulator import RAM_BYTES
 from oppo_actors.envs.env_info import FRAME_SIZE
 from oppo_actors.envs.gymnasium_env import GymnasiumEnv
 from oppo_actors.envs.gymnasium_factory import GymnasiumFactory
@@ -111,6 +112,9 @@ class WrappedGame(GymnasiumEnv):
 
     def places(self) -> dict[str, int]:
         return self._innermost.game.places()
+
+    def map_place(self) -> int | None:
+        return self._innermost.game.map_place()
 
     def last_info(self) -> Mapping[str, Any]:
         """Add the game's own keys, in case a wrapper has dropped them."""

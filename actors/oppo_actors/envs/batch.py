@@ -4,6 +4,7 @@ Everything that plays goes through it. `env_loop.py` implements it for environme
 `measures.py` defines `Place`, `FinalNumber` and `FinalIds`, the kinds of thing that environments can report.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -175,6 +176,38 @@ class EnvBatch(ABC):
     def close(self) -> None:  # noqa: B027
         """Release the environments' resources."""
 
+    # The methods below are for a search. It restores a state every few dozen steps, and seldom looks at a frame.
+
+    def quick_snapshot(self, row: int) -> bytes:
+        """Return a snapshot that is cheap to restore, though it may now and then lose a detail of the state."""
+        return self.snapshot(row)
+
+    def quick_restore(self, row: int, snapshot: bytes) -> None:
+        """Restore a `quick_snapshot`, if the factory says `restores_quickly`. Take a step before reading anything.
+
+        Unlike after `begin`, what the row played before may leave a trace.
+        """
+        raise NotImplementedError
+
+    def skip_frames(self) -> None:  # noqa: B027
+        """Let `advance` return stale frames if that saves time. `current_frame` then gives the real one."""
+
+    def current_frame(self, row: int, frame: np.ndarray) -> np.ndarray:
+        """Return a row's present frame, given the one that `advance` has just returned."""
+        return frame
+
+    def screen(self, row: int) -> np.ndarray:
+        """Return the console's own screen in grey, if the factory has a `screen_shape`. A step may overwrite it."""
+        raise NotImplementedError
+
+    def map_place(self, row: int) -> int | None:
+        """Return where the agent is on a report's map: its room, or its cell in a grid world. None without a map."""
+        return None
+
+    def grid_state(self, row: int) -> Any:
+        """Return what tells a grid world's states apart, as plain numbers and text."""
+        return self.map_place(row)
+
     # The methods below are for environments that cannot save their state, and are restored by replaying their
     # episodes. A replay can take long, so those methods are generators that yield after each step.
 
@@ -212,11 +245,12 @@ def pack_bytes(name: str, strings: Sequence[bytes | bytearray]) -> Arrays:
     """Store byte strings of any lengths as two arrays: `NAMEs` has them end to end, and `NAME_ends` where each ends."""
     return {
         f"{name}s": np.frombuffer(b"".join(strings), np.uint8),
-        f"{name}_ends": np.cumsum([len(string) for string in strings]),
+        f"{name}_ends": np.cumsum([len(string) for string in strings], dtype=np.int64),
     }
 
 
 def unpack_bytes(name: str, arrays: Arrays) -> list[bytes]:
     """Undo `pack_bytes`."""
-    pieces = np.split(arrays[f"{name}s"], arrays[f"{name}_ends"][:-1])
-    return [piece.tobytes() for piece in pieces]
+    data = arrays[f"{name}s"]
+    edges = [0, *arrays[f"{name}_ends"].tolist()]
+    return [data[start:end].tobytes() for start, end in itertools.pairwise(edges)]

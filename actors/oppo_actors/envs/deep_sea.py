@@ -99,6 +99,10 @@ class DeepSeaEnv(GymnasiumEnv):
         sea: Any = self._env.unwrapped
         return {"cells": list(sea.path)}
 
+    def map_place(self) -> int:
+        sea: Any = self._env.unwrapped
+        return sea.path[-1]
+
     def last_info(self) -> Mapping[str, Any]:
         sea: Any = self._env.unwrapped
         return {"position": (sea.row, sea.column), **super().last_info()}

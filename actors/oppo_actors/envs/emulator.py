@@ -3,6 +3,8 @@
 ALE's own saved states leave out the screen buffers and the video chip's sprite masks. A frame that is drawn without
 them can differ, and so can its collisions and the rest of the game. So a snapshot also holds a state from a few seconds
 earlier, and the actions since then. Replaying those actions rebuilds the buffers and the masks.
+
+A quick snapshot has no such history. Most games set their masks anew in every frame, and so go on alike without it.
 """
 
 from collections.abc import Iterator
@@ -19,6 +21,7 @@ REPLAYED = {"qbert", "tetris"}
 They are restored by replaying the whole episode on a fresh emulator. That would not work for all games, because in
 many a reset depends on the episode before it.
 """
+RAM_BYTES = 128
 _RESET = 255  # The history's entry for a reset. Its other entries are actions.
 
 
@@ -54,6 +57,8 @@ class Emulator:
 
         Joined, they hold the lengths of the older and the current state, those two states, and the history.
         """
+        if self._loads_states and not self._history:
+            return self.quick_snapshot(), b""
         state = self._state()
         lengths = np.array([len(self._older_state), len(state)], "<u4").tobytes()
         states = lengths + self._older_state + state
@@ -61,16 +66,36 @@ class Emulator:
             return states + self._history, b""
         return states, self._history
 
+    def quick_snapshot(self) -> bytes:
+        """Return a snapshot with no older state, and with the RAM in place of the history."""
+        if not self._loads_states:
+            return b"".join(self.split_snapshot())
+        state = self._state()
+        return np.array([0, len(state)], "<u4").tobytes() + state + self.ale.getRAM().tobytes()
+
+    def quick_restore(self, snapshot: bytes) -> None:
+        """Load a `quick_snapshot`'s state. The masks stay as they were, and so does the RAM until the next frame."""
+        self._older_state = snapshot[8:-RAM_BYTES]
+        self._history = bytearray()
+        self.ale.restoreState(ALEState(self._older_state))
+
     def restoring(self, snapshot: bytes) -> Iterator[None]:
-        """Restore the joined parts of `split_snapshot`, and yield after each frame that is replayed."""
+        """Restore a snapshot of either kind, and yield after each frame that is replayed.
+
+        The result does not depend on what this emulator played before.
+        """
         older_end, state_end = (8 + np.frombuffer(snapshot[:8], "<u4").cumsum()).tolist()
         older_state = snapshot[8:older_end]
         state = snapshot[older_end:state_end]
         history = snapshot[state_end:]
-        if self._loads_states:
-            self.ale.restoreState(ALEState(older_state))
-        else:
+        if not self._loads_states:
             self.ale = self._load()
+        elif older_state:
+            self._load_afresh(older_state)
+        else:
+            self._load_afresh(state, ram=history)
+            older_state = state
+            history = b""
         self._history = bytearray()
         self._older_state = older_state
         for entry in history:
@@ -81,6 +106,14 @@ class Emulator:
             yield
         if self._state() != state:  # The replay itself began without the buffers and masks, and so can drift.
             self.ale.restoreState(ALEState(state))
+
+    def _load_afresh(self, state: bytes, ram: bytes = b"") -> None:
+        """Load a state after a reset, which clears the buffers and the masks. ALE's copy of the RAM is set apart."""
+        self.ale.restoreState(ALEState(state))
+        self.ale.reset_game()
+        for address, value in enumerate(ram):
+            self.ale.setRAM(address, value)
+        self.ale.restoreState(ALEState(state))
 
     def _record(self, entry: int) -> None:
         """Add to the history. Every `RUN_UP` entries, save a state and drop what a restore no longer needs."""

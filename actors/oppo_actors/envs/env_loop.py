@@ -93,6 +93,28 @@ class EnvLoop(EnvBatch):
             for env in self._envs:
                 stack.callback(env.close)
 
+    def quick_snapshot(self, row: int) -> bytes:
+        return self._envs[row].quick_snapshot()
+
+    def quick_restore(self, row: int, snapshot: bytes) -> None:
+        self._envs[row].quick_restore(snapshot)
+
+    def skip_frames(self) -> None:
+        for env in self._envs:
+            env.skip_frames()
+
+    def current_frame(self, row: int, frame: np.ndarray) -> np.ndarray:
+        return self._envs[row].current_frame(frame)
+
+    def screen(self, row: int) -> np.ndarray:
+        return self._envs[row].screen()
+
+    def map_place(self, row: int) -> int | None:
+        return self._envs[row].map_place()
+
+    def grid_state(self, row: int) -> Any:
+        return self._envs[row].grid_state()
+
     def split_state(self) -> tuple[Arrays, Sequence[ActionLog]]:
         heads, action_logs = zip(*(env.split_snapshot() for env in self._envs), strict=True)
         return pack_bytes("snapshot", heads), action_logs
@@ -126,7 +148,7 @@ class EnvLoop(EnvBatch):
             if reward:
                 rewards[row] = reward
                 has_rolled_over |= reward <= self.info.wrap_reward
-            if self._place_names:
+            if self._place_names and begins_next_episode:
                 places.append(env.places())
             if self.bonus_keys:
                 info.append(self.bonus_info(row))
@@ -138,7 +160,8 @@ class EnvLoop(EnvBatch):
                     endings.append(Ending(row, frames[row].copy(), self.episode_report(row), env.action_mask()))
                     frames[row] = env.reset(rng)
         points = self._points(rewards) if has_rolled_over else None
-        return Steps(Outcome(frames, rewards, terminated, truncated, points), self._by_name(places), endings, info)
+        outcome = Outcome(frames, rewards, terminated, truncated, points)
+        return Steps(outcome, self._by_name(places) if places else {}, endings, info)
 
     def _by_name(self, places: Sequence[dict[str, int]]) -> Arrays:
         """Turn each environment's places into an array for each name."""

@@ -15,7 +15,7 @@ from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.envs.batch import EnvBatch
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.envs.env_loop import EnvLoop
-from oppo_actors.envs.measures import NO_MEASURES, Measures
+from oppo_actors.envs.measures import CELLS, NO_MEASURES, Measures
 from oppo_actors.envs.recipe import Construction, Recipe
 from oppo_actors.envs.single_env import Env
 from oppo_actors.fields import Flat, Settings
@@ -56,6 +56,9 @@ class EnvFactory(ABC):
     recipe_note: str | None = None  # What else the user of an exported policy must know about the environment.
     offers_masks = False  # Whether it gives action masks, which is the default of the setting `action_masks`.
     is_numbered = False  # Whether the run's environments may differ by their index.
+    restores_quickly = False  # Whether `EnvBatch.quick_restore` works. If not, a search replays its paths.
+    screen_shape: tuple[int, int] | None = None  # That of `EnvBatch.screen`, if there is a screen behind the frames.
+    waiting_is_free = False  # Whether an agent can wait for an episode's end, and lose no points.
 
     def __init__(self, name: str, settings: Mapping[str, Any], sources: Sources = NO_SOURCES) -> None:
         """`settings` are the run's, nested. `sources` are the user's files that they name."""
@@ -63,6 +66,11 @@ class EnvFactory(ABC):
         self.label = name  # The name for messages. It has a user's own file name where `name` has the stored one.
         self.settings: Any = self.settings_type(**settings.get(self.kind, {}))
         self.levels = seeds_of(settings.get("levels"))  # The seeds from which its episodes begin.
+
+    @property
+    def is_grid_world(self) -> bool:
+        """Whether the agent moves among numbered cells. `EnvBatch.grid_state` then tells the states apart."""
+        return CELLS.keys() <= self.measures.keys()
 
     @classmethod
     def names(cls) -> Sequence[str]:

@@ -113,6 +113,12 @@ class MazeEnv(GymnasiumEnv):
         """Add the row and the column of the agent's cell."""
         return {"position": self._cell, **super().last_info()}
 
+    def map_place(self) -> int | None:
+        """A map with no wall around it can be left."""
+        row, column = self._cell
+        is_on_map = 0 <= row < self._maze.map_length and 0 <= column < self._maze.map_width
+        return row * self._maze.map_width + column if is_on_map else None
+
     def _begin(self, seed: int) -> np.ndarray:
         self._visited: set[int] = set()
         self._has_succeeded = False
@@ -125,8 +131,8 @@ class MazeEnv(GymnasiumEnv):
         row = math.floor((maze.y_map_center - y) / maze.maze_size_scaling)
         column = math.floor((x + maze.x_map_center) / maze.maze_size_scaling)
         self._cell = row, column
-        if 0 <= row < maze.map_length and 0 <= column < maze.map_width:  # A map with no wall around it can be left.
-            self._visited.add(row * maze.map_width + column)
+        if (place := self.map_place()) is not None:
+            self._visited.add(place)
         # The goal is the one from before the step, since a step that reaches it may draw another.
         if self._goal is not None and math.dist((x, y), self._goal) <= GOAL_RADIUS:
             self._has_succeeded = True

@@ -65,6 +65,17 @@ class MiniGridEnv(GymnasiumEnv):
         task: Any = self._env.unwrapped
         return {"position": task.agent_pos, "direction": task.agent_dir, **super().last_info()}
 
+    def map_place(self) -> int:
+        task: Any = self._env.unwrapped
+        return int(task.agent_pos[0]) + CELL_STRIDE * int(task.agent_pos[1])
+
+    def grid_state(self) -> Any:
+        """Return the agent's cell and direction, what it carries, and whether each door is open or locked."""
+        task: Any = self._env.unwrapped
+        carried = None if task.carrying is None else (str(task.carrying.type), str(task.carrying.color))
+        doors = [(bool(each.is_open), bool(each.is_locked)) for each in task.grid.grid if each and each.type == "door"]
+        return self.map_place(), int(task.agent_dir), carried, doors
+
     def layout_of(self, level: int) -> bytes:
         """Many tasks have so few layouts that different seeds often give the same grid, start and mission."""
         self._begin(level)
@@ -81,6 +92,5 @@ class MiniGridEnv(GymnasiumEnv):
         return super()._begin(seed)
 
     def _observe(self, observation: Any) -> np.ndarray:
-        task: Any = self._env.unwrapped
-        self._cells.add(int(task.agent_pos[0]) + CELL_STRIDE * int(task.agent_pos[1]))
+        self._cells.add(self.map_place())
         return super()._observe(observation)

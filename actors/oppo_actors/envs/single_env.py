@@ -84,5 +84,28 @@ class Env(ABC):
         """Return an RGB picture with square pixels for a video, given the frame that the agent has just seen."""
         return picture_of_frame(frame)
 
+    # The methods below are for a search. `EnvBatch` describes them.
+
+    def quick_snapshot(self) -> bytes:
+        return self.snapshot()
+
+    def quick_restore(self, snapshot: bytes) -> None:
+        self.restore(snapshot)
+
+    def skip_frames(self) -> None:  # noqa: B027
+        pass
+
+    def current_frame(self, frame: np.ndarray) -> np.ndarray:
+        return frame
+
+    def screen(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def map_place(self) -> int | None:
+        return None
+
+    def grid_state(self) -> Any:
+        return self.map_place()
+
     def close(self) -> None:  # noqa: B027
         """Release the environment's resources. Only a Gymnasium environment has any."""

@@ -30,10 +30,15 @@ class TileSettings(Settings):
     """The settings `tile.*`. The goal `G` pays `high_mean` on average, and `g` pays `low_mean`."""
 
     map: Annotated[str, FileText(".#SGg "), AfterValidator(lambda text: TileMap(text).text)] = DEFAULT_MAP
+    """The map: a file, its text, or a list of its rows."""
     high_mean: Real = 0.5
+    """The mean reward of a `G`."""
     low_mean: Real = 0.3
+    """The mean reward of a `g`."""
     variance: NonNegative = 0.5
+    """The variance of a goal's reward."""
     max_steps: Count = 100
+    """An episode's cap in steps."""
 
 
 class TileFactory(SingleEnvFactory):
@@ -45,6 +50,7 @@ class TileFactory(SingleEnvFactory):
     settings_type = TileSettings
     table_bytes_per_step = 1.0
     measures = MEASURES
+    restores_quickly = True
     reading = "one-hot over the map's cells"
     action_meanings = "up", "right", "down", "left"
     recipe_note = "Observations are one-hot over all the map's cells, walls included, row by row."
@@ -121,6 +127,9 @@ class Tile(Env):
     def last_info(self) -> Mapping[str, Any]:
         """Return the cell's number, counted row by row, and its row and column."""
         return {"cell": self._cell, "position": divmod(self._cell, self._width)}
+
+    def map_place(self) -> int:
+        return self._cell
 
     def picture(self, frame: np.ndarray) -> np.ndarray:
         picture = np.array([[_COLOURS[mark] for mark in row] for row in self._map.text.split()], np.uint8)

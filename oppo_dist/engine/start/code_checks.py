@@ -1,4 +1,4 @@
-"""Trying a run's environment, network and bonus in the driver, so that a broken one is refused before Ray starts."""
+"""Trying a run's environment and its user's files in the driver, so that a broken one is refused before Ray starts."""
 
 import logging
 from collections.abc import Iterator
@@ -16,7 +16,10 @@ from oppo_actors.rollout.bonus_inputs import NO_NEEDS, BonusNeeds
 from oppo_actors.rollout.collection import collect
 from oppo_actors.rollout.group import Group
 from oppo_actors.rollout.policy import RandomPolicy
-from oppo_dist.config.references import NETWORK_FILE
+from oppo_actors.search.cells.function import FunctionCells
+from oppo_actors.search.check import check_function_cells
+from oppo_dist.config.keys import nest
+from oppo_dist.config.references import CELLS_FILE, NETWORK_FILE
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.config.values import as_input_error
 from oppo_dist.engine.launch import EnvCheck
@@ -40,10 +43,13 @@ def try_users_code(config: Resolved, is_new: bool = True) -> EnvCheck:
         with _broken_rule_is_refusal():
             irreproducibility = config.envs.check()
             _try_info_keys(config, needs)
+            _try_cells(config)
             for held_out in config.held_out:
                 held_out.envs.check_new_run()
                 if warning := held_out.envs.check():
                     log.warning("%s, of eval_envs: %s", held_out.title, warning)
+    if irreproducibility and config.algorithm.is_search:
+        raise InputError(f"a search could not return to its cells, because {irreproducibility}")
     if irreproducibility and is_new and config.experiment.levels:
         raise InputError(f"levels would fix nothing, because {irreproducibility}")
     if irreproducibility:
@@ -66,6 +72,13 @@ def _try_info_keys(config: Resolved, needs: BonusNeeds) -> None:
         group.envs.bonus_keys = needs.info_keys
         group.begin(rng)
         collect(group, RandomPolicy(config.envs.info.actions), [0] * INFO_CHECK_STEPS, rng, rng)
+
+
+def _try_cells(config: Resolved) -> None:
+    if source := config.sources.get(CELLS_FILE):
+        cells = FunctionCells(config.settings["cells"], source, nest(config.settings).get("cells_kwargs", {}))
+        with seeded(np.random.default_rng(0)):
+            check_function_cells(cells, config.envs, config.label("cells"))
 
 
 def _build_users_models(config: Resolved) -> BonusNeeds:

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 
 from oppo_actors.arrays import Arrays, PackedArrays
 from oppo_actors.bonuses.logs import Logged
-from oppo_actors.bonuses.scorers import ActorScorer
 from oppo_actors.devices import keep_freed_memory
 from oppo_actors.rollout.actor import Actor
+from oppo_actors.rollout.collection import Rollout
 from oppo_actors.rollout.group import Episode
 from oppo_actors.rollout.group_state import StateUpdate
-from oppo_actors.rollout.segment import Segment
+from oppo_actors.search.explorer import Exploration
 from oppo_actors.slices import Work, run_slice
 from oppo_dist.engine.workers.job import Job
 from oppo_dist.engine.workers.timing import Timing, WorkTimer
 from oppo_dist.resources import machine
-from oppo_dist.service.base import RedoneDifferently, RolloutService, RoundKey
+from oppo_dist.service.base import AnySegment, RedoneDifferently, RolloutService, RoundKey
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,7 @@ class ActorWorker:
 
     def __init__(self, job: Job, service: RolloutService) -> None:
         keep_freed_memory()
-        experiment = job.experiment
-        hardware = job.hardware("cpu")
-        scorer = ActorScorer(experiment, job.envs.info, job.bonus(hardware)) if experiment.bonus.on_actors else None
-        self._actor = Actor(experiment, job.envs, job.policy(hardware), scorer, job.info_keys, job.bonus_needs)
+        self._actor = job.actor()
         self._service = service
         self._timer = WorkTimer()
         self._adopted_at: dict[int, float] = {}  # For the groups that have yet to play their first round here.
@@ -90,6 +87,7 @@ class ActorWorker:
             self._unfinished.pop(group).close()
 
     def _warming_up(self, key: RoundKey, group: int, part: int, steps: int) -> Work[RolloutResult]:
+        assert isinstance(self._actor, Actor), "a search has no bonus"
         yield from self._actor.catch_up(group)
         rollout, state_update = self._actor.warm_up(group, part, steps)
         self._service.put(key, group, rollout.segment)
@@ -101,13 +99,13 @@ class ActorWorker:
         with self._timer.timing() as timing:
             rollout, state_update = self._actor.play(group, key.round)
             is_stored = self._store(key, group, rollout.segment)
-        warnings += yield from self._actor.spot_check(rollout, key.round)
-        rewarded_steps = (rollout.segment.rewards > 0).nonzero()[0]
+        if isinstance(self._actor, Actor) and isinstance(rollout, Rollout):  # A search checks its paths as it goes.
+            warnings += yield from self._actor.spot_check(rollout, key.round)
         return RolloutResult(
             state_update=state_update,
             episodes=rollout.episodes,
             places=rollout.places,
-            first_rewarded_step=int(rewarded_steps[0]) if len(rewarded_steps) else None,
+            first_rewarded_step=_first_rewarded_step(rollout),
             timing=timing,
             irreproducibility_warnings=tuple(warnings),
             logged=rollout.logged,
@@ -115,10 +113,17 @@ class ActorWorker:
             adoption_seconds=adoption_seconds,
         )
 
-    def _store(self, key: RoundKey, group: int, segment: Segment) -> bool:
+    def _store(self, key: RoundKey, group: int, segment: AnySegment) -> bool:
         """Put a segment in the service. Return False if another actor was first, with a segment that differs."""
         try:
             self._service.put(key, group, segment)
         except RedoneDifferently:
             return False
         return True
+
+
+def _first_rewarded_step(rollout: Rollout | Exploration) -> int | None:
+    if isinstance(rollout, Exploration):
+        return rollout.first_rewarded_step
+    rewarded_steps = (rollout.segment.rewards > 0).nonzero()[0]
+    return int(rewarded_steps[0]) if len(rewarded_steps) else None

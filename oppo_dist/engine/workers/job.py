@@ -4,16 +4,24 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from oppo_actors.bonuses.building import bonus_needs, build_bonus
+from oppo_actors.bonuses.scorers import ActorScorer
 from oppo_actors.devices import Hardware
 from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.rollout.actor import Actor
 from oppo_actors.rollout.bonus_inputs import NO_NEEDS, BonusNeeds
 from oppo_actors.rollout.policy import Policy
+from oppo_actors.search.cells.base import Cells
+from oppo_actors.search.cells.registry import build_cells
+from oppo_actors.search.explorer import Explorer
+from oppo_actors.search.settings import SearchSettings
 from oppo_actors.sources import Sources
 from oppo_dist.config.references import BONUS_FILE, NETWORK_FILE
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.resources import machine
 from oppo_dist.resources.resolved_placement import ResolvedPlacement
 from oppo_learners.building import build_learner, build_policy
+from oppo_learners.experiment import algorithm_of
+from oppo_learners.go_explore.host import ArchiveHost
 from oppo_learners.host import LearnerHost
 from oppo_learners.parts import LearnerParts
 from oppo_learners.process_group import SINGLE_LEARNER, ProcessGroup
@@ -50,6 +58,19 @@ class Job:
     def bonus(self, hardware: Hardware) -> Any:
         return build_bonus(self.experiment, self.sources.get(BONUS_FILE), self.envs.info, hardware)
 
+    def actor(self) -> Actor | Explorer:
+        """Return what plays the groups in an env actor."""
+        experiment = self.experiment
+        if algorithm_of(experiment).is_search:
+            return Explorer(*self._search_parts())
+        hardware = self.hardware("cpu")
+        scorer = ActorScorer(experiment, self.envs.info, self.bonus(hardware)) if experiment.bonus.on_actors else None
+        return Actor(experiment, self.envs, self.policy(hardware), scorer, self.info_keys, self.bonus_needs)
+
+    def host(self, world: ProcessGroup) -> LearnerHost | ArchiveHost:
+        """Return what takes in each round: a learner, or a search's archive."""
+        return ArchiveHost(*self._search_parts()) if algorithm_of(self.experiment).is_search else self.learner(world)
+
     def learner(self, world: ProcessGroup = SINGLE_LEARNER) -> LearnerHost:
         hardware = self.hardware(self.placement.device, self.placement.learner_threads)
         bonus = self.bonus(hardware) if self.experiment.bonus.on_actors else None
@@ -58,3 +79,7 @@ class Job:
 
     def policy(self, hardware: Hardware) -> Policy:
         return build_policy(self.experiment, self.envs.info, hardware, self.sources)
+
+    def _search_parts(self) -> tuple[SearchSettings, EnvFactory, Cells]:
+        assert isinstance(self.experiment, SearchSettings)
+        return self.experiment, self.envs, build_cells(self.experiment, self.envs, self.sources)

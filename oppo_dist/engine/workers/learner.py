@@ -1,4 +1,4 @@
-"""A learner's worker: it reads each round from the rollout service, and trains on it."""
+"""A learner's worker: it reads each round from the rollout service, and trains on it or merges it into an archive."""
 
 import gc
 import weakref
@@ -11,12 +11,14 @@ from oppo_dist.engine.workers.job import Job
 from oppo_dist.engine.workers.timing import Timing, WorkTimer
 from oppo_dist.errors import RunFailed
 from oppo_dist.resources import gpus
+from oppo_dist.resources.archives import check_archive_fits
 from oppo_dist.resources.crowding import CrowdingWatch
 from oppo_dist.resources.estimates import check_replay_fits
 from oppo_dist.service.base import RolloutService, RoundKey
 from oppo_dist.store.checkpoints import ReplayDelta
 from oppo_learners.experiment import algorithm_of
-from oppo_learners.host import UpdateResult
+from oppo_learners.go_explore.host import ArchiveHost
+from oppo_learners.host import LearnerHost, UpdateResult
 from oppo_learners.optim.spinning import threads_spin
 
 
@@ -32,7 +34,7 @@ class LearnerWorker:
         self._service = service
         self._device = job.hardware(placement.device).device
         self._process_group = rendezvous.process_group(rank, placement.learners, self._device)
-        self._learner = job.learner(self._process_group)
+        self._learner = job.host(self._process_group)
         self._timer = WorkTimer()
         self._crowding = CrowdingWatch(placement.learner_threads, threads_spin)
         self._sends_while_learning = placement.overlap and rank == 0
@@ -47,13 +49,12 @@ class LearnerWorker:
 
     def warm_up(self, key: RoundKey) -> None:
         with self._crowding.watching():
-            self._learner.warm_up(self._service.read(key))
+            self._trained.warm_up(self._service.read(key))
 
     def learn(self, key: RoundKey, logged: dict[str, float]) -> tuple[UpdateResult, Timing]:
         """Train on a round. `logged` has the means of what the bonus logged while it scored the round."""
         with self._timer.timing() as timing, self._crowding.watching():
-            segment = self._service.read(key, scored=self._job.experiment.bonus.online)
-            update = self._learner.learn(segment, key.round, logged)
+            update = self._update(key, logged)
             if self._sends_while_learning:
                 self._pending_weights[key.round + 1] = self.weights()
         timing.crowded = self._crowding.crowded_seconds
@@ -71,7 +72,7 @@ class LearnerWorker:
 
     def checksum(self) -> int:
         """Return a checksum of the state that must be identical on all learners."""
-        return zlib.crc32(b"".join(array.tobytes() for array in self._learner.replicated_state().values()))
+        return zlib.crc32(b"".join(array.tobytes() for array in self._trained.replicated_state().values()))
 
     def take_replay_delta(self) -> ReplayDelta:
         return ReplayDelta(*self._learner.take_replay_delta())
@@ -83,7 +84,7 @@ class LearnerWorker:
         self._learner.restore(weights, state)
 
     def inherit(self, weights: Arrays, state: Arrays) -> None:
-        self._learner.inherit(weights, state)
+        self._trained.inherit(weights, state)
 
     def close(self) -> None:
         """Free the learner and its replay now, even if it is part of a reference cycle."""
@@ -91,6 +92,18 @@ class LearnerWorker:
         del self._learner
         if learner() is not None:
             gc.collect()
+
+    @property
+    def _trained(self) -> LearnerHost:
+        assert isinstance(self._learner, LearnerHost), "a search has one worker, no bonus and no parent"
+        return self._learner
+
+    def _update(self, key: RoundKey, logged: dict[str, float]) -> UpdateResult:
+        if isinstance(self._learner, ArchiveHost):
+            check_archive_fits(self._learner.archive)
+            return self._learner.merge(self._service.read_each(key), key.round)
+        segment = self._service.read(key, scored=self._job.experiment.bonus.online)
+        return self._learner.learn(segment, key.round, logged)
 
 
 def _check_card(job: Job) -> None:

@@ -8,13 +8,20 @@ import numpy as np
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from oppo_actors.arrays import encode
+from oppo_actors.arrays import Arrays, decode, encode
 from oppo_actors.rollout.segment import Segment, join_encoded
 from oppo_dist.errors import Lost
 from oppo_dist.interrupts import POLL_SECONDS
 from oppo_dist.runtimes.on_ray.quirks import one_line
 from oppo_dist.runtimes.on_ray.watch import RayWatch
-from oppo_dist.service.base import RolloutService, RoundKey, ServiceLimits, redone_differently, with_novelty_if_scored
+from oppo_dist.service.base import (
+    AnySegment,
+    RolloutService,
+    RoundKey,
+    ServiceLimits,
+    redone_differently,
+    with_novelty_if_scored,
+)
 from oppo_dist.service.memory import RoundBuffer
 
 PIECE_BYTES = 90_000
@@ -38,7 +45,7 @@ class RayService(RolloutService):
         self._buffer = buffer
         self._limits = limits
 
-    def put(self, key: RoundKey, group: int, segment: Segment) -> None:
+    def put(self, key: RoundKey, group: int, segment: AnySegment) -> None:
         encoded = encode(segment.arrays())
         pieces = (encoded[start : start + PIECE_BYTES] for start in range(0, len(encoded), PIECE_BYTES))
         earlier = self._get(self._buffer.put_pieces.remote(key, group, *pieces))
@@ -52,6 +59,10 @@ class RayService(RolloutService):
         held = self._get(self._buffer.read.remote(key))
         joined = join_encoded(self._in_group_order(key, held.segments))
         return with_novelty_if_scored(key, joined, held.novelty, scored)
+
+    def read_each(self, key: RoundKey) -> list[Arrays]:
+        held = self._get(self._buffer.read.remote(key))
+        return [decode(data) for data in self._in_group_order(key, held.segments)]
 
     def release(self, key: RoundKey) -> None:
         self._get(self._buffer.release.remote(key))

@@ -29,9 +29,9 @@ _NETWORKS_OF_GREY_FRAMES = ("rnd", "nature", "dopamine", "impala")
 def upgraded_settings(stored: Flat) -> Flat:
     """Return a run's stored settings in today's terms. A key that they lack gets the value of its old behaviour."""
     settings = dict(stored)
-    for key, value in _MISSING_IN_FORMAT_1.items():
-        settings.setdefault(key, value)
-    if str(settings["cpu_kernels"]).strip().lower() == "layers":  # A former value, which only kept format 1's rounding.
+    if "network" in settings:  # A search has no use for these keys.
+        settings |= {key: value for key, value in _MISSING_IN_FORMAT_1.items() if key not in settings}
+    if str(settings.get("cpu_kernels")).strip().lower() == "layers":  # A former value, for format 1's rounding.
         settings["cpu_kernels"] = "on"
     if "ppo.epochs" in settings:
         settings.setdefault("ppo.scale_rewards", False)
@@ -57,7 +57,7 @@ def upgraded_settings(stored: Flat) -> Flat:
 def upgraded_record_settings(recorded: Flat) -> Flat:
     """Upgrade the settings in a run's record. Unlike a `config.yaml`, a record must give what each `auto` chose."""
     settings = upgraded_settings(recorded)
-    if settings["cpu_kernels"] == "auto":
+    if settings.get("cpu_kernels") == "auto":
         settings["cpu_kernels"] = "on"
     return settings
 
