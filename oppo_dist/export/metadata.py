@@ -1,4 +1,4 @@
-"""The metadata of an exported file: how to use it, and which run it came from. See `docs/guides/export.md`."""
+"""The metadata of an exported file: how to use it, and which run it came from. See `docs/reference/formats.md`."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,7 @@
-"""A recipe tells someone without oppo-dist how to play an environment as an agent does. See `docs/guides/export.md`."""
+"""A recipe tells someone without oppo-dist how to play an environment as an agent does.
+
+`docs/reference/formats.md` has its format.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any

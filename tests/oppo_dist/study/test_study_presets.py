@@ -1,6 +1,5 @@
 import re
 from functools import cache
-from pathlib import Path
 
 import pytest
 
@@ -11,6 +10,7 @@ from oppo_dist.study.game_sets import GAME_SETS, TAXONOMY, taxonomy_class
 from oppo_dist.study.planning.expansion import plan_study
 from oppo_dist.study.reading.definition import preset_names, read_definition
 from tests.command_line import invoke
+from tests.manual import DOCS
 
 M = 1_000_000
 # Games, methods or grid points, seeds, and the frames of all runs. Those of oppo-* and taiga-* are the papers'.
@@ -90,7 +90,8 @@ def test_the_sets_hold_real_games_and_table_1_gives_each_one_class():
 
 
 def test_the_command_and_the_manual_name_every_preset_and_set():
-    manual = (Path(__file__).parents[3] / "docs/guides/studies.md").read_text(encoding="utf-8")
+    pages = "guides/reproduce-papers.md", "reference/study-files.md"
+    manual = "".join((DOCS / page).read_text(encoding="utf-8") for page in pages)
     for text in (invoke("study").stdout, manual):
         assert {*SIZES, *GAME_SETS} <= set(re.findall(r"[\w-]+", text))
 

@@ -1,7 +1,7 @@
 """The steps of preprocessing. Each is one object that both transforms a value and describes how.
 
 An exported policy lists the descriptions, so that someone without oppo-dist can give it the same frames.
-`docs/guides/export.md` documents each `op`.
+`docs/reference/formats.md` documents each `op`.
 """
 
 from abc import ABC, abstractmethod
