@@ -29,20 +29,35 @@ class Run:
     Public: `path`, `config`, `summary`, `episodes`, `metrics`, `evaluations`, `held_out`, `policy` and `make_env`.
     """
 
+    path: str
+    """The run's folder."""
+    config: dict[str, Any]
+    """Its settings, as in `config.yaml`."""
+    summary: dict[str, Any]
+    """Its `summary.json`."""
+    episodes: pa.Table
+    """An Arrow table of the training episodes. Each table has the rows that the summary counts."""
+    metrics: pa.Table
+    """A table with a row for each round."""
+    evaluations: pa.Table
+    """A table of the evaluations' episodes."""
+    held_out: pa.Table
+    """The same for the held-out tasks."""
+
     def __init__(self, stored: StoredRun, trust: bool = False) -> None:
         self._stored = stored
         self._trust = trust
         self._experiment = stored.experiment
         self.folder = stored.folder
         self.path = str(stored.folder)
-        self.summary: dict[str, Any] = stored.summary
+        self.summary = stored.summary
         # The user may have edited the placement in `config.yaml`. The experiment is always the one that was trained.
         self.settings = stored.settings | (stored.file_settings or {}) | experiment_settings(stored.settings)
-        self.config: dict[str, Any] = nested_settings(self.settings)
-        self.episodes: pa.Table = stored.table("episodes")
-        self.metrics: pa.Table = stored.table("metrics")
-        self.evaluations: pa.Table = stored.table("evaluations")
-        self.held_out: pa.Table = held_out_table(stored)
+        self.config = nested_settings(self.settings)
+        self.episodes = stored.table("episodes")
+        self.metrics = stored.table("metrics")
+        self.evaluations = stored.table("evaluations")
+        self.held_out = held_out_table(stored)
 
     def __repr__(self) -> str:
         return f"Run({self.path!r})"

@@ -42,13 +42,16 @@ class EnvInfo:
 
     An environment gives one frame at each step. An observation is the last `stack` frames, the oldest first.
 
-    Public: `observation_shape`, `frame_shape`, `num_actions`, `has_images`, `pixel_scale`, `symbols` and `split`.
+    Public: `observation_shape`, `frame_shape`, `actions`, `num_actions`, `has_images`, `pixel_scale`, `symbols` and
+    `split`.
     """
 
     kind: str  # The family's name.
     frame_shape: tuple[int, ...]
+    """The shape of one frame of a stack: (84, 84) on Atari."""
     dtype: str
     actions: ActionSpace
+    """The action space."""
     layout: tuple[ObservationPart, ...] = ()
     """The parts of an observation, after stacking. Several lie end to end in one vector.
 
@@ -83,6 +86,7 @@ class EnvInfo:
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
+        """The shape of an observation: (4, 84, 84) on Atari."""
         if len(self.layout) == 1:
             return self.layout[0].shape
         return (sum(math.prod(part.shape) for part in self.layout),)
