@@ -48,6 +48,9 @@ class Learner(ABC, Generic[E]):
 
     Each actor has a copy of the learner, which only acts, and which gets the weights of `self.network` and nothing
     else. The copy that learns is checkpointed with all its attributes, and any module among them is trained too.
+
+    Not public: `smoke_test`, `batch_size`, `policy_graph`, `bf16`, `network_source`, `act_with`, `cache_bf16_weights`,
+    `records_log_probs`, `replay` and `log_standard`. The built-in learners use them, and they may change.
     """
 
     # What a subclass may state about itself.
