@@ -7,11 +7,13 @@ import ast
 import inspect
 import itertools
 import textwrap
+from functools import cache
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
+from oppo_actors.fields import Settings
 from oppo_dist.config.keys import OPEN_SECTIONS
 from oppo_dist.config.placement import Budget, Placement
 from oppo_learners.experiment import experiment_class
@@ -49,7 +51,10 @@ def bonus_meanings(name: str) -> dict[str, str]:
 
 def _meanings_in(model: type[BaseModel], prefix: str = "") -> dict[str, str]:
     """Return the meanings of a model's fields by their dotted keys. A field with no docstring has an empty one."""
-    docstrings = attribute_docstrings(model)
+    docstrings: dict[str, str] = {}
+    for base in reversed(model.__mro__):
+        if issubclass(base, Settings):
+            docstrings |= attribute_docstrings(base)
     found: dict[str, str] = {}
     for name, field in model.model_fields.items():
         if isinstance(field.default, BaseModel):
@@ -59,26 +64,26 @@ def _meanings_in(model: type[BaseModel], prefix: str = "") -> dict[str, str]:
     return found
 
 
+@cache
 def attribute_docstrings(cls: type) -> dict[str, str]:
-    """Return the docstring under each attribute of a class and of its bases, as one line.
+    """Return the docstring under each attribute that a class itself defines, as one line.
 
     Python discards such docstrings, so they are read from the source. Pydantic can do that too, but only while the
     class is created, which every process of a run would pay for.
     """
     found = {}
-    for base in reversed(cls.__mro__):
-        for statement, following in itertools.pairwise(_class_body(base)):
-            match statement, following:
-                case (
-                    ast.AnnAssign(target=ast.Name(name)) | ast.Assign(targets=[ast.Name(name)]),
-                    ast.Expr(ast.Constant(str(docstring))),
-                ):
-                    found[name] = " ".join(docstring.split())
+    for statement, following in itertools.pairwise(_class_body(cls)):
+        match statement, following:
+            case (
+                ast.AnnAssign(target=ast.Name(name)) | ast.Assign(targets=[ast.Name(name)]),
+                ast.Expr(ast.Constant(str(docstring))),
+            ):
+                found[name] = " ".join(docstring.split())
     return found
 
 
 def _class_body(cls: type) -> list[ast.stmt]:
-    """Return the statements of a class, or none if it is built in or was made at run time."""
+    """Return the statements of a class, or none if it has no source, as when it was made at run time."""
     try:
         source = inspect.getsource(cls)
     except (OSError, TypeError):
