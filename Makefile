@@ -4,7 +4,7 @@ READY := .venv/.ready
 # The newest that both torch and Ray support.
 NEWEST_PYTHON ?= python3.14
 
-.PHONY: install demo test test-long test-cluster test-gpu test-versions test-oldest test-newest soak lint bench docs
+.PHONY: install demo test test-long test-cluster test-gpu test-versions test-oldest test-newest soak lint bench docs serve-docs
 
 install: $(READY)
 
@@ -55,5 +55,11 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/compare.py
 
+# Writes the generated pages, and builds the site in site/. A broken link or anchor fails.
 docs: $(READY)
-	$(BIN)/python docs/generate_settings.py
+	$(BIN)/python -m tools.reference
+	$(BIN)/zensical build --strict --clean
+
+# A browser lets the search run only on a site that is served.
+serve-docs: docs
+	$(BIN)/python -m http.server --bind 127.0.0.1 --directory site
