@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -40,6 +40,12 @@ ENVIRONMENTS: dict[str, dict[str, Flat]] = {
 }
 EXAMPLES = {name: settings for kinds in ENVIRONMENTS.values() for name, settings in kinds.items()}
 
+ENABLING_SETTINGS: list[Flat] = [
+    {"rnn": "gru", "eval_every": 1, "start_from": "parent"},
+    {"rainbow.noisy": True},
+]
+"""Settings that give an effect to the keys which have none by default, such as `rnn_width`."""
+
 
 class Case(NamedTuple):
     """A learner, by its name, on one of the `EXAMPLES`."""
@@ -53,9 +59,8 @@ Defaults = dict[Case, str]
 
 
 @cache
-def _resolved(bonus: str | None) -> dict[Case, Flat]:
-    """Return the effective settings of each case that can be run with a bonus. None is each learner's default one."""
-    given = {} if bonus is None else {"bonus": bonus}
+def _resolved(**given: Any) -> dict[Case, Flat]:
+    """Return the effective settings of each case that can be run with the `given` ones."""
     found = {}
     for algo, env in itertools.product(algorithms(), EXAMPLES):
         with suppress(InputError):  # Not every learner and bonus can run on every environment.
@@ -63,15 +68,23 @@ def _resolved(bonus: str | None) -> dict[Case, Flat]:
     return found
 
 
-def defaults_with(key: str, bonus: str | None) -> Defaults:
-    return {case: spelled(settings[key]) for case, settings in _resolved(bonus).items() if key in settings}
+def defaults_with(key: str, **given: Any) -> Defaults:
+    return {case: spelled(settings[key]) for case, settings in _resolved(**given).items() if key in settings}
+
+
+def defaults_once_enabled(key: str) -> Defaults:
+    """Return the defaults of a key that has no effect until another is set."""
+    for settings in ENABLING_SETTINGS:
+        if key not in settings and (defaults := defaults_with(key, **settings)):
+            return defaults
+    raise ValueError(f"{key} has no effect by default, so ENABLING_SETTINGS must give it one")
 
 
 def defaults_by_bonuses(key: str, bonuses: Iterable[str] = BUILT_IN_BONUSES) -> dict[tuple[str, ...], Defaults]:
     """Return a key's defaults for each set of bonuses that agree on them, wherever the key has an effect for both."""
     groups: dict[tuple[str, ...], Defaults] = {}
     for bonus in bonuses:
-        own = defaults_with(key, bonus)
+        own = defaults_with(key, bonus=bonus)
         if own:
             alike = next((names for names, theirs in groups.items() if _agree(own, theirs)), ())
             groups[*alike, bonus] = groups.pop(alike, {}) | own

@@ -17,6 +17,7 @@ from tools.reference.defaults import (
     EXAMPLES,
     Case,
     defaults_by_bonuses,
+    defaults_once_enabled,
     defaults_with,
     described,
     differ_by_learner,
@@ -119,10 +120,9 @@ def _default_cell(key: str) -> str:
         return "[varies](#by-bonus)"
     if _varies_by_learner(key):
         return "[varies](#by-learner)"
-    defaults = _whatever_the_bonus(key)
-    if key == "algo" or not defaults:  # Some keys have no effect until another is set, as `rnn_width` has none.
-        return f"`{spelled(setting_fields()[key].default)}`"
-    return described(defaults)
+    if key == "algo":
+        return f"`{setting_fields()[key].default}`"
+    return described(_whatever_the_bonus(key))
 
 
 def _varies_by_bonus(key: str) -> bool:
@@ -130,13 +130,15 @@ def _varies_by_bonus(key: str) -> bool:
 
 
 def _varies_by_learner(key: str) -> bool:
-    return key != "algo" and not _varies_by_bonus(key) and differ_by_learner(_whatever_the_bonus(key))
+    if key == "algo" or key in WORDED_DEFAULTS or in_open_section(key):
+        return False
+    return not _varies_by_bonus(key) and differ_by_learner(_whatever_the_bonus(key))
 
 
 def _whatever_the_bonus(key: str) -> dict[Case, str]:
     """Return the defaults of a key that does not vary by bonus, though it may have an effect only with some."""
     with_any_bonus = next(iter(defaults_by_bonuses(key).values()), {})
-    return with_any_bonus | defaults_with(key, None)
+    return (with_any_bonus | defaults_with(key)) or defaults_once_enabled(key)
 
 
 def _by_learner_table() -> str:
