@@ -9,17 +9,16 @@ from oppo_dist.store.names import CONFIG
 
 
 def upgraded_state(state: dict[str, Any], read_settings: Callable[[bytes], Flat]) -> dict[str, Any]:
-    """Add `kept_defaults` to a state that lacks them, or that has them from before action masks and missions.
+    """Add `kept_defaults` to a state from before format 3.
 
     An RLlib config holds only what its user chose, so the defaults that have changed since are taken from the
     `config.yaml` of the state's run. `read_settings` parses that file.
     """
+    if "kept_defaults" in state:
+        return state
     config_file = state["run"].get(CONFIG)  # An algorithm that was saved before its first iteration has no files.
-    of_run = values_of_changed_defaults(read_settings(config_file)) if config_file else {}
-    if "kept_defaults" not in state:
-        return state | {"kept_defaults": of_run}
-    turned_off = {key: False for key in ("action_masks", "missions") if of_run.get(key) is False}
-    return state | {"kept_defaults": turned_off | state["kept_defaults"]}
+    kept_defaults = values_of_changed_defaults(read_settings(config_file)) if config_file else {}
+    return state | {"kept_defaults": kept_defaults}
 
 
 def upgraded_module_env(env: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import torch
 
 from oppo_dist import InputError, make_env
 from oppo_dist.store.migrations.rllib_states import upgraded_state
+from oppo_dist.store.migrations.settings import upgraded_settings
 from tests.oppo_dist.rllib.small import config
 
 
@@ -24,8 +25,8 @@ def test_its_actions_and_its_module_keep_to_the_mask(build, algo):
         algorithm.compute_single_action(observations[0])
 
 
-def test_a_state_whose_run_has_no_masks_keeps_them_off():
-    state = {"run": {"config.yaml": b"a run's settings"}, "kept_defaults": {}}
-    for has_masks, kept in (False, {"action_masks": False}), (True, {}):
-        settings = {"algo": "ppo", "action_masks": has_masks}
-        assert upgraded_state(state, lambda _, settings=settings: settings)["kept_defaults"] == kept
+def test_a_state_from_before_masks_keeps_them_off():
+    state = {"run": {"config.yaml": b"a run's settings"}}
+    settings = upgraded_settings({"algo": "ppo", "env": "Taxi-v3"})
+    kept_defaults = upgraded_state(state, lambda _: settings)["kept_defaults"]
+    assert kept_defaults["action_masks"] is False and kept_defaults["missions"] is False
