@@ -29,6 +29,7 @@ from oppo_learners.building import build_acting_learner
 from oppo_learners.experiment import build_experiment
 
 HIDDEN = "hidden"
+_MASK_COLUMN_ADVICE = f"give the batch the column {MASK_KEY}"
 _PLAIN_FIELDS = (
     *("kind", "frame_shape", "dtype", "stack", "has_atari_frames"),
     *("is_one_hot", "frames_per_step", "wrap_reward", "has_action_masks"),
@@ -63,27 +64,29 @@ class AgentModule(TorchRLModule):
         if self._policy.is_recurrent:
             raise InputError("the policy is recurrent; use get_module(), and pass each state_out back as state_in")
         space = self._env.actions
-        batch = np.stack(observations)
         advice = "pass compute_single_action an action_mask, or compute_actions a dict of action_masks"
-        masks = checked_masks(action_masks, self._env, len(batch), advice)
+        batch, masks = self._checked(np.stack(observations), action_masks, advice)
         choose = self._choose_by_logits if isinstance(space, DiscreteActions) else self._choose_by_policy
         return [space.to_env(action) for action in space.unbatch(choose(batch, masks, sample))]
 
+    @torch.no_grad()
     def _choose_by_logits(self, observations: np.ndarray, masks: np.ndarray | None, sample: bool) -> np.ndarray:
-        logits = self.forward_inference({Columns.OBS: observations, MASK_KEY: masks})[Columns.ACTION_DIST_INPUTS]
+        columns, _ = self._step(observations, masks, hidden=None)
+        logits = columns[Columns.ACTION_DIST_INPUTS]
         noise = self._action_rng.gumbel(size=logits.shape) if sample else 0  # The Gumbel-max trick.
         return (logits.numpy() + noise).argmax(1)
 
     def _choose_by_policy(self, observations: np.ndarray, masks: np.ndarray | None, sample: bool) -> np.ndarray:
         history = EpisodeHistory(len(observations), self._env.actions, self._policy.initial_memory())
         self._policy.is_greedy = not sample
-        inputs = history.inputs(checked_batch(observations, self._env), action_mask=masks)
+        inputs = history.inputs(observations, action_mask=masks)
         return self._policy.act(inputs, self._action_rng).actions
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         if self._policy.is_recurrent:
             return self._forward_sequences(batch)
-        columns, _ = self._step(batch[Columns.OBS], None, batch.get(MASK_KEY))
+        observations, masks = self._checked(batch[Columns.OBS], batch.get(MASK_KEY), _MASK_COLUMN_ADVICE)
+        columns, _ = self._step(observations, masks, hidden=None)
         return columns
 
     def _forward_sequences(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -95,23 +98,26 @@ class AgentModule(TorchRLModule):
         masks = batch.get(MASK_KEY)
         for step, observations in enumerate(np.asarray(batch[Columns.OBS]).swapaxes(0, 1)):
             of_step = None if masks is None else [of_sequence[step] for of_sequence in masks]
-            columns, hidden = self._step(observations, hidden, of_step)
+            columns, hidden = self._step(*self._checked(observations, of_step, _MASK_COLUMN_ADVICE), hidden)
             steps.append(columns)
         stacked = {name: torch.stack([step[name] for step in steps], 1) for name in steps[0]}
         return stacked | {Columns.STATE_OUT: {HIDDEN: hidden}}
 
+    def _checked(self, observations: Any, action_masks: Any, advice: str) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return a caller's observations and masks as the policy takes them. `advice` says how to give masks."""
+        batch = checked_batch(observations, self._env)
+        return batch, checked_masks(action_masks, self._env, len(batch), advice)
+
     def _step(
-        self, observations: Any, hidden: Tensor | None, action_masks: Any
+        self, observations: np.ndarray, masks: np.ndarray | None, hidden: Tensor | None
     ) -> tuple[dict[str, Tensor], Tensor | None]:
-        """Return RLlib's columns for one step, and a recurrent policy's next state."""
+        """Return RLlib's columns for one step of `_checked` inputs, and a recurrent policy's next state."""
         graph = self._graph()
         noise = None
         if graph.noise_size:
             noise = torch.from_numpy(self._noise.standard_normal(graph.noise_size, np.float32))
-        batch = checked_batch(observations, self._env)
-        masks = checked_masks(action_masks, self._env, len(batch), f"give the batch the column {MASK_KEY}")
         legal = None if masks is None else torch.from_numpy(masks)
-        results = graph(torch.from_numpy(batch), hidden, noise, legal)
+        results = graph(torch.from_numpy(observations), hidden, noise, legal)
         outputs = {port.name: result for port, result in zip(graph.outputs, results, strict=True)}
         return as_columns(outputs, graph.action_rule, self._env.actions, legal), outputs.get(NEXT_STATE)
 
