@@ -58,9 +58,9 @@ def largest_differences(model: bytes, graph: PolicyGraph, inputs: Arrays) -> dic
         raise NotExportable("its outputs hold NaN or infinity")
     if not all(map(np.array_equal, expected[0], _torch_outputs(graph, batches[0]))):
         raise NotExportable("it gives other outputs each time, so it draws random numbers in eval mode")
-    # The huge numbers that stand for illegal actions must not widen the tolerance.
-    all_legal = {MASK_KEY: np.ones_like(inputs[MASK_KEY])} if MASK_KEY in inputs else {}
-    unmasked = _torch_outputs(graph, inputs | all_legal)
+    unmasked = expected[0]  # The first batch has every row.
+    if MASK_KEY in inputs:  # The huge numbers that stand for illegal actions must not widen the tolerance.
+        unmasked = _torch_outputs(graph, inputs | {MASK_KEY: np.ones_like(inputs[MASK_KEY])})
     differences = {}
     for index, port in enumerate(graph.outputs):
         of_model = np.concatenate([outputs[index] for outputs in actual])
