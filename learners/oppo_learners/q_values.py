@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oppo_actors.nn.policy_graph import NEXT_STATE, STATE, ActionRule, PolicyGraph, Port
+from oppo_actors.nn.policy_graph import ActionRule, PolicyGraph, Port
 from oppo_learners.encoders.agent_network import AgentNetwork
 
 ILLEGAL_VALUE = -1e30
@@ -42,8 +42,7 @@ class QGraph(PolicyGraph):
         self._q_values_of = q_values_of
         self.outputs = [Port("q_values", meaning)]
         if isinstance(network, AgentNetwork) and network.core is not None:
-            self.state = Port(STATE, f"Zeros at an episode's start, and then the last step's `{NEXT_STATE}`.")
-            self.outputs.append(Port(NEXT_STATE, f"The next step's `{STATE}`, unless the episode ends."))
+            self.add_recurrent_ports()
 
     def forward(
         self,

@@ -47,6 +47,12 @@ class PolicyGraph(nn.Module, ABC):
         self.constants: dict[str, Any] = {}
         """Plain values that a caller needs to interpret the outputs. They go into the file's metadata."""
 
+    def add_recurrent_ports(self) -> None:
+        """Add a recurrent policy's input `STATE`, and `NEXT_STATE` as the last of its `outputs`."""
+        meaning = f"Zeros at an episode's start, and then the last step's `{NEXT_STATE}`. An LSTM's is h and then c."
+        self.state = Port(STATE, meaning)
+        self.outputs.append(Port(NEXT_STATE, f"The next step's `{STATE}`, unless the episode ends."))
+
     @abstractmethod
     def forward(
         self,

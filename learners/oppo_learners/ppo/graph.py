@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from oppo_actors.nn.policy_graph import NEXT_STATE, STATE, PolicyGraph, Port
+from oppo_actors.nn.policy_graph import PolicyGraph, Port
 from oppo_actors.rollout.action_outputs import action_outputs
 from oppo_learners.ppo.networks import ActorCritic
 from oppo_learners.ppo.settings import PPOExperiment
@@ -22,9 +22,7 @@ class SampledGraph(PolicyGraph):
             values += f" Column 1 estimates that of the exploration bonus, discounted by {experiment.bonus.gamma:g}."
         self.outputs = [*self._action_outputs.ports, Port("values", f"{values} Acting does not need them.")]
         if network.core is not None:
-            memory = "The LSTM's h and then its c" if experiment.rnn == "lstm" else "The GRU's state"
-            self.state = Port(STATE, f"{memory}: zeros at an episode's start, and then the last step's `{NEXT_STATE}`.")
-            self.outputs.append(Port(NEXT_STATE, f"The next step's `{STATE}`, unless the episode ends."))
+            self.add_recurrent_ports()
 
     def forward(
         self,
