@@ -28,6 +28,11 @@ class ActionRule(NamedTuple):
     epsilon: float = 0.0
 
 
+def describe_rewards(are_clipped: bool) -> str:
+    """Return the environment's rewards in words, for the `meaning` of an output that estimates their return."""
+    return "rewards clamped to [-1, 1]" if are_clipped else "rewards"
+
+
 class PolicyGraph(nn.Module, ABC):
     """A policy's network with named inputs and outputs. Each learner that can be exported has a subclass.
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from oppo_actors.nn.policy_graph import PolicyGraph, Port
+from oppo_actors.nn.policy_graph import PolicyGraph, Port, describe_rewards
 from oppo_actors.rollout.action_outputs import action_outputs
 from oppo_learners.ppo.networks import ActorCritic
 from oppo_learners.ppo.settings import PPOExperiment
@@ -16,7 +16,7 @@ class SampledGraph(PolicyGraph):
         self.network = network
         self._action_outputs = action_outputs(network.actions)
         self.action_rule = self._action_outputs.rule
-        rewards = "rewards clamped to [-1, 1]" if experiment.clip_rewards else "rewards"
+        rewards = describe_rewards(experiment.clip_rewards)
         values = f"Column 0 estimates the return of the {rewards}, discounted by {experiment.gamma:g}."
         if experiment.bonus.is_on:
             values += f" Column 1 estimates that of the exploration bonus, discounted by {experiment.bonus.gamma:g}."

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from oppo_actors.arrays import Arrays
-from oppo_actors.nn.policy_graph import ActionRule, PolicyGraph, Port
+from oppo_actors.nn.policy_graph import ActionRule, PolicyGraph, Port, describe_rewards
 from oppo_actors.rollout.policy import (
     LOG_PROBS,
     Policy,
@@ -128,7 +128,7 @@ class GreedyGraph(PolicyGraph):
         self.noise_size = policy.network.noise_size
         rate = policy.evaluation_epsilon
         support = self.network.support.tolist()
-        rewards = _describe_rewards(experiment)
+        rewards = _describe_summed_rewards(experiment)
         atoms = f"{len(support)} evenly spaced returns from {support[0]:g} to {support[-1]:g}"
         self.outputs = [
             Port(
@@ -161,9 +161,9 @@ class GreedyGraph(PolicyGraph):
         return masked(expected_values(probabilities, self.network.support), action_mask), probabilities
 
 
-def _describe_rewards(experiment: RainbowExperiment) -> str:
+def _describe_summed_rewards(experiment: RainbowExperiment) -> str:
     """Return in words what the network's values are returns of."""
     if experiment.reward_free:
         return "exploration bonus"
-    rewards = "rewards clamped to [-1, 1]" if experiment.clip_rewards else "rewards"
+    rewards = describe_rewards(experiment.clip_rewards)
     return f"{rewards} and the exploration bonus" if experiment.bonus.is_on else rewards
