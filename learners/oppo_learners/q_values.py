@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from oppo_actors.envs.actions import ILLEGAL_VALUE
 from oppo_actors.nn.policy_graph import ActionRule, PolicyGraph, Port
 from oppo_learners.encoders.agent_network import AgentNetwork
-
-ILLEGAL_VALUE = -1e30
-"""The Q-value of a masked action. It is finite, so that a probability or a discount of 0 still makes it 0."""
 
 
 def masked(values: Tensor, mask: Tensor | np.ndarray | None) -> Tensor:

@@ -8,12 +8,12 @@ Settings are checked without torch, so the methods that need it import it themse
 
 from gymnasium import spaces
 
-from oppo_actors.envs.actions.base import ILLEGAL_LOGIT, ActionSpace
+from oppo_actors.envs.actions.base import ILLEGAL_VALUE, ActionSpace
 from oppo_actors.envs.actions.box import BoxActions
 from oppo_actors.envs.actions.discrete import DiscreteActions, MultiBinaryActions, MultiDiscreteActions
 
 __all__ = [
-    "ILLEGAL_LOGIT",
+    "ILLEGAL_VALUE",
     "ActionSpace",
     "BoxActions",
     "DiscreteActions",

@@ -13,8 +13,11 @@ if TYPE_CHECKING:
 
     from oppo_actors.nn.distributions import ActionDistribution
 
-ILLEGAL_LOGIT = -1e8
-"""The logit of a masked choice. It is finite, so that the choice's term of the entropy is 0 and not NaN."""
+ILLEGAL_VALUE = -1e30
+"""The logit or the Q-value of a masked action, far below those of any scale of reward.
+
+It is finite, so that a probability or a discount of 0 makes it 0 and not NaN, as in an entropy's sum.
+"""
 POLICY_GAIN = 0.01
 """A policy's last layer starts this small, so that its first actions hardly depend on the observation."""
 
@@ -71,7 +74,7 @@ class ActionSpace(ABC):
 
     def masked(self, outputs: "Tensor", mask: "Tensor") -> "Tensor":
         """Return outputs whose distribution has only legal choices. `mask` is [N, sum of `choices`], True if legal."""
-        return outputs.masked_fill(~mask, ILLEGAL_LOGIT)
+        return outputs.masked_fill(~mask, ILLEGAL_VALUE)
 
     def to_env(self, actions: Any) -> Any:
         """Return an agent's action, or an array of them, as the environment takes it."""

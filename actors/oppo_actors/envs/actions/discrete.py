@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
-from oppo_actors.envs.actions.base import ILLEGAL_LOGIT, ActionSpace, ArrayActions
+from oppo_actors.envs.actions.base import ILLEGAL_VALUE, ActionSpace, ArrayActions
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -173,7 +173,7 @@ class MultiBinaryActions(ArrayActions):
     def masked(self, outputs: "Tensor", mask: "Tensor") -> "Tensor":
         """Each bit has one logit, and two entries of the mask: whether it may be 0, and whether it may be 1."""
         may_be_0, may_be_1 = mask.unflatten(1, (-1, 2)).unbind(2)
-        return outputs.masked_fill(~may_be_1, ILLEGAL_LOGIT).masked_fill(~may_be_0, -ILLEGAL_LOGIT)
+        return outputs.masked_fill(~may_be_1, ILLEGAL_VALUE).masked_fill(~may_be_0, -ILLEGAL_VALUE)
 
     def to_env(self, actions: Any) -> np.ndarray:
         return np.array(actions, np.int8)
