@@ -7,6 +7,7 @@ from oppo_dist.config.values import read_value
 from oppo_dist.errors import InputError
 from oppo_dist.export.extra import require_onnx
 from oppo_dist.store.folder import Folder
+from oppo_dist.store.search import require_policy
 
 
 def print_export(run: str, file: Path, at: str | None, trust: bool) -> None:
@@ -24,6 +25,7 @@ def print_export(run: str, file: Path, at: str | None, trust: bool) -> None:
     folder = Folder(run)
     check_destination(file, folder)
     agent = open_agent(folder, budget, trust)
+    require_policy(agent.run)
     for warning in agent.run.last_summary.get("warnings", ()):
         logging.getLogger(__name__).warning("%s", warning)
     export = exported(agent)

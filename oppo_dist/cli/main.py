@@ -139,11 +139,11 @@ def evaluate(
     set_: Annotated[
         list[str] | None, option("TASK_KEY=VALUE", "Change the task, as with levels=unseen; repeatable.", "--set")
     ] = None,
-    episodes: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="How many to play.")] = 32,
+    episodes: Annotated[int | None, option("N", "How many to play. Default: 32.", min=1, max=100_000)] = None,
     at: Annotated[str | None, option("BUDGET", "Weights that keep_at kept, such as 10M. Default: the last.")] = None,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Whatever it is, no training run shares it.")] = 0,
+    seed: Annotated[int | None, option("N", "No training run shares it, whatever it is. Default: 0.", min=0)] = None,
     greedy: Annotated[bool, typer.Option("--greedy", help="Always take the best action.")] = False,
-    video: Annotated[Path | None, option("FILE", "Film the first episode as .gif or .mp4.")] = None,
+    video: Annotated[Path | None, option("FILE", "Film the first episode, or the path, as .gif or .mp4.")] = None,
     trust: Annotated[
         bool,
         typer.Option("--trust", help="Run the code that the run holds or names: its learner, environment and so on."),
@@ -153,7 +153,7 @@ def evaluate(
     """Score or film the agent of a run, or score those of a study.
 
     It plays whole episodes with raw rewards, and needs no Ray. The scores on another task than the run's own are
-    stored with the run, for its report.
+    stored with the run, for its report. For a search, it replays the best path from a true reset.
     """
     from oppo_dist.cli.eval import print_evaluation, read_request
 

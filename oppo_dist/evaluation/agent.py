@@ -11,6 +11,7 @@ from oppo_dist.errors import InputError
 from oppo_dist.store.checkpoints import Checkpoint
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, read_run
+from oppo_dist.store.search import require_policy
 from oppo_dist.store.stored_code import open_environments
 from oppo_dist.store.study_index import is_study, read_index
 from oppo_learners.settings import Experiment
@@ -18,7 +19,7 @@ from oppo_learners.settings import Experiment
 
 @dataclass(frozen=True)
 class StoredAgent:
-    """One set of a stored run's weights, with all that is needed to play them."""
+    """One set of a stored run's weights, with all that is needed to play them. A search's hold its best path."""
 
     run: StoredRun
     envs: EnvFactory
@@ -34,6 +35,7 @@ class StoredAgent:
         return self.run.experiment
 
     def policy(self) -> Policy:
+        require_policy(self.run)
         return loaded_policy(
             self.experiment, self.envs.info, self.weights, hardware_for_playing(self.run.settings), self.sources
         )

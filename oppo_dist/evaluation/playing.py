@@ -1,6 +1,7 @@
 """One evaluation of a stored agent, on its own task or on a held-out one."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from oppo_dist.errors import InputError
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.evaluation.scores import evaluation_record
 from oppo_dist.store.checkpoints import weights_sha256
+from oppo_dist.store.folder import Folder
 from oppo_dist.store.held_out import EvaluationFile, write_evaluation
 from oppo_dist.user_code import exit_is_failure
 
@@ -30,6 +32,15 @@ class EvaluationRequest:
     at: int | None  # The budget of kept weights, or None for the newest checkpoint's.
     task_changes: Flat  # From `read_entry`, or empty for the run's own task.
     trust: bool
+    policy_flags: Sequence[str] = ()  # The flags that were given and that only a policy can follow.
+
+    def check_suits_search(self, folder: Folder) -> None:
+        """Raise `InputError` for flags that would have no effect, given that `folder` holds only searches."""
+        if self.policy_flags:
+            raise InputError(
+                f"{' and '.join(self.policy_flags)} cannot be used with {folder}: a search has no policy, only one "
+                "fixed path on its own task"
+            )
 
 
 def open_held_out(agent: StoredAgent, changes: Flat, own_wrappers: int = 0) -> HeldOutTask | None:

@@ -45,6 +45,7 @@ def evaluation_record(
         "training_task": training_task.description,
         "held_out": held_out.describe() if held_out else None,
         "frames": agent.frames,
+        "search_frames": agent.run.last_summary.get("search_frames"),
         "weights_sha256": weights_sha256(agent.weights),
         "seed": seed,
         "mean": fmean(scores),

@@ -1,5 +1,6 @@
 """Evaluating every run of a study in the same way."""
 
+import itertools
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +10,11 @@ from oppo_actors.rollout.evaluation import OnEpisode
 from oppo_dist.config.held_out import HeldOutTask
 from oppo_dist.errors import InputError, many
 from oppo_dist.evaluation.agent import StoredAgent, open_agent
+from oppo_dist.evaluation.best_path import replay_best_path
 from oppo_dist.evaluation.playing import EvaluationRequest, evaluate, open_held_out
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun
+from oppo_dist.store.search import is_search
 from oppo_dist.store.study_index import Condition, StudyRun
 from oppo_dist.store.study_reader import StoredStudy, map_in_threads
 
@@ -26,7 +29,16 @@ class StudyEvaluation:
         self.index = study.index
         self._folder = folder
         self._request = request
-        self.runs = _runs_that_reached(study, request.at)
+        reached = _runs_that_reached(study, request.at)
+        are_searches = map_in_threads(lambda run: study.read(run, is_search), reached)
+        self.searches = list(itertools.compress(reached, are_searches))
+        self.runs = [run for run in reached if run not in self.searches]
+        """Those that have a policy."""
+        if not self.runs:
+            request.check_suits_search(folder)
+        if self.searches and request.task_changes:
+            log.warning("the searches are left out, since a path cannot be played on another task")
+            self.searches = []
         self._held_out: dict[Condition, HeldOutTask | None] = {}
         for run in self.runs:
             condition = self.index.condition_of(run)
@@ -40,6 +52,12 @@ class StudyEvaluation:
             agent = self._agent(run)
         record, _ = evaluate(agent, self._held_out[self.index.condition_of(run)], self._request, on_episode)
         return record | {"method": run.method, "run_seed": run.seed}
+
+    def replay(self, run: StudyRun) -> dict[str, Any]:
+        """Replay the best path of one of `searches`, and return its record, with its place in the study."""
+        with _errors_of(run):
+            search = self._agent(run)
+        return replay_best_path(search) | {"method": run.method, "run_seed": run.seed}
 
     def _agent(self, run: StudyRun) -> StoredAgent:
         return open_agent(self._folder.child(run.path), self._request.at, self._request.trust)

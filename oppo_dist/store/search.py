@@ -4,9 +4,24 @@ from oppo_actors.arrays import Arrays, under
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.search.briefing import Briefing
 from oppo_actors.search.paths import Path
+from oppo_dist.config.experiment import stored_algorithm
+from oppo_dist.errors import InputError
 from oppo_dist.store.checkpoints import Checkpoint
 from oppo_dist.store.reader import StoredRun
 from oppo_learners.go_explore.archive import Archive
+
+
+def is_search(run: StoredRun) -> bool:
+    return stored_algorithm(run.settings).is_search
+
+
+def require_policy(run: StoredRun) -> None:
+    """Raise `InputError` if the run is a search, which has no policy to load."""
+    if is_search(run):
+        raise InputError(
+            f"{run.folder} is a search, which has a best path and no policy. `oppo-dist eval` replays that path, and "
+            "restart_from trains a policy from the search's states"
+        )
 
 
 def best_path(weights: Arrays, env: EnvInfo) -> Path | None:

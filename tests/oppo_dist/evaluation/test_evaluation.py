@@ -18,9 +18,10 @@ from oppo_actors.rollout.evaluation_envs import env_stream
 from oppo_actors.rollout.policy import RandomPolicy
 from oppo_actors.streams import Purpose, stream
 from oppo_dist.evaluation.agent import open_agent
+from oppo_dist.evaluation.film import LINE_HEIGHT
 from oppo_dist.evaluation.novelty import novelty_trace, open_scorer
 from oppo_dist.evaluation.scores import mean_interval
-from oppo_dist.evaluation.video import LINE_HEIGHT, PLOT_HEIGHT
+from oppo_dist.evaluation.video import PLOT_HEIGHT
 from oppo_dist.store.folder import Folder
 from tests.command_line import invoke
 
