@@ -40,7 +40,7 @@ _THOUSANDS_SEPARATOR = re.compile(r"\d,\d{3}(\D|$)")
 
 @dataclass(frozen=True)
 class StudyDefinition:
-    """The content of a study file, with the command's flags applied. `docs/guides/studies.md` describes each key."""
+    """The content of a study file, with the command's flags applied. `docs/reference/study-files.md` has the keys."""
 
     name: str
     envs: list[TaskEntry]
