@@ -52,11 +52,13 @@ def print_list(typed_topic: str | None, words: Sequence[str], run: Flat) -> None
     topic = _find_topic(typed_topic)
     if topic not in PART_LISTS:
         settings = SettingsList(run)
-        sections, footer = settings.sections(), settings.footer()
+        sections = settings.sections()
+        footer = settings.footer()
     elif run:
         raise InputError(f"--algo, --bonus and --env choose the defaults of settings, and do not apply to {topic}")
     else:
-        sections, footer = PART_LISTS[topic].sections(), PART_LISTS[topic].footer
+        sections = PART_LISTS[topic].sections()
+        footer = PART_LISTS[topic].footer
 
     found = matching(sections, words)
     if not found:
