@@ -9,6 +9,9 @@ from oppo_actors.levels import Levels
 
 Pictures = Literal["grey", "stacked", "native", "unscaled", "symbols", "flat"]
 """The values of the setting `pictures`, which says how a Gymnasium environment's pictures are read."""
+BACKWARD_KEYS = ("restart_window", "restart_patience")
+RESTART_KEYS = ("restart_share", "restart_order", *BACKWARD_KEYS, "search_sha256")
+"""The keys of the experiment that only a run with `restart_from` has."""
 
 
 class BonusSettings(Settings):
@@ -114,6 +117,16 @@ class ActingSettings(Settings):
     """The frame at which the bonus's weight reaches 0, falling linearly."""
     bonus_half_life_frames: Count | None = None
     """The frames in which the bonus's weight halves."""
+    restart_share: Share = 0.5
+    """The probability that a training episode begins in a state of the search `restart_from`."""
+    restart_order: Annotated[Literal["backward", "archive"], AnyCase] = "backward"
+    """Where those episodes begin: `backward` along the search's best path, or across its `archive`."""
+    restart_window: Count = 32
+    """Steps of the path, before each of its rewards, over which backward restarts are spread at any one time."""
+    restart_patience: Count = 50
+    """Steps by which a backward restart may be later than the path at a reward, before it is cut."""
+    search_sha256: str | None = None
+    """The hash of that search's archive. The run fills it in."""
 
     @model_validator(mode="after")
     def _check_group_size(self) -> Self:

@@ -214,6 +214,10 @@ class VariantAlgorithm(FileAlgorithm):
     def batch_size(self, experiment: Experiment) -> int:
         return self._base.batch_size(experiment)
 
+    def replay_size(self, experiment: Experiment, env: EnvInfo) -> ReplaySize:
+        measured = super().replay_size(experiment, env)
+        return measured if measured.capacity else self._base.replay_size(experiment, env)
+
     def inherited_network(
         self, parent: Arrays, fresh: Arrays, carried_heads: Sequence[bool], parent_experiment: Experiment
     ) -> Arrays:

@@ -108,8 +108,8 @@ class LearnerHost:
         state |= self._bonus.state() | self._own.state()
         if training.target is not None:
             state |= prefixed("target", training.target.state())
-        if self.replay is not None:
-            state |= self.replay.state()
+        if training.any_replay is not None:
+            state |= training.any_replay.state()
         return state
 
     def restore(self, weights: Arrays, state: Arrays) -> None:
@@ -122,8 +122,8 @@ class LearnerHost:
         self._own.restore(state)
         if training.target is not None:
             training.target.restore(under("target", state))
-        if self.replay is not None:
-            self.replay.restore(state)
+        if training.any_replay is not None:
+            training.any_replay.restore(state)
 
     def inherit(self, weights: Arrays, state: Arrays) -> None:
         """Before the first round, replace a part of the weights and of the state by a parent run's.
@@ -136,17 +136,18 @@ class LearnerHost:
     def replicated_state(self) -> Arrays:
         """Return what must be identical on all of a run's learners."""
         state = self.weights() | self._own.replicated_state(with_data=not self._world.rounding_may_differ)
-        return state if self.replay is None else state | self.replay.state()
+        replay = self.training.any_replay
+        return state if replay is None else state | replay.state()
 
     def take_replay_delta(self) -> tuple[int, dict[int, bytes]]:
         """Return the oldest round that the replay still covers, and the encoded rounds that no checkpoint has yet."""
-        trainer = self.training.replay_trainer
-        return (0, {}) if trainer is None else trainer.log.take_delta()
+        log = self.training.replay_log
+        return (0, {}) if log is None else log.take_delta()
 
     def refill_replay(self, rounds: dict[int, bytes]) -> None:
         """Take back rounds that `take_replay_delta` gave, oldest first. Call it before `restore`."""
-        if self.training.replay_trainer is not None:
-            self.training.replay_trainer.log.refill(rounds)
+        if self.training.replay_log is not None:
+            self.training.replay_log.refill(rounds)
 
     def _experience(self, uploaded: UploadedRound, round_: int, bonus: ScaledBonus) -> Experience:
         experiment = self.experiment
@@ -174,6 +175,8 @@ class LearnerHost:
                 f"{located(update)} must call store_in_replay once in every round, and called it "
                 f"{self.training.times_stored} times"
             )
+        if self.training.episode_replay is not None and self.training.times_stored != 1:
+            raise BrokenRule(f"self-imitation is a part of the built-in update, so {located(update)} must call it once")
         if self.training.is_users_learner and (unread := experience.unread_part_of_bonus()):
             raise BrokenRule(
                 f"{located(update)} does not read experience.{unread}, so the run's settings for it would be ignored. "

@@ -6,6 +6,7 @@ from typing import Generic
 from oppo_actors.bonuses.base import ActorBonus
 from oppo_actors.devices import Hardware
 from oppo_actors.envs.env_info import EnvInfo
+from oppo_actors.restarts.points import RestartPoints
 from oppo_actors.sources import Source
 from oppo_learners.process_group import SINGLE_LEARNER, ProcessGroup
 from oppo_learners.settings import E
@@ -21,3 +22,4 @@ class LearnerParts(Generic[E]):
     hardware: Hardware
     world: ProcessGroup = SINGLE_LEARNER
     network_source: Source | None = None  # The file of a user's network.
+    restart_points: RestartPoints | None = None  # What the run took from a search, for the copy that learns.

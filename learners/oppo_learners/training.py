@@ -24,6 +24,8 @@ from oppo_learners.optim.target_network import TargetNetwork
 from oppo_learners.optim.torch_optimizer import TorchOptimizer
 from oppo_learners.parts import LearnerParts
 from oppo_learners.replay.buffer import PrioritizedReplay, Replay
+from oppo_learners.replay.episodes import EpisodeReplay
+from oppo_learners.replay.log import ReplayLog
 from oppo_learners.replay.schedule import ReplaySchedule
 from oppo_learners.replay.sizes import Column
 from oppo_learners.replay.trainer import ReplayTrainer
@@ -53,10 +55,12 @@ class LearnerTraining:
         self.parts = parts
         self.target: TargetNetwork[Any] | None = None
         self.replay_plan: ReplayPlan | None = None
+        self.episode_capacity: int | None = None  # That of the `EpisodeReplay`, if the learner has asked for one.
         self.follows_network_settings = False  # Whether the constructor has asked what the setting `network` names.
         self.bf16_layers: list[str] = []
         self.built_in_modules: list[nn.Module] = []  # The network's, as a built-in base class made them.
         self.replay_trainer: ReplayTrainer | None = None
+        self.episode_replay: EpisodeReplay | None = None
 
         self.metrics: Metrics = {}
         self.updates = 0
@@ -78,6 +82,16 @@ class LearnerTraining:
     def replay(self) -> Replay | None:
         return None if self.replay_trainer is None else self.replay_trainer.replay
 
+    @property
+    def any_replay(self) -> Replay | EpisodeReplay | None:
+        """The learner's one replay, of either kind."""
+        return self.episode_replay if self.replay is None else self.replay
+
+    @property
+    def replay_log(self) -> ReplayLog | EpisodeReplay | None:
+        """What hands a checkpoint the rounds that have entered that replay."""
+        return self.episode_replay if self.replay_trainer is None else self.replay_trainer.log
+
     def start(self, network: nn.Module, trained: nn.Module, optimizer: torch.optim.Optimizer | None) -> None:
         """Build the optimiser and the replay. `network` and `trained` must be on their device already.
 
@@ -98,6 +112,8 @@ class LearnerTraining:
                 self._cache_bf16_weights(name)
         if self.replay_plan is not None:
             self.replay_trainer = self._build_replay_trainer(self.replay_plan)
+        if self.episode_capacity is not None:
+            self.episode_replay = self._build_episode_replay(self.episode_capacity)
 
     def begin_round(self, round_: int, lr_factor: float) -> None:
         """Clear the last round's metrics, and set the learning rate to `lr_factor` times the first one."""
@@ -159,7 +175,7 @@ class LearnerTraining:
         is_threaded = self._device.type == "cpu" and self._has_images and not self._backward_has_user_code(loss)
         num_threads = self.parts.hardware.threads if is_threaded else 1
         trainer = RoundTrainer(loss, passes, self.optimizer, self._world, num_threads)
-        with self._on_shards():
+        with self.on_shards():
             terms = trainer.train(targets, epochs, minibatches, experience.rng if shuffle else None, adjust_targets)
         self.log_updates(trainer.term_names, terms)
         return dict(zip(trainer.term_names, terms.unbind(1), strict=True))
@@ -191,7 +207,7 @@ class LearnerTraining:
         updates = trainer.updates(loss, events.count("update"), experience.rng)
         names: list[str] = []
         terms = []
-        with self._on_shards():
+        with self.on_shards():
             for event in events:
                 if event == "update":
                     terms.append(next(updates))
@@ -204,7 +220,7 @@ class LearnerTraining:
             self.log_updates(names, torch.stack(terms))
 
     @contextmanager
-    def _on_shards(self) -> Iterator[None]:
+    def on_shards(self) -> Iterator[None]:
         """Run a block in which each of the run's learners computes the gradients of its own shards."""
         generators: AbstractContextManager[None] = nullcontext()
         if self.is_users_learner and self._shard_rng is not None:
@@ -271,6 +287,19 @@ class LearnerTraining:
             batch_size=plan.batch_size,
             noise_shape=plan.noise_shape,
             allows_graph=isinstance(self.optimizer, Adam) and not self._has_user_code,
+        )
+
+    def _build_episode_replay(self, capacity: int) -> EpisodeReplay:
+        """Return a replay of rewarded episodes. In a run that restarts along a search's path, it holds that path."""
+        if self.replay_plan is not None:
+            raise BrokenRule("a learner has one replay, so one that calls add_replay cannot have self-imitation too")
+        parts = self.parts
+        path = None if parts.restart_points is None else parts.restart_points.path()
+        if path is not None and parts.experiment.clip_rewards:
+            path = path._replace(rewards=path.rewards.clip(-1, 1))
+        is_first = self._world.rank == 0
+        return EpisodeReplay(
+            parts.experiment, parts.env, self._device, capacity=capacity, demonstration=path, is_logged=is_first
         )
 
     def _cache_bf16_weights(self, layer_name: str) -> None:

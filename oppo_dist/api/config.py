@@ -45,7 +45,8 @@ class Config:
         if experiment_settings(changes) and is_spelled_out(in_file):
             # The file's derived values must follow the changes, and only its own experiment shows which those are.
             # Most of its placement is left out of that, since it may not suit this machine.
-            needed = {key: in_file[key] for key in ("frames", "start_from", "start_from_method") if key in in_file}
+            needed_keys = "frames", "start_from", "start_from_method", "restart_from"
+            needed = {key: in_file[key] for key in needed_keys if key in in_file}
             unchanged = cls(**experiment_settings(in_file), **needed)
             in_file = _without_derived(in_file, unchanged.resolved, changes)
         return cls(**_with_overrides(in_file, changes))
@@ -116,6 +117,8 @@ def _with_overrides(settings: Flat, overrides: Flat) -> Flat:
         dropped.update(RAY_ONLY)
     if "start_from" in overrides:
         dropped.update(("parent_sha256", "start_from_method"))
+    if "restart_from" in overrides:
+        dropped.add("search_sha256")
     of_replaced_files = tuple(checksum_prefix(key) for key in REFERENCE_KEYS if key in overrides)
     dropped.update(key for key in settings if key.startswith(of_replaced_files))
     return {key: value for key, value in settings.items() if key not in dropped} | overrides

@@ -30,7 +30,7 @@ from oppo_dist.status.display import describe_score, format_number
 from oppo_dist.status.progress import progress_of_run
 from oppo_dist.store.config_file import settings_yaml
 from oppo_dist.store.reader import read_run
-from oppo_dist.store.record import Parent
+from oppo_dist.store.record import Parent, SourceSearch
 from oppo_learners.encoders.registry import network_spec
 
 LINE_SECONDS = 10  # Without a terminal, the time between two lines of progress.
@@ -97,6 +97,8 @@ def _describe(launch: Launch) -> list[str]:
         lines.append(f"the metrics go to {' and '.join(trackers)} at each checkpoint")
     if plan.parent:
         lines += _describe_parent(plan.parent, config)
+    if plan.search:
+        lines.append(_describe_restarts(plan.search, config))
     if plan.checkpoint:
         verb = "resuming from" if plan.has_rounds_left else "already trained to"
         lines.append(f"{verb} {plan.frames_done:,} frames")
@@ -141,6 +143,15 @@ def _describe_parent(parent: Parent, config: Resolved) -> list[str]:
         f"carried over: {', '.join(parent.carried)}",
         f"not carried over: {', '.join(not_carried)}",
     ]
+
+
+def _describe_restarts(search: SourceSearch, config: Resolved) -> str:
+    experiment = config.experiment
+    where = "backward along the best path" if experiment.restart_order == "backward" else "across the archive"
+    return (
+        f"restarts: {100 * experiment.restart_share:g}% of episodes begin {where} of "
+        f"{config.settings['restart_from']}, a search of {search.frames:,} frames, and enter no score"
+    )
 
 
 def _describe_needs(launch: Launch) -> list[str]:

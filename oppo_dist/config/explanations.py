@@ -25,6 +25,7 @@ WORDED_DEFAULTS = {
     "missions": "computed",
     "action_masks": "computed",
     "parent_sha256": "computed",
+    "search_sha256": "computed",
     "sha256.NAME": "computed",
     "bonus.sha256": "computed",
     "tile.map": "default",

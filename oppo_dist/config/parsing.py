@@ -10,7 +10,7 @@ from oppo_actors.fields import Flat
 from oppo_actors.sources import names_file, split_reference
 from oppo_dist.config.keys import FILE_TEXTS, is_bonus_argument, setting_fields
 from oppo_dist.config.objects import as_reference
-from oppo_dist.config.placement import URI
+from oppo_dist.config.placement import RUN_LOCATIONS, URI
 from oppo_dist.config.privacy import WITHHELD
 from oppo_dist.config.references import (
     ALGO_FILE,
@@ -44,12 +44,13 @@ def parse(user: Flat) -> Flat:
 def with_absolute_paths(settings: Flat, folder: Path) -> Flat:
     """Take the paths among the settings as relative to `folder`. A Python class or function becomes a reference."""
     paths: Flat = {key: _absolute(str(text).strip(), folder) for key, text in settings.items() if _is_path(key, text)}
-    if isinstance(settings.get("start_from"), str | os.PathLike):
-        parent = str(settings["start_from"]).strip()
-        if URI.match(parent):
-            paths["start_from"] = parent
-        elif parent.lower() not in ("", "none", "null"):
-            paths["start_from"] = os.path.normpath(_absolute(parent, folder))
+    for key in RUN_LOCATIONS:
+        if isinstance(settings.get(key), str | os.PathLike):
+            location = str(settings[key]).strip()
+            if URI.match(location):
+                paths[key] = location
+            elif location.lower() not in ("", "none", "null"):
+                paths[key] = os.path.normpath(_absolute(location, folder))
     if settings.get(EVAL_ENVS):
         paths[EVAL_ENVS] = [with_absolute_paths(entry, folder) for entry in held_out_entries(settings[EVAL_ENVS])]
     return map_references(settings | paths, lambda stored_as, name: _absolute_reference(stored_as, name, folder))

@@ -46,6 +46,8 @@ URI = re.compile(r"\s*(\w[\w+.-]*://|(s3|gs):/)", re.IGNORECASE)
 """The start of a location that is no local path. It allows one slash, because pathlib turns s3:// into s3:/."""
 TIMEOUTS = ("actor_timeout_seconds", "learner_timeout_seconds")
 RAY_ONLY = ("actors", "balance_actors", "learners", "address", *TIMEOUTS)
+RUN_LOCATIONS = ("start_from", "restart_from")
+"""The keys that name the folder of another run."""
 NOT_STORED = ("address", "redis")
 """The keys that a run never stores, because they belong to one start of it and may hold a password."""
 
@@ -100,6 +102,8 @@ class Placement(Settings):
     """The run or study to start from, as `--from` gives it."""
     start_from_method: str | None = None
     """Which method of that study to start from."""
+    restart_from: str | None = None
+    """The search in whose states some episodes begin: a run, or a study or folder with one for each seed."""
     actor_timeout_seconds: Positive = 120.0
     """Seconds that a segment may take before its actor is replaced. Only on Ray, or in a study."""
     learner_timeout_seconds: Positive = 1800.0

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from oppo_actors.envs.registry import FAMILIES
 from oppo_actors.fields import Flat
 from oppo_actors.search.cells.registry import unused_cell_settings
+from oppo_actors.settings import BACKWARD_KEYS, RESTART_KEYS
 from oppo_dist.config.parts import ChosenParts
 from oppo_dist.config.placement import RAY_ONLY
 from oppo_dist.config.references import checksum_key, reference_label
@@ -50,6 +51,7 @@ def _unused(values: Flat, parts: ChosenParts) -> Iterator[_Reasons]:
     yield from _unused_by_bonus(values, parts)
     yield from _unused_by_network(values, parts)
     yield from _unused_by_placement(values)
+    yield from _unused_by_restarts(values, parts)
     for family in FAMILIES:
         if family.kind != parts.envs.kind:
             yield {f"{family.kind}.": f"{parts.envs.label} is not {family.title}"}
@@ -95,6 +97,15 @@ def _unused_by_placement(values: Flat) -> Iterator[_Reasons]:
         yield dict.fromkeys(("start_from_method", "start_fresh", "parent_sha256"), "there is no start_from")
     if values["runtime"] != "ray":
         yield dict.fromkeys(RAY_ONLY, "runtime is inline, which is one process")
+
+
+def _unused_by_restarts(values: Flat, parts: ChosenParts) -> Iterator[_Reasons]:
+    if parts.algorithm.is_search:
+        yield {"restart_from": "a search returns to the states of its own archive"}
+    if values["restart_from"] is None:
+        yield dict.fromkeys(RESTART_KEYS, "there is no restart_from")
+    if values["restart_order"] != "backward":
+        yield dict.fromkeys(BACKWARD_KEYS, f"restart_order is {values['restart_order']}")
 
 
 def _named_by_parts(values: Flat, parts: ChosenParts) -> _Reasons:

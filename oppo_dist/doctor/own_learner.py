@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from oppo_actors.settings import RESTART_KEYS
 from oppo_actors.sources import names_file
 from oppo_dist.api.config import Config
 from oppo_dist.config.experiment import experiment_settings
@@ -20,7 +21,7 @@ MAX_SECONDS = 45
 MAX_ENVS = 32
 MAX_ROLLOUT_STEPS = 32
 """A trial's rounds are no larger than this, since one process plays them."""
-_OF_PARENT = "parent_sha256", "start_fresh"
+_OF_OTHER_RUNS = "parent_sha256", "start_fresh", *RESTART_KEYS
 
 
 def own_learners(configs: Iterable[Config]) -> tuple[Config, ...]:
@@ -34,13 +35,13 @@ def own_learners(configs: Iterable[Config]) -> tuple[Config, ...]:
 
 
 def trial_configs(config: Config, device: str) -> list[Config]:
-    """Return the run as one process with no parent: first with small rounds, and then with its own, if they differ.
+    """Return the run as one process that needs no other run: first with small rounds, and then with its own.
 
     The learner may need rounds of its own size, such as those that its minibatches divide.
     """
     resolved = config.resolved
     settings = experiment_settings(resolved.portable(resolved.settings))
-    settings = {key: value for key, value in settings.items() if key not in _OF_PARENT}
+    settings = {key: value for key, value in settings.items() if key not in _OF_OTHER_RUNS}
     placement = {"runtime": "inline", "device": device, "precision": resolved.placement.precision}
     whole = Config(**settings, **placement, frames=resolved.frames)
 

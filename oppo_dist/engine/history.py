@@ -55,11 +55,13 @@ class RunHistory:
 
     def summary_fields(self) -> dict[str, Any]:
         parent = self._plan.parent
+        search = self._plan.search
         return {
             **self._hardware,
             "actor_processors": self._actor_processors,
             "versions": self._versions,
             "parent": None if parent is None else {key: getattr(parent, key) for key in _SUMMARY_FIELDS_OF_PARENT},
+            "search_frames": None if search is None else search.frames,
             "restarts": self._plan.restarts,
             "changes": self._changes,
             "recoveries": self.recoveries,

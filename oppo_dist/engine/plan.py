@@ -10,11 +10,12 @@ import safetensors.numpy
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.fields import Flat
+from oppo_actors.restarts.points import RestartPoints
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.resources.compute_setup import ComputeSetup
 from oppo_dist.store.checkpoints import Checkpoint
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.record import Parent
+from oppo_dist.store.record import Parent, SourceSearch
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,25 @@ class Inheritance:
 
 
 @dataclass(frozen=True)
+class RestartStates:
+    """What a run takes from the search that its `restart_from` names."""
+
+    search: SourceSearch
+    file: bytes = field(repr=False)
+    """The bytes of the `RestartPoints`, of which the run keeps its own copy."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def points(self) -> RestartPoints:
+        return RestartPoints.from_bytes(self.file)
+
+
+@dataclass(frozen=True)
 class Plan:
     """Where a start begins and how far it trains, whatever the placement. The defaults are those of a new run."""
 
     config: Resolved
-    """The config that was asked for, with `parent_sha256` filled in if the run has a parent."""
+    """The config that was asked for, with any `parent_sha256` and `search_sha256` filled in."""
     folder: Folder
     checkpoint: Checkpoint | None = None
     """The checkpoint to resume from."""
@@ -60,6 +75,9 @@ class Plan:
     parent: Parent | None = None
     inheritance: Inheritance | None = None
     """The state to begin with, for a run that has a parent and no checkpoint."""
+    search: SourceSearch | None = None
+    restart_states: RestartStates | None = None
+    """The states in which episodes may begin, for a run that has a `search` and rounds left to train."""
     warnings: tuple[str, ...] = ()
     """Messages for the user about this start alone. They are not stored."""
 

@@ -18,7 +18,7 @@ from oppo_dist.errors import RunFailed
 from oppo_dist.loggers.tensorboard import TensorBoardLogger
 from oppo_dist.store.checkpoints import Checkpoints, ReplayDelta, RunState
 from oppo_dist.store.config_file import write_settings
-from oppo_dist.store.names import INHERITED
+from oppo_dist.store.names import INHERITED, RESTART_POINTS
 from oppo_dist.store.record import FORMAT, Extent, Record
 from oppo_dist.store.summary_file import write_summary
 from oppo_dist.store.tables import OF_EVALUATIONS, SCHEMAS, TableWriter, evaluation_means, read_table
@@ -156,13 +156,15 @@ class Recorder:
         self._publish_to_redis({})
 
     def _write_experiment_files(self) -> None:
-        """Write the run's copies of the user's code and of what it inherits, and `config.yaml`."""
+        """Write the run's copies of the user's code and of what it takes from other runs, and `config.yaml`."""
         plan = self._plan
         for file, source in plan.config.sources.items():
             for path, text in source.files(file).items():
                 self._folder.write(path, text.encode())
         if plan.inheritance is not None:
             self._folder.write(INHERITED, plan.inheritance.file)
+        if plan.restart_states is not None:
+            self._folder.write(RESTART_POINTS, plan.restart_states.file)
         if plan.file_settings != self._settings:  # Otherwise the user's comments stay.
             write_settings(self._folder, self._settings, plan.config.pinned)
 
@@ -216,6 +218,7 @@ class Recorder:
             tables=extents,
             kept=dict(self._kept_files),
             parent=self._plan.parent,
+            search=self._plan.search,
             env_names=self._env_names,
             pending_evaluations=list(self.pending_evaluations),
         )

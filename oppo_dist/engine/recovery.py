@@ -49,7 +49,8 @@ class Recovery:
         self._runtime = runtime
         self._lock = lock
         self._recorder = recorder
-        self._job = Job.of(launch.plan.config, launch.placement)
+        states = launch.plan.restart_states
+        self._job = Job.of(launch.plan.config, launch.placement, None if states is None else states.points)
         experiment = self._job.experiment
         # Half of an actor's time, so that an actor that waits for a silent service reports it, and is not blamed.
         service_timeout = launch.placement.actor_timeout_seconds / 2

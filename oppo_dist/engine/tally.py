@@ -12,7 +12,7 @@ from oppo_actors.rollout.group import Episode
 from oppo_dist.engine.finished_round import FinishedRound
 from oppo_dist.engine.info_columns import InfoColumns
 from oppo_dist.engine.plan import Plan
-from oppo_dist.store.tables import EPISODES, PLACE_METRICS
+from oppo_dist.store.tables import EPISODES, PLACE_METRICS, from_true_resets
 from oppo_dist.store.totals import SCORE_WINDOW, RecentScores, Totals
 
 
@@ -35,7 +35,8 @@ class RunTally:
         config = plan.config
         self.totals = copy.deepcopy(totals)
         self.scores = RecentScores(config.experiment.num_envs)
-        self.scores.add(zip(episodes["env"].to_numpy().tolist(), episodes["score"].to_numpy().tolist(), strict=True))
+        scored = from_true_resets(episodes)
+        self.scores.add(zip(scored["env"].to_numpy().tolist(), scored["score"].to_numpy().tolist(), strict=True))
         self._plan = plan
         self._measures = config.envs.measures
         self._places = places_among(self._measures)
@@ -47,16 +48,18 @@ class RunTally:
         if totals.first_reward_frames is None and round_.first_rewarded_step is not None:
             totals.first_reward_frames = self._frames_after(round_.first_rewarded_step)
         episodes = [self._episode_row(episode) for episode in round_.episodes]
+        scored = [episode for episode in round_.episodes if not episode.is_restarted]
 
         totals.rounds += 1
         totals.steps += self._plan.config.experiment.steps_per_round
         totals.frames += self._plan.frames_per_round
         totals.updates += round_.updates
         totals.episodes += len(episodes)
+        totals.restarted_episodes += len(episodes) - len(scored)
         totals.seconds += seconds
         totals.latest = {name: None if math.isnan(value) else value for name, value in round_.summary.items()}
-        totals.recent_scores = (totals.recent_scores + [episode.score for episode in round_.episodes])[-SCORE_WINDOW:]
-        self.scores.add((episode.env, episode.score) for episode in round_.episodes)
+        totals.recent_scores = (totals.recent_scores + [episode.score for episode in scored])[-SCORE_WINDOW:]
+        self.scores.add((episode.env, episode.score) for episode in scored)
         for name, place in self._places.items():
             totals.add_places(ids_name(place), round_.places[name])
 
@@ -75,6 +78,7 @@ class RunTally:
         return {
             **self._counters(),
             "rounds": totals.rounds,
+            "restarted_episodes": totals.restarted_episodes,
             "budget_frames": self._plan.budget_frames,
             "score": self.scores.mean if self.scores.episodes else None,
             "score_episodes": self.scores.episodes,
@@ -106,6 +110,8 @@ class RunTally:
             "length": episode.length,
             "truncated": episode.truncated,
             "wrapped": episode.wrapped,
+            "restarted": episode.is_restarted,
+            "restart_step": episode.restart_step,
         }
         row |= episode_columns(self._measures, episode.measures)
         return row | self._info_columns.row(episode.info)

@@ -100,7 +100,7 @@ class EngineAlgorithm(CheckpointedAlgorithm):
     def step(self) -> dict[str, Any]:
         rounds = play_iteration(self._run, self.config, self._interrupted)
         for round_ in rounds:
-            self._recent_episodes.extend(round_.new_episodes)
+            self._recent_episodes.extend(row for row in round_.new_episodes if not row["restarted"])
         result = results.iteration_result(rounds, self._recent_episodes, self._run.resolved)
         interval = self.config.evaluation_interval
         if interval and (self.iteration + 1) % interval == 0:

@@ -13,12 +13,12 @@ from pyarrow import fs
 from oppo_dist.config.references import FILE_NAMES, MODULE_PATHS
 from oppo_dist.errors import InputError
 from oppo_dist.store import checkpoints, tables
-from oppo_dist.store.names import CONFIG, INHERITED, SUMMARY
+from oppo_dist.store.names import CONFIG, INHERITED, RESTART_POINTS, SUMMARY
 
 RUN_FOLDER = "run"
 
 _RUN_FILE_PATTERNS = [
-    *map(re.escape, (CONFIG, INHERITED, SUMMARY)),
+    *map(re.escape, (CONFIG, INHERITED, RESTART_POINTS, SUMMARY)),
     FILE_NAMES,
     MODULE_PATHS,
     *(f"{name}/{tables.PART_NAME.pattern}" for name in tables.SCHEMAS),

@@ -24,7 +24,7 @@ from oppo_dist.engine.training import Training
 from oppo_dist.errors import InputError, RunFailed
 from oppo_dist.store.checkpoints import Checkpoints
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.tables import EPISODES
+from oppo_dist.store.tables import EPISODES, from_true_resets
 from oppo_learners.building import build_policy
 
 
@@ -48,7 +48,7 @@ class WorkingRun:
             try:
                 self._write_files(files or {})
                 saved = load_run(self._root) if files else None
-                self.restored_episodes = saved.episodes if saved else EPISODES.empty_table()
+                self.restored_episodes = from_true_resets(saved.episodes) if saved else EPISODES.empty_table()
                 self.config = configure(seed=saved.settings["seed"] if saved else seed)
                 config = self.config.resolved
                 self._trackers = RunTrackers(config.placement.loggers, folder)

@@ -47,8 +47,9 @@ class SourceSearch:
     archive_sha256: str
     frames: int
     """The frames that the search had emulated when its states were taken."""
+    experiment_sha256: str
     method_sha256: str
-    """A hash of the search's settings and frames. It is the same for all seeds and tasks of one method."""
+    """A hash of the search's settings and frames. It is the same for all seeds of one method."""
     file_sha256: str
     """The checksum of `restarts.arrow`, the run's own copy of what it took."""
 

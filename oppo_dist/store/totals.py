@@ -20,6 +20,8 @@ class Totals:
     steps: int = 0
     updates: int = 0
     episodes: int = 0
+    restarted_episodes: int = 0
+    """Those of `episodes` that began in a search's state. They count for no score, place or first reward."""
     seconds: float = 0.0
     """The time spent on rounds and checkpoints, without start-up and warm-up."""
     recent_scores: list[float] = field(default_factory=list)

@@ -43,6 +43,7 @@ EXAMPLES = {name: settings for kinds in ENVIRONMENTS.values() for name, settings
 ENABLING_SETTINGS: list[Flat] = [
     {"rnn": "gru", "eval_every": 1, "start_from": "parent"},
     {"rainbow.noisy": True},
+    {"restart_from": "search", "ppo.self_imitation": 1},
 ]
 """Settings that give an effect to the keys which have none by default, such as `rnn_width`."""
 

@@ -9,8 +9,11 @@ import numpy as np
 
 from oppo_actors.arrays import Arrays, PackedArrays, prefixed, under
 from oppo_actors.determinism import load_module, seeded, threads
+from oppo_actors.envs.batch import EnvBatch
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.nn.inference import acting
+from oppo_actors.restarts.points import RestartPoints
+from oppo_actors.restarts.restarter import Restarter
 from oppo_actors.rollout import spot_checks
 from oppo_actors.rollout.bonus_inputs import NO_NEEDS, BonusNeeds
 from oppo_actors.rollout.collection import Rollout, collect
@@ -58,12 +61,14 @@ class Actor:
         scorer: Scorer | None = None,
         info_keys: Sequence[str] = (),
         bonus_needs: BonusNeeds = NO_NEEDS,
+        restart_points: RestartPoints | None = None,
     ) -> None:
         self._settings = settings
         self._envs = envs
         self._policy = policy
         self._scorer = scorer
         self._info_keys = info_keys
+        self._restart_points = restart_points
         self._bonus_keys = bonus_needs.info_keys
         self._random_policy = RandomPolicy(envs.info.actions)
         self._policy.records_log_probs = self._random_policy.records_log_probs = bonus_needs.log_probs
@@ -91,7 +96,7 @@ class Actor:
             envs.bonus_keys = self._bonus_keys
             if self._scorer is not None:
                 self._scorer.adopt(group, size, {}, ())
-            self._groups[group] = Group(envs, initial_memory)
+            self._groups[group] = Group(envs, initial_memory, None if for_warm_up else self._restarter(envs))
             on_error.pop_all()
         if state is None:
             purpose = Purpose.WARMUP_RESET if for_warm_up else Purpose.FIRST_RESET
@@ -153,3 +158,8 @@ class Actor:
         with ExitStack() as stack:
             for group in list(self._groups):
                 stack.callback(self.release, group)
+
+    def _restarter(self, envs: EnvBatch) -> Restarter | None:
+        if self._restart_points is None or not self._settings.restart_share:
+            return None
+        return Restarter(envs, self._restart_points, self._settings)

@@ -25,13 +25,18 @@ class RecordedEpisode(NamedTuple):
 
 @dataclass(frozen=True)
 class Rollout:
-    """All that a group's round produces: the segment for the learner, and the rest for the driver's tables."""
+    """All that a group's round produces: the segment for the learner, and the rest for the driver's tables.
+
+    `places` and `first_rewarded_step` measure the policy, so restarted episodes count for neither.
+    """
 
     segment: Segment
     episodes: list[Episode]
     places: dict[str, list[int]]
     """For each `Place` that the family declares, the ids that were reached, in unfinished episodes too."""
     recorded_episodes: list[RecordedEpisode]
+    first_rewarded_step: int | None = None
+    """The first step at which any environment got a positive reward."""
     logged: dict[str, tuple[float, int]] = field(default_factory=dict)
     """The sum and the number of the values that the bonus logged, by name."""
 
@@ -71,6 +76,7 @@ def collect(
     rewards = np.empty(shape, np.float32)
     terminated = np.empty(shape, bool)
     truncated = np.empty(shape, bool)
+    is_from_reset = np.empty(shape, bool)
     first_memory = {name: array.copy() for name, array in group.history.memory.items()}
     places: dict[str, set[int]] = {name: set() for name in places_among(group.envs.measures)}
     extras = []
@@ -81,6 +87,7 @@ def collect(
     mask_recorder = _MaskRecorder(group.envs, len(run_steps)) if info.has_action_masks else None
 
     for step, run_step in enumerate(run_steps):
+        is_from_reset[step] = ~group.is_restarted
         choice, steps, finished = group.step(policy, policy_rng, env_rng, run_step, step)
         actions[step] = choice.actions
         extras.append(choice.extras)
@@ -93,7 +100,7 @@ def collect(
         if mask_recorder is not None:
             mask_recorder.add(step, steps)
         for name, ids in steps.places.items():
-            places[name].update(ids.tolist())
+            places[name].update(ids[is_from_reset[step]].tolist())
         for ending, episode in zip(steps.endings, finished, strict=True):
             last_frames.append(ending.last_frame)
             episodes.append(episode)
@@ -119,7 +126,9 @@ def collect(
         next_action_masks=None if mask_recorder is None else mask_recorder.next_masks,
     )
     _add_places_of_episodes(places, group, episodes)
-    return Rollout(segment, episodes, {name: sorted(ids) for name, ids in places.items()}, recorded_episodes)
+    sorted_places = {name: sorted(ids) for name, ids in places.items()}
+    rewarded_steps = ((rewards > 0) & is_from_reset).nonzero()[0].tolist()
+    return Rollout(segment, episodes, sorted_places, recorded_episodes, min(rewarded_steps, default=None))
 
 
 def _stack_extras(of_each_step: Sequence[Arrays]) -> Arrays:
@@ -133,6 +142,7 @@ def _stack_extras(of_each_step: Sequence[Arrays]) -> Arrays:
 def _add_places_of_episodes(places: dict[str, set[int]], group: Group, finished: Sequence[Episode]) -> None:
     """Add the places that episodes list. Those include where each began, to which no step has led."""
     for name, visited in group.tally.visited.items():
-        places[name].update(np.flatnonzero(visited.any(axis=0)).tolist())
+        places[name].update(np.flatnonzero(visited[~group.is_restarted].any(axis=0)).tolist())
         for episode in finished:
-            places[name].update(episode.place_ids(name))
+            if not episode.is_restarted:
+                places[name].update(episode.place_ids(name))

@@ -14,6 +14,7 @@ from oppo_actors.envs.batch import Ending, EnvBatch, Start, Steps
 from oppo_actors.envs.frame_stacks import FrameStacks
 from oppo_actors.envs.info_values import InfoValues
 from oppo_actors.envs.measures import MeasureValue
+from oppo_actors.restarts.restarter import Restarter
 from oppo_actors.rollout.group_state import ENVS, LogTail
 from oppo_actors.rollout.history import EpisodeHistory
 from oppo_actors.rollout.policy import Policy, PolicyOutput
@@ -32,6 +33,12 @@ class Episode(NamedTuple):
     wrapped: bool  # Whether the game's score counter rolled over.
     measures: dict[str, MeasureValue]  # By the names that the family declares.
     info: InfoValues
+    restart_step: int | None = None
+    """If it began in a search's state, the steps of the search's path to that state."""
+
+    @property
+    def is_restarted(self) -> bool:
+        return self.restart_step is not None
 
     def place_ids(self, name: str) -> list[int]:
         """Return the ids that the episode reached, for one of the family's `EpisodePlace` measures."""
@@ -54,20 +61,28 @@ class Group:
     Call `begin` or `restore` before `step`. Closing the group closes the environments.
     """
 
-    def __init__(self, envs: EnvBatch, initial_memory: Arrays | None = None) -> None:
-        """`initial_memory` is that of the policy that will play."""
+    def __init__(
+        self, envs: EnvBatch, initial_memory: Arrays | None = None, restarter: Restarter | None = None
+    ) -> None:
+        """`initial_memory` is that of the policy that will play. Only training has a `restarter`."""
         self.envs = envs
+        self.restarter = restarter
         self.stacks = FrameStacks(envs.info, len(envs))
         self.history = EpisodeHistory(len(envs), envs.info.actions, initial_memory or {})
         self.tally = EpisodeTally(len(envs), envs.measures)
         self._reported_log_sizes = [0] * len(envs)
+
+    @property
+    def is_restarted(self) -> np.ndarray:
+        """[B]: whether each row's episode began in a search's state."""
+        return np.zeros(len(self.envs), bool) if self.restarter is None else self.restarter.is_restarted
 
     def begin(
         self, rng: np.random.Generator, which: Sequence[int] | None = None, starts: Sequence[Start] | None = None
     ) -> None:
         """Begin new episodes in the rows `which`, or in all. Any episode under way there is dropped."""
         rows = range(len(self.envs)) if which is None else which
-        self._restart(rows, self.envs.begin(rows, rng, starts))
+        self._begin_episodes(rows, self.envs.begin(rows, rng, starts), rng)
 
     def step(
         self,
@@ -85,6 +100,8 @@ class Group:
         inputs = self.history.inputs(self.stacks.observations(), envs.indices, run_step, envs.action_mask())
         choice = self.history.act(policy, inputs, policy_rng)
         steps = envs.step(choice.actions, env_rng)
+        if self.restarter is not None:
+            steps = self.restarter.with_cuts(steps, env_rng)
 
         outcome = steps.outcome
         self.stacks.push(outcome.frames)
@@ -95,7 +112,7 @@ class Group:
 
         episodes = [self._episode(ending, round_step, outcome.truncated[ending.row]) for ending in steps.endings]
         ended_rows = [ending.row for ending in steps.endings]
-        self._restart(ended_rows, outcome.frames[ended_rows])
+        outcome.frames[ended_rows] = self._begin_episodes(ended_rows, outcome.frames[ended_rows], env_rng)
         return GroupStep(choice, steps, episodes)
 
     def keep_only(self, rows: Sequence[int]) -> None:
@@ -122,7 +139,10 @@ class Group:
     def replay_steps(self) -> int:
         """Return the number of steps that restoring the last `state_update` would replay."""
         rows_with_logs = np.flatnonzero(self._reported_log_sizes)
-        return int(self.history.length[rows_with_logs].sum())
+        lengths = self.history.length
+        if self.restarter is not None:
+            lengths = lengths + self.restarter.start_steps.clip(min=0)
+        return int(lengths[rows_with_logs].sum())
 
     def restore(self, state: Arrays) -> dict[int, str]:
         """Go on from `state`. An environment that cannot gets a new episode: return the row of each, and why."""
@@ -144,18 +164,23 @@ class Group:
         self.envs.close()
 
     def _episode_arrays(self) -> Arrays:
-        return {"stack": self.stacks.frames} | self.history.arrays() | self.tally.arrays()
+        arrays = {"stack": self.stacks.frames} | self.history.arrays() | self.tally.arrays()
+        return arrays if self.restarter is None else arrays | prefixed("restarts", self.restarter.arrays())
 
     def _copy_of_episodes(self) -> Arrays:
         return {name: array.copy() for name, array in self._episode_arrays().items()}
 
-    def _restart(self, rows: Sequence[int], first_frames: np.ndarray) -> None:
+    def _begin_episodes(self, rows: Sequence[int], first_frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Begin the episodes of rows that have just been reset. Return their first frames, which a restart changes."""
+        if self.restarter is not None:
+            first_frames = self.restarter.restart_some(rows, first_frames, rng)
         places = self.envs.places()
         for row, first_frame in zip(rows, first_frames, strict=True):
             self.stacks.restart(row, first_frame)
             self.history.restart(row)
             self.tally.restart(row, places)
             self._reported_log_sizes[row] = 0
+        return first_frames
 
     def _episode(self, ending: Ending, round_step: int, truncated: bool) -> Episode:
         row = ending.row
@@ -168,4 +193,5 @@ class Group:
             wrapped=bool(self.tally.wrapped[row]),
             measures={**self.tally.visited_ids(row), **ending.report.measures},
             info=ending.report.info,
+            restart_step=None if self.restarter is None else self.restarter.start_step(row),
         )

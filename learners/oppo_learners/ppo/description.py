@@ -12,6 +12,7 @@ from oppo_actors.fields import Flat
 from oppo_actors.settings import check_divides, largest_divisor
 from oppo_learners.algorithm import Algorithm
 from oppo_learners.ppo.settings import PPOExperiment
+from oppo_learners.replay.sizes import ReplaySize, episode_replay_size
 
 _DEFAULTS: dict[str, Flat] = {
     "images": {"network": "rnd", "ppo.reward_weight": 2.0},
@@ -46,6 +47,7 @@ _ARRAY_ACTIONS: Flat = {
 _ARRAY_ACTIONS_ON_VECTORS: Flat = {"lr": 3e-4, "adam_epsilon": 1e-5, "ppo.epochs": 10}
 _MOST_MINIBATCHES = 16
 _LEAST_MINIBATCH_STEPS = 32
+_OF_IMITATION = ("ppo.imitation_updates", "ppo.imitation_batch_size", "ppo.imitation_capacity")
 
 
 class PPODescription(Algorithm[PPOExperiment]):
@@ -97,6 +99,8 @@ class PPODescription(Algorithm[PPOExperiment]):
             unused["rnn_width"] = "rnn is none"
         if not values["ppo.scale_rewards"]:
             unused["ppo.reward_unit"] = "ppo.scale_rewards is off"
+        if not values["ppo.self_imitation"]:
+            unused |= dict.fromkeys(_OF_IMITATION, "ppo.self_imitation is off")
         return unused
 
     def check(self, experiment: PPOExperiment) -> None:
@@ -112,6 +116,15 @@ class PPODescription(Algorithm[PPOExperiment]):
                 "ppo.normalize_advantages makes the advantage of a minibatch of one step 0, so the policy would not "
                 "learn; turn it off, lower ppo.minibatches or raise rollout_steps"
             )
+        if experiment.ppo.self_imitation and experiment.rnn != "none":
+            raise ValueError("ppo.self_imitation replays single steps, from which a recurrent network cannot learn")
+        if experiment.ppo.self_imitation and experiment.reward_free:
+            raise ValueError("ppo.self_imitation imitates rewarded episodes, and with reward_free there are none")
+
+    def replay_size(self, experiment: PPOExperiment, env: EnvInfo) -> ReplaySize:
+        if not experiment.ppo.self_imitation:
+            return ReplaySize()
+        return episode_replay_size("ppo.imitation_capacity", experiment.ppo.imitation_capacity, env)
 
     def inherited_network(
         self, parent: Arrays, fresh: Arrays, carried_heads: Sequence[bool], parent_experiment: PPOExperiment

@@ -18,6 +18,7 @@ from oppo_learners.optim.adam import Adam
 from oppo_learners.optim.blame import located
 from oppo_learners.ppo.gaussian_mlp import GaussianMLPPolicy, GaussianMLPTrainer, has_fast_path, trains_only_the_mlps
 from oppo_learners.ppo.graph import SampledGraph
+from oppo_learners.ppo.imitation import SelfImitation
 from oppo_learners.ppo.loss import LossTerms, Targets, gae, ppo_loss, with_standard_advantages
 from oppo_learners.ppo.networks import BONUS_HEAD, REWARD_HEAD, ActorCritic, ActorCriticOutputs, actor_critic
 from oppo_learners.ppo.policy import VALUES, SampledPolicy
@@ -41,6 +42,8 @@ class PPO(Learner[PPOExperiment]):
         else:
             self.act_with(SampledPolicy(self.network, env.actions))
         self._training.built_in_modules = list(self.network.modules())
+        if self.experiment.ppo.self_imitation:
+            self._training.episode_capacity = self.experiment.ppo.imitation_capacity
 
     @property
     def num_features(self) -> int:
@@ -66,6 +69,10 @@ class PPO(Learner[PPOExperiment]):
             )
         if "approx_kl" in by_update:  # A subclass's loss need not log it.
             self.log_standard("first_approx_kl", by_update["approx_kl"][0])
+        if ppo.self_imitation:
+            imitation = SelfImitation(self._training, self.network)
+            imitation.store(experience)
+            imitation.train(experience.rng)
 
     def advantage(self, rollout: PPORollout) -> Tensor:
         """Return the advantage [T, N] that the policy follows."""

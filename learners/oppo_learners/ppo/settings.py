@@ -1,9 +1,17 @@
 """The settings of PPO and OPPO."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Settings, Share
 from oppo_learners.settings import RecurrentExperiment
+
+
+def _switch_as_weight(value: Any) -> Any:
+    """Take true for the weight 1, and false for 0."""
+    switches = {"true": 1.0, "on": 1.0, "yes": 1.0, "false": 0.0, "off": 0.0, "no": 0.0}
+    return switches.get(str(value).strip().lower(), value)
 
 
 class PPOSettings(Settings):
@@ -37,6 +45,14 @@ class PPOSettings(Settings):
     """Learn standardised values, with PopArt."""
     normalize_advantages: bool = False
     """Standardise the combined advantage in each minibatch, which needs two steps or more."""
+    self_imitation: Annotated[NonNegative, BeforeValidator(_switch_as_weight)] = 0.0
+    """The weight of self-imitation's loss. `true` is 1, and 0 turns it off."""
+    imitation_updates: Count = 10
+    """Self-imitation's updates in each round."""
+    imitation_batch_size: Count = 512
+    """Steps in each of those updates."""
+    imitation_capacity: Count = 100_000
+    """Steps of rewarded episodes that self-imitation keeps."""
 
 
 class OPPOSettings(Settings):

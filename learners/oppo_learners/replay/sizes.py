@@ -55,6 +55,11 @@ def bytes_per_transition(env: EnvInfo, columns: Mapping[str, Column] = NO_COLUMN
     return env.frame_bytes + env.mask_size + action_bytes + INDEX_BYTES + VALUE_BYTES + own_bytes
 
 
+def episode_replay_size(setting: str, capacity: int, env: EnvInfo) -> ReplaySize:
+    """Return the size of an `EpisodeReplay`, whose unfinished episodes may take as much again as its stored ones."""
+    return ReplaySize(setting, capacity, 2 * bytes_per_transition(env))
+
+
 def least_capacity(experiment: Experiment, n_step: int) -> int:
     """Return the capacity below which a round could overwrite transitions that are not complete yet.
 

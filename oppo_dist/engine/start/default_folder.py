@@ -30,8 +30,9 @@ def _readable_name(config: Resolved) -> str:
 def _experiment_hash(config: Resolved) -> str:
     """Hash the settings that are not at their field's default.
 
-    A parent counts by its name and not by its weights, so that the folder is found again when the parent is gone.
+    A parent or a search counts by its name and not by its content, so that the folder is found again when it is gone.
     """
-    changed = config.experiment.model_dump(mode="json", exclude_defaults=True, exclude={"parent_sha256"})
-    parent = {key: config.settings[key] for key in PARENT_KEYS if config.settings.get(key)}
-    return hashlib.sha256(experiment_json(changed | parent).encode()).hexdigest()
+    hashes = {"parent_sha256", "search_sha256"}
+    changed = config.experiment.model_dump(mode="json", exclude_defaults=True, exclude=hashes)
+    names = {key: config.settings[key] for key in (*PARENT_KEYS, "restart_from") if config.settings.get(key)}
+    return hashlib.sha256(experiment_json(changed | names).encode()).hexdigest()

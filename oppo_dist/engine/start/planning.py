@@ -7,12 +7,13 @@ from oppo_dist.config.references import BONUS_FILE, stored_files
 from oppo_dist.config.resolve import Resolved
 from oppo_dist.engine.plan import Plan
 from oppo_dist.engine.start.branching import Branching, with_parent_hash
+from oppo_dist.engine.start.restarting import Restarting, with_search_hash
 from oppo_dist.engine.start.resuming import check_replaceable, check_unused, checked_checkpoint
 from oppo_dist.resources.compute_setup import ComputeSetup
 from oppo_dist.store.checkpoints import KEPT, PACKS, ROOT
 from oppo_dist.store.config_file import read_settings
 from oppo_dist.store.folder import Folder
-from oppo_dist.store.names import CONFIG, INHERITED
+from oppo_dist.store.names import CONFIG, INHERITED, RESTART_POINTS
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
 from oppo_dist.store.tables import SCHEMAS
 
@@ -31,17 +32,18 @@ def read_stored(folder: Folder) -> StoredRun | None:
 def make_plan(asked: Resolved, folder: Folder, stored: StoredRun | None) -> Plan:
     """Decide where the run begins, or refuse a config that does not belong in the folder."""
     branching = Branching(asked)
+    restarting = Restarting(asked)
     if stored is None:
-        plan = _plan_new_run(asked, folder, branching)
+        plan = _with_new_restarts(_plan_new_run(asked, folder, branching), restarting)
         check_unused(folder, plan.config.settings)
         return replace(plan, file_settings=read_settings(folder))
 
-    config = branching.identify(stored)
+    config = restarting.identify(branching.identify(stored), stored)
     if differences(stored.settings, config.settings):
         check_replaceable(config, stored)
-        plan = _plan_new_run(asked, folder, branching)
+        plan = _with_new_restarts(_plan_new_run(asked, folder, branching), restarting)
         return replace(plan, summary=stored.last_summary, outdated_files=_experiment_files(stored))
-    return _plan_resume(config, stored, branching)
+    return _with_stored_restarts(_plan_resume(config, stored, branching), stored, restarting)
 
 
 def plan_without_lock(asked: Resolved, folder: Folder) -> Plan:
@@ -86,6 +88,26 @@ def _plan_resume(config: Resolved, stored: StoredRun, branching: Branching) -> P
     )
 
 
+def _with_new_restarts(plan: Plan, restarting: Restarting) -> Plan:
+    if plan.config.placement.restart_from is None:
+        return plan
+    states = restarting.take()
+    config = with_search_hash(plan.config, states.search.archive_sha256)
+    return replace(
+        plan, config=config, search=states.search, restart_states=states, warnings=plan.warnings + states.warnings
+    )
+
+
+def _with_stored_restarts(plan: Plan, stored: StoredRun, restarting: Restarting) -> Plan:
+    recorded = stored.record.search if stored.record else None
+    if recorded is None:
+        return _with_new_restarts(plan, restarting)
+    if not plan.has_rounds_left:
+        return replace(plan, search=recorded)
+    states = restarting.stored_states(stored.folder, recorded)
+    return replace(plan, search=states.search, restart_states=states)
+
+
 def _check_writable(folder: Folder) -> None:
     for name in _SUBFOLDERS:
         folder.check_writable(name)
@@ -93,9 +115,10 @@ def _check_writable(folder: Folder) -> None:
 
 def _experiment_files(stored: StoredRun) -> tuple[str, ...]:
     """Return the names of the files that define the stored experiment."""
-    inherited = [INHERITED] if stored.settings.get("start_from") else []
+    copies = {"start_from": INHERITED, "restart_from": RESTART_POINTS}
+    taken = [name for key, name in copies.items() if stored.settings.get(key)]
     code = [path for file in stored_files(stored.settings) for path in stored.code_texts(file)]
-    return CONFIG, *code, *inherited
+    return CONFIG, *code, *taken
 
 
 def _last_setup(stored: StoredRun) -> ComputeSetup:

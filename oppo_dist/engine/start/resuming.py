@@ -71,6 +71,8 @@ def _describe_differences(config: Resolved, stored: StoredRun) -> str:
     has_two_parents = "parent_sha256" in differing and all(differing["parent_sha256"])
     if has_two_parents:
         lines += f"\n  start_from has other weights than this run began with; train from its {CONFIG} to go on with it"
+    if "search_sha256" in differing and all(differing["search_sha256"]):
+        lines += "\n  restart_from has another archive than this run began with"
     return lines + difference_lines(differing, "there", "now")
 
 

@@ -12,7 +12,6 @@ from oppo_actors.rollout.actor import Actor
 from oppo_actors.rollout.collection import Rollout
 from oppo_actors.rollout.group import Episode
 from oppo_actors.rollout.group_state import StateUpdate
-from oppo_actors.search.explorer import Exploration
 from oppo_actors.slices import Work, run_slice
 from oppo_dist.engine.workers.job import Job
 from oppo_dist.engine.workers.timing import Timing, WorkTimer
@@ -105,7 +104,7 @@ class ActorWorker:
             state_update=state_update,
             episodes=rollout.episodes,
             places=rollout.places,
-            first_rewarded_step=_first_rewarded_step(rollout),
+            first_rewarded_step=rollout.first_rewarded_step,
             timing=timing,
             irreproducibility_warnings=tuple(warnings),
             logged=rollout.logged,
@@ -120,10 +119,3 @@ class ActorWorker:
         except RedoneDifferently:
             return False
         return True
-
-
-def _first_rewarded_step(rollout: Rollout | Exploration) -> int | None:
-    if isinstance(rollout, Exploration):
-        return rollout.first_rewarded_step
-    rewarded_steps = (rollout.segment.rewards > 0).nonzero()[0]
-    return int(rewarded_steps[0]) if len(rewarded_steps) else None

@@ -1,12 +1,13 @@
 """What the driver sends to each worker that it starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from oppo_actors.bonuses.building import bonus_needs, build_bonus
 from oppo_actors.bonuses.scorers import ActorScorer
 from oppo_actors.devices import Hardware
 from oppo_actors.envs.factory import EnvFactory
+from oppo_actors.restarts.points import RestartPoints
 from oppo_actors.rollout.actor import Actor
 from oppo_actors.rollout.bonus_inputs import NO_NEEDS, BonusNeeds
 from oppo_actors.rollout.policy import Policy
@@ -38,11 +39,13 @@ class Job:
     placement: ResolvedPlacement
     info_keys: tuple[str, ...] = ()  # The keys of the environment's `info` that go into the episode table.
     bonus_needs: BonusNeeds = NO_NEEDS
+    restart_points: RestartPoints | None = field(default=None, repr=False)  # What the run took from a search.
 
     @classmethod
-    def of(cls, config: Resolved, placement: ResolvedPlacement) -> Self:
+    def of(cls, config: Resolved, placement: ResolvedPlacement, restart_points: RestartPoints | None = None) -> Self:
         needs = bonus_needs(config.experiment, config.bonus_source, config.envs.info)
-        return cls(config.experiment, config.envs, config.sources, placement, tuple(config.placement.log_info), needs)
+        info_keys = tuple(config.placement.log_info)
+        return cls(config.experiment, config.envs, config.sources, placement, info_keys, needs, restart_points)
 
     def hardware(self, device: str, threads: int = 1) -> Hardware:
         """Return a worker's hardware.
@@ -65,7 +68,8 @@ class Job:
             return Explorer(*self._search_parts())
         hardware = self.hardware("cpu")
         scorer = ActorScorer(experiment, self.envs.info, self.bonus(hardware)) if experiment.bonus.on_actors else None
-        return Actor(experiment, self.envs, self.policy(hardware), scorer, self.info_keys, self.bonus_needs)
+        policy = self.policy(hardware)
+        return Actor(experiment, self.envs, policy, scorer, self.info_keys, self.bonus_needs, self.restart_points)
 
     def host(self, world: ProcessGroup) -> LearnerHost | ArchiveHost:
         """Return what takes in each round: a learner, or a search's archive."""
@@ -75,7 +79,8 @@ class Job:
         hardware = self.hardware(self.placement.device, self.placement.learner_threads)
         bonus = self.bonus(hardware) if self.experiment.bonus.on_actors else None
         network = self.sources.get(NETWORK_FILE)
-        return build_learner(LearnerParts(self.experiment, self.envs.info, bonus, hardware, world, network))
+        parts = LearnerParts(self.experiment, self.envs.info, bonus, hardware, world, network, self.restart_points)
+        return build_learner(parts)
 
     def policy(self, hardware: Hardware) -> Policy:
         return build_policy(self.experiment, self.envs.info, hardware, self.sources)

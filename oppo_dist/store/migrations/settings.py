@@ -31,12 +31,14 @@ def upgraded_settings(stored: Flat) -> Flat:
     settings = dict(stored)
     if "network" in settings:  # A search has no use for these keys.
         settings |= {key: value for key, value in _MISSING_IN_FORMAT_1.items() if key not in settings}
+        settings.setdefault("restart_from", None)
     if str(settings.get("cpu_kernels")).strip().lower() == "layers":  # A former value, for format 1's rounding.
         settings["cpu_kernels"] = "on"
     if "ppo.epochs" in settings:
         settings.setdefault("ppo.scale_rewards", False)
         settings.setdefault("ppo.value_clip", None)
         settings.setdefault("ppo.reward_clip", None)
+        settings.setdefault("ppo.self_imitation", 0.0)
     if guess_type(settings.get("ppo.scale_rewards")):  # A file's values are still text.
         settings.setdefault("ppo.reward_unit", "reward")
     if "rainbow.epsilon" in settings:

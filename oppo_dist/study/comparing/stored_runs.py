@@ -7,17 +7,19 @@ from functools import partial
 
 from oppo_dist.config.experiment import differences
 from oppo_dist.engine.start.branching import Branching
+from oppo_dist.engine.start.restarting import Restarting
 from oppo_dist.engine.start.resuming import check_replaceable, checked_checkpoint
 from oppo_dist.errors import Damaged, InputError
 from oppo_dist.status.progress import Progress, progress_of_run
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
-from oppo_dist.store.record import Parent
+from oppo_dist.store.record import Parent, SourceSearch
 from oppo_dist.store.study_index import INDEX, StudyIndex, command_that_continues, is_study, read_index
 from oppo_dist.store.study_progress import Reached, read_failures, read_reached
 from oppo_dist.store.study_reader import combine_damage, map_in_threads
 from oppo_dist.store.tables import SCHEMAS
 from oppo_dist.study.comparing.parents import with_checked_parents
+from oppo_dist.study.comparing.searches import with_checked_searches
 from oppo_dist.study.comparing.users_code import check_users_code
 from oppo_dist.study.planning.folders import in_stored_folders, top_folder_of
 from oppo_dist.study.planning.planned import PlannedRun, Study
@@ -45,6 +47,8 @@ class _RunInFolder:
     progress: Progress
     parent: Parent | None = None
     """The parent that the run has recorded, if it has begun from one."""
+    search: SourceSearch | None = None
+    """Likewise, the search in whose states it restarts."""
     damage: Damaged | None = None
 
 
@@ -65,6 +69,7 @@ def compare_with_folder(study: Study, folder: Folder) -> StudyState:
     accepted = {stored_index.condition_of(entry) for entry in stored_entries} if stored_index else set()
     check_users_code(study, trained_paths, accepted)
     study = with_checked_parents(study, {path: run.parent for path, run in found.items() if run.parent})
+    study = with_checked_searches(study, {path: run.search for path, run in found.items() if run.search})
 
     _warn_of_lost_frames(progress, reached)
     _warn_of_dropped_runs(folder, [entry.path for entry in stored_entries if entry.path not in progress])
@@ -75,7 +80,7 @@ def state_without_folder(study: Study) -> StudyState:
     """Make the checks of `compare_with_folder` that need no folder, for a dry run without `--out`."""
     check_users_code(study)
     progress = {run.path: Progress.waiting(run.entry.frames) for run in study.runs}
-    return StudyState(with_checked_parents(study, {}), progress)
+    return StudyState(with_checked_searches(with_checked_parents(study, {}), {}), progress)
 
 
 def _check_is_free_or_a_study(study: Study, folder: Folder, names: set[str]) -> None:
@@ -109,7 +114,7 @@ def _read_run(run: PlannedRun, study_folder: Folder, stored: StoredRun) -> _RunI
     progress = _stored_progress(run, stored, study_folder)
     if progress.state == "waiting" or stored.record is None:
         return _RunInFolder(progress)
-    return _RunInFolder(progress, stored.record.parent)
+    return _RunInFolder(progress, stored.record.parent, stored.record.search)
 
 
 def _stored_progress(run: PlannedRun, stored: StoredRun, study_folder: Folder) -> Progress:
@@ -117,7 +122,7 @@ def _stored_progress(run: PlannedRun, stored: StoredRun, study_folder: Folder) -
     waiting = Progress.waiting(run.entry.frames)
     with _RESOLVE_LOCK:
         asked = run.config.resolved
-    config = Branching(asked).identify(stored)
+    config = Restarting(asked).identify(Branching(asked).identify(stored), stored)
     if differences(stored.settings, config.settings):
         try:
             check_replaceable(config, stored)

@@ -16,7 +16,7 @@ from oppo_actors.fields import Flat, listed_names
 from oppo_actors.sources import Source, split_reference
 from oppo_dist.config.experiment import experiment_settings
 from oppo_dist.config.held_out import with_method_wrappers
-from oppo_dist.config.placement import Placement
+from oppo_dist.config.placement import RUN_LOCATIONS, Placement
 from oppo_dist.config.references import EVAL_ENVS, Inline, is_file, map_references, stored_files
 from oppo_dist.config.task import WRAPPERS, is_task_key, task_of
 from oppo_dist.config.values import read_value
@@ -73,7 +73,7 @@ def _with_flags(index: StudyIndex, flags: Flat, settings: Flat) -> StudyIndex:
     """Apply `--seeds`, `--frames` and `--set` to a stored index. A flag that would change an experiment is refused."""
     settings = read_settings(settings, Path.cwd(), "--set")
     for key in without(flags | settings, ["seeds", "frames"]):
-        if key not in Placement.model_fields or key.startswith("start_from"):
+        if key not in Placement.model_fields or key.startswith(RUN_LOCATIONS):
             raise InputError(
                 f"a study's folder continues the tasks and methods that it has, so it takes no {key}; "
                 "give the study's file to change those"

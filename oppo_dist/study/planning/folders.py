@@ -14,6 +14,7 @@ from typing import Any
 
 from oppo_actors.fields import Flat
 from oppo_dist.config.keys import FILE_TEXTS
+from oppo_dist.config.placement import RUN_LOCATIONS
 from oppo_dist.config.privacy import shareable_setting
 from oppo_dist.config.references import REFERENCE_KEYS, map_references
 from oppo_dist.config.task import WRAPPERS, short_name
@@ -81,10 +82,9 @@ def top_folder_of(path: str) -> str:
 
 
 def is_path(key: str, value: Any) -> bool:
-    """Return whether a setting's value is the absolute path of a user's file or of a parent run."""
-    return (
-        key in (*FILE_TEXTS, *REFERENCE_KEYS, "start_from") and isinstance(value, str) and PurePath(value).is_absolute()
-    )
+    """Return whether a setting's value is the absolute path of a user's file or of another run."""
+    path_keys = (*FILE_TEXTS, *REFERENCE_KEYS, *RUN_LOCATIONS)
+    return key in path_keys and isinstance(value, str) and PurePath(value).is_absolute()
 
 
 def _folders_by_condition(index: StudyIndex) -> dict[Condition, str]:

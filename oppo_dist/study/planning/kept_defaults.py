@@ -17,7 +17,7 @@ from oppo_dist.store.migrations.studies import default_on_other_task
 from oppo_dist.study.planning.template import RunTemplate, resolve_template
 from oppo_dist.study.reading.values import without
 
-_PER_RUN_KEYS = ("seed", "parent_sha256")
+_PER_RUN_KEYS = ("seed", "parent_sha256", "search_sha256")
 """The keys in which the runs of one condition differ."""
 
 log = logging.getLogger(__name__)

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from oppo_actors.settings import RESTART_KEYS
 from oppo_dist import Config, train
 from oppo_dist.config.keys import fields_of, flatten
 from oppo_dist.config.placement import Placement
@@ -84,6 +85,7 @@ OTHER_VALUES = {
     "ppo.reward_weight": 3,
     "ppo.reward_unit": "reward",
     "ppo.reward_clip": 0.1,
+    "ppo.self_imitation": 1,
     "oppo.beta": 2,
     "oppo.c": 5,
     "oppo.eta2": "sum",
@@ -118,6 +120,7 @@ OTHER_VALUES |= {
 DEFINING = {"env", "algo", "bonus.name", "bonus.sha256", "sha256", "env_kwargs", "network_kwargs", "algo_kwargs"}
 """These choose the kind of run."""
 OF_A_BRANCH = {"parent_sha256", "start_fresh"}  # test_branching.py tries these.
+OF_RESTARTS = set(RESTART_KEYS)  # test_restarts.py tries these.
 
 EVERY_KEY = ""
 # The settings, and the beginnings of the keys to try: all of them, or those that earlier runs leave in doubt.
@@ -178,6 +181,7 @@ def changes(settings, prefixes):
     fixed = DEFINING | {"frames", *Placement.model_fields}
     fixed |= {"network"} if resolved["network"] == "mlp" else set()  # The only one for vectors.
     fixed |= {"bonus.online"} if resolved["bonus.name"] == "count" else set()
+    fixed |= {"ppo.self_imitation"} if resolved["env"] == "Pendulum-v1" else set()  # It never pays a reward.
     for key, value in resolved.items():
         if key.startswith(prefixes) and key not in fixed:
             flipped = {"policy_lag": 1 - (value == 1), "bonus.scaling": "none" if value == "return" else "return"}
@@ -211,4 +215,4 @@ def test_every_accepted_key_changes_the_weights_of_every_pair(name, tmp_path):
 
 def test_no_key_is_left_untried():
     tried = {key for run in RUNS.values() for key, _ in changes(*run)}
-    assert fields_of(Experiment).keys() - tried == DEFINING | OF_A_BRANCH
+    assert fields_of(Experiment).keys() - tried == DEFINING | OF_A_BRANCH | OF_RESTARTS
