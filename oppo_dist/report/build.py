@@ -1,6 +1,6 @@
 """Making a report from start to end: find the runs, load them, make the sections, render the page and write it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from oppo_actors.fields import Flat
@@ -9,7 +9,7 @@ from oppo_dist.errors import many
 from oppo_dist.report.estimators import ESTIMATOR_DEFINITIONS
 from oppo_dist.report.options import ReportOptions
 from oppo_dist.report.output import earlier_files, write_files
-from oppo_dist.report.page import Item, Page, Plot, Section, Table, render_page
+from oppo_dist.report.page import DataFile, Item, Page, Plot, Section, Table, render_page
 from oppo_dist.report.results import Results, load_results
 from oppo_dist.report.runs import FoundRun
 from oppo_dist.report.sections import (
@@ -22,6 +22,7 @@ from oppo_dist.report.sections import (
     inventory,
     metrics,
     scores,
+    searches,
     time_to_event,
 )
 from oppo_dist.report.sources import find_runs
@@ -30,21 +31,58 @@ from oppo_dist.report.warnings import duplicate_experiment_warning, general_warn
 from oppo_dist.report.wording import assignments, listing
 from oppo_dist.store.folder import Folder
 
-SECTIONS = {
-    "Learning curves": scores.learning_curves,
-    "Scores": scores.score_tables,
-    "Achievements": achievements.section,
-    "Metrics": metrics.section,
-    "Target": time_to_event.target,
-    "Evaluations": scores.evaluations,
-    "Generalisation": generalisation.section,
-    "Area under the curve": areas.section,
-    "Across tasks and seeds": aggregates.section,
-    "Exploration": exploration.section,
-    "Grids": grids.section,
-    "Tasks, methods and runs": inventory.section,
+_Maker = Callable[[Results], Iterable[Item]]
+
+
+def _of_policies(make: _Maker) -> _Maker:
+    """Return a maker that is given the policies. If some were trained with restarts, each plot and table says so."""
+
+    def items(results: Results) -> Iterator[Item]:
+        restarted = results.restarted_methods
+        note = f"Trained with restarts, and counted with their searches' frames: {listing(restarted)}."
+        for item in make(results) if results.loaded else ():
+            yield _with_note(item, note) if restarted else item
+
+    return items
+
+
+def _of_searches(make: _Maker) -> _Maker:
+    """Return a maker that is given the searches. Its titles and its files' names say that they are of searches."""
+
+    def items(results: Results) -> Iterator[Item]:
+        for item in make(results.searches) if results.searches and results.searches.loaded else ():
+            if isinstance(item, Plot | Table):
+                yield replace(item, name=f"search_{item.name}", title=f"Search: {item.title}")
+            elif isinstance(item, DataFile):
+                yield item._replace(path=item.path.replace("tables/", "tables/search_"))
+            else:
+                yield item
+
+    return items
+
+
+SECTIONS: dict[str, Sequence[_Maker]] = {
+    "Searches": [_of_searches(searches.section)],
+    "Learning curves": [_of_policies(scores.learning_curves)],
+    "Scores": [_of_policies(scores.score_tables)],
+    "Achievements": [_of_policies(achievements.section)],
+    "Metrics": [_of_policies(metrics.section), _of_searches(metrics.section)],
+    "Target": [_of_policies(time_to_event.target), _of_searches(time_to_event.target)],
+    "Evaluations": [_of_policies(scores.evaluations)],
+    "Generalisation": [_of_policies(generalisation.section)],
+    "Area under the curve": [_of_policies(areas.section)],
+    "Across tasks and seeds": [_of_policies(aggregates.section)],
+    "Exploration": [_of_policies(exploration.section)],
+    "Grids": [grids.winner_files, _of_policies(grids.section), _of_searches(grids.section)],
+    "Tasks, methods and runs": [
+        inventory.tasks_table,
+        _of_policies(inventory.methods_table),
+        _of_policies(inventory.policy_tables),
+        _of_searches(inventory.methods_table),
+        _of_searches(inventory.search_table),
+    ],
 }
-"""The page's sections in order: each title, with the function that yields what stands under it."""
+"""The page's sections in order: each title, with the functions that yield what stands under it."""
 
 
 def write_report(locations: Sequence[str], out: Folder, options: ReportOptions) -> Page:
@@ -62,32 +100,36 @@ def write_report(locations: Sequence[str], out: Folder, options: ReportOptions) 
 
 def make_sections(results: Results) -> list[Section]:
     """Return the sections. If two labels are one experiment, each plot and table says so, as it may be used alone."""
-    warning = duplicate_experiment_warning(
-        run for by_task in results.methods.values() for runs in by_task.values() for run in runs
-    )
+    metrics.check_names(results)
+    by_method = (by_task for part in results.parts for by_task in part.methods.values())
+    warning = duplicate_experiment_warning(run for by_task in by_method for runs in by_task.values() for run in runs)
+    sections = []
+    for title, makers in SECTIONS.items():
+        if items := [item for make in makers for item in make(results)]:
+            sections.append(Section(title, [_with_note(item, warning) for item in items] if warning else items))
+    return sections
 
-    def with_warning(item: Item) -> Item:
-        if warning and isinstance(item, Plot):
-            return replace(item, caption=f"{item.caption} {warning}")
-        if warning and isinstance(item, Table):  # The unit is the one text that the CSV and the LaTeX both show.
-            return replace(item, unit=f"{item.unit}. {warning.removesuffix('.')}")
-        return item
 
-    return [Section(title, list(map(with_warning, make(results)))) for title, make in SECTIONS.items()]
+def _with_note(item: Item, note: str) -> Item:
+    if isinstance(item, Plot):
+        return replace(item, caption=f"{item.caption} {note}")
+    if isinstance(item, Table):  # The unit is the one text that the CSV and the LaTeX both show.
+        return replace(item, unit=f"{item.unit}. {note.removesuffix('.')}")
+    return item
 
 
 def _title(results: Results) -> str:
     if studies := dict.fromkeys(study.definition.name for study in results.sources.studies):
         return ", ".join(studies)
-    tasks = [task.title for task in results.timelines]
+    tasks = dict.fromkeys(task.title for part in results.parts for task in part.timelines)
     return ", ".join(tasks) if len(tasks) < 4 else many(len(tasks), "task")
 
 
 def _facts(results: Results) -> dict[str, str]:
     """Return the list at the top of the page, which says what the report covers and how it scores."""
-    runs = results.sources.runs
+    runs = [run for part in results.parts for run in part.sources.runs]
     methods = len({run.method for run in runs})
-    tasks = len(results.sources.tasks)
+    tasks = len({run.task for run in runs})
     done = sum(run.state == "done" for run in runs)
     facts = {"Runs": f"{many(len(runs), 'run')} of {many(methods, 'method')} in {many(tasks, 'task')}; {done:,} done"}
     if len(results.given_methods) < len(results.methods):
@@ -97,6 +139,16 @@ def _facts(results: Results) -> dict[str, str]:
             "Score": "The raw score of whole training episodes, without clipping or bonus; not of evaluation episodes.",
             "Estimator": f"{estimator}: {definition}.",
         }
+    if results.restarted_methods:
+        facts["Restarts"] = (
+            f"{listing(results.restarted_methods)}. Only episodes from a true reset are scored, and the frames of a "
+            "run's search count as its first."
+        )
+    if results.searches and results.searches.methods:
+        facts["Searches"] = (
+            f"{listing(results.searches.methods)}. A search's score is that of one path, so it is compared with no "
+            "policy's."
+        )
     if results.csv_methods:
         origins = "; ".join(
             f"{method} from {listing(dict.fromkeys(run.location for run in runs if run.method == method), 3)}"
@@ -104,11 +156,12 @@ def _facts(results: Results) -> dict[str, str]:
         )
         given = " Scores that are not of single episodes are as given, with straight lines between the rows."
         facts["From files"] = f"{origins}.{given if results.given_methods else ''}"
+    tunings = {method: tuning for part in results.parts for method, tuning in part.tunings.items()}
     optional = {
-        "Budgets": TimeAxis().label(results.timelines),
+        "Budgets": TimeAxis().label(task for part in results.parts for task in part.timelines),
         "Protocol": assignments(_common_protocol(runs).items()),
-        "Baseline": results.baseline if methods > 1 else "",
-        "Winners": "; ".join(f"{method}: {tuning.winner.name}" for method, tuning in results.tunings.items()),
+        "Baseline": results.baseline if len({run.method for run in results.sources.runs}) > 1 else "",
+        "Winners": "; ".join(f"{method}: {tuning.winner.name}" for method, tuning in tunings.items()),
     }
     return facts | {name: text for name, text in optional.items() if text}
 

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from oppo_dist.config.task import Task
-from oppo_dist.report.estimators import Episodes
 from oppo_dist.store.held_out import HeldOutEvaluation
 
 ACTION_WORDS = {True: "greedy actions", False: "sampled actions"}
@@ -31,16 +30,17 @@ class HeldOutScore(NamedTuple):
     evaluation: MeanEvaluation
 
 
-def mean_evaluations(table: pa.Table, training: Episodes) -> list[MeanEvaluation]:
-    """Average the episodes of each evaluation. An evaluation is known by its frames."""
+def mean_evaluations(table: pa.Table, training_ends: np.ndarray) -> list[MeanEvaluation]:
+    """Average the episodes of each evaluation, given the sorted frames at which the training episodes ended."""
     frames, first_rows, which, episodes = np.unique_all(table["frames"].to_numpy())
     greedy = table["greedy"].to_numpy()[first_rows]
     scores = np.bincount(which, table["score"].to_numpy()) / episodes
-    columns = greedy, frames, episodes, scores, training.frames.searchsorted(frames, "right")
+    columns = greedy, frames, episodes, scores, training_ends.searchsorted(frames, "right")
     return list(map(MeanEvaluation, *(column.tolist() for column in columns)))
 
 
-def held_out_score(stored: HeldOutEvaluation, training: Episodes) -> HeldOutScore:
-    training_episodes = int(training.frames.searchsorted(stored.frames, "right"))
-    mean = MeanEvaluation(stored.greedy, stored.frames, len(stored.episodes), stored.score, training_episodes)
+def held_out_score(stored: HeldOutEvaluation, training_ends: np.ndarray, search_frames: int) -> HeldOutScore:
+    frames = search_frames + stored.frames
+    training_episodes = int(training_ends.searchsorted(frames, "right"))
+    mean = MeanEvaluation(stored.greedy, frames, len(stored.episodes), stored.score, training_episodes)
     return HeldOutScore(stored.task, stored.name, mean)

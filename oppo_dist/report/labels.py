@@ -13,8 +13,13 @@ _Signatures = dict[tuple[str, str], set[str]]
 
 def label_single_runs(runs: Sequence[FoundRun]) -> list[FoundRun]:
     """Label runs outside any study by learner and bonus, and by as few other settings as tell them apart."""
+
+    def kind(run: FoundRun) -> tuple[str, str]:
+        agent = agent_label(run.settings)
+        return run.task.family.kind, with_restarts(agent) if run.search_frames else agent
+
     labels = {}
-    for (_, agent), similar in group_by(runs, lambda run: (run.task.family.kind, agent_label(run.settings))).items():
+    for (_, agent), similar in group_by(runs, kind).items():
         methods = {run.signature: run.method_settings for run in similar}
         keys = _distinguishing_keys([without_defaults(settings) for settings in methods.values()])
         for run in similar:
@@ -22,6 +27,11 @@ def label_single_runs(runs: Sequence[FoundRun]) -> list[FoundRun]:
             details = assignments((key, _short_value(key, settings[key])) for key in keys if key in settings)
             labels[run] = f"{agent} ({details})" if details else agent
     return sorted((replace(run, method=labels[run]) for run in runs), key=lambda run: (run.method, run.seed))
+
+
+def with_restarts(label: str) -> str:
+    """Return the label of a method that was trained with restarts. It says so, once."""
+    return label if "restart" in label.lower() else f"{label} with restarts"
 
 
 def unique_labels(runs: Sequence[FoundRun], source: str, taken: dict[str, _Signatures]) -> dict[str, str]:

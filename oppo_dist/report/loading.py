@@ -1,15 +1,14 @@
 """Loading a run: its tables are reduced to a few curves and numbers, so that memory does not grow with its episodes."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oppo_dist.errors import Damaged
 from oppo_dist.report.achievements import SCORE_BUDGET, achievement_score, success_rates
 from oppo_dist.report.estimators import Episodes, Estimator
 from oppo_dist.report.evaluations import HeldOutScore, MeanEvaluation, held_out_score, mean_evaluations
@@ -23,15 +22,13 @@ from oppo_dist.report.metrics import (
     is_numeric,
     round_curve,
 )
+from oppo_dist.report.reading import read_stored, read_table
 from oppo_dist.report.runs import FoundRun
 from oppo_dist.report.statistics import interpolate, latest_values, moving_average
 from oppo_dist.report.tasks import ReportedTask
-from oppo_dist.report.visits import Visits, count_visits, places_column
+from oppo_dist.report.visits import ArchivePlaces, Visits, count_visits, places_column
 from oppo_dist.store.held_out import read_held_out
-from oppo_dist.store.reader import StoredRun, read_run
-from oppo_dist.store.tables import PLACE_METRICS
-
-Content = TypeVar("Content")
+from oppo_dist.store.tables import PLACE_METRICS, from_true_resets
 
 RATIOS = ("novelty_count_ratio", "bonus_count_ratio")
 """The metrics that compare a bonus with 1 / true visits."""
@@ -72,7 +69,10 @@ class _Score(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LoadedRun(FoundRun):
-    """A run with the curves and numbers that a report shows of it. A run from a CSV file has only scores and areas."""
+    """A run with the curves and numbers that a report shows of it. A run from a CSV file has only scores and areas.
+
+    `searches.py` says what a search has.
+    """
 
     curves: dict[str, np.ndarray]
     """The values at the timeline's points, NaN past the run's end. There is always `score`, and where the run has
@@ -84,7 +84,8 @@ class LoadedRun(FoundRun):
     area_start: int | None = None  # `with_areas` gives both, since they depend on the task's other runs.
     final_episodes: int = 0  # How many episodes the final score averages.
     first_reward: float = math.inf  # The frames until the first reward, or infinity if there was none.
-    episodes: int = 0
+    episodes: int = 0  # Those from a true reset.
+    restarted: int = 0  # The others.
     truncated: int = 0  # How many episodes the time limit ended.
     wrapped: int = 0  # How many episodes rolled the game's score counter over.
     evaluations: Sequence[MeanEvaluation] = ()
@@ -94,6 +95,7 @@ class LoadedRun(FoundRun):
     column_curves: Mapping[Column, ColumnCurve] = field(default_factory=dict)  # Those that a `--metric` may mean.
     visits: Visits | None = None
     lacks_visits: bool = False  # Its task has a heat map, but some of its episodes were stored without their places.
+    archive: ArchivePlaces | None = None  # Only for a search whose task has a map, and whose checkpoint could be read.
 
     @property
     def has_final_score(self) -> bool:
@@ -127,19 +129,24 @@ def load_csv_run(run: FoundRun, timeline: Timeline, estimator: Estimator) -> Loa
     if envs is not None:
         episodes = Episodes(frames, envs, num_envs=int(envs.max()) + 1)
         score = _score(run, episodes, scores, timeline, estimator)
-        curves = {"score": score.curve} | ({"episodes": _ended(run, episodes, timeline)} if has_every_episode else {})
-        return LoadedRun(**_fields_of(run), curves=curves, final_score=score.final, area_scores=score.area_scores)
+        curves = {"score": score.curve} | ({"episodes": _ended(run, frames, timeline)} if has_every_episode else {})
+        return LoadedRun(**fields_of(run), curves=curves, final_score=score.final, area_scores=score.area_scores)
     curve = interpolate(frames, scores, timeline.points)
     final_score = float(curve[timeline.final_index])
     # A curve that begins late gets no area, or it would cut the start off all the others.
     has_area = not math.isnan(final_score) and frames[0] <= 0.1 * timeline.final
     area_scores = interpolate(frames, scores, timeline.area_points) if has_area else None
-    return LoadedRun(**_fields_of(run), curves={"score": curve}, final_score=final_score, area_scores=area_scores)
+    return LoadedRun(**fields_of(run), curves={"score": curve}, final_score=final_score, area_scores=area_scores)
 
 
 def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator, metrics: Sequence[Metric]) -> LoadedRun:
-    """Read a run's tables and reduce them. Raise `Damaged` if they are damaged."""
-    table = _read_table(run, "episodes")
+    """Read a run's tables and reduce them. Raise `Damaged` if they are damaged.
+
+    Restarted episodes count among the episodes that the run has played, and enter nothing else.
+    """
+    every_episode = read_table(run, "episodes")
+    ends = np.sort(every_episode["frames"].to_numpy())
+    table = from_true_resets(every_episode) if run.search_frames else every_episode
     column = places_column(run, table)
     visits = count_visits(table.filter(pc.field("frames") <= run.frames), column, timeline.final) if column else None
     cell_visits = visits if column == "cell_ids" else None
@@ -150,7 +157,7 @@ def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator, met
     episodes = Episodes(columns["frames"], columns["env"], run.settings["num_envs"])
 
     score = _score(run, episodes, columns["score"], timeline, estimator)
-    curves = {"score": score.curve, "episodes": _ended(run, episodes, timeline)} | _metric_curves(run, timeline)
+    curves = {"score": score.curve, "episodes": _ended(run, ends, timeline)} | _metric_curves(run, timeline)
     curves |= {name: estimator(episodes, columns[name], timeline.points, timeline.window).means for name in averaged}
     if cell_visits:
         curves["coverage"] = cell_visits.coverage(timeline.points)
@@ -158,29 +165,30 @@ def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator, met
         curves["achievement_score"] = achievement_score(success_rates(table, run.task.achievements, timeline.points))
     tables: dict[TableName, pa.Table] = {}
     if metrics:
-        tables = {"episodes": table.sort_by("frames"), "metrics": _read_table(run, "metrics")}
+        tables = {"episodes": table.sort_by("frames"), "metrics": read_table(run, "metrics")}
     asked = _column_curves(run, metrics, tables, episodes, timeline, estimator)
     curves |= {str(each): curve.values for each, curve in asked.items()}
     for curve in curves.values():
         curve[timeline.points > run.frames] = np.nan
 
-    held_out = _read(run, lambda stored: read_held_out(stored, run.own_wrappers))
+    held_out = read_stored(run, lambda stored: read_held_out(stored, run.own_wrappers))
     in_budget = episodes.frames <= run.frames
-    first_reward = run.summary.get("first_reward_frames")
+    first_reward = run.search_frames + (run.summary.get("first_reward_frames") or math.inf)
     if "goal" in run.task.family.measures:  # A goal's reward is noisy and may be negative, so reaching any goal counts.
-        first_reward = next(iter(episodes.frames[in_budget & ~columns["truncated"]]), None)
+        first_reward = next(iter(episodes.frames[in_budget & ~columns["truncated"]]), math.inf)
     return LoadedRun(
-        **_fields_of(run),
+        **fields_of(run),
         curves=curves,
         final_score=score.final,
         area_scores=score.area_scores,
         final_episodes=score.final_episodes,
-        first_reward=float(first_reward or math.inf),
+        first_reward=float(first_reward),
         episodes=int(in_budget.sum()),
+        restarted=int((ends <= run.frames).sum() - in_budget.sum()),
         truncated=int(columns["truncated"][in_budget].sum()),
         wrapped=int(columns["wrapped"][in_budget].sum()),
-        evaluations=mean_evaluations(_read_table(run, "evaluations"), episodes),
-        held_out=[held_out_score(each, episodes) for each in held_out],
+        evaluations=mean_evaluations(read_table(run, "evaluations"), ends),
+        held_out=[held_out_score(each, ends, run.search_frames) for each in held_out],
         achievement_rates=_achievement_rates(run, table, timeline) if run.task.achievements else {},
         columns={each for name, rows in tables.items() for each in filled_columns(name, rows)},
         column_curves=asked,
@@ -220,25 +228,28 @@ def _score(run: FoundRun, episodes: Episodes, scores: np.ndarray, timeline: Time
     return _Score(curve, final, area_scores, int(counts[timeline.final_index]))
 
 
-def _ended(run: FoundRun, episodes: Episodes, timeline: Timeline) -> np.ndarray:
-    """Return how many episodes had ended by each point, or NaN past the run's end."""
-    return np.where(timeline.points <= run.frames, episodes.frames.searchsorted(timeline.points, "right"), np.nan)
+def _ended(run: FoundRun, ends: np.ndarray, timeline: Timeline) -> np.ndarray:
+    """Return how many episodes had ended by each point, or NaN past the run's end. `ends` are sorted frames."""
+    return np.where(timeline.points <= run.frames, ends.searchsorted(timeline.points, "right"), np.nan)
 
 
-def _fields_of(run: FoundRun) -> dict[str, Any]:
+def fields_of(run: FoundRun) -> dict[str, Any]:
     return {each.name: getattr(run, each.name) for each in fields(run)}
 
 
 def _common_frames(runs: Sequence[FoundRun]) -> int:
     """Return how far all runs got, ignoring any that failed, has no score or is far behind its method's furthest."""
-    usable = [run for run in runs if run.state != "failed" and (run.csv or _has_score(run.summary))] or runs
+    usable = [run for run in runs if run.state != "failed" and _has_score(run)] or runs
     furthest = {run.method: run.frames for run in sorted(usable, key=lambda run: run.frames)}
     return min(run.frames for run in usable if run.state == "done" or 2 * run.frames >= furthest[run.method])
 
 
-def _has_score(summary: Mapping[str, Any]) -> bool:
+def _has_score(run: FoundRun) -> bool:
     """Return whether a run has a score yet. Its summary's is null until every environment has ended an episode."""
-    return bool(summary.get("episodes")) and summary.get("score", 0) is not None
+    summary = run.summary
+    if run.is_search:
+        return summary.get("best_score") is not None
+    return bool(run.csv) or (bool(summary.get("episodes")) and summary.get("score", 0) is not None)
 
 
 def _even_points(end: int, window: int) -> np.ndarray:
@@ -251,7 +262,7 @@ def _metric_curves(run: FoundRun, timeline: Timeline) -> dict[str, np.ndarray]:
     """Return the curves of `RATIOS` and `PLACE_METRICS`. Only a task with goals or rooms has any."""
     if "goal" not in run.task.family.measures and run.summary.get("rooms") is None:
         return {}
-    metrics = _sorted_columns(_read_table(run, "metrics"), ["frames", *PLACE_METRICS, *RATIOS], last_frame=run.frames)
+    metrics = _sorted_columns(read_table(run, "metrics"), ["frames", *PLACE_METRICS, *RATIOS], last_frame=run.frames)
     frames = metrics.pop("frames")
     curves = {}
     for name, values in metrics.items():
@@ -286,18 +297,6 @@ def _achievement_rates(run: FoundRun, episodes: pa.Table, timeline: Timeline) ->
     """Return the success rates at the final frame and at the official score's budget, if the run got that far."""
     budgets = [frames for frames in (SCORE_BUDGET, timeline.final) if frames <= run.frames]
     return dict(zip(budgets, success_rates(episodes, run.task.achievements, np.array(budgets)), strict=True))
-
-
-def _read_table(run: FoundRun, name: str) -> pa.Table:
-    return _read(run, lambda stored: stored.table(name))
-
-
-def _read(run: FoundRun, read: Callable[[StoredRun], Content]) -> Content:
-    assert run.stored is not None
-    try:
-        return read(run.stored)
-    except Damaged:  # A live run may have gone back to its checkpoint since it was opened.
-        return read_run(run.folder, read)
 
 
 def _sorted_columns(table: pa.Table, names: Sequence[str], last_frame: float = math.inf) -> dict[str, np.ndarray]:

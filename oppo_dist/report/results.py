@@ -1,4 +1,7 @@
-"""`Results`: every run of a report, loaded and grouped by method and task. All sections are made from it."""
+"""`Results`: the runs of a report, loaded and grouped by method and task. All sections are made from it.
+
+Searches have `Results` of their own, so that no section can set one beside a policy.
+"""
 
 import reprlib
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
@@ -10,9 +13,10 @@ from oppo_dist.report.comparison import RunsByTask, ScoreRange, compare, score_r
 from oppo_dist.report.drawing import LineStyle, line_styles
 from oppo_dist.report.estimators import ESTIMATORS
 from oppo_dist.report.loading import LoadedRun, Timeline, load_csv_run, load_stored_run, make_timeline, with_areas
-from oppo_dist.report.options import Limits, ReportOptions
+from oppo_dist.report.options import NO_LIMITS, Limits, ReportOptions
 from oppo_dist.report.runs import FoundRun, group_by, without_defaults
-from oppo_dist.report.selection import select_methods
+from oppo_dist.report.searches import load_search
+from oppo_dist.report.selection import Selection, select_methods
 from oppo_dist.report.sources import Sources
 from oppo_dist.report.tasks import ReportedTask, values_by_task
 from oppo_dist.report.time_axis import TimeAxis
@@ -23,7 +27,7 @@ from oppo_dist.store.study_reader import combine_damage
 
 @dataclass(frozen=True)
 class Results:
-    """The runs of a report, and its options with their names of methods and tasks resolved."""
+    """The policies of a report, or its searches, and its options with their names of methods and tasks resolved."""
 
     options: ReportOptions
     sources: Sources  # With every run, also those that are missing or damaged.
@@ -36,6 +40,22 @@ class Results:
     y_limits: dict[ReportedTask, Limits]  # Only for the tasks that have them, as are the next two.
     targets: dict[ReportedTask, float]
     ranges: dict[ReportedTask, ScoreRange]
+    are_searches: bool = False
+    searches: "Results | None" = None  # The policies' results hold the searches', if the report has any.
+
+    @property
+    def parts(self) -> "list[Results]":
+        """These results and any searches', for what concerns the whole report."""
+        return [self, self.searches] if self.searches else [self]
+
+    @property
+    def restarted_methods(self) -> list[str]:
+        return [method for method in self.methods if self.first_run(method).search_frames]
+
+    @property
+    def scored(self) -> str:
+        """What the runs' scores are of, in words that follow `score`."""
+        return "of a search's best path" if self.are_searches else "of training episodes"
 
     @property
     def trained_methods(self) -> list[str]:
@@ -89,9 +109,11 @@ class Results:
 
     def score_words(self, tasks: Iterable[ReportedTask] | None = None) -> str:
         """Say which scores a caption means, in words that follow `score`. With `tasks`, name their window too."""
+        if self.are_searches:
+            return self.scored
         if len(self.given_methods) == len(self.methods):
             return "as the files give it"
-        words = "of training episodes" if tasks is None else f"of the training episodes of {self.window_words(tasks)}"
+        words = self.scored if tasks is None else f"of the training episodes of {self.window_words(tasks)}"
         averaged = [method for method in self.csv_methods if method not in self.given_methods]
         origins = {"from files, as given": self.given_methods, "from files of episodes": averaged}
         notes = [f"{origin}: {listing(methods)}" for origin, methods in origins.items() if methods]
@@ -99,27 +121,48 @@ class Results:
 
 
 def load_results(sources: Sources, options: ReportOptions) -> Results:
-    """Load the chosen methods' runs, group them, and pick the winner of each grid."""
+    """Load the chosen methods' runs, group them, and pick the winner of each grid. Return the policies' results."""
     selection = select_methods(sources, options)
     sources = selection.sources
-    tasks = sources.tasks
+    _check_seeds_agree([run for run in sources.runs if run.stored])
+    results = _load_part(selection, options, are_searches=False)
+    if any(run.is_search for run in sources.runs):
+        results = replace(results, searches=_load_part(selection, _for_searches(options, results), are_searches=True))
+
+    runs = [run for part in results.parts for run in part.sources.runs]
+    has_loaded = any(part.loaded for part in results.parts)
+    damage = sources.unreadable + [run.damage for run in runs if run.damage]
+    if damage and not (options.skip_damaged and has_loaded):  # Leaving runs out changes the numbers, so it is opt-in.
+        raise combine_damage(damage, "; --skip-damaged reports on the others" if has_loaded else "")
+    if not has_loaded:
+        states = (f"{run} is {run.state}" + (f" ({run.problem})" if run.problem else "") for run in runs)
+        raise InputError(f"no run has recorded anything to report yet: {listing(states, 3)}")
+    return results
+
+
+def _for_searches(options: ReportOptions, policies: Results) -> ReportOptions:
+    """Where the policies are drawn against episodes, the searches are drawn against frames."""
+    if not policies.time_axis.counts_episodes:
+        return options
+    if not policies.loaded:
+        raise InputError("--x-axis cannot be episodes, since a search plays none; choose frames or steps")
+    return replace(options, time_unit=None, x_limits=NO_LIMITS)
+
+
+def _load_part(selection: Selection, options: ReportOptions, are_searches: bool) -> Results:
+    """Load either the policies or the searches. A flag may name a task of either."""
+    tasks = selection.sources.tasks
     of_scores = {name: ends for name, ends in options.y_limits.items() if name not in map(str, options.metrics)}
     y_limits = values_by_task("--ylim", of_scores, tasks)
     targets = values_by_task("--target", options.targets, tasks)
     ranges = score_ranges(tasks, values_by_task("--score-range", options.score_ranges, tasks))
-    _check_seeds_agree([run for run in sources.runs if run.stored])
 
-    begun = group_by((run for run in sources.runs if run.frames), lambda run: run.task)
+    found = [run for run in selection.sources.runs if run.is_search == are_searches]
+    begun = group_by((run for run in found if run.frames), lambda run: run.task)
     timelines = {task: make_timeline(begun[task], options.window) for task in tasks if task in begun}
-    runs = [_try_to_load(run, timelines, options) for run in sources.runs]
-    sources = sources._replace(runs=with_areas(runs, timelines))
+    runs = [_try_to_load(run, timelines, options) for run in found]
+    sources = selection.sources._replace(runs=with_areas(runs, timelines))
     loaded = [run for run in sources.runs if isinstance(run, LoadedRun)]
-    damage = sources.unreadable + [run.damage for run in sources.runs if run.damage]
-    if damage and not (options.skip_damaged and loaded):  # Leaving runs out changes the numbers, so it is opt-in.
-        raise combine_damage(damage, "; --skip-damaged reports on the others" if loaded else "")
-    if not loaded:
-        states = (f"{run} is {run.state}" + (f" ({run.problem})" if run.problem else "") for run in sources.runs)
-        raise InputError(f"no run has recorded anything to report yet: {listing(states, 3)}")
 
     methods = {}
     tunings = {}
@@ -143,6 +186,7 @@ def load_results(sources: Sources, options: ReportOptions) -> Results:
         y_limits=y_limits,
         targets=targets,
         ranges=ranges,
+        are_searches=are_searches,
     )
 
 
@@ -151,8 +195,12 @@ def _try_to_load(run: FoundRun, timelines: Mapping[ReportedTask, Timeline], opti
     estimator = ESTIMATORS[options.estimator]
     if run.csv:
         return load_csv_run(run, timelines[run.task], estimator)
+    if not run.frames:
+        return run
     try:
-        return load_stored_run(run, timelines[run.task], estimator, options.metrics) if run.frames else run
+        if run.is_search:
+            return load_search(run, timelines[run.task], options.metrics)
+        return load_stored_run(run, timelines[run.task], estimator, options.metrics)
     except Damaged as error:
         return replace(run, damage=str(error))
 

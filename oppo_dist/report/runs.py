@@ -52,7 +52,7 @@ class FoundRun:
     task: ReportedTask
     method: str  # The label under which runs with the same settings are averaged.
     seed: int
-    budget: int  # The frames that it is meant to train for.
+    budget: int  # The frames that it is meant to take, with its `search_frames`.
     grid: dict[str, Any] = field(default_factory=dict)  # Its value of each key of its method's grid, secrets marked.
     planned: Flat = field(default_factory=dict)  # The settings that its study gave it.
     own_wrappers: int = 0  # How many of the last wrappers are the method's, and not the task's.
@@ -72,12 +72,23 @@ class FoundRun:
     def summary(self) -> dict[str, Any]:
         return self.stored.summary if self.stored else {}
 
+    @cached_property
+    def is_search(self) -> bool:
+        return stored_algorithm(self.settings or self.planned).is_search
+
+    @property
+    def search_frames(self) -> int:
+        """The frames of the search in whose states it restarts, if any. A report counts them as its first frames."""
+        return self.summary.get("search_frames") or 0
+
     @property
     def frames(self) -> int:
-        """The frames trained, up to the budget only: a last round may pass it, and methods' rounds differ in length."""
+        """The frames taken, up to the budget only: a last round may pass it, and methods' rounds differ in length."""
         if self.csv:
             return int(self.csv.frames[-1])
-        return 0 if self.damage else min(self.summary.get("frames", 0), self.budget)
+        if self.damage or not self.summary.get("frames"):
+            return 0
+        return min(self.search_frames + self.summary["frames"], self.budget)
 
     @property
     def state(self) -> str:
@@ -118,17 +129,19 @@ class FoundRun:
     def method_settings(self) -> Flat:
         """The experiment's settings without the task and the seed, with a mark in place of each secret.
 
-        A branched run's parent counts by how it was trained, since each seed may have a parent of its own.
+        A run's parent, or the search in which it restarts, counts by how it was made: each seed may have its own.
         """
         settings = {
             key: value
             for key, value in experiment_settings(self.settings).items()
-            if key not in ("seed", "parent_sha256") and not is_task_key(key)
+            if key not in ("seed", "parent_sha256", "search_sha256") and not is_task_key(key)
         }
         if self.stored:
             settings[WRAPPERS] = self._method_wrappers() if self.own_wrappers else []
             if self.stored.record and self.stored.record.parent:
                 settings = {"parent": self.stored.record.parent.method_sha256[:8]} | settings
+            if self.stored.record and self.stored.record.search:
+                settings = {"search": self.stored.record.search.method_sha256[:8]} | settings
         return shareable_settings(settings, self.task.share)
 
     @cached_property

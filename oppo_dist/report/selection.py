@@ -1,12 +1,12 @@
 """Choosing, ordering, renaming and colouring the methods as the flags say, before any run's tables are read."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from oppo_dist.errors import InputError, suggestion
-from oppo_dist.report.labels import relabel
+from oppo_dist.report.labels import relabel, with_restarts
 from oppo_dist.report.options import ReportOptions, read_colour
-from oppo_dist.report.runs import exploration_labels, group_by
+from oppo_dist.report.runs import FoundRun, exploration_labels, group_by
 from oppo_dist.report.sources import ReportedStudy, Sources
 
 
@@ -60,8 +60,10 @@ def select_methods(sources: Sources, options: ReportOptions) -> Selection:
     """Apply the flags. A method answers to its label, or else to its new label, or else to its name in a CSV file."""
     found = {run.method: run.method for run in sources.runs}  # Each label, as a name for itself.
     csv_names = {run.csv.method: run.method for run in sources.runs if run.csv}
-    renames = _MethodFinder(csv_names | found, found).read_pairs("--rename", options.renames, "NEW")
-    finder = _MethodFinder(csv_names | {new: old for old, new in renames.items()} | found, found)
+    marked = {run.method: with_restarts(run.method) for run in sources.runs if run.search_frames}
+    other_names = csv_names | {new: old for old, new in marked.items()}
+    renames = marked | _MethodFinder(other_names | found, found).read_pairs("--rename", options.renames, "NEW")
+    finder = _MethodFinder(other_names | {new: old for old, new in renames.items()} | found, found)
     chosen = [finder.find("--method", name) for name in options.methods] or list(found)
     new_labels = {old: renames.get(old, old) for old in chosen}
     for new, olds in group_by(new_labels, lambda old: new_labels[old]).items():
@@ -78,16 +80,20 @@ def select_methods(sources: Sources, options: ReportOptions) -> Selection:
     studies = [study for study in studies if study.labels]
     sources = sources._replace(runs=relabel(sources.runs, new_labels), studies=studies)
     methods = list(new_labels.values())
+    policies = [run for run in sources.runs if not run.is_search]
     if options.baseline is None:
-        baseline = _default_baseline(sources)
+        baseline = _default_baseline(policies, studies)
     else:
         baseline = _MethodFinder(to_new_labels(finder.labels), methods).find("--baseline", options.baseline)
+        if not any(run.method == baseline for run in policies):
+            raise InputError(f"--baseline {options.baseline!r} is a search, and no policy is compared with a search")
     return Selection(sources, methods, baseline, {new_labels[old]: colours[old] for old in colours if old in chosen})
 
 
-def _default_baseline(sources: Sources) -> str:
-    """Return a study's baseline, or else the first method with no bonus and no noise, or else the first method."""
-    named = [labels[study.baseline] for study, labels in sources.studies if study.baseline in labels]
-    plain = [run.method for run in sources.runs if run.stored and not exploration_labels(run.settings)]
-    candidates = [*named, *plain, *(run.method for run in sources.runs)]
-    return candidates[0] if candidates else ""  # A report without runs is refused later, with the cause.
+def _default_baseline(runs: Sequence[FoundRun], studies: Sequence[ReportedStudy]) -> str:
+    """Return a study's baseline, or else the first method with no bonus, noise or restarts, or else the first."""
+    methods = [run.method for run in runs]
+    named = [labels[study.baseline] for study, labels in studies if study.baseline in labels]
+    plain = [run.method for run in runs if run.stored and not (exploration_labels(run.settings) or run.search_frames)]
+    candidates = [*(label for label in named if label in methods), *plain, *methods]
+    return candidates[0] if candidates else ""

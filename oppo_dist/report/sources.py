@@ -13,9 +13,11 @@ from oppo_dist.report.output import MANIFEST
 from oppo_dist.report.runs import FoundRun, shareable_entry
 from oppo_dist.report.tasks import ReportedTask, reported_tasks
 from oppo_dist.report.wording import listing
+from oppo_dist.status.progress import budget_in_whole_rounds
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.names import SUMMARY
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
+from oppo_dist.store.search import is_search
 from oppo_dist.store.study_index import INDEX, StudyIndex, StudyRun, is_study
 from oppo_dist.store.study_reader import StoredStudy
 
@@ -151,7 +153,7 @@ def _study_run(study: StoredStudy, run: _OpenedRun, task: ReportedTask) -> Found
         task=task,
         method=entry.method,
         seed=entry.seed,
-        budget=entry.frames,
+        budget=_counted_budget(entry.frames, run.stored),
         grid=shareable_entry(entry.grid, task.share),
         planned=index.base | index.tasks[entry.task].settings | index.methods[entry.method].settings | entry.grid,
         own_wrappers=entry.own_wrappers,
@@ -163,7 +165,21 @@ def _study_run(study: StoredStudy, run: _OpenedRun, task: ReportedTask) -> Found
 
 def _single_run(run: StoredRun, task: ReportedTask) -> FoundRun:
     """Return a run that belongs to no study. `label_single_runs` names its method."""
-    return FoundRun(run.folder, task, method="", seed=run.settings["seed"], budget=run.settings["frames"], stored=run)
+    budget = _counted_budget(run.settings["frames"], run)
+    return FoundRun(run.folder, task, method="", seed=run.settings["seed"], budget=budget, stored=run)
+
+
+def _counted_budget(frames: int, run: StoredRun | None) -> int:
+    """Return the frames at which a run is done, as a report counts them, given its own budget.
+
+    A run with restarts adds its search's. A search has figures only at the ends of its long rounds, so its last round
+    counts whole. Its figures are then those of its summary and of `eval`.
+    """
+    if run is None:
+        return frames
+    if is_search(run):
+        return budget_in_whole_rounds(run.summary, frames)
+    return frames + (run.summary.get("search_frames") or 0)
 
 
 def _without_copies(runs: list[FoundRun]) -> tuple[list[FoundRun], list[str]]:

@@ -33,6 +33,14 @@ class Visits(NamedTuple):
         return np.where(found > 0, found, np.nan)
 
 
+class ArchivePlaces(NamedTuple):
+    """Where one search's cells lie on its task's map."""
+
+    places: np.ndarray  # [places] The number of each place that the archive has reached.
+    counts: np.ndarray  # [places] How many cells it has there.
+    frames: int  # Those of the checkpoint that was read.
+
+
 class TaskMap(NamedTuple):
     """The layout of a task's places. It comes from stored settings, so no environment is built for it."""
 
@@ -45,7 +53,12 @@ def places_column(run: FoundRun, episodes: pa.Table) -> str | None:
     if run.task.env in ROOM_MAPS:
         return "room_ids"
     has_cells = episodes["cell_ids"].null_count < len(episodes)
-    return "cell_ids" if has_cells or run.task.family.cell_map(run.settings) or is_minigrid_id(run.task.env) else None
+    return "cell_ids" if has_cells or has_map(run) else None
+
+
+def has_map(run: FoundRun) -> bool:
+    env = run.task.env
+    return env in ROOM_MAPS or bool(run.task.family.cell_map(run.settings)) or is_minigrid_id(env)
 
 
 def task_map(run: FoundRun, visited: np.ndarray) -> TaskMap:

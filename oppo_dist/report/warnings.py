@@ -10,7 +10,7 @@ from oppo_dist.errors import many
 from oppo_dist.report.drawing import font_lacks
 from oppo_dist.report.loading import LoadedRun, Timeline
 from oppo_dist.report.results import Results
-from oppo_dist.report.runs import FoundRun, first_line, group_by
+from oppo_dist.report.runs import FoundRun, first_line
 from oppo_dist.report.wording import abbreviate, listing
 
 ENOUGH_SEEDS = 5
@@ -21,7 +21,7 @@ ENOUGH_EPISODES = 5
 
 def general_warnings(results: Results) -> list[str]:
     """Return the warnings that belong to no one section."""
-    kinds = _about_states, _about_final_scores, _about_csv_files, _about_seeds, _about_runs
+    kinds = _about_states, _about_final_scores, _about_csv_files, _about_seeds, _about_policies, _about_runs
     return [*results.sources.warnings, *(warning for kind in kinds for warning in kind(results))]
 
 
@@ -42,14 +42,18 @@ def duplicate_experiment_warning(runs: Iterable[LoadedRun]) -> str:
     return warning if duplicates else ""
 
 
+def _all_loaded(results: Results) -> list[LoadedRun]:
+    return [run for part in results.parts for run in part.loaded]
+
+
 def _about_states(results: Results) -> Iterator[str]:
-    runs = results.sources.runs
+    runs = [run for part in results.parts for run in part.sources.runs]
     if causes := [without_secrets(first_line(error)) for error in results.sources.unreadable]:
         yield f"Damaged and left out, {many(len(causes), 'run')}: {listing(causes)}."
     for state in ("failed", "damaged", "missing", "unfinished"):
         if names := [_with_progress(run) for run in runs if run.state == state]:
             yield f"{state.capitalize()}, {len(names):,} of {many(len(runs), 'run')}: {listing(names)}."
-    if warning := duplicate_experiment_warning(results.loaded):
+    if warning := duplicate_experiment_warning(_all_loaded(results)):
         yield warning
 
 
@@ -59,16 +63,16 @@ def _with_progress(run: FoundRun) -> str:
 
 
 def _about_final_scores(results: Results) -> Iterator[str]:
-    by_task = group_by(results.loaded, lambda run: run.task)
-    largest_budget = {task: max(run.budget for run in runs) for task, runs in by_task.items()}
-    early = [
-        f"{task.title} at {abbreviate(timeline.final)} of {abbreviate(largest_budget[task])} frames"
-        for task, timeline in results.timelines.items()
-        if timeline.final < largest_budget.get(task, 0)
-    ]
+    early = []
+    for part in results.parts:
+        for task, timeline in part.timelines.items():
+            largest_budget = max((run.budget for run in part.loaded if run.task == task), default=0)
+            title = f"the searches of {task.title}" if part.are_searches else task.title
+            if timeline.final < largest_budget:
+                early.append(f"{title} at {abbreviate(timeline.final)} of {abbreviate(largest_budget)} frames")
     if early:
         yield f"Not every run goes equally far, so final scores and areas are taken early: {listing(early)}."
-    if unscored := [run for run in results.loaded if not run.has_final_score]:
+    if unscored := [run for run in _all_loaded(results) if not run.has_final_score]:
         yield (
             f"Without a score at the frames compared, and so in no final score, area or aggregate, "
             f"{many(len(unscored), 'run')}: {listing(unscored)}."
@@ -113,9 +117,10 @@ def _is_jagged(run: LoadedRun, timeline: Timeline) -> bool:
 
 def _about_seeds(results: Results) -> Iterator[str]:
     seeds = {
-        (method, task): sum(run.has_final_score for run in results.runs(method, task))
-        for method in results.methods
-        for task in results.timelines
+        (method, task): sum(run.has_final_score for run in part.runs(method, task))
+        for part in results.parts
+        for method in part.methods
+        for task in part.timelines
     }
     few = sorted((pair for pair, count in seeds.items() if 0 < count < ENOUGH_SEEDS), key=lambda pair: seeds[pair])
     if few:
@@ -129,7 +134,7 @@ def _about_seeds(results: Results) -> Iterator[str]:
         )
 
 
-def _about_runs(results: Results) -> Iterator[str]:
+def _about_policies(results: Results) -> Iterator[str]:
     runs = [run for run in results.loaded if not run.csv]
     if noisy := [run for run in runs if run.has_final_score and run.final_episodes < ENOUGH_EPISODES]:
         yield (
@@ -141,6 +146,15 @@ def _about_runs(results: Results) -> Iterator[str]:
             "The game's score counter rolled over in some episodes. They count with their true scores, except for any "
             f"that were stored in format 1 or 2, which are too low: {listing(wrapped)}."
         )
+    if results.restarted_methods and results.time_axis.counts_episodes:
+        yield (
+            "Against episodes, restarted ones count too, and the cost of a search does not show: "
+            f"{listing(results.restarted_methods)}. Against frames it does."
+        )
+
+
+def _about_runs(results: Results) -> Iterator[str]:
+    runs = [run for run in _all_loaded(results) if not run.csv]
     if warned := [run for run in runs if run.summary.get("warnings")]:
         yield f"The environment could not be reproduced from its seed, as the summary says, in: {listing(warned, 4)}."
     if shaped := dict.fromkeys(run.method for run in runs if not keeps_rewards(run.method_settings)):
@@ -152,5 +166,5 @@ def _about_runs(results: Results) -> Iterator[str]:
         versions = {run.summary.get("versions", {}).get(library) for run in runs} - {None}
         if len(versions) > 1:
             yield f"The runs were made with different versions of {library}: {listing(sorted(versions))}."
-    if labels := list(filter(font_lacks, results.methods)):
+    if labels := [method for part in results.parts for method in part.methods if font_lacks(method)]:
         yield f"The figures' font lacks some characters of these labels, and shows boxes: {listing(labels)}."

@@ -125,7 +125,9 @@ def progress_from_summary(
 
     `is_live` says whether a driver holds the run's folder.
     """
-    budget = _budget_in_whole_rounds(summary, budget)
+    budget = budget_in_whole_rounds(summary, budget)
+    if summary.get("rounds"):
+        budget = max(budget, summary["frames"])
     pace = recent_pace(rounds)
     return Progress(
         state=_state(summary, budget, is_live),
@@ -162,14 +164,14 @@ def recent_pace(rounds: Sequence[Mapping[str, Any]]) -> RecentPace:
     return RecentPace(harmonic_mean([row["frames_per_second"] for row in rounds]), stages)
 
 
-def _budget_in_whole_rounds(summary: Mapping[str, Any], budget: int) -> int:
-    """Round the budget up to a whole round, as the run does. It is never less than the frames that the run has."""
+def budget_in_whole_rounds(summary: Mapping[str, Any], budget: int) -> int:
+    """Round the budget up to a whole round, as the run does."""
     frames = summary.get("frames", 0)
     frames_per_round = frames // summary["rounds"] if summary.get("rounds") else 0
     if not frames_per_round:
         return budget
     rounds = (budget + frames_per_round - 1) // frames_per_round
-    return max(rounds * frames_per_round, frames)
+    return rounds * frames_per_round
 
 
 def _state(summary: Mapping[str, Any], budget: int, is_live: bool) -> State:

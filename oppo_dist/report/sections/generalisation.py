@@ -144,7 +144,8 @@ def _table(
     def training_score(pairing: _Pairing, run: LoadedRun, frames: int) -> float:
         if is_evaluated:
             return next(each.score for each in pairing.own_evaluations(run) if each.frames == frames)
-        if run.summary["frames"] > frames > run.frames:  # It trained on past its study's budget, where its curve ends.
+        trained_frames = run.search_frames + run.summary["frames"]
+        if trained_frames > frames > run.frames:  # It trained on past its study's budget, where its curve ends.
             return math.nan
         points = results.timelines[run.task].points
         return float(np.interp(min(frames, run.frames), points, run.curves["score"], left=math.nan))

@@ -40,7 +40,7 @@ def section(results: Results) -> Iterator[Item]:
     definitions = {normalisation.name: normalisation.definition for normalisation in normalisations}
     score = " or ".join(definitions)
     definition = " ".join(definitions.values())
-    unit = f"Final {score} of training episodes: the mean over seeds, and then over tasks"
+    unit = f"Final {score} {results.scored}: the mean over seeds, and then over tasks"
     yield Plot("sensitivity", "Sensitivity", f"{unit}. {definition}", lambda: _sensitivity_figure(tunings, score))
     yield Plot(
         "grid_curves", "Curves of the grid", f"Each point's mean {score}.", lambda: _curve_figure(results, score)
@@ -60,14 +60,22 @@ def section(results: Results) -> Iterator[Item]:
     ]
     note = f"{_RULE} {definition} winners.yaml, beside this page, runs the winners on fresh seeds."
     yield Table.from_records("grid", "Points of the grid, ranked", unit, records, note)
-    for number, text in enumerate(_winner_studies(results), 1):
+
+
+def winner_files(results: Results) -> Iterator[Item]:
+    """Yield the studies that rerun the winners, of policies and of searches alike."""
+    texts = list(_winner_studies(results))
+    if texts:
+        yield PageWarning(
+            "Outside the section on grids, a method with a grid is its winning point. That point was chosen on these "
+            "same runs, so its scores are optimistic: for a fair comparison run winners.yaml, which has fresh seeds."
+        )
+    for number, text in enumerate(texts, 1):
         yield DataFile("winners.yaml" if number == 1 else f"winners-{number}.yaml", text.encode())
 
 
 def _warnings(tunings: Mapping[str, Tuning]) -> list[str]:
     return [
-        "Outside the section on grids, a method with a grid is its winning point. That point was chosen on these same "
-        "runs, so its scores are optimistic: for a fair comparison run winners.yaml, which has fresh seeds.",
         *(f"The grid of {method}: {text}" for method, tuning in tunings.items() for text in tuning.comparison.left_out),
         *(
             f"Every point in the grid of {method} has the same final score, so its winner says little."
@@ -79,14 +87,16 @@ def _warnings(tunings: Mapping[str, Tuning]) -> list[str]:
 
 def _winner_studies(results: Results) -> Iterator[str]:
     """Yield, for each study with a grid, a study file that reruns its winners on all of its tasks."""
+    by_label = {label: tuning for part in results.parts for label, tuning in part.tunings.items()}
+    all_runs = [run for part in results.parts for run in part.sources.runs]
     for study, labels in results.sources.studies:
-        tunings = {name: results.tunings[label] for name, label in labels.items() if label in results.tunings}
+        tunings = {name: by_label[label] for name, label in labels.items() if label in by_label}
         if not tunings:
             continue
         text = study_yaml(_with_winners(study, tunings, results.sources.share))
         if WITHHELD in text:
             text = f"# Before running this, put its value in place of each {WITHHELD} ...>.\n{text}"
-        runs = [run for run in results.sources.runs if run.method in labels.values() and run.grid]
+        runs = [run for run in all_runs if run.method in labels.values() and run.grid]
         if not_done := sum(run.state != "done" for run in runs):
             text = f"# Provisional: {not_done:,} of the grid's {len(runs):,} runs were not done.\n{text}"
         yield text

@@ -7,36 +7,21 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import colormaps, rcParams
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, LogNorm, to_rgba
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from oppo_dist.errors import many
 from oppo_dist.report import drawing
-from oppo_dist.report.drawing import LineStyle, wrap_to_inches
+from oppo_dist.report.drawing import wrap_to_inches
 from oppo_dist.report.loading import LoadedRun
+from oppo_dist.report.maps import MAP_COLOURS, aspect_of, bare_grid_words, draw_map, map_keys, place_word
 from oppo_dist.report.page import DataFile, Item, PageWarning, Plot
 from oppo_dist.report.results import Results
 from oppo_dist.report.tables import csv_bytes
 from oppo_dist.report.tasks import ReportedTask
-from oppo_dist.report.visits import OUTSIDE, PERIODS, ROOM_MAPS, WALL, TaskMap, period_edges, task_map
+from oppo_dist.report.visits import PERIODS, TaskMap, period_edges, task_map
 from oppo_dist.report.wording import abbreviate, file_name, listing
-
-_MOST_VECTOR_CELLS = 1024
-"""A larger map goes into the PDF as pixels."""
-_COLOURS = ListedColormap(colormaps["YlOrRd"](np.linspace(0.08, 0.95, 256)))
-_UNVISITED_COLOUR = "#e6ebf0"
-_WALL_COLOUR = "#3c3c3c"
-_MARKER: LineStyle = {"linestyle": "", "markeredgecolor": "black", "markeredgewidth": 0.6}
-_MARKERS: dict[str, LineStyle] = {  # For a map's start, goal and low goal. The sizes are those of the legend.
-    "S": _MARKER | {"marker": "o", "color": "white", "markersize": 5},
-    "G": _MARKER | {"marker": "*", "color": "#00c07a", "markersize": 9},
-    "g": _MARKER | {"marker": "^", "color": "#56b4e9", "markersize": 6},
-}
 
 
 class _HeatMap(NamedTuple):
@@ -91,63 +76,37 @@ def _mean_visits(runs: list[LoadedRun], visited: np.ndarray) -> _HeatMap:
     return _HeatMap(task_map(runs[0], visited), places, total / np.where(counted, counted, np.nan)[:, None], counted)
 
 
-def _place_word(task: ReportedTask) -> str:
-    return "room" if task.env in ROOM_MAPS else "cell"
-
-
 def _caption(task: ReportedTask, maps: dict[str, _HeatMap]) -> str:
     caption = (
         "Of the training episodes that ended in each quarter of training, the share that visited a "
-        f"{_place_word(task)} at least once: the mean over seeds, on a logarithmic scale. It does not show how long "
+        f"{place_word(task)} at least once: the mean over seeds, on a logarithmic scale. It does not show how long "
         "the agent stayed."
     )
-    if all((heat.layout.marks == ".").all() for heat in maps.values()):
-        caption += (
-            " The grid is drawn as far as any run got, and without walls or goals, which MiniGrid may place anew "
-            "in each episode."
-        )
+    caption += bare_grid_words([heat.layout for heat in maps.values()])
     return f"{caption} Seeds: {'; '.join(f'{method}, {heat.seeds.max()}' for method, heat in maps.items())}."
 
 
 def _figure(results: Results, task: ReportedTask, maps: dict[str, _HeatMap]) -> Figure:
     """Draw a map for each method and period, all on one logarithmic scale of colours."""
-    place = _place_word(task)
+    place = place_word(task)
     edges = period_edges(results.timelines[task].final) / results.time_axis.frames_per_unit(task)
     unit = results.time_axis.unit_name([task])
     periods = [f"{abbreviate(start)}\N{EN DASH}{abbreviate(end)} {unit}" for start, end in itertools.pairwise(edges)]
-    figure, grid, map_width = _grid(list(maps), periods, max(_aspect(heat.layout) for heat in maps.values()))
+    figure, grid, map_width = _grid(list(maps), periods, max(aspect_of(heat.layout) for heat in maps.values()))
 
     smallest_share = min(np.min(heat.shares, initial=1, where=heat.shares > 0) for heat in maps.values())
     decades = max(math.ceil(-math.log10(smallest_share)), 1)
-    scale = ScalarMappable(LogNorm(10.0**-decades, 1), _COLOURS)
+    scale = ScalarMappable(LogNorm(10.0**-decades, 1), MAP_COLOURS)
     for panels, heat in zip(grid, maps.values(), strict=True):
         for panel, shares, seeds in zip(panels, heat.shares, heat.seeds, strict=True):
             if seeds:
-                share_of = dict(zip(heat.places.tolist(), shares.tolist(), strict=True))
-                on_map = np.array(
-                    [[share_of.get(number, 0.0) for number in row] for row in heat.layout.numbers.tolist()]
-                )
-                _draw_map(panel, heat.layout, on_map, scale, map_width, place)
+                draw_map(panel, heat.layout, heat.places, shares, scale, map_width, place)
             else:
                 text = wrap_to_inches("no episode ended", map_width)
                 panel.text(0.5, 0.5, text, ha="center", va="center", color="0.4")
-            panel.set(xticks=[], yticks=[], frame_on=False, box_aspect=_aspect(heat.layout))
+            panel.set(xticks=[], yticks=[], frame_on=False, box_aspect=aspect_of(heat.layout))
     _add_colour_bar(figure, scale, decades, place)
-
-    marks = {mark for heat in maps.values() for mark in heat.layout.marks.flat}
-    keys: dict[str, Artist | LineStyle] = {"Not visited": Patch(color=_UNVISITED_COLOUR)}
-    if WALL in marks:
-        keys["Wall"] = Patch(color=_WALL_COLOUR)
-    if place == "cell":
-        names = {"S": "Start", "G": "High goal" if "g" in marks else "Goal", "g": "Low goal"}
-        keys |= {name: _MARKERS[mark] for mark, name in names.items() if mark in marks}
-    return drawing.add_legend(figure, keys)
-
-
-def _aspect(layout: TaskMap) -> float:
-    """Return a map's height over its width. Cells are square, except in a corridor that would be too thin to see."""
-    rows, columns = layout.marks.shape
-    return min(max(rows / columns, 0.12), 3)
+    return drawing.add_legend(figure, map_keys([heat.layout for heat in maps.values()], place, "Not visited"))
 
 
 def _is_narrow() -> bool:
@@ -198,30 +157,3 @@ def _add_colour_bar(figure: Figure, scale: ScalarMappable, decades: int, place: 
     bar.set_ticks(ticks, labels=[f"{100 * tick:.{decades}f}".rstrip("0").rstrip(".") + "%" for tick in ticks])
     bar.minorticks_off()
     bar.set_label(wrap_to_inches(f"Episodes that visited the {place}", length - 0.3))
-
-
-def _draw_map(
-    panel: Axes, layout: TaskMap, shares: np.ndarray, scale: ScalarMappable, width: float, place: str
-) -> None:
-    """Draw one map of this width in inches. Rooms show their numbers, and cells the start and the goals."""
-    cell_points = 72 * width / shares.shape[1]
-    colours = np.array(scale.to_rgba(np.ma.masked_equal(shares, 0)))
-    colours[shares == 0] = to_rgba(_UNVISITED_COLOUR)
-    colours[layout.marks == WALL] = to_rgba(_WALL_COLOUR)
-    colours[layout.marks == OUTSIDE] = to_rgba("white")
-    rasterized = shares.size > _MOST_VECTOR_CELLS
-    if place == "room":
-        panel.pcolormesh(colours, rasterized=rasterized, edgecolors="white", linewidth=min(cell_points / 12, 1))
-        font_points = min(0.48 * cell_points, rcParams["font.size"])
-        for (row, column), number in np.ndenumerate(layout.numbers):
-            if number >= 0 and cell_points >= 9:
-                ink = "white" if colours[row, column, :3].mean() < 0.45 else "black"
-                panel.text(column + 0.5, row + 0.53, str(number), ha="center", va="center", color=ink, size=font_points)
-    else:
-        panel.pcolormesh(colours, rasterized=rasterized, edgecolors="face", linewidth=0.1)
-        for mark, style in _MARKERS.items():
-            rows, columns = np.nonzero(layout.marks == mark)
-            points = min(max(0.6 * cell_points, 3), 9) * (1.6 if mark == "G" else 1)  # A star looks smaller.
-            sized = LineStyle(style, markersize=points)
-            panel.plot(columns + 0.5, rows + 0.5, clip_on=False, in_layout=False, **sized)
-    panel.set(xlim=(0, shares.shape[1]), ylim=(shares.shape[0], 0))

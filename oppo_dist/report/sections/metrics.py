@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import NoReturn
 
 import numpy as np
 
@@ -27,6 +28,8 @@ def section(results: Results) -> Iterator[Item]:
     rows: list[list[Cell]] = []
     for metric in dict.fromkeys(results.options.metrics):
         columns = _find_columns(results, metric)
+        if not columns:
+            continue
         names.append(file_name("metric", str(metric), names))
         yield from _warnings(results, metric, columns)
         yield from _figure_and_table(results, metric, columns, names[-1])
@@ -37,16 +40,25 @@ def section(results: Results) -> Iterator[Item]:
         yield DataFile("tables/metrics.csv", csv_bytes(_CSV_HEADER, rows))
 
 
+def check_names(results: Results) -> None:
+    """Refuse a `--metric` that neither a policy nor a search has."""
+    for metric in results.options.metrics:
+        if not any(_find_columns(part, metric) for part in results.parts):
+            _refuse(metric, [run for part in results.parts for run in part.loaded])
+
+
 def _find_columns(results: Results, metric: Metric) -> _Columns:
-    """Choose one column for each task, so that all of its runs are compared on the same. Refuse an unknown name."""
+    """Choose one column for each task that has any, so that all of its runs are compared on the same."""
     filled = {
         task: {column for runs in by_method.values() for run in runs for column in run.columns}
         for task, by_method in results.by_task().items()
     }
     found = {task: metric.column_among(columns, task.scores_only_success) for task, columns in filled.items()}
-    if any(found.values()):
-        return {task: column for task, column in found.items() if column}
-    known = sorted({(column.table, column.name) for columns in filled.values() for column in columns})
+    return {task: column for task, column in found.items() if column}
+
+
+def _refuse(metric: Metric, runs: list[LoadedRun]) -> NoReturn:
+    known = sorted({(column.table, column.name) for run in runs for column in run.columns})
     if not known:
         raise InputError(f"--metric {str(metric)!r} needs runs, since only the scores of CSV files are read")
     tables = group_by(known, lambda column: column[0])

@@ -102,7 +102,7 @@ def target(results: Results) -> Iterator[Item]:
         yield Plot("target", "Time to the target", f"{dots} The bar is the Kaplan-Meier median.", draw)
 
     if shown := [panel for panel in (*_task_panels(results, tasks), *_grid_panels(results, tasks)) if panel.methods]:
-        for unit in ("frames", "episodes"):
+        for unit in ("frames",) if results.are_searches else ("frames", "episodes"):
             yield Plot(
                 name=f"target_{unit}",
                 title=f"{unit.capitalize()} to the target, by setting",

@@ -40,7 +40,7 @@ def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, pre
     """`scores` is one score for 100 evenly spaced episodes, or a score for each of evenly spaced episodes.
 
     `more` may hold `settings` and `summary` to add, `whole_settings` in place of the preset's, the episodes'
-    `columns`, and rows of `metrics` or `evaluations`.
+    `columns`, rows of `metrics` or `evaluations`, and the `SourceSearch` of a run with restarts as `search`.
     """
     folder, reach = Folder(path), budget if reach is None else reach
     scores = [scores] * 100 if np.isscalar(scores) else list(scores)
@@ -62,7 +62,11 @@ def make_run(path, scores, *, env="pong", seed=0, budget=BUDGET, reach=None, pre
     write_settings(folder, settings)
     summary = {"status": "done" if reach >= budget else "running", "frames": reach, "episodes": len(scores)}
     summary["first_reward_frames"] = next((row["frames"] for row in episodes if row["score"] > 0), None)
-    write_summary(folder, summary | {"record": asdict(Record(settings, extents))} | more.get("summary", {}))
+    search = more.get("search")
+    summary["search_frames"] = search and search.frames
+    write_summary(
+        folder, summary | {"record": asdict(Record(settings, extents, search=search))} | more.get("summary", {})
+    )
     return path
 
 
