@@ -237,6 +237,8 @@ def _table_of(rows: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:
 
 def _canonical_floats(array: pa.Array) -> np.ndarray:
     """Return the numbers as float64, with one bit pattern for zero and one for NaN, so that they hash alike."""
+    if pa.types.is_boolean(array.type):  # With a null among them, NumPy would get Python's objects.
+        array = array.cast(pa.int8())
     values = np.add(array.to_numpy(zero_copy_only=False), 0.0, dtype="<f8")  # Adding 0 turns -0 into 0.
     values[np.isnan(values)] = np.nan  # NaN has many bit patterns, and Parquet need not preserve them.
     return values
