@@ -14,7 +14,7 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(READY)
-	$(BIN)/oppo-dist train --algo oppo --env MontezumaRevenge --frames 64k --set num_envs=16 --out runs/demo
+	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -27,6 +27,7 @@ def needs(program):
 @needs("shellcheck")
 def test_shellcheck_passes_every_script():
     files = [path for folder in ("cluster", "deploy") for path in (ROOT / folder).iterdir()]
+    files += ROOT.glob("examples/*.sh")
     scripts = [path for path in files if path.read_text().startswith("#!")]
     assert ROOT / "deploy/slurm.sbatch" in scripts
     subprocess.run(["shellcheck", *scripts], check=True)
