@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from oppo_actors.envs import mujoco
 from oppo_dist.study.reading.definition import read_definition
 from tests.command_line import invoke
 from tests.manual import DOCS, MANUAL, code_blocks, example_with
@@ -37,6 +38,8 @@ def test_the_study_files_are_accepted(name):
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["first-run", "bonus-with-info", "learner", "noisy-tv", "maze"])
 def test_the_commands_work_at_a_small_size(name, tmp_path, monkeypatch):
+    if name == "maze" and not any(map(mujoco._can_draw, ("egl", "osmesa"))):
+        pytest.skip("the film needs EGL or OSMesa")
     (tmp_path / "examples").symlink_to(EXAMPLES)
     (tmp_path / "carrying.py").write_text(example_with("class Carrying("))
     monkeypatch.chdir(tmp_path)
