@@ -3,12 +3,14 @@
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
 from oppo_actors.search.cells.function import stored_arguments
-from oppo_actors.search.cells.registry import BUILT_IN_CELLS, usual_cells
-from oppo_actors.sources import Source
+from oppo_actors.search.cells.registry import BUILT_IN_CELLS, build_cells, usual_cells
+from oppo_actors.search.settings import SearchSettings
+from oppo_actors.sources import Source, Sources
 from oppo_dist.config.keys import nest
 from oppo_dist.config.quoting import quoted
 from oppo_dist.config.values import as_input_error
 from oppo_dist.errors import InputError, suggestion
+from oppo_learners.settings import Experiment
 
 
 def cells_settings(given: Flat, envs: EnvFactory, source: Source | None) -> Flat:
@@ -26,3 +28,10 @@ def cells_settings(given: Flat, envs: EnvFactory, source: Source | None) -> Flat
         hint = suggestion(name, BUILT_IN_CELLS, f"choose auto, {', '.join(BUILT_IN_CELLS)} or FILE.py:Name")
         raise InputError(f"unknown cells {quoted(name)}{hint}")
     return {}
+
+
+def check_cells(experiment: Experiment, envs: EnvFactory, sources: Sources) -> None:
+    """Refuse a search whose cells cannot be computed on its environment."""
+    assert isinstance(experiment, SearchSettings)
+    with as_input_error():
+        build_cells(experiment, envs, sources)

@@ -7,6 +7,7 @@ from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.fields import Flat
 from oppo_actors.sources import Source, Sources
 from oppo_dist.config.algorithm_choice import choose_algorithm
+from oppo_dist.config.cells_choice import check_cells
 from oppo_dist.config.defaults import with_defaults
 from oppo_dist.config.derived import PINNED, is_spelled_out, keys_at_default, read_pinned
 from oppo_dist.config.experiment import experiment_of, experiment_settings
@@ -87,6 +88,8 @@ def resolve(user: Flat) -> Resolved:
     check_combination(values, parts)
     experiment = experiment_of(values, parts.algorithm)
     check_can_learn(experiment, values["frames"], parts.envs.info)
+    if parts.algorithm.is_search:
+        check_cells(experiment, parts.envs, sources)
 
     # 5. Find the held-out tasks, which are changes to the run's own.
     held_out: tuple[HeldOutTask, ...] = ()

@@ -7,7 +7,6 @@ from oppo_actors.search.cells.registry import build_cells
 from oppo_actors.search.rollouts import SAMPLED_SHARE
 from oppo_actors.search.settings import SearchSettings
 from oppo_dist.config.resolve import Resolved
-from oppo_dist.config.values import as_input_error
 from oppo_dist.errors import RunFailed
 from oppo_dist.resources import machine
 from oppo_learners.go_explore.archive import Archive
@@ -40,8 +39,7 @@ def search_memory_bytes(config: Resolved) -> int:
         return 0
     experiment = config.experiment
     assert isinstance(experiment, SearchSettings)
-    with as_input_error():
-        cells = build_cells(experiment, config.envs, config.sources)
+    cells = build_cells(experiment, config.envs, config.sources)
     fit_bytes = 0
     if isinstance(cells, DynamicCells):
         steps = min(config.frames // config.envs.info.frames_per_step, experiment.go_explore.refit_steps)

@@ -56,6 +56,7 @@ class EnvFactory(ABC):
     recipe_note: str | None = None  # What else the user of an exported policy must know about the environment.
     offers_masks = False  # Whether it gives action masks, which is the default of the setting `action_masks`.
     is_numbered = False  # Whether the run's environments may differ by their index.
+    has_discrete_states = False  # Whether its observations hold neither images nor real numbers.
     restores_quickly = False  # Whether `EnvBatch.quick_restore` works. If not, a search replays its paths.
     screen_shape: tuple[int, int] | None = None  # That of `EnvBatch.screen`, if there is a screen behind the frames.
     waiting_is_free = False  # Whether an agent can wait for an episode's end, and lose no points.

@@ -248,6 +248,8 @@ class GymnasiumFactory(SingleEnvFactory):
             has_action_masks=self._mask_source is not None,
             **frames._asdict(),
         )
+        has_real_numbers = any(np.dtype(leaf.space.dtype or int).kind == "f" for leaf in leaves)
+        self.has_discrete_states = not has_real_numbers and self.info.modality != "images"
         self.has_pictures = self._is_minigrid or self.info.has_images
         self.reading = self._preprocessor.summary()
         if left_out := self._observations.left_out(leaves):

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from oppo_actors.fields import Count, Positive, Real, Settings, Whole
+from oppo_actors.fields import Count, NonNegative, Positive, Real, Settings, Whole
 from oppo_actors.settings import ActingSettings
 
 
@@ -19,6 +19,10 @@ class GoExploreSettings(Settings):
     """The height of a downscaled cell, in pixels."""
     depth: Annotated[Whole, Field(ge=1, le=255)] = 8
     """A downscaled pixel p becomes ⌊depth × p / 255⌋, and so has depth + 1 levels."""
+    neighbour_weight: NonNegative = 0.0
+    """With Montezuma's `ram` cells, what each missing neighbour adds to a cell's weight. The paper has 0.1."""
+    key_weight: NonNegative = 0.0
+    """What it adds to that weight if no cell of the same place has more keys. The paper has 1."""
     bin_width: Positive = 0.1
     """In `state` cells, real numbers are rounded to multiples of this."""
     dynamic: bool = False

@@ -39,8 +39,7 @@ class GoExploreAlgorithm(Algorithm[SearchExperiment]):
 
     def defaults(self, envs: EnvFactory, given: Flat) -> Flat:
         """Held actions suit a game or a body, which needs time to move, but not a board, where each move counts."""
-        has_discrete_states = envs.is_grid_world or (envs.info.modality != "images" and envs.info.dtype == "uint8")
-        is_board = has_discrete_states and bool(envs.info.actions.choices)
+        is_board = bool(envs.info.actions.choices) and not has_bins(envs)
         cells = given.get("cells", usual_cells(envs))
         return {
             "num_envs": 128,

@@ -110,18 +110,18 @@ class DynamicDownscaledCells(DynamicCells, DownscaledCells):
         return DownscaledCells.view(self, envs, frame)
 
     def of_view(self, view: np.ndarray) -> int:
-        return hashed(downscaled(view, Downscaling(*self.parameters.tolist())).tobytes())
+        return hashed(downscaled(view, Downscaling._make(self.parameters.tolist())).tobytes())
 
     def fitted(self, views: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         sample = DownscaledSample(views)
         height, width = self.view_shape
         lowest = np.array([1, 1, 2])
         highest = np.array([max(width - 1, 1), max(height - 1, 1), 255])
-        best = Downscaling(*rng.integers(lowest, highest + 1).tolist())
+        best = Downscaling._make(rng.integers(lowest, highest + 1).tolist())
         objectives: dict[Downscaling, float] = {}
         for _ in range(MAX_DRAWS):
             drawn = rng.geometric(1 / np.maximum(best, LEAST_MEANS))
-            candidate = Downscaling(*drawn.tolist())
+            candidate = Downscaling._make(drawn.tolist())
             if candidate in objectives or (drawn < lowest).any() or (drawn > highest).any():
                 continue
             objectives[candidate] = sample.objective(candidate)

@@ -10,6 +10,8 @@ import numpy as np
 from oppo_actors.envs.batch import EnvBatch
 from oppo_actors.search.cells.base import Cells
 
+MONTEZUMA = "montezuma_revenge"
+RAM_GAMES = (MONTEZUMA, "pitfall")
 BIN_WIDTH = 8
 BIN_HEIGHT = 16
 
@@ -18,7 +20,6 @@ _LEVEL_BYTE = 57
 _INVENTORY_BYTE = 65
 _KEY_MASK = 0x0E
 _MAX_KEYS = 3
-_NEIGHBOUR_WEIGHT = 0.1
 _LEVEL_WEIGHT = 0.1
 
 # A cell's number has these fields, from its lowest bit up. So the cells of one place are together, by their keys.
@@ -70,6 +71,10 @@ class MontezumaCells(Cells):
 
     needs_frames = False
 
+    def __init__(self, neighbour_weight: float = 0.1, key_weight: float = 1.0) -> None:
+        self._neighbour_weight = neighbour_weight
+        self._key_weight = key_weight
+
     def of(self, envs: EnvBatch, frame: np.ndarray, previous: int | None) -> int | None:
         info = envs.last_info(0)
         ram = info["ram"].tobytes()
@@ -82,7 +87,7 @@ class MontezumaCells(Cells):
         return RamCell(ram[_LEVEL_BYTE], room, y // BIN_HEIGHT, x // BIN_WIDTH, key_rooms).number
 
     def weights(self, index: np.ndarray) -> np.ndarray:
-        """Return (1 / √(seen + 1) + 0.1 m + k) × 0.1^(levels below the highest).
+        """Return (1 / √(seen + 1) + neighbour_weight × m + key_weight × k) × 0.1^(levels below the highest).
 
         m counts the cell's neighbours to the left and the right that the archive lacks. k is 1, unless the same place
         is archived with more keys.
@@ -93,14 +98,11 @@ class MontezumaCells(Cells):
         last_of_place = np.searchsorted(cells, cells | one_column - 1, "right") - 1
         has_most_keys = _key_count(cells) == _key_count(cells[last_of_place])
         levels = cells >> _LEVEL_SHIFT
-        weights = super().weights(index) + _NEIGHBOUR_WEIGHT * missing_neighbours + has_most_keys
-        return weights * _LEVEL_WEIGHT ** (levels[-1] - levels)
+        of_place = self._neighbour_weight * missing_neighbours + self._key_weight * has_most_keys
+        return (super().weights(index) + of_place) * _LEVEL_WEIGHT ** (levels[-1] - levels)
 
     def metrics(self, cells: np.ndarray) -> dict[str, float]:
         return {"levels_finished": RamCell.from_number(int(cells[-1])).level}
-
-
-RAM_CELLS: dict[str, type[Cells]] = {"montezuma_revenge": MontezumaCells, "pitfall": PitfallCells}
 
 
 def _key_count(cells: _Numbers) -> _Numbers:

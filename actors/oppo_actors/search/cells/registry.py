@@ -4,7 +4,7 @@ from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.search.cells.base import Cells
 from oppo_actors.search.cells.downscale import DownscaledCells, Downscaling, DynamicDownscaledCells
 from oppo_actors.search.cells.function import FunctionCells
-from oppo_actors.search.cells.ram import RAM_CELLS
+from oppo_actors.search.cells.ram import MONTEZUMA, RAM_GAMES, MontezumaCells, PitfallCells
 from oppo_actors.search.cells.state import DynamicObservationCells, GridCells, ObservationCells
 from oppo_actors.search.settings import SearchSettings
 from oppo_actors.sources import Sources, names_file, split_reference
@@ -14,7 +14,7 @@ BUILT_IN_CELLS = ("downscale", "ram", "state")
 
 def usual_cells(envs: EnvFactory) -> str:
     """Return what `cells=auto` means on these environments."""
-    if envs.name in RAM_CELLS:
+    if envs.name in RAM_GAMES:
         return "ram"
     shows_images = envs.screen_shape is not None or envs.info.modality == "images"
     return "downscale" if shows_images and not envs.is_grid_world else "state"
@@ -22,7 +22,7 @@ def usual_cells(envs: EnvFactory) -> str:
 
 def has_bins(envs: EnvFactory) -> bool:
     """Return whether the `state` cells of these environments round real numbers."""
-    return not envs.is_grid_world and envs.info.dtype != "uint8"
+    return not (envs.is_grid_world or envs.has_discrete_states)
 
 
 def unused_cell_settings(cells: str, is_dynamic: bool, envs: EnvFactory) -> dict[str, str]:
@@ -34,6 +34,9 @@ def unused_cell_settings(cells: str, is_dynamic: bool, envs: EnvFactory) -> dict
         unused["cells_kwargs."] = f"cells is {cells}, which takes none"
     if cells != "downscale":
         unused |= {f"go_explore.{name}": other_cells for name in Downscaling._fields}
+    if (cells, envs.name) != ("ram", MONTEZUMA):
+        reason = "only the ram cells of Montezuma's Revenge have such weights"
+        unused |= dict.fromkeys(("go_explore.neighbour_weight", "go_explore.key_weight"), reason)
     if not uses_bins:
         unused["go_explore.bin_width"] = "the state has no real numbers" if cells == "state" else other_cells
     if not (uses_bins or cells == "downscale"):
@@ -50,12 +53,12 @@ def build_cells(settings: SearchSettings, envs: EnvFactory, sources: Sources) ->
         file, _ = split_reference(settings.cells)
         return FunctionCells(settings.cells, sources[file], settings.cells_kwargs)
     if settings.cells == "ram":
-        if envs.name not in RAM_CELLS:
+        if envs.name not in RAM_GAMES:
             raise ValueError(
                 f"cells cannot be ram on {envs.label}: those know only Montezuma's Revenge and Pitfall. Use "
                 f"{usual_cells(envs)}, or a function of your own as FILE.py:Name"
             )
-        return RAM_CELLS[envs.name]()
+        return MontezumaCells(own.neighbour_weight, own.key_weight) if envs.name == MONTEZUMA else PitfallCells()
     if settings.cells == "downscale":
         cls = DynamicDownscaledCells if own.dynamic else DownscaledCells
         return cls(envs, Downscaling(own.width, own.height, own.depth))
@@ -72,4 +75,4 @@ def _state_cells(settings: SearchSettings, envs: EnvFactory) -> Cells:
         )
     if settings.go_explore.dynamic:
         return DynamicObservationCells(envs.info, settings.go_explore.bin_width)
-    return ObservationCells(settings.go_explore.bin_width)
+    return ObservationCells(settings.go_explore.bin_width if has_bins(envs) else None)

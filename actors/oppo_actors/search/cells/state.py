@@ -20,14 +20,13 @@ class GridCells(Cells):
 
 
 class ObservationCells(Cells):
-    """Each frame is a cell, once any real numbers are rounded to multiples of `bin_width`."""
+    """Each frame is a cell, once its numbers are rounded to multiples of any `bin_width`."""
 
-    def __init__(self, bin_width: float) -> None:
+    def __init__(self, bin_width: float | None) -> None:
         self._bin_width = bin_width
 
     def of(self, envs: EnvBatch, frame: np.ndarray, previous: int | None) -> int:
-        is_real = frame.dtype.kind == "f"
-        return hashed((_bins(frame, 0, self._bin_width) if is_real else frame).tobytes())
+        return hashed((frame if self._bin_width is None else _bins(frame, 0, self._bin_width)).tobytes())
 
 
 class DynamicObservationCells(DynamicCells):
