@@ -5,7 +5,7 @@ set -eu
 
 # OPPO gets enough frames for each of its 8 environments to end an episode, which a score needs.
 oppo_frames=${OPPO_FRAMES:-80k}
-search_frames=${SEARCH_FRAMES:-3M}
+search_frames=${SEARCH_FRAMES:-2M}
 out=runs/demo
 
 # Prints a title and the command, so that it can be copied, and runs the command.
