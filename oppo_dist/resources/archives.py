@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from oppo_actors.search.cells.base import DynamicCells
 from oppo_actors.search.cells.registry import build_cells
 from oppo_actors.search.rollouts import SAMPLED_SHARE
@@ -19,7 +21,7 @@ OTHER_BYTES_PER_CELL = 1_000  # Any other environment's actions so far, compress
 FRAME_COMPRESSION = 4
 PATH_BYTES_PER_STEP = 1
 ARCHIVE_COPIES = 4  # The archive itself, and the copies on the way to a checkpoint that writes it whole.
-FIT_BYTES_PER_NUMBER = 6  # A fit of dynamic cells holds its sample, and a picture's integral image too.
+SAMPLE_COPIES = 2  # A fit of dynamic cells gathers its sample into one array.
 
 
 def archive_bytes(config: Resolved) -> int:
@@ -44,7 +46,7 @@ def search_memory_bytes(config: Resolved) -> int:
     if isinstance(cells, DynamicCells):
         steps = min(config.frames // config.envs.info.frames_per_step, experiment.go_explore.refit_steps)
         sample = min(int(SAMPLED_SHARE * steps), MAX_SAMPLE)
-        fit_bytes = sample * math.prod(cells.view_shape) * FIT_BYTES_PER_NUMBER
+        fit_bytes = SAMPLE_COPIES * sample * math.prod(cells.view_shape) * np.dtype(cells.view_dtype).itemsize
     return ARCHIVE_COPIES * archive_bytes(config) + fit_bytes
 
 

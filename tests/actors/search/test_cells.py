@@ -11,14 +11,14 @@ from oppo_actors.envs.actions import DiscreteActions
 from oppo_actors.envs.env_info import EnvInfo
 from oppo_actors.errors import BrokenRule
 from oppo_actors.search.cells.base import Cells, objective
-from oppo_actors.search.cells.downscale import DownscaledSample, Downscaling, DynamicDownscaledCells, downscaled
+from oppo_actors.search.cells.downscale import Downscaling, DynamicDownscaledCells
 from oppo_actors.search.cells.function import FunctionCells
 from oppo_actors.search.cells.ram import MontezumaCells, PitfallCells, RamCell
+from oppo_actors.search.cells.shrinking import shrunk, shrunk_hashes
 from oppo_actors.search.cells.state import DynamicObservationCells, GridCells
 from oppo_actors.search.entries import ENTRY
 from oppo_actors.sources import Source
 from oppo_dist import Config
-from tests.actors.playing import factory
 
 
 def index_of(cells, seen):
@@ -34,7 +34,7 @@ def test_cells_seen_0_3_and_8_times_are_drawn_as_6_to_3_to_2():
 
 def test_a_depth_of_8_has_nine_levels():
     picture = np.array([[31, 32, 254, 255]], np.uint8)
-    assert downscaled(picture, Downscaling(4, 1, 8)).tolist() == [[0, 1, 7, 8]]
+    assert shrunk(picture, 4, 1, 8).tolist() == [[0, 1, 7, 8]]
 
 
 @pytest.mark.parametrize(("split", "expected"), [((8, 8), 1), ((12, 4), 0.8113), ((4, 4, 4, 4), 0.7071), ((16,), 0)])
@@ -51,20 +51,19 @@ def naive_downscaled(picture, to):
 
 
 @pytest.mark.parametrize("shape", [(210, 160), (9, 7), (300, 260)])
-def test_one_picture_and_a_sample_are_downscaled_exactly(shape):
+def test_pictures_are_downscaled_exactly(shape):
     rng = np.random.default_rng(0)
     pictures = np.stack([rng.integers(256, size=shape), np.full(shape, 255), 255 * np.tri(*shape)]).astype(np.uint8)
-    sample = DownscaledSample(pictures)
     for to in Downscaling(11, 8, 8), Downscaling(1, 1, 255), Downscaling(5, 13, 255), Downscaling(7, 3, 2):
         expected = [naive_downscaled(picture, to) for picture in pictures]
-        assert [downscaled(picture, to).tolist() for picture in pictures] == expected
-        assert sample.downscaled(to).transpose(2, 0, 1).tolist() == expected
+        assert [shrunk(picture, *to).tolist() for picture in pictures] == expected
+        assert len(set(shrunk_hashes(pictures[[0, 1, 2, 0]], *to))) == len(set(map(str, expected)))
 
 
 def test_shrinking_is_opencvs_by_area():
     picture = np.random.default_rng(0).integers(256, size=(21, 16), dtype=np.uint8).repeat(10, 0).repeat(10, 1)
     by_opencv = cv2.resize(picture, (11, 8), interpolation=cv2.INTER_AREA)
-    np.testing.assert_array_equal(downscaled(picture, Downscaling(11, 8, 255)), by_opencv)
+    np.testing.assert_array_equal(shrunk(picture, 11, 8, 255), by_opencv)
 
 
 def test_a_fit_finds_the_downscaling_that_ignores_the_noise():
@@ -72,9 +71,7 @@ def test_a_fit_finds_the_downscaling_that_ignores_the_noise():
     pictures = rng.integers(4, size=(32, 12, 12), dtype=np.uint8)
     for number, picture in enumerate(pictures):  # Four kinds of picture, which is an eighth of them.
         picture[:, 3 * (number % 4) :][:, :3] += 200
-    cells = DynamicDownscaledCells(
-        SimpleNamespace(info=factory("pong").info, screen_shape=(12, 12)), Downscaling(1, 1, 2)
-    )
+    cells = DynamicDownscaledCells(SimpleNamespace(needs_frames=False, shape=(12, 12)), Downscaling(1, 1, 2))
     cells.parameters = cells.fitted(pictures, rng)
     numbers = [cells.of_view(picture) for picture in pictures]
     assert numbers == numbers[:4] * 8 and len(set(numbers)) == 4

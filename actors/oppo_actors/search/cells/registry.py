@@ -2,7 +2,7 @@
 
 from oppo_actors.envs.factory import EnvFactory
 from oppo_actors.search.cells.base import Cells
-from oppo_actors.search.cells.downscale import DownscaledCells, Downscaling, DynamicDownscaledCells
+from oppo_actors.search.cells.downscale import DownscaledCells, Downscaling, DynamicDownscaledCells, GreyPictures
 from oppo_actors.search.cells.function import FunctionCells
 from oppo_actors.search.cells.ram import MONTEZUMA, RAM_GAMES, MontezumaCells, PitfallCells
 from oppo_actors.search.cells.state import DynamicObservationCells, GridCells, ObservationCells
@@ -61,7 +61,7 @@ def build_cells(settings: SearchSettings, envs: EnvFactory, sources: Sources) ->
         return MontezumaCells(own.neighbour_weight, own.key_weight) if envs.name == MONTEZUMA else PitfallCells()
     if settings.cells == "downscale":
         cls = DynamicDownscaledCells if own.dynamic else DownscaledCells
-        return cls(envs, Downscaling(own.width, own.height, own.depth))
+        return cls(GreyPictures(envs), Downscaling(own.width, own.height, own.depth))
     return _state_cells(settings, envs)
 
 
