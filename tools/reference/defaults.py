@@ -44,6 +44,7 @@ ENABLING_SETTINGS: list[Flat] = [
     {"rnn": "gru", "eval_every": 1, "start_from": "parent"},
     {"rainbow.noisy": True},
     {"restart_from": "search", "ppo.self_imitation": 1},
+    {"env": "MontezumaRevenge", "cells": "ram"},
 ]
 """Settings that give an effect to the keys which have none by default, such as `rnn_width`."""
 
@@ -65,7 +66,7 @@ def _resolved(**given: Any) -> dict[Case, Flat]:
     found = {}
     for algo, env in itertools.product(algorithms(), EXAMPLES):
         with suppress(InputError):  # Not every learner and bonus can run on every environment.
-            found[Case(algo, env)] = Config(algo=algo, **EXAMPLES[env], **given).resolved.settings
+            found[Case(algo, env)] = Config(algo=algo, **(EXAMPLES[env] | given)).resolved.settings
     return found
 
 

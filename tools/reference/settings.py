@@ -47,6 +47,8 @@ GUIDES = {
     "eval_every": "../guides/evaluation.md",
     "loggers": "../guides/trackers.md",
     "share": "../guides/trackers.md",
+    "cells": "../learners/go-explore.md",
+    "restart_from": "../guides/restarts.md",
     "cpu_kernels": "speed.md",
 }
 """The page that a key's name links to, for the keys of which a sentence cannot say enough."""
