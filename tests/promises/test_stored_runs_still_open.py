@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from oppo_actors.search.entries import Entry
+from oppo_actors.search.paths import replayed
 from oppo_dist import Config, load_run, train
 from oppo_dist.config.experiment import differences
 from oppo_dist.store.checkpoints import weights_sha256
@@ -14,6 +16,7 @@ from oppo_dist.store.reader import StoredRun
 from oppo_dist.store.record import FORMAT
 from tests.command_line import invoke
 from tests.promises.damage import report, status
+from tests.searches import stored_search
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -40,6 +43,21 @@ def test_a_stored_run_opens_whole_and_goes_on(tmp_path, stored):
     assert not differences(longer.settings, run.settings)
     assert longer.summary["updates"] > summary["updates"] > 0
     assert longer.summary["weights_sha256"] != summary["weights_sha256"]
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("search-*/*")), ids=lambda path: path.name)
+def test_a_stored_search_replays_its_paths_and_goes_on(tmp_path, stored):
+    out = shutil.copytree(stored, tmp_path / "run")
+    summary = load_run(out).summary
+    config = Config.from_file(out / "config.yaml", frames=3 * summary["frames"])
+    archive, best = stored_search(config, out)
+    longest = Entry._make(archive.index[archive.index["length"].argmax()].tolist())
+    for path, score in (best, summary["best_score"]), (archive.path_to(longest), longest.score):
+        *_, end = replayed(config.resolved.envs, path)
+        assert end.score == score
+    longer = train(config, out)
+    assert longer.summary["archive_cells"] > summary["archive_cells"]
+    assert not any(longer.metrics["cells_dropped"].to_pylist())
 
 
 def test_a_run_with_the_kernels_of_an_earlier_release_goes_on_with_todays(tmp_path):

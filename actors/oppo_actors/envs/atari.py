@@ -218,7 +218,7 @@ def _check_variant(game: str, settings: AtariSettings, options: _GameOptions) ->
     """Refuse a mode or a difficulty that the game lacks."""
     if settings.mode is not None and settings.mode not in options.modes:
         raise ValueError(f"atari.mode cannot be {settings.mode}: the modes of {game} are {options.modes}")
-    if settings.difficulty not in options.difficulties:
+    if settings.difficulty and settings.difficulty not in options.difficulties:  # 0 leaves a game as it is.
         raise ValueError(
             f"atari.difficulty cannot be {settings.difficulty}: the difficulties of {game} are {options.difficulties}"
         )

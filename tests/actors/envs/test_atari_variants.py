@@ -150,3 +150,8 @@ def test_a_file_around_make_env_is_refused_with_the_way_that_keeps_the_protocol(
     )
     assert result.exit_code == 2
     assert "--env pong --set env_wrappers=" in result.stderr
+
+
+def test_a_game_that_lists_no_difficulty_0_is_played_as_it_is_by_default():
+    env = factory("backgammon").make()
+    assert env.ale.getAvailableDifficulties() == [3] and env.reset(np.random.default_rng(0)).any()

@@ -110,7 +110,7 @@ def test_rounds_are_made_small_unless_the_user_sets_their_shape():
 def test_every_built_in_bonus_is_exact_on_every_kind_of_observation(env, bonus):
     if bonus in ("cts", "pixelcnn") and env not in ("Colour", "Pong"):
         pytest.skip("it needs images")
-    found = probed(bonus, "algo=rainbow", env=env)
-    assert found["ok"]
-    if (env, bonus) != ("Colour", "re3"):  # There are six pictures, so the nearest neighbours of each are its copies.
-        assert found["scale"]["novelty"]["max"] > 0
+    is_always_zero = (env, bonus) == ("Colour", "re3")  # Of six pictures, each one's nearest neighbours are its copies.
+    found = probed(bonus, "algo=rainbow", env=env, status=int(is_always_zero))
+    assert found["exactness"]["deterministic"]["ok"] and found["exactness"]["restores"]["ok"]
+    assert found["ok"] == (found["scale"]["novelty"]["max"] > 0) == (not is_always_zero)
