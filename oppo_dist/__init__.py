@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "AgentNetwork",
+    "BestPath",
     "Column",
     "Config",
     "Encoder",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from oppo_dist.api.environments import make_env
     from oppo_dist.api.policy import TrainedPolicy
     from oppo_dist.api.run import Run, load_run
+    from oppo_dist.api.search import BestPath
     from oppo_dist.api.train import train
     from oppo_dist.engine.round_result import RoundResult
     from oppo_dist.errors import InputError, RunFailed
@@ -48,6 +50,7 @@ else:
     # Each name is imported on first use. Type checkers must not see `__getattr__`, or they would accept any name.
     _DEFINING_MODULES = {
         "AgentNetwork": "oppo_learners.encoders.agent_network",
+        "BestPath": "oppo_dist.api.search",
         "Column": "oppo_learners.replay.sizes",
         "Config": "oppo_dist.api.config",
         "Encoder": "oppo_learners.encoders.base",

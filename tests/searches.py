@@ -1,12 +1,9 @@
 """Searches small enough for tests, and the comparison of what they computed."""
 
-import yaml
-
 from oppo_dist import Config, train
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun
 from oppo_dist.store.search import best_path, read_archive
-from tests.command_line import invoke
 
 SIZE = 5
 SMALL = {"num_envs": 4, "rollout_steps": 25, "runtime": "inline"}
@@ -28,17 +25,6 @@ def row_and_column(info):
 
 def search(out, **settings):
     return train(Config(**SEA | {"algo": "go_explore"} | settings), out)
-
-
-def sea_study(out, methods, **more):
-    """Run a study of Deep Sea with two seeds. Its file lies beside `out`."""
-    base = SMALL | {"env_kwargs.size": SIZE} | more.pop("base", {})
-    document = {"envs": ["deep_sea"], "seeds": 2, "frames": SEA["frames"], "base": base, "methods": methods} | more
-    file = out.with_suffix(".yaml")
-    file.write_text(yaml.safe_dump(document, sort_keys=False))
-    result = invoke("study", file, "--out", out)
-    assert result.exit_code == 0, result.output
-    return result
 
 
 def small_search(env, rounds, **more):

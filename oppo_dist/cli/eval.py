@@ -199,7 +199,10 @@ def _describe_path(record: EvaluationRecord) -> list[str]:
     details = [f"raw score {format_number(record['best_score'])} in {many(record['best_length'], 'step')}"]
     if record["rooms"]:
         details.append(f"through {many(record['rooms'], 'room')}")
-    details.append("to the episode's end" if record["ends_episode"] else "with the episode unfinished")
+    if not record["best_length"]:
+        details.append("since no replayed path scores more than the reset")
+    else:
+        details.append("to the episode's end" if record["ends_episode"] else "with the episode unfinished")
     return [
         f"{_env_and_protocol(record)}, searched for {record['frames']:,} frames",
         f"the best path, replayed from a true reset: {', '.join(details)}",

@@ -26,7 +26,7 @@ from oppo_dist.errors import many
 from oppo_dist.resources.archives import archive_bytes
 from oppo_dist.resources.estimates import disk_bytes, replay_size
 from oppo_dist.resources.resolved_placement import ResolvedPlacement
-from oppo_dist.status.display import describe_score, format_number
+from oppo_dist.status.display import describe_outcome, format_number
 from oppo_dist.status.progress import progress_of_run
 from oppo_dist.store.config_file import settings_yaml
 from oppo_dist.store.reader import read_run
@@ -66,8 +66,7 @@ def train_with_progress(config: Config, out: str | None, doctor: bool) -> None:
             print(f"interrupted, with {saved}; the same command resumes the run", flush=True)
         raise
     end = read_run(folder, lambda run: progress_of_run(run, config.resolved.frames, was_locked=False))
-    score = describe_score(end) if end.score is None else f"score {describe_score(end)}"
-    print(f"done: {end.frames:,} frames, {many(end.episodes, 'episode')}, {score}")
+    print(f"done: {end.frames:,} frames, {describe_outcome(end)}")
     print(f"results are in {folder}")
 
 

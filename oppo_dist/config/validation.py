@@ -20,7 +20,9 @@ def check_supported(chosen: Flat, parts: ChosenParts) -> None:
     for key, reason in parts.envs.unsupported_settings().items():
         if chosen.get(key):
             raise UnsupportedSetting(f"{key} is not supported on {parts.envs.label}: {reason}", key)
-    of_any_learner = {key for algorithm in algorithms().values() for key in algorithm.own_keys}
+    # A search's keys mean nothing to a policy, nor a policy's to a search, so those are only ignored.
+    of_same_kind = [each for each in algorithms().values() if each.is_search == parts.algorithm.is_search]
+    of_any_learner = {key for algorithm in of_same_kind for key in algorithm.own_keys}
     of_other_learners = of_any_learner - set(parts.algorithm.uses)
     for key, value in chosen.items():
         is_general = "." not in key  # A key in another learner's own section means nothing here, and is only ignored.

@@ -32,6 +32,10 @@ class TrialAgent(NamedTuple):
     is_continuous: bool = False  # Whether it plays `CONTINUOUS_ENV`.
 
     @property
+    def is_search(self) -> bool:
+        return algorithms()[self.algo].is_search
+
+    @property
     def settings(self) -> Flat:
         env = CONTINUOUS_ENV if self.is_continuous else ENVS[self.modality]
         settings: Flat = {"algo": self.algo, "bonus": self.bonus, "env": env}
@@ -90,6 +94,8 @@ def agent_like(config: Resolved) -> TrialAgent:
     experiment = config.experiment
     bonus, as_online = _bonus_like(config)
     algo = _learner_like(config)
+    if config.algorithm.is_search:
+        return TrialAgent(algo, modality=config.envs.info.modality)
     defaults = algorithms()[algo].defaults(config.envs, {}) | {"rnn": "none", "precision": "auto"}
     values = {"network": experiment.network} if experiment.network in NETWORKS else {}
     values |= {"rnn": config.settings.get("rnn", "none"), "precision": config.placement.precision}

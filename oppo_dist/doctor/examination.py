@@ -27,6 +27,7 @@ _GPU_ADVICE = f"Use --device cpu, or run where `nvidia-smi` lists enough cards. 
 _BF16_ADVICE = "Train with --set precision=fp32"
 _GRAPH_ADVICE = "Those agents will train, but slowly. Try the torch that constraints.txt names"
 _TRAINING_ADVICE = "Do not train here. Try the versions that constraints.txt names, another card, or --device cpu"
+_SEARCH_ADVICE = "Do not search here. Try the versions that constraints.txt names"
 _OWN_LEARNER_ADVICE = "Mend the learner. If it works on a CPU, move each tensor that it makes to self.device"
 _FOLDER_ADVICE = "Choose another --out, or give each node named the right to list, read, write and delete there"
 _REDIS_ADVICE = "Start it with deploy/start-redis.sh, at an address that every node can reach, or do without --redis"
@@ -74,7 +75,8 @@ class _Examination:
         self._graph_problems: dict[TrialAgent, tuple[str, ...]] = {}
 
     def findings(self) -> Iterator[Finding]:
-        agents = self._request.agents
+        agents = [agent for agent in self._request.agents if not agent.is_search]
+        searches = [agent for agent in self._request.agents if agent.is_search]
         yield _run_check("ray", _RAY_ADVICE, self._join)
         yield _run_check("gpu", _GPU_ADVICE, self._try_gpus)
         if self._cluster is not None:
@@ -86,11 +88,14 @@ class _Examination:
             yield _run_check("bf16", _BF16_ADVICE, self._on_device, training_checks.check_bf16)
         for agent in agents:
             yield _run_check(str(agent), _TRAINING_ADVICE, self._train, agent)
+        for search in searches:
+            yield _run_check(str(search), _SEARCH_ADVICE, self._search, search)
         for config in self._request.own_learners:
             yield _run_check(config.resolved.label("algo"), _OWN_LEARNER_ADVICE, self._train_own_learner, config)
         if not self._request.before_work:  # A run warns of this itself, and goes on.
             yield _run_check("graph", _GRAPH_ADVICE, self._judge_graphs)
-        yield _run_check("resume", _TRAINING_ADVICE, self._on_device, training_checks.check_resume, agents[-1])
+        if agents:
+            yield _run_check("resume", _TRAINING_ADVICE, self._on_device, training_checks.check_resume, agents[-1])
         yield _run_check("learners", _LEARNERS_ADVICE, self._all_reduce)
 
     def _join(self) -> str:
@@ -183,6 +188,10 @@ class _Examination:
         result = self._on_device(training_checks.check_agent, agent)
         self._graph_problems[agent] = result.graph_problems
         return result.seen
+
+    def _search(self, search: TrialAgent) -> str:
+        (first,) = self._ready_learners(1)
+        return first.ask(training_checks.check_search, search)
 
     def _train_own_learner(self, config: Config) -> str:
         """Only a failure with the run's own sizes counts."""

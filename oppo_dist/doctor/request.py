@@ -33,11 +33,12 @@ class Request:
 def request_before(configs: Collection[Config], out: Folder, address: str | None, *, is_study: bool) -> Request:
     """Return a request for only those checks that matter to the runs of `configs`."""
     placements = [config.resolved.placement for config in configs]
-    device = _most_demanding_device(placements)
+    of_networks = [config.resolved.placement for config in configs if not config.resolved.algorithm.is_search]
+    device = _most_demanding_device(of_networks)
     has_actors = [each.runtime == "ray" for each in placements]
     has_cluster = address is not None or machine.in_ray_job()
     # If the checks run on GPUs, the learners of a run on the CPU must not add to the number of cards.
-    learners = [each.learners for each in placements if device == "cpu" or each.device != "cpu"]
+    learners = [each.learners for each in of_networks if device == "cpu" or each.device != "cpu"]
     return Request(
         device=device,
         learners=max(learners, default=1),
@@ -47,7 +48,7 @@ def request_before(configs: Collection[Config], out: Folder, address: str | None
         on_ray=has_cluster and (is_study or any(has_actors)),
         agents=tuple(sorted({agent_like(config.resolved) for config in configs})),
         own_learners=own_learners(configs),
-        may_use_bf16=any(each.precision != "fp32" for each in placements),
+        may_use_bf16=any(each.precision != "fp32" for each in of_networks),
         nodes_write=is_study and not all(has_actors),
         needs_cpus=any(has_actors) or any(each.device != "cuda" for each in placements),
         before_work=True,

@@ -14,6 +14,7 @@ from oppo_actors.arrays import Arrays, under
 from oppo_actors.cuda_graph import NO_GRAPH
 from oppo_actors.determinism import threads, without_tf32
 from oppo_actors.devices import Hardware
+from oppo_actors.search.paths import replayed
 from oppo_dist.api.config import Config
 from oppo_dist.doctor.agents import TrialAgent
 from oppo_dist.engine import rendezvous
@@ -21,6 +22,8 @@ from oppo_dist.engine.start.starting import start_run
 from oppo_dist.engine.training import Training
 from oppo_dist.resources import gpus, machine
 from oppo_dist.runtimes.check_process import CheckFailed, CheckSkipped
+from oppo_dist.store.checkpoints import weights_sha256
+from oppo_dist.store.search import best_path
 from oppo_learners.building import build_policy
 from oppo_learners.registry import algorithms
 
@@ -38,6 +41,7 @@ bf16 gets more, because Adam's first steps turn the rounding of small gradients 
 GRADIENT_TOLERANCE = 0.25
 ROUNDS = 4
 RENDEZVOUS_SECONDS = 60
+_SEARCH_SIZE = {"rollout_steps": 50, "frames": 2_000}  # Enough to find a path, and to replay it.
 
 
 class AgentResult(NamedTuple):
@@ -132,6 +136,29 @@ def check_resume(agent: TrialAgent, device: str) -> str:
     return "a stopped run resumes " + ("to the same weights" if device == "cpu" else "with its weights, and finishes")
 
 
+def check_search(agent: TrialAgent) -> str:
+    """Search for a few rounds, with a stop and without. The archives must be equal, and the best path must replay."""
+    config = _tiny_config(agent, "cpu").resolved
+    with tempfile.TemporaryDirectory() as stopped, tempfile.TemporaryDirectory() as whole:
+        with start_run(config, stopped) as training:
+            training.step(may_save_next=True)
+            training.save()
+        archives = []
+        for folder in (stopped, whole):
+            with start_run(config, folder) as training:
+                while not training.finished:
+                    training.step()
+                archives.append(training.weights())
+    if len(set(map(weights_sha256, archives))) > 1:
+        raise CheckFailed("a search that was stopped and resumed ends unlike one that was not")
+    path = best_path(archives[0], config.envs.info)
+    if path is None:
+        raise CheckFailed("the search could replay none of its paths")
+    for _ in replayed(config.envs, path):
+        pass
+    return "a stopped search resumes to the same archive, and its best path replays"
+
+
 def check_sum(address: rendezvous.Rendezvous, host: str, rank: int, size: int, device: str) -> None:
     """All-reduce, with the other learners, about as many numbers as a network's gradient has."""
     process_group = rendezvous.process_group(rank, size, torch.device(device))
@@ -142,12 +169,15 @@ def check_sum(address: rendezvous.Rendezvous, host: str, rank: int, size: int, d
 
 
 def _tiny_config(agent: TrialAgent, device: str) -> Config:
-    """Return a config whose rounds have 16 steps and two updates."""
+    """Return a config whose rounds have 16 steps and two updates, or else a search's of `_SEARCH_SIZE`."""
     if agent.modality == "grids" and find_spec("minigrid") is None:
         raise CheckSkipped("it needs MiniGrid: pip install 'oppo-dist[minigrid]'")
     settings = agent.settings | {"num_envs": 2, "rollout_steps": 8, "frames": ROUNDS * 64}
-    settings |= {"runtime": "inline", "learner_threads": 1} | algorithms()[agent.algo].smoke_test
-    config = Config(**settings, device=device)  # Only the resolved config tells whether the next two have an effect.
+    settings |= {"runtime": "inline"} | algorithms()[agent.algo].smoke_test
+    if agent.is_search:
+        return Config(**settings | _SEARCH_SIZE)
+    # Only the resolved config tells whether the next two have an effect.
+    config = Config(**settings, device=device, learner_threads=1)
     shorter = {"bonus.warmup_steps": 8, "bonus.train_fraction": 1}
     return config.replace(**{key: value for key, value in shorter.items() if key in config})
 

@@ -33,7 +33,7 @@ class StudyEvaluation:
         are_searches = map_in_threads(lambda run: study.read(run, is_search), reached)
         self.searches = list(itertools.compress(reached, are_searches))
         self.runs = [run for run in reached if run not in self.searches]
-        """Those that have a policy."""
+        """The runs that have a policy."""
         if not self.runs:
             request.check_suits_search(folder)
         if self.searches and request.task_changes:

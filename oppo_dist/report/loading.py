@@ -146,7 +146,9 @@ def load_stored_run(run: FoundRun, timeline: Timeline, estimator: Estimator, met
     """
     every_episode = read_table(run, "episodes")
     ends = np.sort(every_episode["frames"].to_numpy())
-    table = from_true_resets(every_episode) if run.search_frames else every_episode
+    table = every_episode
+    if run.search_frames:  # The mark goes too, or `--metric restarted` would say that no episode was.
+        table = from_true_resets(every_episode).drop_columns("restarted")
     column = places_column(run, table)
     visits = count_visits(table.filter(pc.field("frames") <= run.frames), column, timeline.final) if column else None
     cell_visits = visits if column == "cell_ids" else None

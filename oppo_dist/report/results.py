@@ -45,7 +45,7 @@ class Results:
 
     @property
     def parts(self) -> "list[Results]":
-        """These results and any searches', for what concerns the whole report."""
+        """The results themselves and any searches', for what concerns the whole report."""
         return [self, self.searches] if self.searches else [self]
 
     @property

@@ -62,7 +62,8 @@ def needs_of(
     placement = run.placement
     # A small network is quicker on a CPU. The device changes the rounding, so it must not follow actors or runtime.
     gains_from_gpu = run.envs.info.modality == "images" or placement.bonus_device == "cuda"
-    learns_on_gpu = placement.device == "cuda" or (placement.device == "auto" and has_gpus and gains_from_gpu)
+    takes_a_gpu = has_gpus and gains_from_gpu and not run.algorithm.is_search
+    learns_on_gpu = placement.device == "cuda" or (placement.device == "auto" and takes_a_gpu)
     if placement.runtime == "ray":
         return _needs_with_own_actors(run, nodes, learns_on_gpu)
     if learns_on_gpu or placement.bonus_device == "cuda":

@@ -179,7 +179,7 @@ def _config_for(algo: str) -> str:
 
     configs = [algorithm.get_default_config() for algorithm in ALGORITHMS]
     names = (type(config).__name__ for config in configs if algo in config.dialect.algos)
-    return next(names, "oppo_dist.train, since RLlib has only the built-in learners")
+    return next(names, "oppo_dist.train, since RLlib has only the built-in learners that train a policy")
 
 
 def _learning_rate(lr: Any, frames_per_step: int) -> Flat:

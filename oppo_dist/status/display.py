@@ -16,7 +16,7 @@ from rich.text import Text
 
 from oppo_dist.config.privacy import shareable_setting
 from oppo_dist.errors import many
-from oppo_dist.status.progress import STAGES, Progress, State
+from oppo_dist.status.progress import STAGES, Progress, SearchProgress, State
 from oppo_dist.status.study_progress import seconds_left
 from oppo_dist.store.study_index import StudyIndex, StudyRun
 
@@ -41,7 +41,10 @@ def describe_run(progress: Progress) -> list[str]:
     if progress.frames_left:
         time_left = _format_duration(progress.seconds_left)
         facts["time left"] = time_left if progress.is_live else f"{time_left} of training"
-    facts["score"] = describe_score(progress)
+    if progress.search:
+        facts["search"] = describe_search(progress.search)
+    else:
+        facts["score"] = describe_score(progress)
     facts["restarts"] = f"{progress.restarts}, and {many(progress.recoveries, 'failure')} survived"
     if progress.slowest_stage:
         facts["waiting for"] = STAGES[progress.slowest_stage]
@@ -56,13 +59,36 @@ def describe_run(progress: Progress) -> list[str]:
 def describe_score(progress: Progress) -> str:
     """Return the run's score with the episodes that it rests on, or the reason why it has none."""
     if progress.score is None:
-        return "no score until every environment has ended an episode" if progress.episodes else "no episode has ended"
+        which = "an episode from a true reset" if progress.search_frames else "an episode"
+        return f"no score until every environment has ended {which}" if progress.episodes else "no episode has ended"
     if progress.pooled_score_episodes is not None:
         basis = f"the mean of the last {many(progress.pooled_score_episodes, 'training episode')}"
     else:
         episodes = many(progress.score_episodes or 0, "recent training episode")
         basis = f"from {episodes}, with the environments weighed equally"
+    if progress.search_frames:
+        basis += f"; from true resets only, with restarts from a search of {progress.search_frames:,} frames"
     return f"{format_number(progress.score)} (raw, {basis})"
+
+
+def describe_search(search: SearchProgress) -> str:
+    """Return what a search has found, such as `826 cells, 16 rooms, best path 3,600 (...)`."""
+    parts = [many(search.archive_cells, "cell")]
+    if search.rooms:
+        parts.append(many(search.rooms, "room"))
+    if search.best_score is None:
+        parts.append("no best path yet")
+    else:
+        parts.append(f"best path {format_number(search.best_score)} (raw, and no policy's score)")
+    return ", ".join(parts)
+
+
+def describe_outcome(progress: Progress) -> str:
+    """Return what a run has achieved, for the last line of `oppo-dist train`."""
+    if progress.search:
+        return describe_search(progress.search)
+    score = describe_score(progress) if progress.score is None else f"score {describe_score(progress)}"
+    return f"{many(progress.episodes, 'episode')}, {score}"
 
 
 def study_size_line(index: StudyIndex) -> str:
@@ -125,6 +151,7 @@ def _table_row(index: StudyIndex, run: StudyRun, progress: Progress) -> dict[str
     is_running = progress.state == "running" and not progress.is_stalled
     speed = None if progress.is_stalled else progress.frames_per_second
     point = [f"{key}={shareable_setting(key, value)}" for key, value in run.grid.items()]
+    search = progress.search or SearchProgress()
     return {
         "task": index.title(run),
         "method": " ".join([run.method, *point]),
@@ -134,6 +161,8 @@ def _table_row(index: StudyIndex, run: StudyRun, progress: Progress) -> dict[str
         "frames/s": f"{speed:,.0f}" if speed else "",
         "left": _format_duration(progress.seconds_left) if is_running else "",
         "score": "" if progress.score is None else format_number(progress.score),
+        "best path": "" if search.best_score is None else format_number(search.best_score),
+        "cells": f"{search.archive_cells:,}" if search.archive_cells else "",
         "restarts": str(progress.restarts or ""),
         "waits for": (progress.slowest_stage or "") if is_running else "",
     }

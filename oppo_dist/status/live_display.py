@@ -6,7 +6,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from oppo_dist.status.display import format_number, runs_table, study_progress_line
+from oppo_dist.status.display import describe_search, format_number, runs_table, study_progress_line
 from oppo_dist.status.progress import Progress, State
 from oppo_dist.store.study_index import StudyIndex
 
@@ -50,6 +50,8 @@ class LiveStudyDisplay:
                 line = f"{path}: {run.state} at {run.frames:,} frames"
                 if run.state == "done" and run.score is not None:
                     line += f", score {format_number(run.score)}"
+                elif run.state == "done" and run.search:
+                    line += f", {describe_search(run.search)}"
                 print(line, flush=True)
 
     def _gets_a_line(self, state: State) -> bool:

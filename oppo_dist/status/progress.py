@@ -1,5 +1,6 @@
 """A run's progress, worked out from its summary and its recent metrics, whether these are in its folder or in Redis."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, harmonic_mean
@@ -7,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, read_run
+from oppo_dist.store.search import is_search
 
 RECENT_ROUNDS = 50
 """How many of the last rounds give a run's speed and the times of its stages."""
@@ -22,6 +24,25 @@ class StageTimes:
 
     busy_seconds: float
     waiting_seconds: float
+
+
+@dataclass(frozen=True)
+class SearchProgress:
+    """What a search has found so far."""
+
+    best_score: float | None = None
+    """That of its best path, once one has been replayed from a true reset."""
+    archive_cells: int = 0
+    rooms: int | None = None
+
+
+def search_progress(figures: Mapping[str, Any]) -> SearchProgress | None:
+    """Read a summary, or a round's metrics. Return None unless they are a search's."""
+    if "archive_cells" not in figures:
+        return None
+    score = figures["best_score"]
+    has_path = score is not None and not math.isnan(score)
+    return SearchProgress(score if has_path else None, figures["archive_cells"], figures.get("rooms"))
 
 
 class RecentPace(NamedTuple):
@@ -52,6 +73,10 @@ class Progress:
     """How many of the last episodes `score` is the plain mean of, where it is that instead. `--json` leaves it out."""
     is_stalled: bool = False
     """Whether the run belongs to a study, and has been silent for much longer than its rounds take."""
+    search: SearchProgress | None = None
+    """A search has this, and no `score`."""
+    search_frames: int | None = None
+    """The frames of the search in whose states the run restarts, if it does. They are not part of `frames`."""
 
     @classmethod
     def waiting(cls, budget: int) -> Self:
@@ -115,6 +140,8 @@ def progress_of_run(run: StoredRun, budget: int, was_locked: bool, with_metrics:
     is_live = was_locked or (summary["status"] == "running" and run.folder.is_locked())
     rounds = run.table("metrics")[-RECENT_ROUNDS:].to_pylist() if with_metrics or is_live else []
     progress = progress_from_summary(summary, budget, is_live, rounds)
+    if is_search(run) and progress.search is None:  # It has yet to finish a round.
+        progress = replace(progress, search=SearchProgress())
     return replace(progress, pooled_score_episodes=run.pooled_score_episodes)
 
 
@@ -142,6 +169,8 @@ def progress_from_summary(
         stages=pace.stages,
         episodes=summary.get("episodes", 0),
         score_episodes=summary.get("score_episodes"),
+        search=search_progress(summary),
+        search_frames=summary.get("search_frames"),
     )
 
 

@@ -18,6 +18,7 @@ from oppo_dist.errors import InputError, suggestion
 from oppo_dist.store.checkpoints import Checkpoint, weights_sha256
 from oppo_dist.store.folder import Folder
 from oppo_dist.store.reader import StoredRun, holds_run, read_run
+from oppo_dist.store.search import require_policy
 from oppo_dist.store.stored_code import open_environments
 from oppo_dist.store.study_index import StudyIndex, is_study, read_index
 from oppo_learners.settings import Experiment
@@ -96,6 +97,7 @@ def open_parent(config: Resolved) -> ParentRun:
     folder, task_keys = _find_run(named_folder, config, _START)
 
     def read(run: StoredRun) -> ParentRun:
+        require_policy(run)
         if budget is not None:
             return ParentRun(run, run.kept_weights(budget), budget, None, task_keys)
         return _at_newest_checkpoint(run, task_keys)

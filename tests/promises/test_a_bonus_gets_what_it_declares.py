@@ -106,7 +106,7 @@ def test_a_loss_that_reads_the_dict_leaves_it_as_it_was_and_a_branch_inherits_it
 
 
 @pytest.mark.parametrize("round_", [0, 10**6], ids=["at the start", "once ε has fallen"])
-@pytest.mark.parametrize("algo", built_in_algorithms())
+@pytest.mark.parametrize("algo", [name for name, each in built_in_algorithms().items() if not each.is_search])
 def test_every_built_in_learner_gives_log_probs_and_acts_the_same_for_it(algo, round_):
     config = Config(algo=algo, env="bandit_tile", num_envs=8, group_size=8, rollout_steps=16).resolved
 

@@ -24,6 +24,7 @@ SECTIONS = {
         "Run",
         "RoundResult",
         "TrainedPolicy",
+        "BestPath",
         "InputError",
         "RunFailed",
     ],

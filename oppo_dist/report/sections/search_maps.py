@@ -78,7 +78,9 @@ def _figure(maps: dict[str, _ArchiveMap], place: str) -> Figure:
     layouts = [each.layout for each in maps.values()]
     aspect = max(map(aspect_of, layouts))
     figure, axes = drawing.panels([f"Search: {method}" for method in maps])
-    rows, columns = figure.axes[0].get_gridspec().get_geometry()
+    grid = axes[0].get_gridspec()
+    assert grid is not None
+    rows, columns = grid.get_geometry()
     width = min((figure.get_figwidth() - 1) / columns, (figure.get_figheight() / rows - 0.5) / aspect)
     size = drawing.GIVEN_SIZE.get()
     if not (size and size.height):  # A flat map needs less than a panel's usual height.

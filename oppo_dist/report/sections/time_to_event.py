@@ -118,10 +118,11 @@ def target(results: Results) -> Iterator[Item]:
         "Method",
         *(["Point"] if results.has_grid else []),
         "Frames",
-        "Episodes",
+        *([] if results.are_searches else ["Episodes"]),
         "Frames by seed",
     ]
-    unit = "Frames and training episodes until the target: the median over seeds (those that reached it, of all)"
+    counted = "Frames" if results.are_searches else "Frames and training episodes"
+    unit = f"{counted} until the target: the median over seeds (those that reached it, of all)"
     yield Table("target", "Time to the target", unit, header, rows, f"{rule} {_MEDIAN_NOTE}")
 
 
@@ -163,13 +164,15 @@ def _by_point(results: Results, method: str, task: ReportedTask) -> list[list[Lo
 def _target_row(results: Results, runs: list[LoadedRun]) -> list[Cell]:
     run = runs[0]
     frames = _target_times(results, runs, "frames")
+    counts_episodes = all("episodes" in each.curves for each in runs)
+    episodes = _target_times(results, runs, "episodes").summary if counts_episodes else None
     return [
         run.task.title,
         results.targets[run.task],
         run.method,
         *([run.grid_point] if results.has_grid else []),
         frames.summary,
-        _target_times(results, runs, "episodes").summary if all("episodes" in each.curves for each in runs) else None,
+        *([] if results.are_searches else [episodes]),
         ", ".join(abbreviate(time) if happened else MISSING for time, happened in zip(*frames, strict=True)),
     ]
 

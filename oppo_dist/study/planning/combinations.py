@@ -97,6 +97,7 @@ def combinations_of(definition: StudyDefinition, label: str) -> list[Combination
         of_entry = [_combine(definition, entry, label, point, entry_point, templates) for point, entry_point in points]
         _check_values_differ(of_entry, sweep)
         combinations += of_entry
+    _check_grid_has_one_kind(combinations)
     _check_grid_applies_to_all(combinations)
     return combinations
 
@@ -121,7 +122,8 @@ def _combine(
     has_several_entries = len(definition.envs) > 1
     with errors_at(f"on {entry.label}") if has_several_entries else nullcontext():
         template = _cached_template(entry, with_method_wrappers(given, wrappers.of_method), templates)
-        for key in (*entry.settings, *entry.grid):
+        is_search = template.resolved.algorithm.is_search  # An entry's held-out tasks are meant for its policies.
+        for key in (*without(entry.settings, [EVAL_ENVS] if is_search else []), *entry.grid):
             if key in template.skipped:  # An entry's settings are meant for its own task, so none may be skipped.
                 raise template.skipped[key]
 
@@ -188,6 +190,12 @@ def _check_values_differ(combinations: list[Combination], sweep: Sweep) -> None:
         distinct = {repr(listed_names(value)) for value in values}
         if len(distinct) < len(values):
             raise InputError(f"the grid gives {WRAPPERS} the same value twice")
+
+
+def _check_grid_has_one_kind(combinations: list[Combination]) -> None:
+    """Refuse a grid whose winner would be chosen between a search's path and a policy."""
+    if len({combination.template.resolved.algorithm.is_search for combination in combinations}) > 1:
+        raise InputError("the grid has both searches and policies, which are never compared; split it into two methods")
 
 
 def _check_grid_applies_to_all(combinations: list[Combination]) -> None:

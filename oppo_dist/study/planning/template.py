@@ -59,7 +59,8 @@ def resolve_template(given: Flat) -> RunTemplate:
             if error.key not in settings:
                 raise
             del settings[error.key]
-            if error.key not in TIMEOUTS:  # A run in one process ignores timeouts, but the study applies them to it.
+            # A run in one process ignores timeouts, but the study applies them to it.
+            if error.key in given and error.key not in TIMEOUTS:
                 skipped[error.key] = error
         else:
             return RunTemplate(settings, resolved, skipped, timeouts, may_add_actors="runtime" not in given)

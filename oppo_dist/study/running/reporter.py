@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from oppo_dist.engine.round_result import RoundResult
-from oppo_dist.status.progress import RECENT_ROUNDS, Progress, recent_pace
+from oppo_dist.status.progress import RECENT_ROUNDS, Progress, recent_pace, search_progress
 from oppo_dist.study.running.watchdog import STALLED_SECONDS, Watchdog
 
 REPORT_SECONDS = 0.5
@@ -65,7 +65,7 @@ class ProgressReporter:
         self._recent_metrics.append(result.metrics)
 
         score = None if math.isnan(result.score) else result.score
-        self.update(state="running", frames=result.frames, score=score)
+        self.update(state="running", frames=result.frames, score=score, search=search_progress(result.metrics))
         if now - self._pace_measured_at >= REPORT_SECONDS:  # Rounds can be too short to average after each.
             self._pace_measured_at = now
             pace = recent_pace(self._recent_metrics)

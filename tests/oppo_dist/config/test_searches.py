@@ -51,7 +51,7 @@ def test_a_search_has_no_sticky_actions_unless_it_is_given_them():
         ({"env": "Pitfall", "go_explore.width": 5}, "ignored, because cells is ram"),
         ({"go_explore.refit_steps": 5}, "go_explore.dynamic is off"),
         ({"cells_kwargs.size": 5}, "takes none"),
-        ({"algo": "ppo", "cells": "ram"}, "cells is not supported with algo ppo"),
+        ({"algo": "ppo", "cells": "ram"}, "cells would be ignored, because algo is ppo"),
     ],
 )
 def test_settings_that_a_search_cannot_use_are_refused(settings, message):

@@ -18,7 +18,7 @@ def with_restarts(seed, kind="a"):
     return {
         "scores": scores,
         "columns": {"restarted": restarted, "room_ids": [[20], [1]] * 50, "rooms": [7, 1] * 50},
-        "search": SourceSearch(f"archive {seed}", SEARCH_FRAMES, kind * 64, ""),
+        "search": SourceSearch(f"archive {seed}", SEARCH_FRAMES, f"experiment {seed}", kind * 64, file_sha256=""),
         "summary": {"first_reward_frames": 2080, "rooms": 1},
         "metrics": [{"round": at, "frames": 1000 * (at + 1), "rooms": at + 1} for at in range(4)],
         "evaluations": [{"frames": 2000, "greedy": False, "score": 3.0, "length": 10}],
@@ -40,6 +40,7 @@ def test_restarted_episodes_enter_no_score_map_or_metric(runs):
     assert run.visits.places.tolist() == [1]
     assert np.nanmax(run.curves["episodes.rooms"]) == 1
     assert (run.episodes, run.restarted) == (50, 50)
+    assert "restarted" not in {column.name for column in run.columns}
 
 
 def test_the_searchs_frames_come_first_on_every_axis(runs):

@@ -76,7 +76,7 @@ def test_every_figure_and_table_of_searches_says_so(mixed):
     shown = [item for section in sections for item in section.items if isinstance(item, Plot | Table)]
     assert sections[0].title == "Searches"
     assert [item.name for item in shown if not item.title.startswith("Search: ")] == ["tasks"]
-    assert not [item.name for item in shown if "training episodes of" in repr(item)[:600]]
+    assert not [item.name for item in shown if "episode" in (item.caption if isinstance(item, Plot) else item.unit)]
 
 
 @pytest.mark.parametrize("part", ["", "search"])
