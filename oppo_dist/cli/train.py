@@ -115,7 +115,7 @@ def _describe_search(config: Resolved) -> list[str]:
     fitted = ", fitted as the search goes" if config.settings.get("go_explore.dynamic") else ""
     return [
         f"a search from one reset, with no policy; cells: {config.label('cells')}{fitted}",
-        f"the archive is expected to stay under {archive_bytes(config) / 1e9:.2f} GB",
+        f"the archive is expected to stay under {math.ceil(archive_bytes(config) / 1e6):,} MB",
     ]
 
 
