@@ -35,7 +35,7 @@ def test_a_tiny_demo_leaves_a_film_and_a_report(tmp_path):
 @pytest.mark.long
 def test_the_whole_demo_explores_and_can_be_run_twice(tmp_path):
     first = run_demo(tmp_path)
-    assert "on Ray" in first and "no score" not in first
+    assert "on Ray" in first and "no score" not in first and "no episode" not in first
     assert load_run(tmp_path / "runs/demo/oppo").summary["score"] is not None
     search = load_run(tmp_path / "runs/demo/search").summary
     assert search["rooms"] >= 4 and search["best_score"] >= 400  # The key and the first door.
