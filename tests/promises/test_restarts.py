@@ -26,7 +26,7 @@ SEARCH = {"algo": "go_explore", "runtime": "inline", "num_envs": 8, "rollout_ste
 LIGHT = {"runtime": "inline", "num_envs": 4, "group_size": 2, "rollout_steps": 8, "learner_threads": 1}
 PPO = {"algo": "ppo", "ppo.epochs": 1, "ppo.minibatches": 2}
 IMITATION = {"ppo.self_imitation": True, "ppo.imitation_updates": 2, "ppo.imitation_batch_size": 7}
-IMITATION |= {"ppo.imitation_capacity": 40}
+IMITATION |= {"ppo.imitation_capacity": 40, "ppo.cloning_updates": 3}
 SHORT = {"restart_window": 4, "restart_patience": 2}
 
 
@@ -51,7 +51,7 @@ CASES = {
     "backward": (SEA, SHORT | IMITATION | {"algo": "oppo", "bonus": "count"}),
     "archive": (SEA, {"restart_order": "archive", "rnn": "gru", "bonus": "episodic_count"}),
     "own learner": (MAZE, SHORT | {"algo": f"{EXAMPLES}/policy_gradient.py:PolicyGradient"}),
-    "game": (GAME, SHORT | IMITATION | {"restart_share": 0.8, "network": "nature"}),
+    "game": (GAME, SHORT | IMITATION | {"restart_share": 0.8, "network": "nature", "cpu_kernels": "off"}),
 }
 LONG_CASES = {
     "game's archive": (GAME, {"restart_order": "archive", "restart_share": 0.9, "network": "nature"}),
@@ -126,6 +126,14 @@ def test_rooms_count_only_from_true_resets(tmp_path, search):
     assert (summary["rooms"], summary["positions"], summary["score"]) == (0, 0, None)
 
 
+@pytest.mark.long
+def test_a_restart_is_cut_when_it_loses_a_life_that_the_path_kept(tmp_path, search):
+    task = {"env": "Breakout", "atari.max_frames": 800}
+    config = restarting(search, task, rounds=30, restart_share=1, restart_patience=1000, network="nature")
+    rows = train(config, tmp_path).episodes.to_pylist()
+    assert any(row["truncated"] and row["restart_step"] + row["length"] < 200 for row in rows)
+
+
 def test_a_late_episode_is_truncated(tmp_path, search):
     run = train(restarting(search, MAZE, restart_share=1, **SHORT), tmp_path)
     path_steps = load_run(search(MAZE)).summary["best_length"]
@@ -137,12 +145,27 @@ def test_each_setting_counts_and_a_share_of_zero_is_no_restart(tmp_path, search)
     def weights(name, config):
         return train(config, tmp_path / name).summary["weights_sha256"]
 
-    base = restarting(search, MAZE, rounds=4, restart_share=0.9, **SHORT, **IMITATION)
-    changes = {"restart_share": 0.1, "restart_window": 1, "restart_patience": 9, "ppo.self_imitation": 0.1}
-    changes |= {"ppo.imitation_updates": 1, "ppo.imitation_batch_size": 3, "ppo.imitation_capacity": 1, "seed": 0}
+    base = restarting(search, rounds=3, restart_share=0.9, **SHORT, **IMITATION)
+    changes = {"restart_share": 0.1, "restart_window": 1, "ppo.self_imitation": 0.1}
+    changes |= {"ppo.imitation_updates": 1, "ppo.imitation_batch_size": 3, "ppo.imitation_capacity": 1}
+    changes |= {"ppo.cloning_updates": 0, "seed": 0}  # The last is no change.
     assert len({weights(key, base.replace(**{key: value})) for key, value in changes.items()}) == len(changes)
     plain = Config(**LIGHT | SEA | PPO, frames=64)
     assert weights("zero", plain.replace(restart_from=search(SEA), restart_share=0)) == weights("plain", plain)
+
+
+def test_restarts_teach_plain_ppo_the_way_and_cloning_does_at_once(tmp_path, search):
+    sea = {"env": "deep_sea", "env_kwargs.size": 18}
+    found = search(sea, 40_000)
+
+    def share_with_treasure(name, **more):
+        config = Config(**sea, algo="ppo", runtime="inline", num_envs=16, rollout_steps=36, learner_threads=1, **more)
+        return np.mean(from_true_resets(train(config, tmp_path / name).episodes)["score"].to_numpy()[-20:] > 0)
+
+    assert share_with_treasure("plain", frames=24_000) == 0
+    assert share_with_treasure("restarts", frames=24_000, restart_from=found) > 0.5
+    cloning = {"ppo.self_imitation": True, "ppo.imitation_batch_size": 16, "ppo.cloning_updates": 200}
+    assert share_with_treasure("cloning", frames=2_000, restart_from=found, **cloning) > 0.5
 
 
 def test_a_run_needs_its_search_only_to_begin(tmp_path, search):

@@ -5,6 +5,7 @@ but that state and the weights, and a curriculum moves between actors and is che
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
@@ -57,11 +58,15 @@ class Backward(RestartOrder):
     Episodes begin in a window of each stage, which starts at the milestone and moves back as they succeed.
 
     An episode has as many steps to reach a milestone as the path took, and `patience` more. It then goes on to the
-    next one, and is cut when it is late.
+    next one, and is cut when it is late, or has fewer lives than the path has there.
     """
 
-    def __init__(self, points: RestartPoints, size: int, *, window: int, patience: int) -> None:
+    def __init__(
+        self, points: RestartPoints, size: int, lives_of: Callable[[int], int], *, window: int, patience: int
+    ) -> None:
+        """`lives_of` gives the lives that a row has at present."""
         self._points = points
+        self._lives_of = lives_of
         self._patience = patience
         self._stage = np.searchsorted(points.milestone_steps, points.steps, side="right")
         steps_per_point = points.milestone_steps[-1] / len(points.steps)
@@ -87,6 +92,7 @@ class Backward(RestartOrder):
 
     def rows_to_cut(self, outcome: Outcome, is_restarted: np.ndarray) -> list[int]:
         self._steps_left -= is_restarted
+        self._stop_those_short_of_lives(is_restarted)
         is_rewarded = outcome.score_gains > 0
         has_ended = outcome.terminated | outcome.truncated
         late_rows = []
@@ -94,7 +100,7 @@ class Backward(RestartOrder):
             self._follow(row, max(outcome.score_gains[row], 0), outcome.terminated[row])
             is_late = self._steps_left[row] <= 0
             if is_late or has_ended[row]:
-                self._record_result(row)
+                self._record_result(row, has_succeeded=False)
             if is_late and not has_ended[row]:
                 late_rows.append(row)
         return late_rows
@@ -108,6 +114,14 @@ class Backward(RestartOrder):
             "steps_left": self._steps_left,
         }
 
+    def _stop_those_short_of_lives(self, is_restarted: np.ndarray) -> None:
+        """Leave no steps to an episode that has lost a life which the path kept. Its failure is then known at once."""
+        of_path = self._points.milestone_lives
+        needed = of_path[np.minimum(self._milestone, len(of_path) - 1)]
+        for row in np.flatnonzero(is_restarted & (needed > 0)).tolist():
+            if self._lives_of(row) < needed[row]:
+                self._steps_left[row] = 0
+
     def _follow(self, row: int, reward: float, is_terminal: bool) -> None:
         """Add a step's reward, and let the episode head for the next milestone if it has reached one."""
         points = self._points
@@ -120,6 +134,7 @@ class Backward(RestartOrder):
         needed = ENOUGH_REWARD * points.milestone_rewards[milestone]
         is_reached = self._collected[row] >= needed if needed else is_terminal
         if is_reached:
+            self._record_result(row, has_succeeded=True)
             self._head_for(row, milestone + 1, from_step=points.milestone_steps[milestone])
 
     def _head_for(self, row: int, milestone: int, from_step: int) -> None:
@@ -129,10 +144,11 @@ class Backward(RestartOrder):
         self._collected[row] = 0
         self._steps_left[row] = steps_of_path + self._patience
 
-    def _record_result(self, row: int) -> None:
+    def _record_result(self, row: int, *, has_succeeded: bool) -> None:
+        """Count an episode's result at the milestone that it is heading for, if that is its first."""
         point = self._point[row]
-        has_succeeded = self._milestone[row] > self._stage[point]
-        self.success[point] += SUCCESS_STEP * (has_succeeded - self.success[point])
+        if self._milestone[row] == self._stage[point]:
+            self.success[point] += SUCCESS_STEP * (has_succeeded - self.success[point])
 
 
 def window_ends(success: np.ndarray, stage: np.ndarray, window: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from oppo_actors.arrays import Arrays, decode, encode
-from oppo_actors.envs.batch import Start, pack_bytes, unpack_bytes
+from oppo_actors.envs.batch import EnvBatch, Start, pack_bytes, unpack_bytes
 from oppo_actors.envs.env_info import EnvInfo
 
 MAX_POINTS = 4096
@@ -42,6 +42,8 @@ class RestartPoints:
     """[M]: after how many steps the best path gets each of its positive rewards."""
     milestone_rewards: np.ndarray
     """[M]: those rewards. A path that has none and terminates has one milestone of 0, which is its end."""
+    milestone_lives: np.ndarray
+    """[M]: the lives that the path has left at each, as `lives_in` gives them."""
     packed_path: np.ndarray
     """The bytes of the best path's encoded `PlayedSteps`. Empty if the states are an archive's."""
 
@@ -63,6 +65,12 @@ class RestartPoints:
     def path(self) -> PlayedSteps | None:
         """Return the best path's steps, or None if the states are an archive's."""
         return PlayedSteps(**decode(self.packed_path.tobytes())) if len(self.packed_path) else None
+
+
+def lives_in(envs: EnvBatch, row: int) -> int:
+    """Return the lives that a row's `info` reports, as an Atari game's does, or else 0."""
+    lives = envs.last_info(row).get("lives")
+    return int(lives) if isinstance(lives, int | np.integer) else 0
 
 
 def pack_start(start: Start) -> bytes:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from oppo_actors.arrays import Arrays
 from oppo_actors.envs.batch import Ending, EnvBatch, Outcome, Steps
 from oppo_actors.restarts.orders import AcrossArchive, Backward, RestartOrder
-from oppo_actors.restarts.points import RestartPoints
+from oppo_actors.restarts.points import RestartPoints, lives_in
 from oppo_actors.settings import ActingSettings
 
 TRUE_RESET = -1
@@ -28,7 +29,13 @@ class Restarter:
         self._share = settings.restart_share
         self.order: RestartOrder = AcrossArchive(points)
         if settings.restart_order == "backward":
-            self.order = Backward(points, len(envs), window=settings.restart_window, patience=settings.restart_patience)
+            self.order = Backward(
+                points,
+                len(envs),
+                partial(lives_in, envs),
+                window=settings.restart_window,
+                patience=settings.restart_patience,
+            )
         self.start_steps = np.full(len(envs), TRUE_RESET)
         """For each row, the steps of the search's path before its episode began, or `TRUE_RESET`."""
 

@@ -47,7 +47,7 @@ _ARRAY_ACTIONS: Flat = {
 _ARRAY_ACTIONS_ON_VECTORS: Flat = {"lr": 3e-4, "adam_epsilon": 1e-5, "ppo.epochs": 10}
 _MOST_MINIBATCHES = 16
 _LEAST_MINIBATCH_STEPS = 32
-_OF_IMITATION = ("ppo.imitation_updates", "ppo.imitation_batch_size", "ppo.imitation_capacity")
+_OF_IMITATION = ("ppo.imitation_updates", "ppo.imitation_batch_size", "ppo.imitation_capacity", "ppo.cloning_updates")
 
 
 class PPODescription(Algorithm[PPOExperiment]):
@@ -101,6 +101,8 @@ class PPODescription(Algorithm[PPOExperiment]):
             unused["ppo.reward_unit"] = "ppo.scale_rewards is off"
         if not values["ppo.self_imitation"]:
             unused |= dict.fromkeys(_OF_IMITATION, "ppo.self_imitation is off")
+        elif values["restart_from"] is None or values["restart_order"] != "backward":
+            unused["ppo.cloning_updates"] = "only backward restarts have a path to clone"
         return unused
 
     def check(self, experiment: PPOExperiment) -> None:

@@ -1,18 +1,21 @@
 """Self-imitation (Oh et al. 2018): further updates towards past actions whose return beat the value."""
 
 import math
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from oppo_actors.devices import upload
 from oppo_learners.experience import Experience
 from oppo_learners.optim.batching import chunks
 from oppo_learners.ppo.networks import REWARD_HEAD, ActorCritic
 from oppo_learners.ppo.policy import VALUES
+from oppo_learners.replay.episodes import ReturnBatch
 from oppo_learners.training import LearnerTraining
 
 VALUE_WEIGHT = 0.01
@@ -21,6 +24,9 @@ MIN_ADVANTAGE = 1e-6
 """A step whose return is below its value is drawn as if it had this advantage, since the value may fall again."""
 PRIORITY_EXPONENT = 0.6
 IMPORTANCE_EXPONENT = 0.1
+PATH_SHARE = 0.5
+"""The share of a batch that is drawn evenly from a search's path. By priority, a step would not be drawn again once
+it is learned, and so would be forgotten."""
 
 
 class ImitationTerms(NamedTuple):
@@ -61,54 +67,97 @@ class SelfImitation:
         if self._settings.reward_clip:
             limit = self._settings.reward_clip * self._reward_unit()
             reward = reward.clamp(-limit, limit)
+            self._replay.clip_demonstration(limit)
         next_value = values.next_value[..., REWARD_HEAD]
         self._replay.add(experience.round, experience.segment, reward.numpy(), next_value.numpy())
         self._training.times_stored += 1
 
+    def clone_path(self, rng: np.random.Generator) -> None:
+        """Fit the policy to a search's path, if the replay holds one: behaviour cloning."""
+        if not self._replay.demonstration_slots:
+            return
+        batch_size = self._settings.imitation_batch_size
+        with self._training.on_shards():
+            for slots in self._slots_on_path(rng, (self._settings.cloning_updates, batch_size)):
+                for rows in self._own_chunks(batch_size):
+                    (self._cloning_loss(slots[rows]).sum() / batch_size).backward()
+                self._training.optimizer.step()
+                self._training.updates += 1
+
     def train(self, rng: np.random.Generator) -> None:
         """Make the round's updates, if there is anything to imitate yet."""
         training = self._training
+        batch_size = self._settings.imitation_batch_size
+        updates = self._settings.imitation_updates
         stored_steps = len(self._replay)
         training.log("imitation_steps", stored_steps)
-        if not stored_steps:
+        if self._replay.demonstration_slots:
+            path_rows = int(PATH_SHARE * batch_size) if stored_steps else batch_size
+        elif stored_steps:
+            path_rows = 0
+        else:
             training.metrics |= dict.fromkeys(ImitationTerms._fields, math.nan)
             return
-        shape = self._settings.imitation_updates, self._settings.imitation_batch_size
-        uniforms = upload(rng.random(shape), self._parts.hardware.device)
+        path_slots = self._slots_on_path(rng, (updates, path_rows))
+        uniforms = upload(rng.random((updates, batch_size - path_rows)), self._parts.hardware.device)
         value_unit = self._value_unit()
         with training.on_shards():
-            means = [self._step(uniform, value_unit) for uniform in uniforms]
+            means = [self._step(*draws, value_unit) for draws in zip(path_slots, uniforms, strict=True)]
         training.log_updates(list(ImitationTerms._fields), torch.stack(means))
 
-    def _step(self, uniform: Tensor, value_unit: float) -> Tensor:
-        """Draw a batch, make an update and renew the batch's priorities. Return the means of the terms."""
+    def _slots_on_path(self, rng: np.random.Generator, shape: tuple[int, int]) -> Tensor:
+        path = self._replay.demonstration_slots
+        return upload(rng.integers(path.start, path.stop, shape), self._parts.hardware.device)
+
+    def _step(self, path_slots: Tensor, uniform: Tensor, value_unit: float) -> Tensor:
+        """Make an update on these steps of the path, and on a stored step for each number in `uniform`.
+
+        Renew those steps' priorities, and return the means of the terms.
+        """
         world = self._parts.world
         priorities = self._replay.priorities
-        batch_size = len(uniform)
-        slots = world.agree(self._replay.draw(uniform))
-        importance = priorities.values[slots] ** -IMPORTANCE_EXPONENT
-        weights = self._settings.self_imitation * importance / importance.max() / batch_size
+        drawn_slots = world.agree(self._replay.draw(uniform))
+        slots = torch.cat([path_slots, drawn_slots])
+        weights = torch.full_like(slots, self._settings.self_imitation / len(slots), dtype=torch.float32)
+        if len(drawn_slots):
+            importance = priorities.values[drawn_slots] ** -IMPORTANCE_EXPONENT
+            weights[len(path_slots) :] *= importance / importance.max()
 
-        terms = torch.zeros(batch_size, len(ImitationTerms._fields), device=slots.device)
-        own_rows = np.arange(batch_size)[world.shard(batch_size)]
-        for rows in chunks(own_rows, slots.device, images=self._parts.env.modality == "images"):
+        terms = torch.zeros(len(slots), len(ImitationTerms._fields), device=slots.device)
+        for rows in self._own_chunks(len(slots)):
             of_chunk = self._terms(slots[rows], value_unit)
             (weights[rows] * of_chunk.imitation_loss).sum().backward()
             terms[rows] = torch.stack(of_chunk, dim=1).detach()
         self._training.optimizer.step()
 
-        advantage = ImitationTerms(*world.sum(terms).unbind(1)).imitation_advantage
+        advantage = ImitationTerms(*world.sum(terms).unbind(1)).imitation_advantage[len(path_slots) :]
         # A diverged value must reach the learner's check at the end of the round, and not break the sampling first.
-        priorities.set(slots, advantage.nan_to_num().clamp(min=MIN_ADVANTAGE) ** PRIORITY_EXPONENT)
+        priorities.set(drawn_slots, advantage.nan_to_num().clamp(min=MIN_ADVANTAGE) ** PRIORITY_EXPONENT)
         return terms.mean(0)
 
     def _terms(self, slots: Tensor, value_unit: float) -> ImitationTerms:
         batch = self._replay.at(slots)
+        log_prob, values = self._log_prob_and_values(batch)
+        return imitation_loss(log_prob, values[:, REWARD_HEAD] / value_unit, batch.discounted_return / value_unit)
+
+    def _cloning_loss(self, slots: Tensor) -> Tensor:
+        """Return −ln π, plus a loss that holds the values near 0.
+
+        Cloning makes the features grow. Free values would grow with them, and their errors would then undo the policy.
+        """
+        log_prob, values = self._log_prob_and_values(self._replay.at(slots))
+        values = self._network.in_learned_units(values)
+        return functional.huber_loss(values, torch.zeros_like(values), reduction="none").sum(1) - log_prob
+
+    def _log_prob_and_values(self, batch: ReturnBatch) -> tuple[Tensor, Tensor]:
         features, _ = self._network.features(batch.state, None)
         outputs = self._network.legal_outputs(features, batch.action_mask)
-        log_prob = self._network.actions.distribution(outputs.policy).log_prob(batch.action)
-        value = outputs.value[:, REWARD_HEAD]
-        return imitation_loss(log_prob, value / value_unit, batch.discounted_return / value_unit)
+        return self._network.actions.distribution(outputs.policy).log_prob(batch.action), outputs.value
+
+    def _own_chunks(self, batch_size: int) -> Iterator[Tensor]:
+        """Yield this learner's rows of a batch, as many at a time as suit one forward pass."""
+        own_rows = np.arange(batch_size)[self._parts.world.shard(batch_size)]
+        return chunks(own_rows, self._parts.hardware.device, images=self._parts.env.modality == "images")
 
     def _reward_unit(self) -> float:
         scale = self._network.reward_scale

@@ -72,6 +72,8 @@ class PPO(Learner[PPOExperiment]):
         if ppo.self_imitation:
             imitation = SelfImitation(self._training, self.network)
             imitation.store(experience)
+            if experience.round == 0:
+                imitation.clone_path(experience.rng)
             imitation.train(experience.rng)
 
     def advantage(self, rollout: PPORollout) -> Tensor:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Settings, Share
+from oppo_actors.fields import AnyCase, Count, NonNegative, Positive, Settings, Share, Whole
 from oppo_learners.settings import RecurrentExperiment
 
 
@@ -53,6 +53,8 @@ class PPOSettings(Settings):
     """Steps in each of those updates."""
     imitation_capacity: Count = 100_000
     """Steps of rewarded episodes that self-imitation keeps."""
+    cloning_updates: Whole = 500
+    """With self-imitation and backward restarts, the updates that clone the search's path after the first round."""
 
 
 class OPPOSettings(Settings):

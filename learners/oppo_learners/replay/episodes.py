@@ -40,7 +40,8 @@ class _HeldEpisode(NamedTuple):
 class EpisodeReplay:
     """Holds the latest `capacity` steps of rewarded episodes, and any `demonstration` for good.
 
-    An episode lies in consecutive slots, and is dropped as a whole. A slot that holds nothing has the priority 0.
+    An episode lies in consecutive slots, and is dropped as a whole. A slot that holds nothing has the priority 0,
+    and so have the `demonstration_slots`, which are for the caller to draw from.
     """
 
     def __init__(
@@ -74,11 +75,13 @@ class EpisodeReplay:
         self._held: deque[_HeldEpisode] = deque()
         self._unfinished: list[list[PlayedSteps]] = [[] for _ in range(experiment.num_envs)]
         self._unsaved: dict[int, bytes] = {}
+        self.demonstration_slots = range(capacity, size)
+        self._demonstration_rewards = np.zeros(0) if demonstration is None else demonstration.rewards
         if demonstration is not None:
-            self._write(range(capacity, size), self._with_returns(demonstration, last_value=0.0))
+            self._write(self.demonstration_slots, self._with_returns(demonstration, last_value=0.0))
 
     def __len__(self) -> int:
-        """Return the number of steps that can be drawn."""
+        """Return the number of steps that `draw` chooses from."""
         return int(self.priorities.values.count_nonzero())
 
     def add(self, round_: int, segment: Segment, reward: np.ndarray, next_value: np.ndarray) -> None:
@@ -98,6 +101,11 @@ class EpisodeReplay:
         if self._is_logged:
             self._unsaved[round_] = encode(entry)
         self._feed(round_, entry)
+
+    def clip_demonstration(self, limit: float) -> None:
+        """Work out the demonstration's returns anew, with its rewards clipped to ± `limit`."""
+        returns = discounted_returns(self._demonstration_rewards.clip(-limit, limit), self._gamma, last_value=0.0)
+        self._return[self._capacity :] = torch.tensor(returns, device=self._device)
 
     def draw(self, uniform: Tensor) -> Tensor:
         """Draw a slot from each of N equal slices of the total priority, given N float64 numbers in [0, 1)."""
@@ -168,6 +176,7 @@ class EpisodeReplay:
             episode = PlayedSteps(**{name: column[-self._capacity :] for name, column in arrays.items()})
             slots = self._make_room(len(episode.actions))
             self._write(slots, episode)
+            self._set_priorities(slots, 1.0)  # The highest.
             self._held.append(_HeldEpisode(round_, slots))
         oldest = self._held[0].round
         self._unsaved = {number: data for number, data in self._unsaved.items() if number >= oldest}
@@ -187,11 +196,10 @@ class EpisodeReplay:
             self._set_priorities(self._held.popleft().slots, 0.0)
 
     def _write(self, slots: range, episode: PlayedSteps) -> None:
-        """Store an episode whose `rewards` are returns. Its steps get the highest priority."""
+        """Store an episode whose `rewards` are returns."""
         columns = self._frames, self._action, self._return, self._masks, self._age
         for stored, values in zip(columns, (*episode, np.arange(len(slots))), strict=True):
             stored[slots.start : slots.stop] = torch.tensor(values, device=self._device)
-        self._set_priorities(slots, 1.0)
 
     def _set_priorities(self, slots: range, priority: float) -> None:
         indices = torch.arange(slots.start, slots.stop, device=self._device)

@@ -6,7 +6,7 @@ import numpy as np
 
 from oppo_actors.envs.batch import Start
 from oppo_actors.envs.factory import EnvFactory
-from oppo_actors.restarts.points import MAX_POINTS, PlayedSteps, RestartPoints, pack_path, pack_start
+from oppo_actors.restarts.points import MAX_POINTS, PlayedSteps, RestartPoints, lives_in, pack_path, pack_start
 from oppo_actors.search.entries import Entry
 from oppo_actors.search.paths import Path, replayed
 
@@ -25,10 +25,12 @@ def points_along(envs: EnvFactory, path: Path) -> RestartPoints:
     frames = []
     masks = []
     rewards = []
+    lives = []
     has_terminated = False
     for moment in replayed(envs, path):
         if moment.outcome is not None:
             rewards.append(float(moment.outcome.score_gains[0]))
+            lives.append(lives_in(moment.envs, 0))
             has_terminated = bool(moment.outcome.terminated[0])
         if moment.steps == len(path):
             break
@@ -52,6 +54,7 @@ def points_along(envs: EnvFactory, path: Path) -> RestartPoints:
         weights=np.ones(len(steps)),
         milestone_steps=milestone_steps,
         milestone_rewards=played.rewards[milestone_steps - 1].clip(min=0),
+        milestone_lives=np.array(lives)[milestone_steps - 1],
         packed_path=pack_path(PlayedSteps(*(column[:length] for column in played))),
     )
 
@@ -69,5 +72,6 @@ def points_across(entries: np.ndarray, start_of: Callable[[Entry], Start]) -> Re
         weights=1 / np.sqrt(chosen["seen"] + 1.0),
         milestone_steps=np.zeros(0, np.int64),
         milestone_rewards=np.zeros(0, np.float32),
+        milestone_lives=np.zeros(0, np.int64),
         packed_path=np.zeros(0, np.uint8),
     )

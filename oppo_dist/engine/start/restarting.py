@@ -61,7 +61,8 @@ class Restarting:
     def take(self) -> RestartStates:
         """Return what a new run takes from the search."""
         search = self.search
-        file = self._points().to_bytes()
+        points = self._points()
+        file = points.to_bytes()
         source = SourceSearch(
             archive_sha256=search.weights_sha256,
             frames=search.frames,
@@ -69,10 +70,13 @@ class Restarting:
             method_sha256=search.method_sha256(self._config.experiment.env),
             file_sha256=hashlib.sha256(file).hexdigest(),
         )
-        if not search.is_unfinished:
-            return RestartStates(source, file)
-        warning = f"the search is not finished: it has {search.frames:,} of {search.run.settings['frames']:,} frames"
-        return RestartStates(source, file, (warning,))
+        warnings = []
+        if search.is_unfinished:
+            budget = search.run.settings["frames"]
+            warnings.append(f"the search is not finished: it has {search.frames:,} of {budget:,} frames")
+        if len(points.milestone_rewards) and not points.milestone_rewards.any():
+            warnings.append("the search's best path has no positive reward, so restarts work back from its end")
+        return RestartStates(source, file, tuple(warnings))
 
     def stored_states(self, folder: Folder, recorded: SourceSearch) -> RestartStates:
         """Return what the run in `folder` once took: its own copy or, if that is damaged, the same from the search."""

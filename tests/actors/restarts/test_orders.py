@@ -13,7 +13,12 @@ RESTARTED = np.array([True])
 def points(milestones, weights=None):
     """A path with a point at each step, and these rewards by step."""
     steps = np.arange(max(milestones) if weights is None else len(weights))
-    return RestartPoints([], steps, weights, np.array(list(milestones)), np.array(list(milestones.values())), b"")
+    rewards = np.array(list(milestones.values()))
+    return RestartPoints([], steps, weights, np.array(list(milestones)), rewards, np.full(len(rewards), 3), b"")
+
+
+def three_lives(row):
+    return 3
 
 
 def step(reward=0.0, terminated=False):
@@ -46,7 +51,7 @@ def test_the_windows_agree_with_a_naive_twin(seed):
 
 
 def test_each_reward_has_a_window_that_moves_back_with_success():
-    order = Backward(points({100: 1.0, 200: 5.0}), 1, window=10, patience=5)
+    order = Backward(points({100: 1.0, 200: 5.0}), 1, three_lives, window=10, patience=5)
     rng = np.random.default_rng(0)
 
     def drawn():
@@ -72,19 +77,25 @@ def test_each_reward_has_a_window_that_moves_back_with_success():
     ],
 )
 def test_an_episode_is_cut_when_it_is_late_for_a_reward(rewards, cut_at, success):
-    order = begun_at(Backward(points({10: 1.0, 30: 5.0}), 1, window=10, patience=5), 7)
+    order = begun_at(Backward(points({10: 1.0, 30: 5.0}), 1, three_lives, window=10, patience=5), 7)
     assert steps_until_cut(order, rewards) == cut_at
     assert order.success[7] == success == order.success.sum()
 
 
+@pytest.mark.parametrize(("lives", "cut_at"), [(2, 1), (3, 8), (4, 8)])
+def test_an_episode_is_cut_when_it_has_fewer_lives_than_the_path(lives, cut_at):
+    order = begun_at(Backward(points({10: 1.0}), 1, lambda row: lives, window=10, patience=5), 7)
+    assert steps_until_cut(order) == cut_at
+
+
 def test_a_path_without_rewards_leads_to_its_end():
-    order = begun_at(Backward(points({10: 0.0}), 1, window=10, patience=5), 7)
+    order = begun_at(Backward(points({10: 0.0}), 1, three_lives, window=10, patience=5), 7)
     assert not order.rows_to_cut(step(-1.0, terminated=True), RESTARTED)
     assert order.success[7] == 0.5
 
 
 def test_an_episode_from_a_true_reset_is_never_cut():
-    order = Backward(points({10: 1.0}), 1, window=10, patience=5)
+    order = Backward(points({10: 1.0}), 1, three_lives, window=10, patience=5)
     assert not any(order.rows_to_cut(step(1.0), ~RESTARTED) for _ in range(30))
     assert not order.success.any()
 

@@ -81,10 +81,14 @@ def test_the_replay_holds_the_latest_episodes_with_their_stacks_and_is_rebuilt_f
     states = torch.cat(states)
     stored = held(replay)
     expected = {81: states[35:42, 0], 82: states[35:42, 1], 91: states[42:49, 0], 92: states[42:49, 1]}
-    assert set(stored.discounted_return.tolist()) == {*expected, 99} and list(log) == [8, 9]
+    assert set(stored.discounted_return.tolist()) == set(expected) and list(log) == [8, 9]
     for discounted_return, of_episode in expected.items():
         assert torch.equal(stored.state[stored.discounted_return == discounted_return], of_episode)
-    assert stored.state[-2:, :, 0, 0].tolist() == [[0, 0, 0, 1], [0, 0, 1, 1]]
+    of_path = replay.at(torch.tensor(replay.demonstration_slots))
+    assert of_path.state[:, :, 0, 0].tolist() == [[0, 0, 0, 1], [0, 0, 1, 1]]
+    assert of_path.discounted_return.tolist() == [99, 99]
+    replay.clip_demonstration(5)
+    assert replay.at(torch.tensor(replay.demonstration_slots)).discounted_return.tolist() == [5, 5]
 
     rebuilt = replay_for(agent, 30, demonstration=path)
     rebuilt.refill(log)
