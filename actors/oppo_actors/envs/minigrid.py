@@ -70,10 +70,13 @@ class MiniGridEnv(GymnasiumEnv):
         return int(task.agent_pos[0]) + CELL_STRIDE * int(task.agent_pos[1])
 
     def grid_state(self) -> Any:
-        """Return the agent's cell and direction, what it carries, and whether each door is open or locked."""
+        """Return the agent's cell and direction, what it carries, and which doors are locked.
+
+        Whether a door is open is left out. One step changes that, and it would double the states for each door.
+        """
         task: Any = self._env.unwrapped
         carried = None if task.carrying is None else (str(task.carrying.type), str(task.carrying.color))
-        doors = [(bool(each.is_open), bool(each.is_locked)) for each in task.grid.grid if each and each.type == "door"]
+        doors = [bool(each.is_locked) for each in task.grid.grid if each and each.type == "door"]
         return self.map_place(), int(task.agent_dir), carried, doors
 
     def layout_of(self, level: int) -> bytes:
