@@ -23,6 +23,9 @@ class GoExploreSettings(Settings):
     """With Montezuma's `ram` cells, what each missing neighbour adds to a cell's weight. The paper has 0.1."""
     key_weight: NonNegative = 0.0
     """What it adds to that weight if no cell of the same place has more keys. The paper has 1."""
+    focus: bool = False
+    """With Montezuma's `ram` cells, whether to draw mostly from the least explored rooms, and half of the time only
+    from the cells with the most keys."""
     bin_width: Positive = 0.1
     """In `state` cells, real numbers are rounded to multiples of this."""
     dynamic: bool = False

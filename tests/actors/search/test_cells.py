@@ -96,6 +96,20 @@ def test_montezumas_weight_counts_neighbours_keys_and_levels():
     np.testing.assert_allclose(weights, [0.16, (0.5 + 0.1) / 10, (0.5 + 0.2 + 1) / 10, 0.5 + 0.2 + 1])
 
 
+def test_a_focus_halves_the_draws_between_rare_rooms_and_the_most_keys():
+    known = RamCell(level=0, room=1, row=5, column=9)
+    cells = [
+        known,
+        known._replace(key_rooms=(7, 14)),
+        known._replace(room=2),
+        known._replace(room=3, key_rooms=(7, 14)),
+    ]
+    weights = MontezumaCells(0, 0, focus=True).weights(index_of([each.number for each in cells], seen=[3, 0, 0, 3]))
+    by_room = np.array([1 / 4 * 1 / 3, 1 / 4 * 2 / 3, 1, 1 / 4]) / 1.5  # The first room's cells weigh 1/2 and 1.
+    by_keys = np.array([0, 1, 0, 1 / 4]) / 1.25
+    np.testing.assert_allclose(weights, by_room + by_keys)
+
+
 def test_montezumas_cell_remembers_where_each_key_came_from():
     def cell_after(previous, room, inventory, dying=0):
         ram = np.zeros(128, np.uint8)
@@ -112,13 +126,13 @@ def test_montezumas_cell_remembers_where_each_key_came_from():
     assert cell_after(two_keys, 8, 0x86, dying=6) is None
 
 
-def test_a_minigrid_state_has_the_direction_the_load_and_the_doors():
+def test_a_minigrid_state_has_the_direction_the_load_and_the_locks():
     envs = Config(env="MiniGrid-DoorKey-5x5-v0").resolved.envs.make_batch([0])
     envs.begin([0], np.random.default_rng(0))
     task = envs._envs[0]._env.unwrapped
     door, key = (next(each for each in task.grid.grid if each and each.type == kind) for kind in ("door", "key"))
     cells = {GridCells().of(envs, None, None)}
-    for change in (task, "agent_dir", (task.agent_dir + 1) % 4), (task, "carrying", key), (door, "is_open", True):
+    for change in (task, "agent_dir", (task.agent_dir + 1) % 4), (task, "carrying", key), (door, "is_locked", False):
         setattr(*change)
         cells.add(GridCells().of(envs, None, None))
     assert len(cells) == 4

@@ -71,9 +71,10 @@ class MontezumaCells(Cells):
 
     needs_frames = False
 
-    def __init__(self, neighbour_weight: float = 0.1, key_weight: float = 1.0) -> None:
+    def __init__(self, neighbour_weight: float = 0.1, key_weight: float = 1.0, focus: bool = False) -> None:
         self._neighbour_weight = neighbour_weight
         self._key_weight = key_weight
+        self._focus = focus
 
     def of(self, envs: EnvBatch, frame: np.ndarray, previous: int | None) -> int | None:
         info = envs.last_info(0)
@@ -99,10 +100,34 @@ class MontezumaCells(Cells):
         has_most_keys = _key_count(cells) == _key_count(cells[last_of_place])
         levels = cells >> _LEVEL_SHIFT
         of_place = self._neighbour_weight * missing_neighbours + self._key_weight * has_most_keys
-        return (super().weights(index) + of_place) * _LEVEL_WEIGHT ** (levels[-1] - levels)
+        weights = super().weights(index) + of_place
+        if self._focus:
+            weights = _focused(weights, index)
+        return weights * _LEVEL_WEIGHT ** (levels[-1] - levels)
 
     def metrics(self, cells: np.ndarray) -> dict[str, float]:
         return {"levels_finished": RamCell.from_number(int(cells[-1])).level}
+
+
+def _focused(weights: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Give half of the weight to all cells, by their rooms, and half to those with the highest level's most keys.
+
+    A level's last doors need two keys, carried through rooms that the search has long known. Without the second half,
+    those few cells would be lost among all the others.
+    """
+    cells = index["cell"]
+    rooms = cells >> _ROOM_SHIFT
+    rooms_with_keys = rooms << _COLUMN_SHIFT | cells % (1 << _COLUMN_SHIFT)
+    progress = (cells >> _LEVEL_SHIFT) * (_MAX_KEYS + 1) + _key_count(cells)
+    of_all = _by_rarity(weights, index["seen"], rooms)
+    of_most_keys = _by_rarity(weights, index["seen"], rooms_with_keys) * (progress == progress.max())
+    return of_all / of_all.sum() + of_most_keys / of_most_keys.sum()
+
+
+def _by_rarity(weights: np.ndarray, seen: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Scale the weights so that each group's add up to 1 / (1 + the sum of its cells' `seen`)."""
+    _, group = np.unique(groups, return_inverse=True)
+    return weights / (np.bincount(group, weights) * (1 + np.bincount(group, seen)))[group]
 
 
 def _key_count(cells: _Numbers) -> _Numbers:

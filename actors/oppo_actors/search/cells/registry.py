@@ -36,7 +36,7 @@ def unused_cell_settings(cells: str, is_dynamic: bool, envs: EnvFactory) -> dict
         unused |= {f"go_explore.{name}": other_cells for name in Downscaling._fields}
     if (cells, envs.name) != ("ram", MONTEZUMA):
         reason = "only the ram cells of Montezuma's Revenge have such weights"
-        unused |= dict.fromkeys(("go_explore.neighbour_weight", "go_explore.key_weight"), reason)
+        unused |= dict.fromkeys(("go_explore.neighbour_weight", "go_explore.key_weight", "go_explore.focus"), reason)
     if not uses_bins:
         unused["go_explore.bin_width"] = "the state has no real numbers" if cells == "state" else other_cells
     if not (uses_bins or cells == "downscale"):
@@ -58,7 +58,9 @@ def build_cells(settings: SearchSettings, envs: EnvFactory, sources: Sources) ->
                 f"cells cannot be ram on {envs.label}: those know only Montezuma's Revenge and Pitfall. Use "
                 f"{usual_cells(envs)}, or a function of your own as FILE.py:Name"
             )
-        return MontezumaCells(own.neighbour_weight, own.key_weight) if envs.name == MONTEZUMA else PitfallCells()
+        if envs.name == MONTEZUMA:
+            return MontezumaCells(own.neighbour_weight, own.key_weight, own.focus)
+        return PitfallCells()
     if settings.cells == "downscale":
         cls = DynamicDownscaledCells if own.dynamic else DownscaledCells
         return cls(GreyPictures(envs), Downscaling(own.width, own.height, own.depth))
