@@ -60,6 +60,7 @@ LONG_CASES = {
     "tile": ({"env": "bandit_tile", "tile.max_steps": 30}, SHORT | IMITATION),
     "masks": ({"env": "Taxi-v3", "levels": 1, "env_kwargs.max_episode_steps": 30}, {"restart_order": "archive"}),
     "box": ({"env": "Hopper-v5"}, SHORT | IMITATION),
+    "variant": (SEA, SHORT | IMITATION | {"algo": f"{EXAMPLES}/per_state.py:PerState", "policy_lag": 1}),
     "rainbow": (SEA, SHORT | {"algo": "rainbow", "rainbow.min_replay_steps": 64}),
 }
 
@@ -227,3 +228,19 @@ def test_each_seed_of_a_study_restarts_from_its_own_search(tmp_path):
         run = load_run(tmp_path / f"restarts/deep_sea/restarts/seed-{seed}")
         of_search = load_run(tmp_path / f"search/deep_sea/search/seed-{seed}")
         assert run.settings["search_sha256"] == of_search.summary["weights_sha256"]
+
+
+@pytest.mark.long
+def test_rllibs_returns_are_of_true_resets_and_its_checkpoint_has_the_states(tmp_path, search, local_ray):
+    from oppo_dist.rllib import OPPOConfig
+
+    own_search = shutil.copytree(search(SEA), tmp_path / "search")
+    settings = LIGHT | SHORT | {"env_kwargs.size": 12, "restart_from": str(own_search), "rollout_steps": 64}
+    algorithm = OPPOConfig().environment("deep_sea").training(settings=settings).build_algo()
+    assert algorithm.train()["env_runners"]["episode_len_min"] == 12
+    saved = algorithm.save_to_path(tmp_path / "saved")
+    algorithm.stop()
+    shutil.rmtree(own_search)
+    restored = type(algorithm).from_checkpoint(saved)
+    assert restored.train()["env_runners"]["episode_len_min"] == 12
+    restored.stop()
