@@ -1,0 +1,65 @@
+algo: ppo
+env: deep_sea
+frames: 64
+seed: 0
+env_wrappers: []
+levels: null
+missions: false
+action_masks: false
+num_envs: 4
+group_size: 4
+rollout_steps: 8
+policy_lag: 0
+restart_share: 0.5
+restart_order: backward
+restart_window: 32
+restart_patience: 50
+search_sha256: 3793ae1e08a230cb0a7be0bb8ff1356c3c43744dd50fce8adf0ab0c4bd566512
+network: mlp
+normalize_observations: false
+mlp_width: 4
+gamma: 0.99
+lr: 0.001
+anneal_frames: null
+adam_epsilon: 1.0e-08
+max_grad_norm: null
+clip_rewards: false
+bootstrap_truncated: true
+rnn: none
+runtime: inline
+device: auto
+precision: fp32
+learner_threads: 1
+cpu_kernels: 'on'
+checkpoint_every: 250000
+keep_checkpoints: 1
+keep_at: []
+eval_every: null
+log_info: []
+loggers: []
+share: []
+start_from: null
+restart_from: /runs/search
+bonus:
+  name: none
+ppo:
+  epochs: 4
+  minibatches: 4
+  shuffle: false
+  gae_lambda: 0.95
+  clip: 0.1
+  entropy: 0.001
+  value_weight: 0.5
+  value_clip: null
+  reward_weight: 1.0
+  scale_rewards: false
+  reward_clip: null
+  popart: false
+  normalize_advantages: false
+  self_imitation: 1.0
+  imitation_updates: 1
+  imitation_batch_size: 4
+  imitation_capacity: 32
+  cloning_updates: 2
+env_kwargs:
+  size: 3
