@@ -77,7 +77,7 @@ class Plan:
     """The state to begin with, for a run that has a parent and no checkpoint."""
     search: SourceSearch | None = None
     restart_states: RestartStates | None = None
-    """The states in which episodes may begin, for a run that has a `search` and rounds left to train."""
+    """The states in which episodes may begin, for a run that has a `search` and needs workers."""
     warnings: tuple[str, ...] = ()
     """Messages for the user about this start alone. They are not stored."""
 

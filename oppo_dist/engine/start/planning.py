@@ -102,7 +102,7 @@ def _with_stored_restarts(plan: Plan, stored: StoredRun, restarting: Restarting)
     recorded = stored.record.search if stored.record else None
     if recorded is None:
         return _with_new_restarts(plan, restarting)
-    if not plan.has_rounds_left:
+    if not plan.needs_workers:
         return replace(plan, search=recorded)
     states = restarting.stored_states(stored.folder, recorded)
     return replace(plan, search=states.search, restart_states=states)
