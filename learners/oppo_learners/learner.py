@@ -278,10 +278,12 @@ class Learner(ABC, Generic[E]):
     def round_values(
         self, experience: Experience, values_of: ValuesOf, recorded: np.ndarray | None = None
     ) -> RoundValues:
-        """Return the network's values of the round's states and of their successors.
+        """Return the `value` of each of the round's states, the `next_value` and the `next_value_across_resets`.
 
-        `values_of` picks the values [rows, K] out of the network's outputs. `recorded` [T, N, K] has those that the
-        policy noted while acting. They save a forward pass, unless `policy_lag` has made them stale.
+        `values_of` picks the values [rows] or [rows, K] out of the network's outputs, and each result is then [T, N]
+        or [T, N, K]. `next_value` is 0 after a terminal state. The third, for a return that ignores episodes, goes on
+        to the next episode's first state. `recorded` has the values that the policy noted while acting. They save a
+        forward pass, unless `policy_lag` has made them stale.
         """
         return self._training.round_values(experience, values_of, recorded)
 
@@ -299,8 +301,9 @@ class Learner(ABC, Generic[E]):
         """Make an update for each minibatch of each epoch. Log the mean loss, and return each update's terms by name.
 
         `targets` is a dict of tensors [T, N, ...], or a `NamedTuple` of tensors with T × N rows. A batch has its own
-        rows of them as `batch.targets.NAME`. For a change that depends on a whole minibatch, `adjust_targets` is called
-        with the targets and the minibatch's rows. `loss` takes the place of `self.loss`.
+        rows of them as `batch.targets.NAME`, and a dict's also as `batch.targets["NAME"]`. For a change that depends on
+        a whole minibatch, `adjust_targets` is called with the targets and the minibatch's rows. `loss` takes the place
+        of `self.loss`.
         """
         return self._training.train_on_round(
             experience,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from oppo_actors.arrays import under
 from oppo_actors.devices import Hardware
@@ -14,7 +15,7 @@ from oppo_dist.learners import PPO
 from oppo_learners.building import build_learner
 from oppo_learners.parts import LearnerParts
 from oppo_learners.process_group import ProcessGroup
-from tests.learners.building import CPU, Agent
+from tests.learners.building import CPU, Agent, experience_of
 from tests.learners.test_process_group import here, summing_between_two_threads
 from tests.small_runs import assert_same_result
 
@@ -74,6 +75,32 @@ def test_two_learners_make_the_updates_and_log_the_metrics_of_one(settings):
 def test_a_loss_that_is_already_a_mean_is_refused():
     with pytest.raises(BrokenRule, match=r"DQN.loss .* must return a tensor with one number for each row"):
         Agent(algo=DQN, **POLE, algo_kwargs={"is_mean": True}).train(1)
+
+
+@pytest.mark.parametrize("rnn", ["none", "gru"])
+@pytest.mark.parametrize("num_envs", [4, 16])  # With as many environments as steps, wrong shapes would broadcast.
+def test_a_single_value_for_each_state_needs_no_axis_of_its_own(rnn, num_envs):
+    agent = Agent(algo="ppo", **POLE, rnn=rnn, num_envs=num_envs)
+    segment, learner = agent.play(0), agent.learner.learner
+    assert segment.truncated.any()
+    flat = learner.round_values(experience_of(segment), lambda outputs: outputs.value[:, 0])
+    columns = learner.round_values(experience_of(segment), lambda outputs: outputs.value)
+    for found, expected in zip(flat, columns, strict=True):
+        assert torch.equal(found, expected[..., 0])
+
+
+def test_targets_that_were_given_as_a_dict_can_be_read_as_one():
+    agent = Agent(algo="ppo", **POLE)
+    experience = experience_of(agent.play(0))
+    actions = torch.tensor(experience.segment.actions)
+    seen = []
+
+    def loss(batch):
+        seen.append(batch.targets["action"].tolist() == batch.transitions.action.tolist())
+        return batch.outputs.value[:, 0] * batch.targets.action
+
+    agent.learner.learner.train_on_round(experience, {"action": actions}, minibatches=2, shuffle=True, loss=loss)
+    assert seen == [True, True]
 
 
 class WithReplay(PPO):

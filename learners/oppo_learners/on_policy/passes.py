@@ -3,6 +3,7 @@
 A network without memory can take the rows in any order. A recurrent one must take each environment's steps in turn.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -24,11 +25,14 @@ from oppo_learners.optim.batching import chunk_size, chunks, env_minibatches
 from oppo_learners.process_group import ProcessGroup
 
 ValuesOf = Callable[[Any], Tensor]
-"""A function that picks the values [rows, K] out of a network's outputs."""
+"""A function that picks the values, [rows] or [rows, K], out of a network's outputs."""
 
 
 class RoundValues(NamedTuple):
-    """The values of a round's states, and two kinds of value to bootstrap from. Each is [T, N, K], on the CPU."""
+    """The values of a round's states, and two kinds of value to bootstrap from.
+
+    Each is on the CPU, and is [T, N] or, if a state has K values, [T, N, K].
+    """
 
     value: Tensor
     next_value: Tensor
@@ -47,7 +51,7 @@ class Chunk(NamedTuple):
 
 
 class _StateValues(NamedTuple):
-    """The values [T, N, K] of a round's states, and the recurrent states from which their successors are valued."""
+    """The values [T, N, ...] of a round's states, and the recurrent states from which their successors are valued."""
 
     value: Tensor
     next_hidden: Tensor | None  # [T × N, size]
@@ -105,7 +109,8 @@ class Passes(ABC):
             final_value = self._value_of_step(values_of, final_observations, final_hidden, final_mask)
 
             across_resets = torch.cat([value[1:], final_value[None]])
-            next_value = across_resets * torch.tensor(~segment.ended)[..., None]
+            value_axes = (1,) * (across_resets.ndim - 2)
+            next_value = across_resets * torch.tensor(~segment.ended).reshape(*segment.shape, *value_axes)
             if bootstrap_truncated:
                 for rows in self._row_chunks(self._rows[segment.truncated]):
                     hidden = None if next_hidden is None else next_hidden[rows]
@@ -189,14 +194,16 @@ class SequencePasses(Passes):
         core = self.network.core
         assert core is not None
         # A learner may have no environment of its own, so the number of values is found on a blank row.
-        values_per_row = values_of(self.network.heads(torch.zeros(1, core.width, device=self.device))).shape[1]
+        value_shape = values_of(self.network.heads(torch.zeros(1, core.width, device=self.device))).shape[1:]
+        values_per_row = math.prod(value_shape)
         both = torch.zeros(self._rows.size, values_per_row + core.hidden_size, device=self.device)
         by_env = self._rows.T
         for chunk in self.chunks(by_env[self._world.shard(len(by_env))]):
             assert chunk.next_hidden is not None
-            both[chunk.rows] = torch.cat([self._values_of_chunk(values_of, chunk), chunk.next_hidden], 1)
+            values = self._values_of_chunk(values_of, chunk).reshape(-1, values_per_row)
+            both[chunk.rows] = torch.cat([values, chunk.next_hidden], 1)
         value, next_hidden = self._world.sum(both).tensor_split([values_per_row], 1)
-        return _StateValues(value.cpu().unflatten(0, self._rows.shape), next_hidden)
+        return _StateValues(value.cpu().reshape(*self._rows.shape, *value_shape), next_hidden)
 
 
 def passes_over(experience: Experience, network: AgentNetwork[Any], world: ProcessGroup, has_images: bool) -> Passes:

@@ -121,7 +121,15 @@ def as_row_targets(targets: Any, shape: tuple[int, int]) -> Any:
     if not is_dict:
         return targets
     columns = [target if isinstance(target, Tensor) else torch.tensor(target) for target in by_name.values()]
-    return namedtuple("Targets", by_name)(*(column.flatten(0, 1) for column in columns))
+    named_tuple = type("Targets", (_ReadableByKey, namedtuple("Targets", by_name)), {})
+    return named_tuple(*(column.flatten(0, 1) for column in columns))
+
+
+class _ReadableByKey(tuple[Tensor, ...]):
+    """Lets a named tuple that was made from a dict be read as that dict was, too."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return getattr(self, key) if isinstance(key, str) else super().__getitem__(key)
 
 
 def _rows_of(targets: RowTargets, rows: Tensor) -> RowTargets:

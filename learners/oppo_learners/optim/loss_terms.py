@@ -32,7 +32,10 @@ def loss_terms(loss: Callable[[Batch], Tensor], batch: Batch, rows: int | None =
         _logged.reset(token)
     if not isinstance(losses, Tensor) or losses.ndim != 1 or rows not in (None, len(losses)):
         found = f"has the shape {list(losses.shape)}" if isinstance(losses, Tensor) else f"is a {type(losses).__name__}"
-        raise BrokenRule(f"{located(loss)} must return a tensor with one number for each row, and its result {found}")
+        raise BrokenRule(
+            f"{located(loss)} must return a tensor with one number for each row, and its result {found}. "
+            "The run takes the mean over the rows itself"
+        )
     if "loss" in logged:
         raise BrokenRule("a learner's loss cannot log the name loss, which is taken by what it returns")
     return {"loss": losses} | {name: _for_each_row(name, value, losses) for name, value in logged.items()}
