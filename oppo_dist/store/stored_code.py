@@ -15,7 +15,6 @@ from oppo_dist.config.references import BONUS_FILE, CELLS_FILE, stored_files
 from oppo_dist.config.values import as_input_error
 from oppo_dist.errors import InputError
 from oppo_dist.store.reader import StoredRun
-from oppo_learners.settings import Experiment
 
 
 def open_environments(run: StoredRun, trust: bool, advice: str) -> tuple[EnvFactory, Sources]:
@@ -29,18 +28,20 @@ def open_environments(run: StoredRun, trust: bool, advice: str) -> tuple[EnvFact
         if file not in (BONUS_FILE, CELLS_FILE) and (source := run.source(file)):
             sources[file] = source
     if not trust:
-        _refuse_new_code(experiment, sources, advice)
+        _refuse_new_code(run, sources, advice)
     with as_input_error():
         return open_envs(experiment.model_dump(), sources), sources
 
 
-def _refuse_new_code(experiment: Experiment, sources: Sources, advice: str) -> None:
+def _refuse_new_code(run: StoredRun, sources: Sources, advice: str) -> None:
     """Raise `InputError` if the run needs a module, a file or a wrapper that this process has not loaded."""
+    experiment = run.experiment
     module = "" if names_file(experiment.env) else split_reference(experiment.env)[0]
     if module and module not in sys.modules:
         raise InputError(f"the run's environment comes from the module {module}; import {module} first, or {advice}")
 
-    new_code = [path for file, source in sources.items() if not source.was_executed for path in source.files(file)]
+    new_files = [path for file, source in sources.items() if not source.was_executed for path in source.files(file)]
+    new_code = [f"{run.folder}/{path}" for path in new_files]
     for wrapper in experiment.env_wrappers:
         name, _ = name_and_arguments(wrapper)
         if not names_file(name) and not is_loaded_wrapper(name):

@@ -120,8 +120,8 @@ class AtariFactory(SingleEnvFactory):
         return [
             f"protocol {settings.protocol}: {sticky}, {FRAME_SKIP} frames a step, no no-op starts, {actions} "
             f"actions, at most {settings.max_frames:,} frames an episode{variant}",
-            f"this is not the protocol of an id such as {game}NoFrameskip-v4 or ALE/{game}-v5, which names only the "
-            "game; the atari.* settings change it",
+            f"this is not the protocol of an id such as {game}NoFrameskip-v4 or ALE/{game}-v5 in Gymnasium; here an "
+            "id chooses only the game, and the atari.* settings choose the protocol",
             *(self._wrapped.protocol_lines() if self._wrapped else []),
         ]
 

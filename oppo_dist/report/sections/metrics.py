@@ -87,7 +87,7 @@ def _warnings(results: Results, metric: Metric, columns: _Columns) -> Iterator[P
             seeds = [run for run in runs if not _has_curve(run, columns)]
             lacking += [f"{method} in {task.title}"] if seeds == runs else map(str, seeds)
     if lacking:
-        yield PageWarning(f"Without {metric}, and so not in its figure or its table: {listing(lacking)}.")
+        yield PageWarning(f"The figure and the table of {metric} leave out what never logged it: {listing(lacking)}.")
     with_curve = (run for run in results.loaded if _has_curve(run, columns))
     counts = {run: run.column_curves[columns[run.task]].unknown_episodes for run in with_curve}
     if partly := [f"{run} ({many(count, 'episode')})" for run, count in counts.items() if count]:

@@ -108,7 +108,7 @@ def test_success_is_a_positive_score_only_where_the_task_pays_for_nothing_else(t
     results = with_metrics(tmp_path, "success", window=4000)
     assert [(row["Task"], row["Rainbow"].mean) for row in tables_of(results)["metric_success"]] == [(GRID, 0.4)]
     assert "with score>0" in plots_of(results)["metric_success"].caption
-    assert "Without success, and so not in its figure or its table: CartPole-v1." in warnings_of(results)
+    assert "The figure and the table of success leave out what never logged it: CartPole-v1." in warnings_of(results)
     with pytest.raises(InputError, match="say what a success is"):
         final(tmp_path / "pole", "success")
     assert final(tmp_path / "pole", "score>=20").mean == 1
