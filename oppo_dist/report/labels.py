@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from oppo_actors.fields import Flat
+from oppo_actors.sources import names_file, split_reference
+from oppo_dist.config.references import REFERENCE_KEYS
 from oppo_dist.report.runs import FoundRun, agent_label, group_by, without_defaults
 from oppo_dist.report.wording import assignments, setting_text
 
@@ -78,5 +80,8 @@ def _distinguishing_keys(methods: list[Flat]) -> list[str]:
 
 
 def _short_value(key: str, value: object) -> object:
-    """Cut a checksum to 8 characters, and leave any other value as it is."""
+    """Cut a checksum to 8 characters, and call a user's code by its name. Leave any other value as it is."""
+    if key in REFERENCE_KEYS and isinstance(value, str) and names_file(value):
+        _, name = split_reference(value)  # The file's stored name is not the one that the user gave it.
+        return f"own {name}"
     return setting_text(value)[:8] if "sha256" in key.split(".") else value

@@ -71,6 +71,13 @@ def test_a_search_changes_nothing_in_the_policies_tables_and_is_in_none(mixed):
     assert together["search_archive_cells"][0]["Go-Explore"].mean == 40
 
 
+def test_a_users_cells_are_labelled_by_their_name_and_never_as_the_built_in_ones(tmp_path):
+    make_search(tmp_path / "built-in", 100)
+    make_search(tmp_path / "own", 200, cells="cells.py:ram")
+    (row,) = tables_of(results_of(tmp_path))["search_score"]
+    assert list(row)[2:] == ["Go-Explore (cells=own ram)", "Go-Explore (cells=ram)"]
+
+
 def test_every_figure_and_table_of_searches_says_so(mixed):
     sections = make_sections(results_of(mixed / "search", targets={"": 2000}))
     shown = [item for section in sections for item in section.items if isinstance(item, Plot | Table)]
