@@ -40,11 +40,13 @@ def _refuse_new_code(run: StoredRun, sources: Sources, advice: str) -> None:
     if module and module not in sys.modules:
         raise InputError(f"the run's environment comes from the module {module}; import {module} first, or {advice}")
 
-    new_files = [path for file, source in sources.items() if not source.was_executed for path in source.files(file)]
-    new_code = [f"{run.folder}/{path}" for path in new_files]
+    new_code = [path for file, source in sources.items() if not source.was_executed for path in source.files(file)]
     for wrapper in experiment.env_wrappers:
         name, _ = name_and_arguments(wrapper)
         if not names_file(name) and not is_loaded_wrapper(name):
             new_code.append(name)
     if new_code:
-        raise InputError(f"the run needs code of its own to be executed: {', '.join(new_code)}. Read it, and {advice}")
+        raise InputError(
+            f"the run needs code of its own to be executed: {', '.join(new_code)}. "
+            f"Read it (the run keeps its copies in {run.folder}), and {advice}"
+        )

@@ -234,8 +234,8 @@ def test_readers_execute_nothing_unless_it_is_trusted(run, tmp_path):
         "print(c.invoke('eval', run, '--trust', '--episodes', 2).exit_code)"
     )
     output = subprocess.check_output([sys.executable, "-c", script, run.path, tmp_path], cwd=ROOT, text=True)
-    stored_file = re.escape(f"{run.path}/algo.py")
-    assert re.fullmatch(rf"0 False\n.*to be executed: {stored_file}.*--trust.*\n False\n0\n", output), output
+    assert re.fullmatch(r"0 False\n.*to be executed: algo.py.*--trust.*\n False\n0\n", output), output
+    assert f"keeps its copies in {run.path}" in output
     assert "RewardPrediction" in (tmp_path / "index.html").read_text()
 
 

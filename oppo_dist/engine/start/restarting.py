@@ -140,7 +140,7 @@ def _check_same_task(of_run: Flat, of_search: Flat, folder: Folder) -> None:
     of_search = of_search | {key: of_run[key] for key in _FREE_KEYS if key in of_run and key in of_search}
     run_task = task_of(of_run)
     search_task = task_of(of_search)
-    advice = "Search with the same settings"
+    advice = "Give both the same settings"
     if run_task != search_task:
         searched = search_task.description
         if searched == run_task.description:
