@@ -153,7 +153,7 @@ class Explorer:
         hosted = self._groups[group]
         with seeded(stream(settings.seed, Purpose.USER_ACT, group, round_)):
             rng = stream(settings.seed, Purpose.ACT, group, round_)
-            rollouts = Rollouts(self._briefing.index, self._cells, self._envs.measures, settings.go_explore.repeat, rng)
+            rollouts = Rollouts(self._briefing.index, self._cells, self._envs.measures, settings.go_explore, rng)
             finds = _GroupRound(settings, self._envs, hosted, rollouts).play(self._briefing, group)
 
         places = {name: sorted(ids) for name, ids in rollouts.places.items()}

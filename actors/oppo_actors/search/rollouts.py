@@ -14,6 +14,7 @@ from oppo_actors.envs.measures import Measures, places_among
 from oppo_actors.search.cells.base import Cells, DynamicCells
 from oppo_actors.search.entries import ENDED, Entry, SavedState, merit
 from oppo_actors.search.finds import Finds, NewLeg
+from oppo_actors.search.settings import GoExploreSettings
 
 SAMPLED_SHARE = 0.01
 """The probability that a state joins the sample to which dynamic cells are fitted."""
@@ -46,7 +47,7 @@ class Rollouts:
     """One group's rollouts in one round, and their `finds`."""
 
     def __init__(
-        self, index: np.ndarray, cells: Cells, measures: Measures, repeat: float, rng: np.random.Generator
+        self, index: np.ndarray, cells: Cells, measures: Measures, settings: GoExploreSettings, rng: np.random.Generator
     ) -> None:
         self.finds = Finds(cells.parameters)
         self.places: dict[str, set[int]] = {name: set() for name in places_among(measures)}
@@ -55,7 +56,7 @@ class Rollouts:
         self._index = index
         self._archived_cells = index["cell"]
         self._cells = cells
-        self._repeat = repeat
+        self._settings = settings
         self._rng = rng
         self._merits: dict[int, tuple[float, int]] = {}  # What a visit must beat, for the cells met so far.
         self._found: dict[int, tuple[Entry, bytes]] = {}
@@ -70,9 +71,10 @@ class Rollouts:
         score = origin.score
         touched = {cell}
         actions = []
-        steps_to_keep = 0
+        visits: list[tuple[Entry, bytes]] = []  # Those that beat all before them.
+        merits: dict[int, tuple[float, int]] = {}  # The best of those visits, by cell.
 
-        for action in held_actions(envs, self._repeat, self._rng):
+        for action in held_actions(envs, self._settings.repeat, self._rng):
             outcome = envs.advance(action, env_rng)
             actions.append(action)
             frame = outcome.frames[0]
@@ -91,17 +93,24 @@ class Rollouts:
                 cell = next_cell
                 touched.add(cell)
                 length = origin.length + len(actions)
-                if merit(score, length) > self._merit_to_beat(cell):
-                    steps_to_keep = len(actions)
-                    self._add(envs, frame, Entry(cell, score, length, len(self.finds.legs), steps_to_keep, checksum=0))
+                if merit(score, length) > (merits.get(cell) or self._merit_to_beat(cell)):
+                    merits[cell] = merit(score, length)
+                    visit = Entry(cell, score, length, len(self.finds.legs), len(actions), checksum=0)
+                    visits.append(entry_here(envs, frame, self._cells, visit))
             if len(actions) - 1 in sampled_steps:
                 self._sample(envs, frame)
             if has_ended or len(actions) == max_steps:
                 break
 
         self.finds.seen.update(sorted(touched))
-        if steps_to_keep:
-            self.finds.legs.append(NewLeg(origin, seed, np.concatenate(actions[:steps_to_keep]).tobytes()))
+        last_counted_step = len(actions) - (0 if has_ended else self._settings.survival_steps)
+        visits = [(entry, state) for entry, state in visits if entry.steps <= last_counted_step]
+        for entry, state in visits:
+            self._merits[entry.cell] = merit(entry.score, entry.length)
+            self._found[entry.cell] = entry, state
+        if visits:
+            last_entry, _ = visits[-1]
+            self.finds.legs.append(NewLeg(origin, seed, np.concatenate(actions[: last_entry.steps]).tobytes()))
 
     def finish(self) -> Finds:
         """Return the finds, with the best visit to each cell."""
@@ -116,10 +125,6 @@ class Rollouts:
             entry = Entry._make(self._index[row].tolist()) if is_archived else None
             self._merits[cell] = merit(entry.score, entry.length) if entry else (-math.inf, 0)
         return self._merits[cell]
-
-    def _add(self, envs: EnvBatch, frame: np.ndarray, visit: Entry) -> None:
-        self._merits[visit.cell] = merit(visit.score, visit.length)
-        self._found[visit.cell] = entry_here(envs, frame, self._cells, visit)
 
     def _sample(self, envs: EnvBatch, frame: np.ndarray) -> None:
         assert isinstance(self._cells, DynamicCells)

@@ -13,6 +13,9 @@ class GoExploreSettings(Settings):
 
     repeat: Annotated[Real, Field(ge=0, lt=1)] = 0.95
     """The probability of repeating the last action while exploring. Otherwise a new one is drawn uniformly."""
+    survival_steps: Whole = 0
+    """Where cells have dead ends, a visit counts only if its rollout takes at least this many more steps. Otherwise a
+    doomed state, such as one in a fall, can hold a cell for ever."""
     width: Annotated[Count, Field(le=256)] = 11
     """The width of a downscaled cell, in pixels."""
     height: Annotated[Count, Field(le=256)] = 8

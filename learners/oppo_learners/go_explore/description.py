@@ -59,6 +59,8 @@ class GoExploreAlgorithm(Algorithm[SearchExperiment]):
     def check(self, experiment: SearchExperiment) -> None:
         if experiment.bonus.is_on:
             raise ValueError(f"{self.name} takes no bonus: its archive decides where to explore")
+        if experiment.go_explore.survival_steps >= experiment.rollout_steps:
+            raise ValueError("go_explore.survival_steps must be below rollout_steps, or no visit would count")
 
     def batch_size(self, experiment: SearchExperiment) -> int:
         return experiment.steps_per_round

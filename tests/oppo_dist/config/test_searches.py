@@ -95,6 +95,16 @@ def test_a_users_cells_travel_with_the_run_and_take_arguments(tmp_path):
     assert sorted(archive.open_entries["place"]) == [0, 8]
 
 
+@pytest.mark.parametrize(("survival_steps", "archived_rows"), [(0, 7), (2, 6), (4, 4)])
+def test_a_state_that_cannot_survive_is_not_archived(tmp_path, survival_steps, archived_rows):
+    """Each step is a row down in Deep Sea, and the eighth row is a dead end."""
+    (tmp_path / "mine.py").write_text(
+        "def row(info):\n    row, _ = info['position']\n    return row if row < 7 else None\n"
+    )
+    settings = {"cells": f"{tmp_path}/mine.py:row", "go_explore.survival_steps": survival_steps}
+    assert train(small_search("deep_sea", 2, **settings), tmp_path / "run").summary["archive_cells"] == archived_rows
+
+
 def test_the_example_is_short_and_searches_montezumas_revenge(tmp_path):
     assert len(EXAMPLE.read_text().splitlines()) < 20
     run = train(small_search("MontezumaRevenge", 4, cells=f"{EXAMPLE}:room_and_items"), tmp_path)

@@ -37,6 +37,8 @@ def unused_cell_settings(cells: str, is_dynamic: bool, envs: EnvFactory) -> dict
     if (cells, envs.name) != ("ram", MONTEZUMA):
         reason = "only the ram cells of Montezuma's Revenge have such weights"
         unused |= dict.fromkeys(("go_explore.neighbour_weight", "go_explore.key_weight", "go_explore.focus"), reason)
+        if not names_file(cells):
+            unused["go_explore.survival_steps"] = f"the {cells} cells of {envs.label} have no dead ends"
     if not uses_bins:
         unused["go_explore.bin_width"] = "the state has no real numbers" if cells == "state" else other_cells
     if not (uses_bins or cells == "downscale"):
