@@ -32,12 +32,12 @@ SEARCHES = {
 LONG_SEARCHES = {
     "pitfall": ("Pitfall", {}),
     "dynamic": ("Pong", {"num_envs": 36, "group_size": 12, "go_explore.dynamic": True, "go_explore.refit_steps": 1000}),
-    "no states": ("Qbert", {}),
+    "no states": ("Qbert", {"rollout_steps": 60, "num_envs": 2, "group_size": 1, "go_explore.depth": 64}),
     "wrapped": ("Breakout", {"env_wrappers": ["oppo_dist.wrappers:NoisyTV"]}),
     "stochastic": ("deep_sea", {"env_kwargs.deterministic": False}),
     "crafter": ("crafter", {"env_kwargs": {"size": 36}}),
     "minatar": ("MinAtar/Breakout-v1", {}),
-    "maze": ("PointMaze_UMaze-v3", {}),
+    "maze": ("PointMaze_UMaze-v3", {"rollout_steps": 100}),
     "robot": ("Hopper-v5", {}),
 }
 EVERY_SEARCH = [*SEARCHES, *(pytest.param(name, marks=pytest.mark.long) for name in LONG_SEARCHES)]
