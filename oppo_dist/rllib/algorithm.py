@@ -83,7 +83,9 @@ class EngineAlgorithm(CheckpointedAlgorithm):
             check_hooks(type(callback))
         self._set_up_metrics()
         self._kept_defaults: Flat = {}  # See `AlgorithmState.kept_defaults`.
-        self._run = self._open_run(secrets.randbits(31), state=None)
+        saved = AlgorithmState.from_dict(self._state_at_setup, type(self).__name__) if self._state_at_setup else None
+        self._state_at_setup = None
+        self._run = self._open_run(secrets.randbits(31), saved)
         self._recent_episodes: deque[dict[str, Any]] = deque(maxlen=self.config.metrics_num_episodes_for_smoothing)
         self._call_hook("on_algorithm_init", metrics_logger=self.metrics)
 

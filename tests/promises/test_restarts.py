@@ -236,7 +236,9 @@ def test_rllibs_returns_are_of_true_resets_and_its_checkpoint_has_the_states(tmp
 
     own_search = shutil.copytree(search(SEA), tmp_path / "search")
     settings = LIGHT | SHORT | {"env_kwargs.size": 12, "restart_from": str(own_search), "rollout_steps": 64}
-    algorithm = OPPOConfig().environment("deep_sea").training(settings=settings).build_algo()
+    del settings["runtime"]
+    config = OPPOConfig().environment("deep_sea").env_runners(num_env_runners=0)
+    algorithm = config.training(settings=settings).build_algo()
     assert algorithm.train()["env_runners"]["episode_len_min"] == 12
     saved = algorithm.save_to_path(tmp_path / "saved")
     algorithm.stop()
