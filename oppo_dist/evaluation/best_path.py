@@ -11,11 +11,10 @@ import numpy as np
 from oppo_actors.envs.measures import episode_places_among
 from oppo_actors.errors import Irreproducible
 from oppo_actors.search.paths import Diverged, Path, replayed
-from oppo_dist.config.keys import nest
 from oppo_dist.config.task import task_of
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.evaluation.film import Film, text_line
-from oppo_dist.evaluation.scores import FORMAT
+from oppo_dist.evaluation.scores import record_head
 from oppo_dist.store.checkpoints import weights_sha256
 from oppo_dist.store.search import best_path
 
@@ -32,11 +31,7 @@ def replay_best_path(search: StoredAgent) -> dict[str, Any]:
     """
     task = task_of(search.run.settings)
     record = {
-        "format": FORMAT,
-        "run": str(search.run.folder),
-        "env": task.settings["env"],
-        "atari": nest(task.settings).get("atari"),
-        "task": task.description,
+        **record_head(search, task),
         "frames": search.frames,
         "weights_sha256": weights_sha256(search.weights),
         **dict.fromkeys(("best_score", "best_length", "ends_episode", "rooms")),

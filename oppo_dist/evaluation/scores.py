@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from oppo_actors.rollout.evaluation import PlayedEpisode
 from oppo_dist.config.held_out import HeldOutTask
 from oppo_dist.config.keys import nest
-from oppo_dist.config.task import task_of
+from oppo_dist.config.task import Task, task_of
 from oppo_dist.evaluation.agent import StoredAgent
 from oppo_dist.store.checkpoints import weights_sha256
 
@@ -37,11 +37,7 @@ def evaluation_record(
     training_task = task_of(agent.run.settings)
     task = held_out.task if held_out else training_task
     return {
-        "format": FORMAT,
-        "run": str(agent.run.folder),
-        "env": task.settings["env"],
-        "atari": nest(task.settings).get("atari"),
-        "task": task.description,
+        **record_head(agent, task),
         "training_task": training_task.description,
         "held_out": held_out.describe() if held_out else None,
         "frames": agent.frames,
@@ -69,3 +65,14 @@ def _episode_record(episode: PlayedEpisode) -> dict[str, Any]:
 def _distinct_places(episodes: Sequence[PlayedEpisode]) -> dict[str, int]:
     """Count the places of each kind that any of the episodes reached."""
     return {name: len(set().union(*(episode.places[name] for episode in episodes))) for name in episodes[0].places}
+
+
+def record_head(agent: StoredAgent, task: Task) -> dict[str, Any]:
+    """Return the keys with which every record of `eval --json` begins: which run played which task."""
+    return {
+        "format": FORMAT,
+        "run": str(agent.run.folder),
+        "env": task.settings["env"],
+        "atari": nest(task.settings).get("atari"),
+        "task": task.description,
+    }

@@ -159,8 +159,7 @@ class Explorer:
         places = {name: sorted(ids) for name, ids in rollouts.places.items()}
         rewarded = rollouts.first_rewarded_step
         exploration = Exploration(finds, places, None if rewarded is None else rewarded // settings.group_size)
-        must_replay = hosted.journey is not None and not self._envs.restores_quickly
-        replay_steps = hosted.journey.replay.steps if hosted.journey and must_replay else 0
+        replay_steps = hosted.journey.replay.steps if hosted.journey and not self._envs.restores_quickly else 0
         return exploration, StateUpdate(PackedArrays(hosted.state()), [], replay_steps)
 
     def release(self, group: int) -> None:
