@@ -10,6 +10,8 @@ import numpy as np
 import psutil
 
 TITLES = {"actor": "ActorWorker", "bonus": "BonusWorker", "learner": "LearnerWorker", "service": "RolloutService"}
+ENDLESS_ROUNDS = 100_000
+"""The budget of a run that a `Saboteur` stops. Rounds go on while an actor is replaced, a thousand of them or more."""
 
 
 def workers(kind):

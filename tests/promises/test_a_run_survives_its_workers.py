@@ -2,10 +2,10 @@ import pytest
 
 from oppo_dist import train
 from oppo_dist.errors import RunFailed
-from tests.promises.faults import Saboteur
+from tests.promises.faults import ENDLESS_ROUNDS, Saboteur
 from tests.small_runs import assert_same_result, small
 
-CHECKPOINT_ROUNDS, MAX_ROUNDS = 4, 20_000
+CHECKPOINT_ROUNDS = 4
 LONG = pytest.mark.long
 WORKERS = ["actor", "bonus", "learner", "service", "frozen actor", "every actor"]
 
@@ -28,7 +28,7 @@ def case(algo, env, bonus, faults, marks=(), **more):
 )
 def test_killed_workers_change_nothing(local_ray, redis_server, tmp_path, algo, env, bonus, faults, more):
     round_frames = small(algo, env, bonus, 1)["frames"]
-    config = small(algo, env, bonus, MAX_ROUNDS, checkpoint_every=CHECKPOINT_ROUNDS * round_frames)
+    config = small(algo, env, bonus, ENDLESS_ROUNDS, checkpoint_every=CHECKPOINT_ROUNDS * round_frames)
     placement = {"runtime": "ray", "actors": 2} | ({"redis": redis_server.url} if "redis" in faults else {})
     placement |= {"actor_timeout_seconds": 10} if any("frozen" in fault for fault in faults) else {}
     config, rounds_seen = config.replace(**placement | more), []

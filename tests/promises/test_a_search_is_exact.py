@@ -14,7 +14,7 @@ from oppo_actors.search.paths import replayed
 from oppo_dist import InputError, load_run, train
 from tests.masked_envs import Ring
 from tests.promises.driver import Driver
-from tests.promises.faults import Saboteur
+from tests.promises.faults import ENDLESS_ROUNDS, Saboteur
 from tests.searches import assert_same_search, small_search, stored_search
 from tests.small_runs import train_until
 
@@ -70,7 +70,7 @@ def test_two_actors_that_play_ahead_find_the_same(local_ray, tmp_path, name):
 
 
 def test_killed_workers_change_nothing(local_ray, tmp_path):
-    config = config_of("ram", rounds=1_000, runtime="ray", actors=2, checkpoint_every=1000)
+    config = config_of("ram", rounds=ENDLESS_ROUNDS, runtime="ray", actors=2, checkpoint_every=1000)
     with Saboteur(["actor", "learner"], seed=0) as saboteur:
         frames = train(config, tmp_path / "killed", callback=saboteur).summary["frames"]
     assert saboteur.landed == ["actor", "learner"]

@@ -9,7 +9,7 @@ import pytest
 
 from oppo_dist import Config, load_run, train
 from tests.promises.driver import Driver
-from tests.promises.faults import Saboteur
+from tests.promises.faults import ENDLESS_ROUNDS, Saboteur
 from tests.promises.test_several_learners import first_gradients
 from tests.small_runs import LIGHT_PPO, TILE, assert_same_result, small, train_until
 
@@ -63,7 +63,7 @@ def test_a_run_resumes_from_its_own_folder(tmp_path, learner):
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_losing_an_actor_and_the_learner_changes_nothing(tmp_path, local_ray, learner):
     shutil.copytree(EXAMPLES, tmp_path / "code")
-    settings = TILE | LEARNERS[learner] | {"frames": 20_000 * ROUND, "checkpoint_every": 4 * ROUND}
+    settings = TILE | LEARNERS[learner] | {"frames": ENDLESS_ROUNDS * ROUND, "checkpoint_every": 4 * ROUND}
     config = Config(algo=f"{tmp_path}/code/{learner}", **settings, runtime="ray", actors=2)
     shutil.rmtree(tmp_path / "code")
     with Saboteur(["actor", "learner"], seed=0) as saboteur:

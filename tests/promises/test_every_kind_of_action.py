@@ -12,7 +12,7 @@ from oppo_actors.rollout.transitions import Transitions
 from oppo_dist import Config, InputError, Learner, train
 from tests.action_tasks import SPACES, Aim
 from tests.learners.building import Agent
-from tests.promises.faults import Saboteur
+from tests.promises.faults import ENDLESS_ROUNDS, Saboteur
 from tests.promises.test_several_learners import first_gradients
 from tests.small_runs import assert_same_result, train_until
 from tests.tasks import AIM
@@ -168,7 +168,7 @@ def test_mujoco_gives_the_same_weights_inline_and_on_two_actors_after_a_stop_in_
 @pytest.mark.long
 @pytest.mark.parametrize("env", ["Hopper-v5", "Ant-v5"])
 def test_killing_an_actor_and_the_learner_in_a_mujoco_episode_changes_nothing(local_ray, tmp_path, env):
-    config = hopping(20_000, env=env, runtime="ray", actors=2, checkpoint_every=256)
+    config = hopping(ENDLESS_ROUNDS, env=env, runtime="ray", actors=2, checkpoint_every=256)
     with Saboteur(["actor", "learner"], seed=0) as saboteur:
         summary = train(config, tmp_path / "disturbed", callback=saboteur).summary
     assert saboteur.landed == ["actor", "learner"] and summary["recoveries"] >= 1

@@ -13,7 +13,7 @@ from oppo_actors.errors import BrokenRule
 from oppo_dist import Config, InputError, make_env, train
 from tests import masked_envs
 from tests.command_line import invoke
-from tests.promises.faults import Saboteur
+from tests.promises.faults import ENDLESS_ROUNDS, Saboteur
 from tests.small_runs import LIGHT_PPO, assert_same_result, train_until
 
 DQN = Path(__file__).parents[2] / "examples/dqn.py"
@@ -69,7 +69,7 @@ def test_a_resumed_run_has_the_same_weights(local_ray, tmp_path, learner, placem
 @pytest.mark.long
 @pytest.mark.parametrize("learner", ["ez-greedy", "oppo"])
 def test_two_actors_and_kills_change_nothing(local_ray, tmp_path, learner):
-    config = config_of(learner, rounds=20_000, checkpoint_every=4 * ROUND, runtime="ray", actors=2)
+    config = config_of(learner, rounds=ENDLESS_ROUNDS, checkpoint_every=4 * ROUND, runtime="ray", actors=2)
     with Saboteur(["actor", "learner"], seed=0) as saboteur:
         summary = train(config, tmp_path / "disturbed", callback=saboteur).summary
     assert summary["recoveries"] == 2

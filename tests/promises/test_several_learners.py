@@ -7,7 +7,7 @@ from oppo_dist import train
 from oppo_dist.engine import rendezvous
 from oppo_dist.errors import RendezvousFailed
 from tests.promises.driver import Driver
-from tests.promises.faults import Saboteur
+from tests.promises.faults import ENDLESS_ROUNDS, Saboteur
 from tests.small_runs import assert_same_result, small
 
 ONE_UPDATE_A_ROUND = {
@@ -59,7 +59,9 @@ def test_two_learners_compute_the_gradient_of_one_and_stay_identical(local_ray, 
 @pytest.mark.long
 @pytest.mark.parametrize("algo", ["oppo", "rainbow"])
 def test_losing_one_of_two_learners_changes_nothing(local_ray, tmp_path, algo):
-    config = small(algo, "bandit_tile", "rnd", 20_000, runtime="ray", actors=2, learners=2, checkpoint_every=1024)
+    config = small(
+        algo, "bandit_tile", "rnd", ENDLESS_ROUNDS, runtime="ray", actors=2, learners=2, checkpoint_every=1024
+    )
     with Saboteur(["learner"], seed=0) as saboteur:
         summary = train(config, tmp_path / "disturbed", callback=saboteur).summary
     assert summary["recoveries"] == 1
