@@ -83,11 +83,18 @@ class EngineAlgorithm(CheckpointedAlgorithm):
             check_hooks(type(callback))
         self._set_up_metrics()
         self._kept_defaults: Flat = {}  # See `AlgorithmState.kept_defaults`.
-        saved = AlgorithmState.from_dict(self._state_at_setup, type(self).__name__) if self._state_at_setup else None
-        self._state_at_setup = None
-        self._run = self._open_run(secrets.randbits(31), saved)
+        self._seed = secrets.randbits(31)  # For a config that gives none.
+        # Tune restores a trial only after this, and a new run would need its parent or its search, which may be gone.
+        may_be_restored = self._will_be_restored or self._storage
+        self._opened_run = None if may_be_restored else self._open_run(state=None)
         self._recent_episodes: deque[dict[str, Any]] = deque(maxlen=self.config.metrics_num_episodes_for_smoothing)
         self._call_hook("on_algorithm_init", metrics_logger=self.metrics)
+
+    @property
+    def _run(self) -> WorkingRun:
+        if self._opened_run is None:
+            self._opened_run = self._open_run(state=None)
+        return self._opened_run
 
     def train(self) -> dict[str, Any]:
         """Train one iteration. Ctrl-C waits for the round's end, so the algorithm can still be saved or trained."""
@@ -182,13 +189,13 @@ class EngineAlgorithm(CheckpointedAlgorithm):
     def set_state(self, state: dict[str, Any]) -> None:
         """Continue from a state that `get_state` returned. A state that is refused changes nothing."""
         saved = AlgorithmState.from_dict(state, type(self).__name__)
-        run = self._open_run(self._run.config["seed"], saved)
+        run = self._open_run(saved)
         if run.frames != saved.frames:
             problem = f"the checkpoint was saved at {saved.frames:,} frames, but its run/ holds {run.frames:,}"
             run.close()
             raise InputError(problem)
-        self._run.close()
-        self._run = run
+        self._close_run()
+        self._opened_run = run
         self._iteration = saved.training_iteration
         self._acting_module = None
         self._kept_defaults = saved.kept_defaults
@@ -201,7 +208,7 @@ class EngineAlgorithm(CheckpointedAlgorithm):
         return (state | {"_saved_files": saved_files(state, self._run.config)},), {}
 
     def cleanup(self) -> None:
-        self._run.close()
+        self._close_run()
         if self._scratch:
             self._scratch.cleanup()
 
@@ -211,11 +218,15 @@ class EngineAlgorithm(CheckpointedAlgorithm):
     def _after_restore(self) -> None:
         self._call_hook("on_checkpoint_loaded")
 
-    def _open_run(self, seed: int, state: AlgorithmState | None) -> WorkingRun:
+    def _open_run(self, state: AlgorithmState | None) -> WorkingRun:
         """Begin a new run, or continue the one in `state`."""
         defaults = state.kept_defaults if state else {}
         configure = partial(self.config.engine_config, self._home, in_trial=self._in_trial, defaults=defaults)
-        return WorkingRun(configure, seed, self.logdir, state.run_files if state else None)
+        return WorkingRun(configure, self._seed, self.logdir, state.run_files if state else None)
+
+    def _close_run(self) -> None:
+        if self._opened_run is not None:
+            self._opened_run.close()
 
     def _call_hook(self, hook: str, **kwargs: Any) -> None:
         make_callback(hook, self.callbacks, self.config[f"callbacks_{hook}"], kwargs={"algorithm": self} | kwargs)

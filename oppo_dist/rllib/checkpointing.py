@@ -27,8 +27,8 @@ class CheckpointedAlgorithm(WithoutRLlibParts):
     The state's run files become the folder `run/`, its weights become an RLModule, and RLlib pickles the rest.
     """
 
-    _state_at_setup: dict[str, Any] | None = None
-    """The state that `from_checkpoint` is about to restore. A new run would need its parent or its search instead."""
+    _will_be_restored = False
+    """Whether `from_checkpoint` is building the algorithm, which then has no need of a new run."""
 
     @abstractmethod
     def _module_with(self, weights: Arrays) -> RLModule:
@@ -58,12 +58,10 @@ class CheckpointedAlgorithm(WithoutRLlibParts):
     ) -> None:
         if component is not None:
             raise InputError("the state has no separate components: a checkpoint is restored whole")
-        self.set_state(self._read_state(CheckpointFolder(path, filesystem)))
+        folder = CheckpointFolder(path, filesystem)
+        state = pickle.loads(folder.read(f"{self.STATE_FILE_NAME}.pkl"))
+        self.set_state(state | {RUN: folder.read_run()})
         self._after_restore()
-
-    @classmethod
-    def _read_state(cls, folder: CheckpointFolder) -> dict[str, Any]:
-        return pickle.loads(folder.read(f"{cls.STATE_FILE_NAME}.pkl")) | {RUN: folder.read_run()}
 
     @abstractmethod
     def _after_restore(self) -> None:
@@ -85,7 +83,7 @@ class CheckpointedAlgorithm(WithoutRLlibParts):
             raise InputError(f"{path} is a checkpoint of {saved_class.__name__}, and not of {cls.__name__}")
         saved_arguments, _ = saved["ctor_args_and_kwargs"]
         algorithm = saved_class.__new__(saved_class)
-        algorithm._state_at_setup = cls._read_state(folder)
+        algorithm._will_be_restored = True
         algorithm.__init__(saved_arguments[0] if config is None else config)
         try:
             algorithm.restore_from_path(folder.root, filesystem=folder.filesystem)

@@ -15,7 +15,7 @@ from oppo_dist.errors import Damaged
 from oppo_dist.store.tables import from_true_resets
 from tests.command_line import invoke
 from tests.promises.driver import Driver
-from tests.promises.faults import Saboteur
+from tests.promises.faults import ENDLESS_ROUNDS, Saboteur
 from tests.small_runs import assert_same_result, small, train_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -76,7 +76,7 @@ def test_a_resume_changes_nothing(tmp_path, search, case):
 
 
 def test_two_actors_and_their_deaths_change_nothing(tmp_path, search, local_ray):
-    config = restarting(search, rounds=100_000, **CASES["backward"][1], checkpoint_every=128)
+    config = restarting(search, rounds=ENDLESS_ROUNDS, **CASES["backward"][1], checkpoint_every=128)
     with Saboteur(["actor"], seed=0) as saboteur:
         frames = train(config.replace(runtime="ray", actors=2), tmp_path / "ray", callback=saboteur).summary["frames"]
     assert saboteur.landed == ["actor"]
@@ -232,7 +232,9 @@ def test_each_seed_of_a_study_restarts_from_its_own_search(tmp_path):
 
 @pytest.mark.long
 def test_rllibs_returns_are_of_true_resets_and_its_checkpoint_has_the_states(tmp_path, search, local_ray):
-    from oppo_dist.rllib import OPPOConfig
+    from ray import tune
+
+    from oppo_dist.rllib import OPPO, OPPOConfig
 
     own_search = shutil.copytree(search(SEA), tmp_path / "search")
     settings = LIGHT | SHORT | {"env_kwargs.size": 12, "restart_from": str(own_search), "rollout_steps": 64}
@@ -246,3 +248,6 @@ def test_rllibs_returns_are_of_true_resets_and_its_checkpoint_has_the_states(tmp
     restored = type(algorithm).from_checkpoint(saved)
     assert restored.train()["env_runners"]["episode_len_min"] == 12
     restored.stop()
+    stop = {"training_iteration": 2}
+    (trial,) = tune.run(OPPO, config=config, restore=str(saved), stop=stop, storage_path=str(tmp_path)).trials
+    assert (trial.last_result["iterations_since_restore"], trial.last_result["training_iteration"]) == (1, 2)
