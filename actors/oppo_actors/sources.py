@@ -95,11 +95,16 @@ def names_file(reference: str) -> bool:
 
 
 def describe_error(error: BaseException) -> str:
-    """Return the error with its type and, if a user's file raised it, the line. An imported module is named."""
+    """Return the error with its type and, if a user's file raised it, the line. An imported module is named.
+
+    A plain `ValueError` from elsewhere refuses an argument or asks for an extra, and its message is enough.
+    """
     places = []
     for frame, line in traceback.walk_tb(error.__traceback__):
         if str(frame.f_globals.get("__name__")).startswith(MODULE_PREFIX):
             places.append((frame.f_code.co_filename, line))
+    if not places and type(error) is ValueError and str(error):
+        return with_users_names(str(error))
     described = with_users_names(f"{type(error).__name__}: {error}").removesuffix(": ")
     if not places:
         return described

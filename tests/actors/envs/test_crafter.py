@@ -143,5 +143,5 @@ def test_an_argument_that_leaves_no_game_is_refused(name, value):
 def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "crafter", None)
     monkeypatch.delitem(sys.modules, "oppo_actors.envs.crafter_game", raising=False)
-    with pytest.raises(InputError, match=r"pip install 'oppo-dist\[crafter\]'"):
+    with pytest.raises(InputError, match=r"make crafter: it needs Crafter: pip install 'oppo-dist\[crafter\]'"):
         Config(env="crafter")
