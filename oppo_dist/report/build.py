@@ -91,7 +91,7 @@ def write_report(locations: Sequence[str], out: Folder, options: ReportOptions) 
     results = load_results(find_runs(locations, options.share, options.csv), options)
     sections = make_sections(results)
     page = render_page(
-        _title(results), _facts(results), general_warnings(results), sections, options.sizes, options.table_style
+        page_title(results), _facts(results), general_warnings(results), sections, options.sizes, options.table_style
     )
     with out.locked():
         write_files(out, page.files)
@@ -118,11 +118,13 @@ def _with_note(item: Item, note: str) -> Item:
     return item
 
 
-def _title(results: Results) -> str:
+def page_title(results: Results) -> str:
+    """Return the names of the studies or, if there are none, of the environments."""
     if studies := dict.fromkeys(study.definition.name for study in results.sources.studies):
         return ", ".join(studies)
-    tasks = dict.fromkeys(task.title for part in results.parts for task in part.timelines)
-    return ", ".join(tasks) if len(tasks) < 4 else many(len(tasks), "task")
+    tasks = dict.fromkeys(task for part in results.parts for task in part.timelines)
+    envs = dict.fromkeys(task.env_title for task in tasks)
+    return ", ".join(envs) if len(envs) < 4 else many(len(tasks), "task")
 
 
 def _facts(results: Results) -> dict[str, str]:

@@ -56,9 +56,14 @@ class ReportedTask:
         """The environment, and all that the task changes in it."""
         return self.definition.describe(self.share)
 
+    @property
+    def env_title(self) -> str:
+        """The environment's name as figures print it, which is the same for all of its variants."""
+        return _env_title(self.env)
+
     def title_beside(self, other: "ReportedTask") -> str:
         """Return the title without the environment's name if the `other` task shows that, as in `levels=unseen`."""
-        return self.title.removeprefix(f"{_env_title(other.env)} ") if self.env == other.env else self.title
+        return self.title.removeprefix(f"{other.env_title} ") if self.env == other.env else self.title
 
 
 def reported_tasks(

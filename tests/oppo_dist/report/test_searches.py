@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from oppo_dist import Config, InputError
-from oppo_dist.report.build import make_sections
+from oppo_dist.report.build import make_sections, page_title
 from oppo_dist.report.metrics import read_metric
 from oppo_dist.report.page import Plot, Table
 from tests.command_line import invoke
@@ -69,6 +69,14 @@ def test_a_search_changes_nothing_in_the_policies_tables_and_is_in_none(mixed):
     assert row["Go-Explore"] == pytest.approx((5200, 100 * 2.5**0.5, 5))
     assert together["search_rooms"][0]["Go-Explore"].mean == 4
     assert together["search_archive_cells"][0]["Go-Explore"].mean == 40
+
+
+def test_the_pages_title_names_an_environment_once_whatever_its_variants(tmp_path):
+    make_run(tmp_path / "policy", 100, env=GAME)
+    make_search(tmp_path / "search", 5000)
+    results = results_of(tmp_path)
+    assert len({task for part in results.parts for task in part.timelines}) == 2
+    assert page_title(results) == "Montezuma's Revenge"
 
 
 def test_a_users_cells_are_labelled_by_their_name_and_never_as_the_built_in_ones(tmp_path):
