@@ -27,6 +27,7 @@ from torch import nn
 from oppo_dist import Learner
 
 TALLY = []
+TICKS = (each for each in range(9))
 
 @dataclasses.dataclass(slots=True)
 class Mean:
@@ -157,6 +158,8 @@ REFUSED = {
     "the attribute steps of a Sequential": {"init": "self.network.steps = 0", "update": "self.network.steps += 1"},
     "replaces self.network": {"update": "self.network = copy.deepcopy(self.network)"},
     "self.ticks, which holds a count": {"init": "self.ticks = itertools.count()", "update": "next(self.ticks)"},
+    "self.turns, which holds a cycle": {"init": "self.turns = itertools.cycle('ab')", "update": "next(self.turns)"},
+    "changes the global variable TICKS": {"update": "next(TICKS)"},
     "keeps a generator in self.ticks": {"init": "self.ticks = (each for each in range(9))"},
     "keeps a Linear in self.heads.*ModuleList": {"init": "self.heads = [nn.Linear(1, 1)]"},
     "make it an nn.Parameter": {"init": "self.alpha = torch.zeros(1, requires_grad=True)"},
@@ -170,7 +173,7 @@ REFUSED = {
     },
     "leaves gradients that nothing applies": {"update": "return self.network(torch.ones(1, 4)).sum().backward()"},
     "must call store_in_replay once": {"init": "self.add_replay(capacity=999, batch_size=4)"},
-    r"capacity \(9\) must be at least .* \(line 24\)": {"init": "self.add_replay(capacity=9, batch_size=4)"},
+    r"capacity \(9\) must be at least .* \(line 25\)": {"init": "self.add_replay(capacity=9, batch_size=4)"},
     r"an action for each environment, \[4\], and gave \[\]": {"act": "output = 1"},
     "actions from 0 to 1": {"act": "output = output.actions + 2"},
     "the extra value as numbers with a row": {"act": "output = output.actions, dict(value=1.0)"},

@@ -14,6 +14,7 @@ from oppo_actors.bonuses.base import Bonus
 from oppo_actors.bonuses.count_dicts import FIRST_CONTENTS, reads_add_nothing, saved_dicts
 from oppo_actors.bonuses.state import is_user_defined, optimizers_of
 from oppo_actors.errors import BrokenRule
+from oppo_actors.iterators import reduce_iterator
 
 _NOT_THE_USERS = frozenset({*vars(nn.Module()), FIRST_CONTENTS})
 _BONUS_ADVICE = (
@@ -129,8 +130,11 @@ def _fingerprint(value: Any, saved: set[int]) -> bytes:
                 return "kept"
             return part.detach().cpu().numpy().tobytes() if isinstance(part, Tensor) else None
 
+        def reducer_override(self, part: Any) -> Any:
+            return reduce_iterator(part) if isinstance(part, Iterator) else NotImplemented
+
     checksum = hashlib.sha256()
-    with suppress(TypeError, pickle.PicklingError):  # An open file or a lock is no state to resume from.
+    with suppress(TypeError, pickle.PicklingError):  # What holds a lock, such as a tracker, is no state to resume from.
         DataPickler(types.SimpleNamespace(write=checksum.update)).dump(value)
     return checksum.digest()
 

@@ -3,11 +3,13 @@
 import hashlib
 import pickle
 import types
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
 
+from oppo_actors.iterators import reduce_iterator
 from oppo_actors.source_loading import MODULE_PREFIX
 from oppo_learners.own_state.data import tensor_as_array
 
@@ -42,9 +44,11 @@ def fingerprint(value: Any, part_ids: set[int], code_found: list[object] | None 
             return str(getattr(obj, "__qualname__", "code"))
 
         def reducer_override(self, obj: Any) -> Any:
+            if isinstance(obj, Iterator):
+                return reduce_iterator(obj)
             try:
                 return obj.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-            except (TypeError, RuntimeError):  # An open file or a lock is no state to resume from.
+            except (TypeError, RuntimeError):  # A lock or a socket is no state to resume from.
                 return int, ()
 
     with suppress(pickle.PicklingError, ValueError):
