@@ -34,6 +34,7 @@ from tests.pretended_gpus import A100
 from tests.promises.test_rough_machines import with_read_only
 
 AGENTS = all_agents()
+LEARNING_AGENTS = [agent for agent in AGENTS if not agent.is_search]
 
 
 def finding(check, **request):
@@ -174,7 +175,9 @@ def card(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "agent", [AGENTS[0], *(pytest.param(each, marks=pytest.mark.long) for each in AGENTS[1:])], ids=str
+    "agent",
+    [LEARNING_AGENTS[0], *(pytest.param(each, marks=pytest.mark.long) for each in LEARNING_AGENTS[1:])],
+    ids=str,
 )
 def test_a_device_that_only_rounds_differently_passes(card, agent):
     seen = training_checks.check_agent(agent, "cuda").seen
