@@ -201,20 +201,33 @@ train(config, sys.argv[2])
 # The peak that getrusage gives would include that of the parent, pytest.
 print(1024 * int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]))
 """
+IMPALA = {"env": "Pong", "network": "impala", "num_envs": 8, "frames": 1, "ppo.epochs": 1}
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems count memory in other units")
+
+
+def estimate_and_peak(settings, out):
+    output = subprocess.check_output([sys.executable, "-c", MEASURE, repr(settings), out], text=True)
+    return map(int, re.findall(r"^\d+$", output, re.MULTILINE))
 
 
 @pytest.mark.long
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems count memory in other units")
+@on_linux
 @pytest.mark.parametrize(
     "settings",
     [
         {"env": "Pong", "bonus": "ngu", "num_envs": 16, "rollout_steps": 4, "frames": 512, "bonus.capacity": 600_000},
         {"env": "bandit_tile", "bonus": "e3b", "rollout_steps": 4, "frames": 384, "bonus.features": 1024},
-        {"env": "Pong", "network": "impala", "num_envs": 8, "frames": 1, "ppo.epochs": 1},
+        IMPALA | {"cpu_kernels": "off"},
     ],
     ids=["ring", "matrix", "activations"],
 )
 def test_the_estimate_is_near_the_peak_of_a_real_run(tmp_path, settings):
-    output = subprocess.check_output([sys.executable, "-c", MEASURE, repr(settings), tmp_path], text=True)
-    estimated, peak = map(int, re.findall(r"^\d+$", output, re.MULTILINE))
+    estimated, peak = estimate_and_peak(settings, tmp_path)
     assert peak > GB and 2 / 3 < estimated / peak < 3 / 2
+
+
+@pytest.mark.long
+@on_linux
+def test_the_cpu_kernels_stay_within_an_estimate_that_is_made_for_torchs_layers(tmp_path):
+    estimated, peak = estimate_and_peak(IMPALA, tmp_path)
+    assert peak < estimated
