@@ -11,7 +11,7 @@ import psutil
 
 TITLES = {"actor": "ActorWorker", "bonus": "BonusWorker", "learner": "LearnerWorker", "service": "RolloutService"}
 ENDLESS_ROUNDS = 100_000
-"""The budget of a run that a `Saboteur` stops. Rounds go on while an actor is replaced, a thousand of them or more."""
+"""The budget of a run that a `Saboteur` stops. Rounds go on while an actor is replaced, so a small one could run out."""
 
 
 def workers(kind):
@@ -22,6 +22,13 @@ def workers(kind):
             if "".join(process.cmdline()).startswith(f"ray::{TITLES[kind]}"):
                 found += [process] if process.status() != psutil.STATUS_STOPPED else []
     return sorted(found, key=lambda process: process.pid)
+
+
+def is_serving(process):
+    """A worker that Ray has dismissed keeps its title while Python shuts down, for seconds, but has closed its port."""
+    with suppress(psutil.Error):
+        return any(connection.status == psutil.CONN_LISTEN for connection in process.net_connections())
+    return False
 
 
 class Saboteur(logging.Handler):
@@ -68,7 +75,7 @@ class Saboteur(logging.Handler):
             for process in workers("actor"):
                 process.kill()
         else:
-            candidates = workers(fault.removeprefix("frozen "))
+            candidates = list(filter(is_serving, workers(fault.removeprefix("frozen "))))
             victim = candidates[self._rng.integers(len(candidates))]
             victim.send_signal(signal.SIGSTOP if fault.startswith("frozen") else signal.SIGKILL)
         self.landed.append(fault)
