@@ -20,15 +20,13 @@ def workers(kind):
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             if "".join(process.cmdline()).startswith(f"ray::{TITLES[kind]}"):
-                found += [process] if process.status() != psutil.STATUS_STOPPED else []
+                found += [process] if process.status() != psutil.STATUS_STOPPED and _is_serving(process) else []
     return sorted(found, key=lambda process: process.pid)
 
 
-def is_serving(process):
+def _is_serving(process):
     """A worker that Ray has dismissed keeps its title while Python shuts down, for seconds, but has closed its port."""
-    with suppress(psutil.Error):
-        return any(connection.status == psutil.CONN_LISTEN for connection in process.net_connections())
-    return False
+    return any(connection.status == psutil.CONN_LISTEN for connection in process.net_connections())
 
 
 class Saboteur(logging.Handler):
@@ -75,7 +73,7 @@ class Saboteur(logging.Handler):
             for process in workers("actor"):
                 process.kill()
         else:
-            candidates = list(filter(is_serving, workers(fault.removeprefix("frozen "))))
+            candidates = workers(fault.removeprefix("frozen "))
             victim = candidates[self._rng.integers(len(candidates))]
             victim.send_signal(signal.SIGSTOP if fault.startswith("frozen") else signal.SIGKILL)
         self.landed.append(fault)
