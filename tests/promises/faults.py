@@ -11,7 +11,7 @@ import psutil
 
 TITLES = {"actor": "ActorWorker", "bonus": "BonusWorker", "learner": "LearnerWorker", "service": "RolloutService"}
 ENDLESS_ROUNDS = 100_000
-"""The budget of a run that a `Saboteur` stops. Rounds go on while an actor is replaced, so a small one could run out."""
+"""The budget of a run that a `Saboteur` stops. Rounds go on while an actor is replaced, so it must be large."""
 
 
 def workers(kind):
