@@ -1,10 +1,7 @@
 """Checks that a bonus, or a user's network, changes no state that a checkpoint or the actors' copies would miss."""
 
-import hashlib
-import pickle
-import types
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,7 +11,7 @@ from oppo_actors.bonuses.base import Bonus
 from oppo_actors.bonuses.count_dicts import FIRST_CONTENTS, reads_add_nothing, saved_dicts
 from oppo_actors.bonuses.state import is_user_defined, optimizers_of
 from oppo_actors.errors import BrokenRule
-from oppo_actors.iterators import reduce_iterator
+from oppo_actors.fingerprints import fingerprint
 
 _NOT_THE_USERS = frozenset({*vars(nn.Module()), FIRST_CONTENTS})
 _BONUS_ADVICE = (
@@ -22,7 +19,6 @@ _BONUS_ADVICE = (
     "get_extra_state and set_extra_state."
 )
 _NETWORK_ADVICE = "Register it as a buffer, or define get_extra_state and set_extra_state."
-_CODE = (type, types.FunctionType, types.MethodType, types.ModuleType)
 
 
 class StateGuard:
@@ -80,11 +76,11 @@ class StateGuard:
             if is_user_defined(cls) and cls.get_extra_state is nn.Module.get_extra_state:
                 for name, value in _users_attributes(module).items():
                     unsaved_part = dict_traits.get((id(module), name), value)
-                    fingerprints[path, cls.__name__, name] = _fingerprint(unsaved_part, saved)
+                    fingerprints[path, cls.__name__, name] = fingerprint(unsaved_part, saved)
             elif cls.__module__.startswith("torch."):
                 for name, value in vars(module).items():
                     if isinstance(value, float):
-                        fingerprints[path, type(root).__name__, f"{path}.{name}"] = _fingerprint(value, saved)
+                        fingerprints[path, type(root).__name__, f"{path}.{name}"] = fingerprint(value, saved)
         return fingerprints
 
 
@@ -117,26 +113,6 @@ def _users_attributes(module: nn.Module) -> dict[str, Any]:
     return {
         name: value for name, value in attributes.items() if name not in _NOT_THE_USERS and not name.startswith("__")
     }
-
-
-def _fingerprint(value: Any, saved: set[int]) -> bytes:
-    """Hash the data that can be reached from `value`, leaving out code and the objects whose ids are in `saved`."""
-
-    class DataPickler(pickle.Pickler):
-        """Pickles a tensor as its bytes, and code or a saved object as a constant."""
-
-        def persistent_id(self, part: Any) -> Any:
-            if id(part) in saved or isinstance(part, _CODE):
-                return "kept"
-            return part.detach().cpu().numpy().tobytes() if isinstance(part, Tensor) else None
-
-        def reducer_override(self, part: Any) -> Any:
-            return reduce_iterator(part) if isinstance(part, Iterator) else NotImplemented
-
-    checksum = hashlib.sha256()
-    with suppress(TypeError, pickle.PicklingError):  # What holds a lock, such as a tracker, is no state to resume from.
-        DataPickler(types.SimpleNamespace(write=checksum.update)).dump(value)
-    return checksum.digest()
 
 
 def _saved_tensors(bonus: nn.Module) -> dict[str, Tensor]:

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from oppo_actors.errors import BrokenRule
+from oppo_actors.fingerprints import fingerprint
 from oppo_learners.learner import Learner
 from oppo_learners.own_state.attributes import fixed_parts
-from oppo_learners.own_state.fingerprints import fingerprint
 from oppo_learners.own_state.watch import Watch
 
 CHECK_EVERY = 256

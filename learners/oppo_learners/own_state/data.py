@@ -62,7 +62,7 @@ def load_data(arrays: Arrays, parts: Sequence[object], device: torch.device) -> 
     return _Loader(arrays["bytes"], parts, device).decode(json.loads(arrays["json"].tobytes()))
 
 
-def tensor_as_array(tensor: Tensor) -> np.ndarray:
+def _tensor_as_array(tensor: Tensor) -> np.ndarray:
     tensor = tensor.detach().cpu()
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()  # NumPy has no bf16.
 
@@ -123,7 +123,7 @@ class _Saver:
             return ["array", self._stored(obj)]
         if cls is Tensor:
             dtype = str(obj.dtype).removeprefix("torch.")
-            return ["tensor", self._stored(tensor_as_array(obj)), dtype, obj.device.type == "cpu"]
+            return ["tensor", self._stored(_tensor_as_array(obj)), dtype, obj.device.type == "cpu"]
         if cls is torch.Generator:
             return ["torch generator", self._stored(obj.get_state().numpy()), obj.device.type == "cpu"]
         if cls is np.random.Generator:

@@ -5,8 +5,8 @@ from typing import Any
 from torch import nn
 
 from oppo_actors.bonuses.state import is_user_defined
+from oppo_actors.fingerprints import fingerprint
 from oppo_learners.learner import Learner
-from oppo_learners.own_state.fingerprints import fingerprint
 from oppo_learners.own_state.reads import globals_used, names_in, users_functions
 
 _SET_BY_US = ("_training", "is_greedy", "records_log_probs")
